@@ -1,0 +1,1 @@
+"""Bayesian regression whose priors step aside when the data contradict them, and say so."""

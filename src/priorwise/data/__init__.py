@@ -1,0 +1,1 @@
+"""Files and frames in; a formula becomes a design and its rows."""

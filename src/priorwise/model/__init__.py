@@ -1,0 +1,1 @@
+"""Rows, a family and priors become a model of plain arrays."""

@@ -1,0 +1,1 @@
+"""Tools for compiled code: the compiler's settings, function tables and random numbers."""

@@ -1,0 +1,64 @@
+"""The one place that decides how kernels are compiled and cached.
+
+Kernels are plain loops that allocate nothing, so they need no reference counting: callers pass
+scratch arrays. That makes them both quick to compile and quick to call.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import caching, ccallback, sigutils
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}, "_nrt": False}
+
+
+@functools.cache
+def _fingerprint() -> str:
+    """A digest of every source file that holds compiled code."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    marks = (b"@kernel", b"@routine", b"@intrinsic")
+    compiled = (text for text in sources if any(mark in text for mark in marks))
+    return hashlib.sha256(b"".join(compiled)).hexdigest()
+
+
+class _Cache(caching.FunctionCache):
+    """Numba's disk cache, which by itself misses an edit to a callee in another file."""
+
+    def _index_key(self, signature: Any, generator: Any) -> tuple[Any, ...]:
+        return (*super()._index_key(signature, generator), _fingerprint())
+
+
+def _cached(compiled: Any, function: Callable[..., Any]) -> Any:
+    with contextlib.suppress(RuntimeError):  # no writable folder: compile in every process
+        compiled._cache = _Cache(function)
+    return compiled
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls."""
+    compiled = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
+    return cast(Function, _cached(compiled, function))
+
+
+def routine(function: Function) -> Function:
+    """Compile a function that only other compiled code calls."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
+    return cast(Function, _cached(numba.njit(function, **options), function))
+
+
+@functools.cache
+def callback(function: Callable[..., None], signature: Any) -> Any:
+    """Compile a function that kernels call by its `.address`, so that they need no recompiling."""
+    compiled = ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, _OPTIONS)
+    _cached(compiled, function).compile()
+    return compiled
