@@ -1,1 +1,51 @@
 """Bayesian regression whose priors step aside when the data contradict them, and say so."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from priorwise.errors import NoPosteriorError as NoPosteriorError
+from priorwise.errors import PriorwiseError as PriorwiseError
+from priorwise.errors import PriorwiseWarning as PriorwiseWarning
+
+# Names load on first use. Each is listed here and, for type checkers, below.
+# Whatever `priorwise.priors` exports is found without being listed.
+_HOMES = {
+    "Fit": "api.fitted",
+    "example": "api.example",
+    "fit": "api.fit",
+    "read": "data.files",
+}
+
+if TYPE_CHECKING:
+    from priorwise import families as families
+    from priorwise.api.example import example as example
+    from priorwise.api.fit import fit as fit
+    from priorwise.api.fitted import Fit as Fit
+    from priorwise.data.files import read as read
+    from priorwise.priors import *  # noqa: F403
+
+    __version__: str
+else:
+
+    def _public() -> list[str]:
+        errors = ["NoPosteriorError", "PriorwiseError", "PriorwiseWarning"]
+        return sorted([*_HOMES, *errors, "families", *import_module("priorwise.priors").__all__])
+
+    def __getattr__(name: str) -> object:
+        if name in _HOMES:
+            value = getattr(import_module(f"priorwise.{_HOMES[name]}"), name)
+        elif name == "families":
+            value = import_module("priorwise.families")
+        elif name == "__version__":
+            value = import_module("importlib.metadata").version("priorwise")
+        elif name == "__all__":
+            value = _public()
+        elif name[:1].isupper() and name in _public():
+            value = getattr(import_module("priorwise.priors"), name)
+        else:
+            raise AttributeError(f"module 'priorwise' has no attribute {name!r}")
+        globals()[name] = value
+        return value
+
+    def __dir__() -> list[str]:
+        return _public()

@@ -1,0 +1,130 @@
+"""`fit`: a formula, data and priors in; a `Fit` out."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from priorwise.api.fitted import Fit
+from priorwise.api.options import choose_seed, refuse_unknown, whole_number
+from priorwise.api.threads import one_thread
+from priorwise.data.prepare import Prepared, prepare
+from priorwise.errors import PriorwiseError, PriorwiseWarning
+from priorwise.families import resolve
+from priorwise.families.base import Family
+from priorwise.inference.solve import settle, solve
+from priorwise.model.build import build_model
+from priorwise.model.existence import check_existence
+from priorwise.present.convergence import convergence_warning
+from priorwise.priors.base import Spread
+from priorwise.results.result import Result
+
+FEWEST_DRAWS = 10
+MOST_VALUES = 10**9  # chains × draws × parameters: 8 GB
+
+
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    family: str | Family = "gaussian",
+    priors: Any = None,
+    sigma: Spread | float | None = None,
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+    trials: str | None = None,
+    event: Any = None,
+    freq_weights: str | None = None,
+    var_weights: str | None = None,
+    missing: str = "drop",
+    sheet: str | int | None = None,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int | None = None,
+    **unknown: Any,
+) -> Fit:
+    """Fit a regression. The library picks the method, and there is nothing to tune.
+
+    Args:
+        formula: Such as `"log(sales) ~ log(price) + promo + (1 | shop)"`.
+        data: A data frame, or the path of a CSV, Excel or Parquet file.
+        family: `"gaussian"`, `"student"`, `"laplace"`, `"lptn"`, `"binomial"`, `"poisson"`,
+            `"negative_binomial"`, `"gamma"`, or an object from `priorwise.families`.
+        priors: One prior for all slopes, or a mapping from keys to priors. A list of priors on
+            one key stands for independent sources.
+        sigma: A prior on the error's scale, or a number when it is known.
+        bounds: Hard limits on coefficients, as in `{"price": (None, 0)}`.
+        trials: The column of binomial totals.
+        event: Which of a binomial response's two labels is modelled.
+        freq_weights: A column; each row's likelihood is raised to its power.
+        var_weights: A column; each row's error variance is divided by it.
+        missing: `"drop"` leaves out incomplete rows and warns; `"raise"` refuses them.
+        sheet: The sheet of an Excel file.
+        draws: Kept draws in each chain.
+        chains: Independent chains.
+        seed: Fixes every random step. Without it, one is picked and kept as `Fit.seed`.
+
+    Raises:
+        PriorwiseError: For anything that the caller can mend, with the cause and the cure.
+    """
+    refuse_unknown(fit, unknown)
+    draws, chains = whole_number("draws", draws, FEWEST_DRAWS), whole_number("chains", chains, 1)
+    seed = choose_seed(seed)
+    law = resolve(family)
+    beliefs = {"priors": priors, "sigma": sigma, "bounds": bounds}
+    reading: dict[str, Any] = {
+        "trials": trials,
+        "event": event,
+        "freq_weights": freq_weights,
+        "var_weights": var_weights,
+        "missing": missing,
+        "sheet": sheet,
+    }
+    _check_applicable(law, reading)
+    with one_thread():
+        prepared = prepare(formula, data, binary=law.binary, reduce=law.gaussian, **reading)
+        _check_size(prepared, draws, chains)
+        if prepared.rows is not None:
+            law.check(prepared.rows, prepared.design.response)
+        model = build_model(prepared, law, priors=priors, sigma=sigma, bounds=bounds)
+        check_existence(model)
+        model = settle(model)
+        posterior = solve(model, draws, chains, np.random.SeedSequence(seed))
+    if warning := convergence_warning(posterior.convergence):
+        warnings.warn(warning, PriorwiseWarning, stacklevel=2)
+    arguments = {"family": family, **beliefs, **reading, "draws": draws, "chains": chains}
+    return Fit(Result(prepared, model, posterior, seed, _snapshot(arguments)))
+
+
+def _snapshot(value: Any) -> Any:
+    """A copy of the containers, which the caller may change later. Priors are immutable."""
+    if isinstance(value, Mapping):
+        return {key: _snapshot(entry) for key, entry in value.items()}
+    return copy.copy(value) if isinstance(value, list | np.ndarray) else value
+
+
+def _check_applicable(family: Family, options: Mapping[str, Any]) -> None:
+    for name, applies in (("trials", family.has_trials), ("event", family.binary)):
+        if options[name] is not None and not applies:
+            raise PriorwiseError(
+                f'{name} has no meaning for the {family.name} family. Use family="binomial", '
+                f"or leave {name} out."
+            )
+    if options["var_weights"] is not None and family.has_trials:
+        raise PriorwiseError(
+            f"var_weights has no meaning for the {family.name} family, whose variance follows from "
+            "its mean. Give counts of successes with trials, or repeat rows with freq_weights."
+        )
+
+
+def _check_size(prepared: Prepared, draws: int, chains: int) -> None:
+    design = prepared.design
+    parameters = len(design.names) + sum(len(group.levels) for group in design.groups) + 1
+    if chains * draws * parameters > MOST_VALUES:
+        raise PriorwiseError(
+            f"{chains:,} chains of {draws:,} draws of {parameters:,} parameters are more than the "
+            f"{MOST_VALUES:,} numbers that a fit may hold. Ask for fewer draws or chains."
+        )
