@@ -1,1 +1,52 @@
 """Priors: one small class each."""
+
+from priorwise.priors.base import Belief, Prior, Shape, Spread, prior
+from priorwise.priors.beliefs import CTN, LPTN, Normal, RobustMixture, Student
+from priorwise.priors.conjugate import NormalGamma, UnitInformation
+from priorwise.priors.joint import Joint
+from priorwise.priors.shrinkage import DoublePareto, Horseshoe, Lasso, Ridge
+from priorwise.priors.spreads import (
+    Exponential,
+    Flat,
+    Gamma,
+    HalfCauchy,
+    HalfNormal,
+    HalfStudent,
+    InverseGamma,
+    Jeffreys,
+    Lomax,
+)
+from priorwise.priors.zellner import GPrior, HyperG, HyperGN, ZellnerSiow
+
+__all__ = [
+    "CTN",
+    "LPTN",
+    "Belief",
+    "DoublePareto",
+    "Exponential",
+    "Flat",
+    "GPrior",
+    "Gamma",
+    "HalfCauchy",
+    "HalfNormal",
+    "HalfStudent",
+    "Horseshoe",
+    "HyperG",
+    "HyperGN",
+    "InverseGamma",
+    "Jeffreys",
+    "Joint",
+    "Lasso",
+    "Lomax",
+    "Normal",
+    "NormalGamma",
+    "Prior",
+    "Ridge",
+    "RobustMixture",
+    "Shape",
+    "Spread",
+    "Student",
+    "UnitInformation",
+    "ZellnerSiow",
+    "prior",
+]

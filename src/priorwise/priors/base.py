@@ -2,12 +2,80 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
+import inspect
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
 
+from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Floats
+from priorwise.priors import checks
+
+_Class = TypeVar("_Class", bound=type)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def prior(cls: _Class) -> _Class:
+    """Make a frozen dataclass that refuses unknown or missing options with a `PriorwiseError`."""
+    made: Any = dataclass(frozen=True, repr=False)(cls)
+    initialise = made.__init__
+
+    @functools.wraps(initialise)
+    def checked(self: Any, /, *values: Any, **options: Any) -> None:
+        try:
+            initialise(self, *values, **options)
+        except TypeError:
+            check_call(cls.__name__, cls, values, options)
+            raise
+
+    made.__init__ = checked
+    return cls
+
+
+def check_call(name: str, function: Callable[..., Any], values: Any, options: Any) -> None:
+    """Refuse arguments that do not fit a function's signature."""
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*values, **options)
+    except TypeError as error:
+        known = signature.parameters
+        problem = f"{name}: {error}."
+        for option in sorted(options.keys() - known.keys())[:1]:
+            problem = f"{name} has no option {option!r}.{checks.suggestion(option, known)}"
+        raise PriorwiseError(f"{problem} It takes: {', '.join(known)}.") from None
+
+
+class Prior:
+    """Anything that a user can give as a prior. Its repr is text that `parse_prior` reads back."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some arguments changed."""
+        return dataclasses.replace(self, **changes)
+
+    def _check(self, name: str, check: Callable[..., Any], *limits: Any) -> None:
+        """Validate an argument, and keep its plain form."""
+        value = check(getattr(self, name), f"{type(self).__name__}'s {name}", *limits)
+        object.__setattr__(self, name, value)
+
+    def __repr__(self) -> str:
+        shown = []
+        for item in sorted(dataclasses.fields(self), key=lambda item: item.kw_only is True):
+            value = getattr(self, item.name)
+            written = repr(value).removesuffix(".0")
+            if item.default is dataclasses.MISSING and not item.kw_only:
+                shown.append(written)
+            elif value != item.default:
+                shown.append(f"{item.name}={written}")
+        return f"{type(self).__name__}({', '.join(shown)})"
 
 
 class Shape(ABC):
@@ -32,6 +100,24 @@ class Shape(ABC):
         """Whether g is the standard normal, which allows closed forms."""
         return False
 
+    def tail(self, z: Floats) -> Floats:
+        """P(Z > z) for z ≥ 0. By quadrature, unless a shape knows better."""
+        from scipy.integrate import quad
+
+        def beyond(start: float) -> float:
+            return float(quad(lambda at: np.exp(self.log_density(at)), start, np.inf)[0])
+
+        return np.vectorize(beyond, otypes=[float])(z)
+
+    def inverse_tail(self, mass: Floats) -> Floats:
+        """The z ≥ 0 at which `tail` is this mass. By bisection, unless a shape knows better."""
+        low, high = np.zeros_like(mass), np.full_like(mass, 700.0)  # of asinh(z)
+        for _ in range(64):
+            middle = (low + high) / 2
+            short = self.tail(np.sinh(middle)) > mass
+            low, high = np.where(short, middle, low), np.where(short, high, middle)
+        return np.where(mass > 0, np.sinh(low), np.inf)
+
 
 @dataclass(frozen=True)
 class NormalShape(Shape):
@@ -44,23 +130,107 @@ class NormalShape(Shape):
     def normal(self) -> bool:
         return True
 
+    def tail(self, z: Floats) -> Floats:
+        return special.ndtr(-z)
 
-class Belief(ABC):
-    """A belief about a value: the density g((value - loc)/s)/s, with s = scale (× sigma)."""
+    def inverse_tail(self, mass: Floats) -> Floats:
+        return -special.ndtri(mass)
+
+
+@prior
+class Belief(Prior, ABC):
+    """A belief about a value: the density g((value - loc)/s)/s, with s = scale (× sigma).
+
+    The distribution functions take `sigma`, which matters only to a `per_sigma` belief.
+    """
 
     loc: float
     scale: float
-    per_sigma: bool
-    correct_trace: bool
-    label: str | None
+    _: KW_ONLY
+    per_sigma: bool = False
+    correct_trace: bool = False
+    label: str | None = None
+
+    tail_parameter: ClassVar[str | None] = None  # the argument that sets how heavy the tails are
+
+    def __post_init__(self) -> None:
+        self._check("loc", checks.number)
+        self._check("scale", checks.positive)
+        self._check("per_sigma", checks.flag)
+        self._check("correct_trace", checks.flag)
+        self._check("label", checks.text)
+        if self.correct_trace and (self.shape.proper or not self.per_sigma):
+            raise PriorwiseError(
+                "correct_trace=True removes the trace that constant tails leave in sigma, so it "
+                "applies only to CTN(..., per_sigma=True). Use that, or leave the option out."
+            )
 
     @property
     @abstractmethod
     def shape(self) -> Shape:
         """The standard density g."""
 
+    @classmethod
+    def from_interval(cls, low: float, high: float, prob: float = 0.95, **options: Any) -> Self:
+        """The belief whose central interval of probability `prob` runs from low to high."""
+        low = checks.number(low, "The interval's low end")
+        high = checks.number(high, "The interval's high end", low)
+        prob = checks.number(prob, "The interval's prob", 0, 1)
+        if options.keys() & {"loc", "scale"}:
+            raise PriorwiseError("The interval sets loc and scale, so leave those options out.")
+        belief = cls(low / 2 + high / 2, 1.0, **options)
+        return belief.replace(scale=belief._scale_for(high / 2 - low / 2, (1 - prob) / 2))
 
-class Spread(ABC):
+    def _scale_for(self, half_width: float, mass: float) -> float:
+        """The scale that leaves `mass` above loc + half_width. An improper shape uses its core."""
+        shape = self.shape if self.shape.proper else NormalShape()
+        with np.errstate(divide="ignore", over="ignore"):
+            return float(half_width / shape.inverse_tail(np.asarray(mass)))
+
+    def logpdf(self, value: ArrayLike, *, sigma: float = 1.0) -> Floats:
+        """The log density."""
+        width = self._width(sigma)
+        return self.shape.log_density((np.asarray(value, float) - self.loc) / width) - np.log(width)
+
+    def cdf(self, value: ArrayLike, *, sigma: float = 1.0) -> Floats:
+        """The probability of `value` or less."""
+        z = (np.asarray(value, float) - self.loc) / self._width(sigma)
+        tail = self._proper_shape().tail(np.abs(z))
+        return np.where(z < 0, tail, 1 - tail)[()]
+
+    def ppf(self, probability: ArrayLike, *, sigma: float = 1.0) -> Floats:
+        """The quantile: the inverse of `cdf`."""
+        below = np.asarray(probability, float)
+        if not np.all((below >= 0) & (below <= 1)):
+            raise PriorwiseError("ppf takes probabilities, from 0 to 1.")
+        z = self._proper_shape().inverse_tail(np.minimum(below, 1 - below))
+        return self.loc + self._width(sigma) * np.copysign(z, below - 0.5)
+
+    def rvs(
+        self,
+        size: int | tuple[int, ...] | None = None,
+        seed: Any = None,
+        *,
+        sigma: float = 1.0,
+        random_state: Any = None,
+    ) -> Floats:
+        """Random values. `seed` is an integer or a generator; SciPy calls it `random_state`."""
+        generator = np.random.default_rng(random_state if seed is None else seed)
+        return self.ppf(generator.random(size), sigma=sigma)
+
+    def _width(self, sigma: float) -> float:
+        return self.scale * sigma if self.per_sigma else self.scale
+
+    def _proper_shape(self) -> Shape:
+        if not self.shape.proper:
+            raise PriorwiseError(
+                f"{self!r} is improper, so it has no probabilities, quantiles or random values. "
+                "LPTN is robust and proper."
+            )
+        return self.shape
+
+
+class Spread(Prior, ABC):
     """A prior on a positive scale: sigma, a dispersion, or the scale of a block or group."""
 
     @abstractmethod
@@ -75,3 +245,31 @@ class Spread(ABC):
     def conjugate(self) -> tuple[float, float] | None:
         """(df, SS) if the log density is -df log(scale) - SS/(2 scale²) + constant."""
         return None
+
+    def tilt(self, coefficients: int) -> float:
+        """The further power of sigma that multiplies this prior, in a model of that many."""
+        return 0.0
+
+    def on_power(self, power: float) -> Spread:
+        """The prior on a scale s, when this one describes s ** power."""
+        return self if power == 1 else Powered(self, power)
+
+
+@prior
+class Powered(Spread):
+    """The prior on a scale s under which s ** power follows `spread`."""
+
+    spread: Spread
+    power: float
+
+    def __post_init__(self) -> None:
+        self._check("power", checks.number)
+        if not (isinstance(self.spread, Spread) and self.power):
+            raise PriorwiseError("Powered takes a prior for a spread and a power that is not 0.")
+
+    def log_density(self, log_scale: Floats) -> Floats:
+        return self.spread.log_density(self.power * log_scale) + np.log(abs(self.power))
+
+    @property
+    def proper(self) -> bool:
+        return self.spread.proper

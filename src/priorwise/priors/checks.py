@@ -1,0 +1,69 @@
+"""Checks on the arguments of priors. Each returns the value in one plain form."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import reprlib
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from priorwise.errors import PriorwiseError
+
+
+def number(value: object, what: str, low: float = -math.inf, high: float = math.inf) -> float:
+    """A float strictly between low and high."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        try:
+            if low < float(value) < high:
+                return float(value)
+        except OverflowError:
+            value = math.inf
+    limits = [f" above {low:.4g}"] * (low > -math.inf) + [f" below {high:.4g}"] * (high < math.inf)
+    raise PriorwiseError(
+        f"{what} must be a finite number{' and'.join(limits)}, not {reprlib.repr(value)}."
+    )
+
+
+def positive(value: object, what: str) -> float:
+    return number(value, what, low=0)
+
+
+def flag(value: object, what: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise PriorwiseError(f"{what} must be True or False, not {reprlib.repr(value)}.")
+    return bool(value)
+
+
+def text(value: object, what: str) -> str | None:
+    if not isinstance(value, str | None):
+        raise PriorwiseError(f"{what} must be text, not {reprlib.repr(value)}.")
+    return None if value is None else str(value)
+
+
+def numbers(value: Any, what: str, dimensions: int = 1) -> Any:
+    """A float or nested tuples of them, which unlike arrays can be hashed and compared."""
+    try:
+        array = np.asarray(value)
+    except ValueError:  # ragged
+        array = np.empty(0)
+    real = array.dtype.kind in "iuf" and np.isfinite(array).all()
+    if not (real and array.size and array.ndim <= dimensions):
+        forms = "a list of them" if dimensions == 1 else "a list or matrix of them"
+        raise PriorwiseError(
+            f"{what} must be a finite number or {forms}, not {reprlib.repr(value)}."
+        )
+    plain = array.astype(float).tolist()
+    if array.ndim == 2:
+        return tuple(map(tuple, plain))
+    return tuple(plain) if array.ndim else plain
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence, with a space before it, that offers the nearest choice if any is near."""
+    folded = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word[:200].casefold(), folded, n=1)
+    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
