@@ -1,0 +1,120 @@
+"""Integrals over the logarithm of a scale, by the trapezium rule where the mass is.
+
+On a smooth density that dies away, the rule's error falls exponentially with the step. Every
+local peak is followed until it is resolved, so a narrow second mode is not lost.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from priorwise.numerics.arrays import Booleans, Floats, Integers
+
+LogDensity = Callable[[Floats], Floats]
+
+_REACH = 120.0  # scales from 1e-52 to 1e52; beyond, a tail is taken to be a power law
+_FIRST_STEP = 0.5
+_NEGLIGIBLE = 30.0  # below the peak, in logarithms
+_SHARPEST = 0.3  # the largest second difference of a resolved peak
+_FINEST_STEP = 1e-7
+_FINER = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Lattice:
+    """The points index × step that hold the mass of a density."""
+
+    log_density: LogDensity
+    index: Integers
+    step: float
+
+    @property
+    def points(self) -> Floats:
+        return self.index * self.step
+
+    @cached_property
+    def log_masses(self) -> Floats:
+        """Each point's share of the integral. An end point takes the tail beyond it."""
+        masses = _evaluate(self.log_density, self.points) + np.log(self.step)
+        for end, inner in ((0, 1), (-1, -2)):
+            if abs(self.points[end]) >= _REACH and masses[end] < masses[inner]:
+                masses[end] -= np.log(-np.expm1(masses[end] - masses[inner]))
+        return masses
+
+    @cached_property
+    def log_integral(self) -> float:
+        return float(np.logaddexp.reduce(self.log_masses))
+
+    @cached_property
+    def weights(self) -> Floats:
+        return np.exp(self.log_masses - self.log_integral)
+
+    @cached_property
+    def finer(self) -> Lattice:
+        return Lattice(self.log_density, _subdivide(self.index, _FINER), self.step / _FINER)
+
+    @cached_property
+    def _normal_scores(self) -> Floats:
+        """The distribution function on the finer lattice, on a scale where it is nearly linear."""
+        weights = self.finer.weights
+        below = np.cumsum(weights) - weights / 2 - np.gradient(weights) / 12  # Euler-Maclaurin
+        return special.ndtri(np.maximum.accumulate(np.clip(below, 1e-300, 1 - 1e-16)))
+
+    def cdf(self, value: Floats) -> Floats:
+        scores = np.interp(value, self.finer.points, self._normal_scores, -np.inf, np.inf)
+        return special.ndtr(scores)
+
+    def from_normal(self, score: Floats) -> Floats:
+        """The quantiles that match these quantiles of the standard normal."""
+        return np.interp(score, self._normal_scores, self.finer.points)
+
+
+def _evaluate(log_density: LogDensity, points: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        return np.fmax(log_density(points), -1e300)
+
+
+def _subdivide(index: Integers, factor: int) -> Integers:
+    """A lattice `factor` times finer, without filling the gaps between runs of points."""
+    starts = index[:-1][np.diff(index) == 1]
+    return np.union1d(starts[:, None] * factor + np.arange(factor), index * factor)
+
+
+def _peaks(index: Integers, values: Floats) -> tuple[Booleans, Floats]:
+    """The local peaks that may hide real mass, and the second difference at each point."""
+    bend = np.zeros(len(index))
+    bend[1:-1] = np.where(index[2:] - index[:-2] == 2, -np.diff(values, 2), 0)
+    peak = np.zeros(len(index), bool)
+    peak[1:-1] = (values[1:-1] > values[:-2]) & (values[1:-1] >= values[2:])
+    return peak & (values + bend > values.max() - _NEGLIGIBLE), bend
+
+
+def cover(log_density: LogDensity) -> Lattice | None:
+    """A lattice that integrates the density, or None if the integral is infinite."""
+    step, last = _FIRST_STEP, int(_REACH / _FIRST_STEP)
+    index = np.arange(-last, last + 1)
+    values = _evaluate(log_density, index * step)
+    for end, inner in ((0, 1), (-1, -2)):
+        if values[end] > max(values[inner] - 1e-6, -1e15):
+            return None
+    while True:
+        peak, bend = _peaks(index, values)
+        wanted = peak | (values > values.max() - _NEGLIGIBLE)
+        sharpest = bend[peak].max(initial=0)
+        if step < _FIRST_STEP and (sharpest <= _SHARPEST or step < _FINEST_STEP):
+            return Lattice(log_density, index[wanted], step)
+        factor = int(np.clip(np.ceil(1.1 * np.sqrt(sharpest / _SHARPEST)), 2, 16))
+        index = _subdivide(index[np.convolve(wanted, np.ones(5), "same") > 0], factor)
+        step /= factor
+        values = _evaluate(log_density, index * step)
+
+
+def log_integral(log_density: LogDensity) -> float:
+    """log ∫ exp(log_density), which may be infinite."""
+    lattice = cover(log_density)
+    return np.inf if lattice is None else lattice.log_integral

@@ -1,0 +1,149 @@
+"""The posterior of sigma and t, with the coefficients integrated out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from priorwise.errors import NoPosteriorError
+from priorwise.inference.exact.lattice import Lattice, cover, log_integral
+from priorwise.inference.exact.marginals import LogInverseChi, Mixture, Power
+from priorwise.inference.exact.spectrum import Spectrum
+from priorwise.model.model import Scale
+from priorwise.numerics.arrays import Floats
+from priorwise.priors.base import Spread
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """Sigma and t at some values of the scalar. Given it, sigma² = variance × df / chi²(df)."""
+
+    log_t: Floats
+    variance: Floats
+    log_likelihood: Floats
+
+
+def log_prior(scale: Scale, log_scale: Floats) -> Floats:
+    """The log prior density of a learned scale's logarithm."""
+    assert isinstance(scale.prior, Spread)
+    return scale.prior.log_density(log_scale) + scale.tilt * log_scale
+
+
+@dataclass(frozen=True, eq=False)
+class Scalars:
+    """`points` are logarithms of the scale number `scalar`; without one, the only point is 0."""
+
+    spectrum: Spectrum
+    scales: tuple[Scale, ...]
+    scalar: int | None
+
+    @cached_property
+    def _conjugate(self) -> tuple[float, float, float] | None:
+        """Sigma's posterior df, and its prior's SS and log constant, where it integrates out."""
+        sigma = self.scales[0]
+        if not isinstance(sigma.prior, Spread) or self.scalar == 0:
+            return None
+        assert sigma.prior.conjugate is not None
+        df, sum_squares = sigma.prior.conjugate
+        at = np.array([0.5 * np.log(sum_squares) if sum_squares else 0.0])
+        constant = sigma.prior.log_density(at) + df * at + 0.5 * bool(sum_squares)
+        df += self.spectrum.df - sigma.tilt
+        if df <= 0:
+            raise _no_posterior(sigma)
+        return df, sum_squares, float(constant[0])
+
+    @property
+    def df(self) -> float:
+        """Infinite where sigma is known or is itself the scalar."""
+        return np.inf if self._conjugate is None else self._conjugate[0]
+
+    def state(self, points: Floats) -> State:
+        log_t = -points if self.scalar == 0 else points
+        constant, squares = self.spectrum.evidence_parts(log_t)
+        if self._conjugate is None:
+            known = self.scales[0].prior
+            log_sigma = points if isinstance(known, Spread) else np.full_like(points, np.log(known))
+            variance = np.exp(2 * log_sigma)
+            value = constant - self.spectrum.df * log_sigma - 0.5 * squares / variance
+            return State(log_t, variance, value)
+        # ∫ sigma^-df exp(-SS / (2 sigma²)) d log(sigma) = Γ(df/2) (SS/2)^(-df/2) / 2
+        df, prior_squares, prior_constant = self._conjugate
+        squares = squares + prior_squares
+        constant = constant + prior_constant + special.gammaln(df / 2) - np.log(2)
+        with np.errstate(divide="ignore"):
+            return State(log_t, squares / df, constant - df / 2 * np.log(squares / 2))
+
+    def log_density(self, points: Floats, sigma_power: float = 0, t_power: float = 0) -> Floats:
+        """The scalar's joint density with the data, times √variance and t to these powers."""
+        state = self.state(points)
+        value = state.log_likelihood + t_power * state.log_t
+        if sigma_power:
+            value = value + sigma_power / 2 * np.log(state.variance)
+        return value if self.scalar is None else value + log_prior(self.scales[self.scalar], points)
+
+    @cached_property
+    def lattice(self) -> Lattice | None:
+        if self.scalar is None:
+            return None
+        lattice = cover(self.log_density)
+        if lattice is None:
+            raise _no_posterior(self.scales[self.scalar])
+        return lattice
+
+    def nodes(self, fine: bool = False) -> tuple[Floats, Floats]:
+        """Points, and weights that sum to one."""
+        if self.lattice is None:
+            return np.zeros(1), np.ones(1)
+        lattice = self.lattice.finer if fine else self.lattice
+        return lattice.points, lattice.weights
+
+    @cached_property
+    def log_evidence(self) -> float:
+        if self.lattice is None:
+            return float(self.log_density(np.zeros(1))[0])
+        return self.lattice.log_integral
+
+    def log_moment(self, sigma_power: float, t_power: float = 0) -> float:
+        """log E[sigma^sigma_power × t^t_power], on a lattice of its own as its tails differ."""
+        factor = 0.0
+        if np.isfinite(self.df):
+            factor = LogInverseChi(self.df).log_moment(sigma_power)
+            factor += sigma_power / 2 * np.log(self.df)
+        if self.scalar is None:
+            return factor + sigma_power / 2 * float(np.log(self.state(np.zeros(1)).variance[0]))
+        total = log_integral(lambda points: self.log_density(points, sigma_power, t_power))
+        return factor + total - self.log_evidence
+
+    def marginal(self, index: int, power: float) -> Power:
+        """The law of a learned scale, to a power."""
+        if index == self.scalar and (lattice := self.lattice):
+            return Power(
+                lattice.cdf,
+                lambda probability: lattice.from_normal(special.ndtri([probability])),
+                lambda k: self.log_moment(k) if index == 0 else self.log_moment(0, k),
+                power,
+            )
+        points, weights = self.nodes(fine=True)
+        location = 0.5 * np.log(self.df * self.state(points).variance)[None]
+        mixture = Mixture(LogInverseChi(self.df), weights, location, np.ones_like(location))
+        return Power(mixture.cdf, mixture.ppf, self.log_moment, power)
+
+    def draw(self, count: int, generator: np.random.Generator) -> tuple[Floats, Floats, Floats]:
+        """The scalar's logarithm, log t and sigma. The first two are one 0 without a scalar."""
+        lattice = self.lattice
+        points = lattice.from_normal(generator.standard_normal(count)) if lattice else np.zeros(1)
+        state = self.state(points)
+        variance = np.broadcast_to(state.variance, count)
+        if np.isfinite(self.df):
+            variance = variance * self.df / generator.chisquare(self.df, count)
+        return points, state.log_t, np.sqrt(variance)
+
+
+def _no_posterior(scale: Scale) -> NoPosteriorError:
+    return NoPosteriorError(
+        f"The data do not pin down {scale.name}, so under its prior there is no posterior. "
+        "Give it a proper prior such as HalfCauchy, or a fixed value."
+    )

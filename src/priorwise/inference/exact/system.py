@@ -1,0 +1,133 @@
+"""A Gaussian model with normal priors, as two stacks of equations in its coefficients.
+
+A row (a, y) says a @ β = y + error. The error's sd is sigma in the `steady` stack, and
+t × sigma in the `moving` one. Here t is a learned block scale, or 1/sigma when the moving rows
+are beliefs in the coefficients' own units.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from priorwise.data.triangle import Triangle
+from priorwise.model.model import Block, Model
+from priorwise.numerics.arrays import Floats, Integers
+from priorwise.priors.base import Spread
+
+
+@dataclass(frozen=True, eq=False)
+class Wide:
+    """A block with more columns than there are equations to inform it.
+
+    β[columns] = mean + sd × (basis @ w + unseen). Only w enters the system. The unseen part is
+    orthogonal to the basis and keeps its prior.
+    """
+
+    columns: Integers
+    mean: Floats
+    sd: Floats
+    basis: Floats
+    moving: bool
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """The unknowns are the `plain` coefficients, then each wide block's w."""
+
+    steady: Floats  # the data's rows come first
+    moving: Floats
+    data_rows: int
+    count: float  # of equations, the data's before they were reduced
+    constant: float  # the logarithm of the densities' constant factors
+    plain: Integers
+    wide: tuple[Wide, ...]
+    scalar: int | None  # the scale that needs quadrature
+
+
+def known_value(model: Model, index: int | None) -> float | None:
+    """The value of one of the model's scales, or None if it is learned."""
+    prior = 1.0 if index is None else model.scales[index].prior
+    return None if isinstance(prior, Spread) else float(prior)
+
+
+def build_system(model: Model) -> System | None:
+    """The model's equations, or None if one scalar's quadrature is not enough."""
+    shapes = [site.belief.shape for site in model.sites] + [block.shape for block in model.blocks]
+    if model.triangle is None or not model.family.gaussian or model.groups or model.bounds:
+        return None
+    if not all(shape.normal for shape in shapes) or any(scale.floor for scale in model.scales):
+        return None
+    scalars = [i for i in range(1, len(model.scales)) if known_value(model, i) is None]
+    prior = model.scales[0].prior
+    if isinstance(prior, Spread):
+        per_sigma = [site.belief.per_sigma for site in model.sites]
+        if prior.conjugate is None or not all(per_sigma + [b.per_sigma for b in model.blocks]):
+            scalars.append(0)
+    if len(scalars) > 1:
+        return None
+    return _assemble(model, model.triangle, scalars[0] if scalars else None)
+
+
+def _in_sigmas(model: Model, per_sigma: bool, scale: int | None) -> tuple[float, bool]:
+    """What multiplies a prior's rows to put their error in sigmas, and whether they move."""
+    sigma, size = known_value(model, 0), known_value(model, scale)
+    multiplier = (1.0 if per_sigma or sigma is None else sigma) / (size or 1.0)
+    return multiplier, size is None or (sigma is None and not per_sigma)
+
+
+def _assemble(model: Model, triangle: Triangle, scalar: int | None) -> System:
+    width = len(model.names)
+    parts, moves = [triangle.factor], [False]
+    constant = triangle.constant
+    for site in model.sites:
+        multiplier, moving = _in_sigmas(model, site.belief.per_sigma, None)
+        multiplier /= site.belief.scale
+        parts.append(multiplier * np.append(site.weights, site.belief.loc)[None])
+        moves.append(moving)
+        constant += np.log(multiplier)
+    informed = np.vstack(parts)
+    wide: list[Wide] = []
+    for block in model.blocks:
+        multiplier, moving = _in_sigmas(model, block.per_sigma, block.scale)
+        if block.root.ndim == 1 and len(block.columns) > len(informed):
+            sd = 1 / (multiplier * block.root)
+            basis = np.linalg.qr((informed[:, block.columns] * sd).T)[0]
+            wide.append(Wide(block.columns, block.mean + np.zeros_like(sd), sd, basis, moving))
+            continue
+        rows = multiplier * block_rows(block, width)
+        parts.append(rows)
+        moves.append(moving)
+        constant += np.linalg.slogdet(rows[:, block.columns])[1]
+    is_plain = np.ones(width, bool)
+    for part in wide:
+        is_plain[part.columns] = False
+    plain = np.flatnonzero(is_plain)
+    equations = _with_wide_blocks(np.vstack(parts), plain, wide)
+    sizes = [len(part) for part in parts] + [part.basis.shape[1] for part in wide]
+    is_moving = np.repeat(moves + [part.moving for part in wide], sizes)
+    priors = len(equations) - sizes[0]
+    constant -= 0.5 * priors * np.log(2 * np.pi)
+    stacks = equations[~is_moving], equations[is_moving]
+    return System(*stacks, sizes[0], triangle.count + priors, constant, plain, tuple(wide), scalar)
+
+
+def block_rows(block: Block, width: int) -> Floats:
+    """The block's prior as equations in all the coefficients."""
+    root = np.diag(block.root) if block.root.ndim == 1 else block.root
+    rows = np.zeros((len(root), width + 1))
+    rows[:, block.columns] = root
+    rows[:, -1] = root @ (block.mean + np.zeros(len(root)))
+    return rows
+
+
+def _with_wide_blocks(equations: Floats, plain: Integers, wide: list[Wide]) -> Floats:
+    """The equations in the system's unknowns, followed by the priors on each w."""
+    if not wide:
+        return equations
+    target = equations[:, -1] - sum(equations[:, part.columns] @ part.mean for part in wide)
+    seen = [(equations[:, part.columns] * part.sd) @ part.basis for part in wide]
+    reduced = np.column_stack([equations[:, plain], *seen, target])
+    added = reduced.shape[1] - 1 - len(plain)
+    return np.vstack([reduced, np.eye(added, reduced.shape[1], len(plain))])

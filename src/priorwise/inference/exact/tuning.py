@@ -1,0 +1,97 @@
+"""Scales that a rule fixes before the fit: cross-validation or empirical Bayes.
+
+The evidence and every leave-one-out residual are exact, and cost little for each trial value once
+the model is diagonalised. Several scales are tuned in turn until none moves.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from priorwise.errors import PriorwiseError
+from priorwise.inference.exact.conjugate import Conjugate, closed_form
+from priorwise.model.model import Model, Scale
+from priorwise.numerics.arrays import Floats
+from priorwise.priors.base import Spread
+
+_MARGIN = np.log(1e3)  # the search runs from a millionth of a direction kept to a millionth lost
+_MOST_ROUNDS = 50
+_ROWS_AT_ONCE = 8192
+
+
+class _Unknown(Spread):
+    """Marks the scale that is being tuned."""
+
+    def log_density(self, log_scale: Floats) -> Floats:
+        return np.zeros_like(log_scale)
+
+
+def settle(model: Model) -> Model:
+    """The model with every scale that has a `rule` fixed at the value that the rule chooses."""
+    tuned = [index for index, scale in enumerate(model.scales) if scale.rule]
+    values = dict.fromkeys(tuned, 1.0)
+    for _ in range(_MOST_ROUNDS if len(tuned) > 1 else len(tuned)):
+        before = np.log(list(values.values()))
+        for index in tuned:
+            values[index] = _best(_with_priors(model, {**values, index: _Unknown()}), index)
+        if np.abs(np.log(list(values.values())) - before).max() < 1e-3:
+            break
+    return _with_priors(model, dict(values)) if tuned else model
+
+
+def _with_priors(model: Model, priors: dict[int, Spread | float]) -> Model:
+    scales = (replace(s, prior=priors.get(i, s.prior)) for i, s in enumerate(model.scales))
+    return replace(model, scales=tuple(scales))
+
+
+def _best(model: Model, index: int) -> float:
+    exact, scale = closed_form(model), model.scales[index]
+    if exact is None:
+        raise _refusal(
+            scale,
+            "needs Gaussian errors, a conjugate or known sigma, and no groups, bounds, other "
+            "learned scales or beliefs but Normal(..., per_sigma=True)",
+        )
+    d = exact.spectrum.d[exact.spectrum.d > 0]
+    if not len(d):
+        raise _refusal(scale, "has nothing to go on, as the data do not inform these columns")
+    low, high = -np.log(d.max()) - _MARGIN, -np.log(d.min()) + _MARGIN
+    if scale.rule == "cv":
+        return _minimise(lambda points: _held_out_error(exact, scale, points), low, high)
+    return _minimise(lambda points: -exact.scalars.state(points).log_likelihood, low, high)
+
+
+def _minimise(loss: Callable[[Floats], Floats], low: float, high: float) -> float:
+    """The scale at the lowest point of a grid that is narrowed around it."""
+    for count in (81, 21, 21, 21):
+        points = np.linspace(low, high, count)
+        best = int(np.argmin(loss(points)))
+        low, high = points[max(best - 1, 0)], points[min(best + 1, count - 1)]
+    return float(np.exp(points[best]))
+
+
+def _held_out_error(exact: Conjugate, scale: Scale, log_t: Floats) -> Floats:
+    """Σ (residual / (1 - leverage))². A row of frequency 3 is three rows, left out in turn."""
+    rows = exact.model.rows
+    if rows is None:
+        raise _refusal(scale, "needs the rows in memory, and these were streamed")
+    total = np.zeros_like(log_t)
+    for start in range(0, len(rows.response), _ROWS_AT_ONCE):
+        piece = slice(start, start + _ROWS_AT_ONCE)
+        fitted, variance = exact.given(exact.loadings(rows.matrix[piece]), log_t)
+        left_out = rows.size[piece] * np.minimum(rows.frequency[piece], 1)
+        spare = 1 - left_out[:, None] * variance
+        error = ((rows.response - rows.offset)[piece, None] - fitted) / np.maximum(spare, 1e-12)
+        predictable = spare.max(axis=1) > 1e-9  # not so a row that alone informs a flat column
+        total += (rows.frequency[piece] * rows.size[piece] * predictable) @ error**2
+    return total
+
+
+def _refusal(scale: Scale, reason: str) -> PriorwiseError:
+    return PriorwiseError(
+        f"Choosing {scale.name} by {scale.rule!r} {reason}. "
+        "Use Ridge(), which learns the penalty under a prior, or give it a number."
+    )

@@ -1,0 +1,1 @@
+"""Model averaging over subsets of terms."""
