@@ -4,14 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 
 from priorwise.api.threads import one_thread
 from priorwise.numerics.arrays import Floats
+from priorwise.present.document import Section
+from priorwise.present.notebook import as_html
+from priorwise.present.overview import overview
+from priorwise.present.record import record
+from priorwise.present.terminal import as_text
+from priorwise.results.arviz import to_arviz
+from priorwise.results.contrast import contrast
+from priorwise.results.discounted import discounted
+from priorwise.results.predict import predict
+from priorwise.results.probability import event_of, probability
 from priorwise.results.result import Result
 from priorwise.results.summary import summarise
+from priorwise.studies.conflicts import conflict_table, conflicts
+
+if TYPE_CHECKING:
+    from xarray import DataTree
 
 Answer = TypeVar("Answer")
 
@@ -42,6 +56,69 @@ class Fit:
     def summary(self, prob: float = 0.95, *, effects: bool = False) -> pd.DataFrame:
         """A row for each parameter, and with `effects` for each group effect too."""
         return self._cached(summarise, prob, effects).copy()
+
+    def conflicts(self) -> pd.DataFrame:
+        """A row for each belief: how it compares with the data, and its verdict."""
+        return conflict_table(self._cached(conflicts))
+
+    @one_thread()
+    def predict(self, data: Any, prob: float = 0.95, *, intervals: bool = True) -> pd.DataFrame:
+        """A row for each row of the data, which needs no response column.
+
+        `mean_2.5%` and `mean_97.5%` bound the mean response; `new_2.5%` and `new_97.5%` bound a
+        new observation. Without `intervals` only the mean is computed, which is much quicker.
+        """
+        return predict(self.result, data, prob, intervals)
+
+    @one_thread()
+    def contrast(
+        self,
+        data: Any,
+        baseline: Any,
+        kind: str = "difference",
+        prob: float = 0.95,
+        *,
+        average: bool = False,
+    ) -> pd.DataFrame:
+        """The mean response at `data` against that at `baseline`, as a difference or a `"ratio"`.
+
+        Rows are paired in order, and a single row is paired with all the others. With `average`,
+        one row compares the two tables' average means.
+        """
+        return contrast(self.result, data, baseline, kind, prob, average)
+
+    def probability(self, event: str) -> float:
+        """The posterior probability of an event, such as `"0 < a - b < 1 and sigma < 2"`."""
+        return probability(self.result, event_of(self.result, event))
+
+    def discounted(self) -> pd.DataFrame:
+        """The rows that heavy-tailed errors treat as outliers, by their positions from 0."""
+        return self._cached(discounted).copy()
+
+    @one_thread()
+    def to_dict(self) -> dict[str, Any]:
+        """The model, the summary and the conflicts, as plain values that JSON can hold."""
+        return record(self.result, self.summary(), self._cached(conflicts))
+
+    @one_thread()
+    def to_arviz(self, *, pointwise: bool = True) -> DataTree:
+        """An ArviZ data tree. Without `pointwise` it has only the posterior, and nothing by row."""
+        return to_arviz(self.result, pointwise)
+
+    def __repr__(self) -> str:
+        return as_text(self._overview())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._overview())
+
+    def __reduce__(self) -> tuple[type[Fit], tuple[Result]]:
+        return Fit, (self.result,)
+
+    def _overview(self) -> list[Section]:
+        if overview not in self._answers:
+            with one_thread():
+                self._answers[overview] = overview(self.result, self._cached(conflicts))
+        return self._answers[overview]
 
     def _cached(self, function: Callable[..., Answer], *arguments: Hashable) -> Answer:
         """function(result, *arguments), worked out once. Copy what the caller could change."""

@@ -1,1 +1,81 @@
-"""The command line."""
+"""The command line.
+
+To add a command, write a function of its name in a module of its name, and list it in `COMMANDS`.
+The module imports numerics only inside that function, so that help is quick.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import priorwise
+from priorwise.errors import PriorwiseError
+
+COMMANDS = {
+    "fit": "Fit a regression, and say what became of each belief.",
+    "example": "List the data sets that come with priorwise, or write one out.",
+}
+MISTAKE, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return the exit status."""
+    tokens = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _run(tokens)
+        sys.stdout.flush()
+    except PriorwiseError as error:
+        _complain("error", str(error))
+        return MISTAKE
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # as in `priorwise example poverty | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    return 0
+
+
+def _run(tokens: list[str]) -> None:
+    if tokens in ([], ["-h"], ["--help"]):
+        print(_usage())  # cyclopts would load rich for this, which takes longer than all the rest
+        return
+    from cyclopts import App, CycloptsError
+
+    app = App(name="priorwise", version=lambda: priorwise.__version__)
+    for name, summary in COMMANDS.items():
+        app.command(f"priorwise.cli.{name}:{name}", help=summary)
+    try:
+        command, bound, _ = app.parse_args(tokens, print_error=False, exit_on_error=False)
+    except CycloptsError as error:
+        known = f"{tokens[0]} " if tokens[0] in COMMANDS else ""
+        raise PriorwiseError(f"{error} See 'priorwise {known}--help'.") from error
+    command(*bound.args, **bound.kwargs)
+
+
+def _usage() -> str:
+    commands = "\n".join(f"  {name:<12} {summary}" for name, summary in COMMANDS.items())
+    return (
+        f"Usage: priorwise COMMAND\n\n{priorwise.__doc__}\n\nCommands:\n{commands}\n\n"
+        "'priorwise COMMAND --help' lists a command's options; --version gives the version.\n"
+        "'priorwise example' shows commands to try."
+    )
+
+
+def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
+    _complain("warning", str(message))
+
+
+def _complain(kind: str, message: str) -> None:
+    from priorwise.present.terminal import wrap
+
+    for place, line in enumerate(message.split("\n")):
+        print(*wrap(line, "  " if place else f"{kind}: ", "  "), sep="\n", file=sys.stderr)

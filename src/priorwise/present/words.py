@@ -39,3 +39,11 @@ def listing(items: Sequence[str], most: int = 6) -> str:
 def count(amount: int, noun: str) -> str:
     """As in "1 row" or "1,200 rows"."""
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def plus_minus(value: float, spread: float) -> str:
+    """As in "-0.735 ± 0.081": both to the spread's second digit."""
+    if not (1e-5 < spread < 1e9 and abs(value) < min(1e9, 1e12 * spread)):
+        return f"{beside(value, spread)} ± {number(spread, 2)}"
+    decimals = len(number(spread, 2).partition(".")[2])
+    return f"{value:z.{decimals}f} ± {spread:.{decimals}f}"

@@ -7,6 +7,7 @@ from numbers import Real
 import numpy as np
 
 from priorwise.errors import PriorwiseError
+from priorwise.inference.posterior import Marginals
 from priorwise.numerics.arrays import Floats
 
 
@@ -22,12 +23,39 @@ def percent(probability: float) -> str:
     return f"{100 * probability:.12g}%"
 
 
-def quantiles(ordered: Floats, probabilities: tuple[float, ...]) -> Floats:
-    """NumPy's default quantiles along a sorted last axis. Sorting is the quicker way to them."""
-    last = ordered.shape[-1] - 1
-    place = np.asarray(probabilities) * last
-    below = place.astype(np.int64)
-    low, high = ordered[..., below], ordered[..., np.minimum(below + 1, last)]
-    with np.errstate(invalid="ignore"):  # between two infinite draws
-        values = np.where(low == high, low, low + (place - below) * (high - low))
-    return np.moveaxis(values, -1, 0)
+def select_quantiles(
+    draws: Floats, probabilities: tuple[float, ...], *, observed: bool = False
+) -> Floats:
+    """Quantiles along the last axis, which is reordered in place. The first axis lists them.
+
+    They are interpolated as NumPy's are, unless `observed` asks for values that were drawn.
+    One partition for each is several times quicker than `numpy.quantile`, or than a sort.
+    """
+    last = draws.shape[-1] - 1
+    found = []
+    for probability in probabilities:
+        place = round(probability * last) if observed else probability * last
+        below = int(place)
+        draws.partition(below)
+        value = draws[..., below].copy()
+        if place > below:
+            share = place - below
+            value = (1 - share) * value + share * draws[..., below + 1 :].min(-1)
+        found.append(value)
+    return np.array(found)
+
+
+def describe_draws(draws: Floats, prob: float) -> Floats:
+    """For each row of draws, which is reordered: mean, sd, median and the interval's ends."""
+    moments = draws.mean(1), draws.std(1, ddof=1)
+    return np.column_stack([*moments, *select_quantiles(draws, (0.5, *tails(prob)))])
+
+
+def describe_law(law: Marginals, prob: float) -> Floats:
+    """The same five columns, exactly."""
+    return np.column_stack([law.mean, law.sd, *map(law.ppf, (0.5, *tails(prob)))])
+
+
+def description_labels(prob: float) -> list[str]:
+    """The names of those five columns."""
+    return ["mean", "sd", "median", *map(percent, tails(prob))]

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from priorwise.inference.posterior import Marginals
-from priorwise.numerics.arrays import Floats
-from priorwise.results.intervals import percent, quantiles, tails
+from priorwise.numerics.arrays import Booleans, Floats
+from priorwise.results.intervals import describe_draws, describe_law, description_labels
 from priorwise.results.result import Result
 
 BATCH = 256  # parameters whose draws are copied at one time
@@ -18,25 +18,19 @@ BATCH = 256  # parameters whose draws are copied at one time
 def summarise(result: Result, prob: float = 0.95, effects: bool = False) -> pd.DataFrame:
     """The estimates and their diagnostics."""
     names = [*result.draws, *(result.draws.effects if effects else ())]
-    low, high = tails(prob)
-    labels = ("mean", "sd", "median", percent(low), percent(high))
-    columns = dict(zip(labels, estimates(result, names, prob).T, strict=True))
+    columns = dict(zip(description_labels(prob), estimates(result, names, prob).T, strict=True))
     return pd.DataFrame(columns | diagnostics(result, names), pd.Index(names, name="parameter"))
 
 
 def estimates(result: Result, names: Sequence[str], prob: float = 0.95) -> Floats:
     """For each name a row: mean, sd, median and the interval's two ends."""
-    probabilities = (0.5, *tails(prob))
     table = np.empty((len(names), 5))
-    known = _exact_estimates(result, names, probabilities, table)
+    known = _exact_estimates(result, names, prob, table)
     sampled = np.flatnonzero(~known)
     for start in range(0, len(sampled), BATCH):
         rows = sampled[start : start + BATCH]
         values = np.stack([result.draws[names[row]].ravel() for row in rows])
-        values.sort()
-        table[rows] = np.column_stack(
-            [values.mean(1), values.std(1, ddof=1), *quantiles(values, probabilities)]
-        )
+        table[rows] = describe_draws(values, prob)
     return table
 
 
@@ -57,9 +51,7 @@ def diagnostics(result: Result, names: Sequence[str]) -> dict[str, Floats]:
     return columns
 
 
-def _exact_estimates(
-    result: Result, names: Sequence[str], probabilities: tuple[float, ...], table: Floats
-) -> np.ndarray:
+def _exact_estimates(result: Result, names: Sequence[str], prob: float, table: Floats) -> Booleans:
     """Fill the rows of the table that have a closed form, and say which they are."""
     exact, draws = result.posterior.exact, result.draws
     known = np.zeros(len(names), dtype=bool)
@@ -67,7 +59,7 @@ def _exact_estimates(
         return known
 
     def fill(rows: list[int], law: Marginals) -> None:
-        table[rows] = np.column_stack([law.mean, law.sd, *map(law.ppf, probabilities)])
+        table[rows] = describe_law(law, prob)
         known[rows] = True
 
     coefficients = [row for row, name in enumerate(names) if name in draws.columns]

@@ -1,0 +1,18 @@
+"""`example`: a data set that comes with the package."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from priorwise.examples import EXAMPLES, example_path
+
+
+def example(name: str = "poverty") -> pd.DataFrame:
+    """`"poverty"`, `"election"`, `"investment"` or `"stackloss"`.
+
+    The frame's `attrs` describe it, and give its source and licence.
+    """
+    frame = pd.read_csv(example_path(name))
+    about = EXAMPLES[name]
+    frame.attrs = {"about": about.about, "source": about.source, "licence": "public domain"}
+    return frame

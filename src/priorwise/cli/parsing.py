@@ -1,0 +1,103 @@
+"""Options' text becomes priors, families and bounds."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from priorwise.data.files import read
+from priorwise.errors import PriorwiseError
+from priorwise.families import resolve
+from priorwise.families.base import Family
+from priorwise.priors.base import Belief
+from priorwise.priors.parse import parse_prior
+from priorwise.results.syntax import split_outside
+
+Key = str | tuple[str, ...]
+
+
+def priors(options: Sequence[str], table: Path | None) -> dict[Key, Any] | None:
+    """The priors of a table and of `--prior`. Several on one key are independent sources."""
+    found = defaultdict(list)
+    for key, prior in [*(_table(table) if table else ()), *map(_option, options)]:
+        found[_key(key)].append(prior)
+    return {key: each if len(each) > 1 else each[0] for key, each in found.items()} or None
+
+
+def family(name: str, link: str | None) -> Family:
+    """The family of this name, with this link."""
+    return resolve(name)
+
+
+def sigma(text: str | None) -> Any:
+    """A number or a prior."""
+    if text is None:
+        return None
+    try:
+        return float(text)
+    except ValueError:
+        return parse_prior(text)
+
+
+def bounds(options: Sequence[str]) -> dict[str, tuple[float | None, float | None]] | None:
+    """Limits from `NAME=LOW:HIGH`."""
+    found = {}
+    for text in options:
+        name, _, limits = map(str.strip, text.rpartition("="))
+        try:
+            low, high = (float(end) if end.strip() else None for end in limits.split(":"))
+        except ValueError:
+            name = ""
+        if not name:
+            raise PriorwiseError(
+                f'Cannot read --bound {text!r}. Write NAME=LOW:HIGH, as in "dose=0:2" or "price=:0".'
+            )
+        if name in found:
+            raise PriorwiseError(f"{name} has two bounds. Give both limits in one: NAME=LOW:HIGH.")
+        found[name] = (low, high)
+    return found or None
+
+
+def _option(text: str) -> tuple[str, Any]:
+    pieces, _ = split_outside(text, "=")
+    if len(pieces) > 2 or not all(pieces):
+        raise PriorwiseError(
+            f'Cannot read --prior {text!r}. Write KEY=PRIOR, as in "dose=LPTN(0.4, 0.1)".'
+        )
+    return pieces[0] if len(pieces) == 2 else "*", parse_prior(pieces[-1])
+
+
+def _key(text: str) -> Key:
+    """`a, b` and `(a, b)` name a block."""
+    for candidate in (text, text.removeprefix("(").removesuffix(")")):
+        names, commas = split_outside(candidate, ",")
+        if commas:
+            return tuple(filter(None, names))
+    return text
+
+
+def _table(path: Path) -> Iterator[tuple[str, Any]]:
+    table = read(path).rename(columns=lambda name: str(name).lower())
+    if not {"key", "prior"} <= set(table.columns):
+        raise PriorwiseError(
+            f"{path} needs the columns key and prior, and may have source. It has "
+            f"{', '.join(table.columns)}."
+        )
+    for row, entry in enumerate(table.to_dict("records"), 1):
+        try:
+            yield _entry(entry["key"], entry["prior"], entry.get("source", entry.get("label")))
+        except PriorwiseError as error:
+            raise PriorwiseError(f"{path}, row {row}: {error}") from error
+
+
+def _entry(key: Any, text: Any, source: Any) -> tuple[str, Any]:
+    if pd.isna(key) or pd.isna(text):
+        raise PriorwiseError("Fill in both the key and the prior.")
+    prior: Any = parse_prior(str(text))
+    if isinstance(prior, Belief) and not pd.isna(source):
+        prior = prior.replace(label=str(source))
+    return str(key).strip(), prior

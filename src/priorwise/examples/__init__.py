@@ -1,0 +1,55 @@
+"""Real data sets that come with the package.
+
+All are in the public domain, and were taken from statsmodels.datasets, which says so of each.
+Some columns were left out or renamed, and the election's vote was given its labels.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from priorwise.errors import PriorwiseError
+
+
+@dataclass(frozen=True)
+class Example:
+    about: str
+    source: str
+    command: str  # its beliefs are illustrative: they come from no study
+
+
+EXAMPLES = {
+    "poverty": Example(
+        "The 50 US states and DC in 2009: the percent of people in poverty, of high-school "
+        "graduates, and of people in urban areas (2010).",
+        "US Census Bureau, Statistical Abstract (statecrime in statsmodels)",
+        '"poverty ~ graduates + urban" --prior "graduates=LPTN(-0.7, 0.1)" '
+        '--prior "urban=LPTN(0.1, 0.02)"',
+    ),
+    "election": Example(
+        "944 US voters in 1996: expected vote, leaning from 1 (liberal) to 7 (conservative), age, "
+        "education from 1 to 7, and days a week with TV news.",
+        "American National Election Studies (anes96 in statsmodels)",
+        '"vote ~ leaning + age" --family binomial --event Dole',
+    ),
+    "investment": Example(
+        "11 US firms from 1935 to 1954: investment, market value and capital, in 1947 dollars.",
+        "Grunfeld's thesis, as recreated by Kleiber and Zeileis (grunfeld in statsmodels)",
+        '"log(invest) ~ log(value) + log(capital) + (1 | firm)"',
+    ),
+    "stackloss": Example(
+        "21 runs of a plant that oxidises ammonia, a few of them outliers: ammonia lost per "
+        "thousand, air flow, water temperature and acid concentration.",
+        "Brownlee, Statistical Theory and Methodology in Science and Engineering, 1965 "
+        "(stackloss in statsmodels)",
+        '"loss ~ air_flow + water_temperature + acid" --family lptn',
+    ),
+}
+
+
+def example_path(name: str) -> Path:
+    """Where a data set's CSV file is."""
+    if not isinstance(name, str) or name not in EXAMPLES:
+        raise PriorwiseError(f"There is no example {name!r}. Choose from {', '.join(EXAMPLES)}.")
+    return Path(__file__).with_name(f"{name}.csv")

@@ -1,0 +1,196 @@
+"""What became of each belief, in a table and in sentences."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from priorwise.present.document import Paragraph, Section, Table
+from priorwise.present.words import beside, listing, number, p_value, plus_minus
+from priorwise.studies.conflicts import Conflict
+from priorwise.studies.verdicts import CONFLICT
+
+MOST_ROWS = 30
+MOST_SENTENCES = 12
+_URGENCY = ("overrides data", "undecided", "set aside", "unused", "untestable", "agrees")
+
+
+def beliefs_section(found: Sequence[Conflict]) -> Section:
+    """The table, a paragraph for each belief in trouble, and the caveats."""
+    urgent = sorted(found, key=lambda each: _URGENCY.index(each.verdict))
+    shown = found if len(found) <= MOST_ROWS else urgent[:MOST_ROWS]
+    header = ("", "verdict", "belief", "without it", "kept", "p-value")
+    legend = (
+        '"Without it" is the estimate ± sd with no belief on that quantity. "Kept" is how much of '
+        "the belief still acts."
+    )
+    if len(shown) < len(found):
+        legend += f" These are the {MOST_ROWS} most troubled; conflicts() lists all {len(found):,}."
+    parts: list[Paragraph | Table] = [Table(header, [*map(_row, shown)], 2), Paragraph(legend)]
+    troubled = [each for each in urgent if each.verdict != "agrees"]
+    parts += [Paragraph(explain(each)) for each in troubled[:MOST_SENTENCES]]
+    if rest := troubled[MOST_SENTENCES:]:
+        parts.append(Paragraph(f"Likewise, see conflicts() for {listing([*map(title, rest)])}."))
+    if warning := conflict_warning(found):
+        parts.append(Paragraph(warning, warning=True))
+    if caveat := chance_caveat(found):
+        parts.append(Paragraph(caveat))
+    return Section(f"Beliefs: {tally(found)}", parts)
+
+
+def tally(found: Sequence[Conflict]) -> str:
+    """As in "3 agree, 1 set aside"."""
+    counts = Counter(each.verdict for each in found)
+    plural = {"agrees": "agree", "overrides data": "override data"}
+    return ", ".join(
+        f"{counts[word]:,} {plural.get(word, word) if counts[word] > 1 else word}"
+        for word in reversed(_URGENCY)
+        if counts[word]
+    )
+
+
+def title(conflict: Conflict) -> str:
+    """The belief's key, with its source where it has a label or shares the key."""
+    if conflict.belief.label or conflict.sources > 1:
+        return f"{conflict.key} ({conflict.source})"
+    return conflict.key
+
+
+def explain(conflict: Conflict) -> str:
+    """What happened to one belief, and what to do next."""
+    return f"{title(conflict)}: {conflict.verdict}. {_SENTENCES[conflict.verdict](conflict)}"
+
+
+def conflict_warning(found: Sequence[Conflict]) -> str | None:
+    """A warning on the conflicts that chance does not explain."""
+    names = [title(each) for each in found if each.warns]
+    if not names:
+        return None
+    return (
+        f"The conflict{'s' * (len(names) > 1)} over {listing(names)} "
+        f"{'are' if len(names) > 1 else 'is'} more than chance would explain. The model may be at "
+        "fault and not the prior: look for an omitted variable, or for autocorrelated errors, "
+        "which make false alarms several times as common."
+    )
+
+
+def chance_caveat(found: Sequence[Conflict]) -> str | None:
+    """A note on the conflicts that the number of beliefs could explain."""
+    names = [title(each) for each in found if each.p_value < CONFLICT and not each.warns]
+    if not names:
+        return None
+    tests = sum(not math.isnan(each.p_value) for each in found)
+    return (
+        f"Chance could explain the conflict{'s' * (len(names) > 1)} over {listing(names)}: of "
+        f"{tests:,} correct beliefs, some would have p < {CONFLICT} in "
+        f"{1 - (1 - CONFLICT) ** tests:.0%} of studies. The model, too, may be at fault."
+    )
+
+
+def _row(conflict: Conflict) -> tuple[str, ...]:
+    label = conflict.belief.label
+    tested = not math.isnan(conflict.p_value)
+    return (
+        f"{conflict.key} ({label})" if label else conflict.key,
+        conflict.verdict,
+        _believed(conflict),
+        _otherwise(conflict) if tested else "no posterior",
+        f"{conflict.kept:.0%}",
+        p_value(conflict.p_value),
+    )
+
+
+def _believed(conflict: Conflict) -> str:
+    return plus_minus(conflict.belief.loc, conflict.scale)
+
+
+def _otherwise(conflict: Conflict) -> str:
+    return plus_minus(conflict.without_mean, conflict.without_sd)
+
+
+def _clash(conflict: Conflict) -> str:
+    return f"The belief says {_believed(conflict)}, but the data say {_otherwise(conflict)}."
+
+
+def _rivalry(conflict: Conflict, rival: Conflict) -> str:
+    other = rival.belief.label or "another"
+    return f"This source says {_believed(conflict)}, but {other} says {_believed(rival)}."
+
+
+def _agrees(conflict: Conflict) -> str:
+    return (
+        f"The belief, {_believed(conflict)}, is consistent with the data, which say "
+        f"{_otherwise(conflict)}. Together they give {plus_minus(conflict.mean, conflict.sd)}."
+    )
+
+
+def _set_aside(conflict: Conflict) -> str:
+    check = "Check that its source measured the same thing, in the same units and population."
+    if conflict.rival is not None and conflict.rival.kept > 0.5 and conflict.kept < 0.1:
+        return (
+            f"{_rivalry(conflict, conflict.rival)} The data say {_otherwise(conflict)}, and the "
+            "estimate follows the other source. Find out why the two differ."
+        )
+    outcome = "The estimate follows the data"
+    if abs(conflict.pull) > 0.5:
+        outcome = f"The data prevail, though the estimate is moved to {_estimate(conflict)}"
+    return f"{_clash(conflict)} {outcome}. {check}"
+
+
+def _undecided(conflict: Conflict) -> str:
+    if conflict.rival is not None and conflict.p_value >= CONFLICT:
+        story = f"{_rivalry(conflict, conflict.rival)} The data do not settle it."
+    else:
+        story = f"{_clash(conflict)} Both sides keep real weight."
+    if conflict.modes:
+        gap = abs(conflict.modes[1].location - conflict.modes[0].location)
+        modes = [f"near {beside(at, gap / 10)} ({share:.0%})" for at, share in conflict.modes]
+        return (
+            f"{story} The posterior has two modes, {' and '.join(modes)}. Report both, not the "
+            "mean between them; more data would decide."
+        )
+    return f"{story} Report the whole interval, not only the mean; more data would decide."
+
+
+def _overrides(conflict: Conflict) -> str:
+    cure = "Report the fit with and without it, or widen it if you trust the data more."
+    if conflict.belief.shape.normal:
+        cure = "A normal belief never gives way: use LPTN in its place to let the data prevail."
+    return (
+        f"{_clash(conflict)} It pulls the estimate to {_estimate(conflict)}, which is "
+        f"{number(abs(conflict.pull), 2)} standard deviations from the data's. {cure}"
+    )
+
+
+def _unused(conflict: Conflict) -> str:
+    return (
+        f"The data do not contradict {_believed(conflict)}, yet only {conflict.kept:.0%} of it "
+        "acts: beside data this vague, its tails outweigh its core. Use lighter tails, such as "
+        "LPTN's in place of CTN's, or a wider scale."
+    )
+
+
+def _untestable(conflict: Conflict) -> str:
+    if math.isnan(conflict.p_value):
+        reason = "Nothing else informs this quantity, so the estimate rests on the belief alone."
+    else:
+        reason = (
+            f"The data say only {_otherwise(conflict)}, too vague to check {_believed(conflict)}, "
+            "so the estimate rests on the belief."
+        )
+    return f"{reason} Say so when you report it, and try other plausible values."
+
+
+def _estimate(conflict: Conflict) -> str:
+    return beside(conflict.mean, conflict.sd)
+
+
+_SENTENCES: dict[str, Callable[[Conflict], str]] = {
+    "agrees": _agrees,
+    "set aside": _set_aside,
+    "undecided": _undecided,
+    "overrides data": _overrides,
+    "unused": _unused,
+    "untestable": _untestable,
+}

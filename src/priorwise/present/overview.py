@@ -1,0 +1,99 @@
+"""A fit at a glance: what `print` shows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from priorwise.model.existence import prior_driven
+from priorwise.present.beliefs import beliefs_section
+from priorwise.present.convergence import convergence_warning
+from priorwise.present.document import Facts, Paragraph, Section, Table
+from priorwise.present.resolved import effective_priors, model_facts
+from priorwise.present.words import beside, count, listing, number
+from priorwise.results.discounted import discounted, discounts_rows
+from priorwise.results.intervals import description_labels
+from priorwise.results.result import Result
+from priorwise.results.summary import estimates
+from priorwise.studies.conflicts import Conflict
+
+MOST_ROWS = 40
+MOST_NOTES = 10
+
+
+def overview(result: Result, found: Sequence[Conflict]) -> list[Section]:
+    """The model, its priors, the estimates, and what became of the beliefs."""
+    sections = [model_section(result), priors_section(result), estimates_section(result)]
+    return [*sections, beliefs_section(found)] if found else sections
+
+
+def model_section(result: Result) -> Section:
+    parts: list[Facts | Paragraph] = [Facts(model_facts(result))]
+    parts += map(Paragraph, _first(result.notes))
+    return Section(f"Model: {' '.join(result.design.formula.split())}", parts)
+
+
+def priors_section(result: Result) -> Section:
+    priors = effective_priors(result)
+    rest = max(len(priors) - MOST_ROWS, 0)
+    rows = [(listing(keys, 4), text) for keys, text in priors]
+    if rest:  # the defaults and the scales come last, and must not be lost
+        rows[MOST_ROWS - 10 : -10] = [("...", f"{rest:,} more, which to_dict() lists")]
+    return Section("Priors", [Facts(rows)])
+
+
+def estimates_section(result: Result) -> Section:
+    draws, design = result.draws, result.design
+    basis = {column for smooth in design.smooths for column in smooth.columns}
+    coefficients = [name for name, column in draws.columns.items() if column not in basis]
+    names = [*_most_wanted(result, coefficients), *list(draws.learned)[:MOST_ROWS]]
+    rows = [
+        (name, beside(mean, sd), number(sd), *(beside(end, sd) for end in ends))
+        for name, (mean, sd, _, *ends) in zip(names, estimates(result, names), strict=True)
+    ]
+    labels = [label for label in description_labels(0.95) if label != "median"]
+    parts: list[Table | Paragraph] = [Table(("", *labels), rows)]
+    if warning := convergence_warning(result.posterior.convergence):
+        parts.insert(0, Paragraph(warning, warning=True))
+    if hidden := len(draws) - len(names):
+        kind = "spline coefficient" if hidden == len(basis) else "parameter"
+        note = f"summary() has {count(hidden, f'more {kind}')}."
+        if len(coefficients) > MOST_ROWS:
+            note += " Those shown have beliefs, or lie the most standard deviations from zero."
+        parts.append(Paragraph(note))
+    parts += map(Paragraph, _first(caveats(result)))
+    return Section("Estimates", parts)
+
+
+def caveats(result: Result) -> list[str]:
+    """Sentences on what only the priors identify, and on the rows that were discounted."""
+    sentences = list(prior_driven(result.model))
+    if discounts_rows(result.model.family):
+        places = [str(position + 1) for position in discounted(result).index]
+        if places:
+            many = len(places) > 1
+            sentences.append(
+                f"Row{'s' * many} {listing(places, 10)} (counting from 1) "
+                f"{'were' if many else 'was'} discounted, lying far from the fit. Check "
+                f"{'them' if many else 'it'} for mistakes; discounted() gives the details."
+            )
+        else:
+            sentences.append("No row lies far enough from the fit to be discounted.")
+    return sentences
+
+
+def _most_wanted(result: Result, names: list[str]) -> list[str]:
+    """All the coefficients, or else those with beliefs and then those farthest from zero."""
+    if len(names) <= MOST_ROWS:
+        return names
+    model, draws = result.model, result.posterior.coefficients[:, :100]
+    distance = abs(draws.mean((0, 1))) / draws.std((0, 1)).clip(1e-300)
+    believed = {site.key for site in model.sites if not site.default} | {"Intercept"}
+    columns = result.draws.columns
+    wanted = sorted(names, key=lambda name: (name not in believed, -distance[columns[name]]))
+    return sorted(wanted[:MOST_ROWS], key=columns.__getitem__)
+
+
+def _first(sentences: Sequence[str]) -> list[str]:
+    rest = len(sentences) - MOST_NOTES
+    more = [f"to_dict() has {count(rest, 'more note')}."] if rest > 0 else []
+    return [*sentences[:MOST_NOTES], *more]

@@ -1,0 +1,57 @@
+"""A fit as plain values that JSON can hold, at full precision."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from priorwise.present.beliefs import chance_caveat, conflict_warning, explain
+from priorwise.present.convergence import convergence_warning
+from priorwise.present.overview import caveats
+from priorwise.present.resolved import effective_priors
+from priorwise.results.result import Result
+from priorwise.studies.conflicts import Conflict, conflict_table
+
+
+def record(result: Result, summary: pd.DataFrame, found: Sequence[Conflict]) -> dict[str, Any]:
+    """All that the printout says. A number that is not finite becomes None."""
+    design, check = result.design, result.posterior.convergence
+    chains, draws = result.posterior.scales.shape[:2]
+    rows = zip(conflict_table(found).to_dict("records"), found, strict=True)
+    values = {
+        "formula": design.formula,
+        "family": result.model.family.describe(),
+        "event": design.event,
+        "references": dict(design.references),
+        "rows": int(result.prepared.count),
+        "dropped": int(result.prepared.dropped),
+        "priors": [
+            {"key": key, "prior": text} for keys, text in effective_priors(result) for key in keys
+        ],
+        "method": result.posterior.method,
+        "chains": chains,
+        "draws": draws,
+        "seed": result.seed,
+        "converged": check is None or bool(check.converged),
+        "not_converged": [] if check is None or check.converged else list(check.troubled),
+        "summary": summary.to_dict("index"),
+        "conflicts": [
+            row | {"modes": [mode._asdict() for mode in each.modes], "explanation": explain(each)}
+            for row, each in rows
+        ],
+        "warnings": list(filter(None, [convergence_warning(check), conflict_warning(found)])),
+        "notes": list(filter(None, [*result.notes, *caveats(result), chance_caveat(found)])),
+    }
+    return finite(values)
+
+
+def finite(value: Any) -> Any:
+    """Nested lists and dictionaries with None for NaN and infinity, which JSON lacks."""
+    if isinstance(value, dict):
+        return {key: finite(entry) for key, entry in value.items()}
+    if isinstance(value, list):
+        return [finite(entry) for entry in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

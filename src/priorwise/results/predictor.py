@@ -1,0 +1,111 @@
+"""Draws of the linear predictor, a few rows at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from priorwise.data.rows import GroupRows, Rows
+from priorwise.numerics.arrays import Floats, Integers
+from priorwise.results.result import Result
+
+CHUNK_VALUES = 2**16  # rows × draws in a chunk: small enough to stay in the processor's cache
+FEWEST_ROWS = 8
+
+
+class Predictor:
+    """eta = matrix @ β + offset + group effects, for every draw, or for at most `most` of them.
+
+    Groups that the fit has not seen get new effects. Odd and even level numbers get independent
+    ones, which is enough to compare two rows; no row depends on which others came with it.
+    """
+
+    def __init__(self, result: Result, most: int | None = None) -> None:
+        posterior = result.posterior
+        total = posterior.scales[..., 0].size
+        step = -(-total // (most or total))
+
+        def flat(draws: Floats) -> Floats:
+            return draws.reshape(total, -1)[::step]
+
+        scales = flat(posterior.scales)
+        self.count = len(scales)
+        self.scale: Floats = np.ascontiguousarray(scales[:, 0])
+        self._coefficients = np.ascontiguousarray(flat(posterior.coefficients).T)
+        self._effects = [flat(effects).T for effects in posterior.effects]
+        generator = np.random.default_rng(result.stream("new groups"))
+        self._new_effects = [
+            scales[:, group.scale] * generator.standard_normal((2, self.count))
+            for group in result.model.groups
+        ]
+
+    def chunks(self, rows: int) -> Iterator[slice]:
+        """Slices that cover this many rows."""
+        return slices(rows, max(CHUNK_VALUES // self.count, FEWEST_ROWS))
+
+    def __call__(self, rows: Rows, part: slice | Integers) -> Floats:
+        """An array of shape (rows in the part, draws)."""
+        eta = rows.matrix[part] @ self._coefficients
+        if rows.offset[part].any():
+            eta += rows.offset[part, None]
+        for group, seen, new in zip(rows.groups, self._effects, self._new_effects, strict=True):
+            level = group.level[part]
+            effects = seen[np.maximum(level, 0)]
+            effects[level < 0] = new[level[level < 0] % 2]
+            eta += group.value[part, None] * effects
+        return eta
+
+
+def mean_predictor(result: Result, rows: Rows) -> Floats:
+    """The posterior mean of eta, without its draws. A new group's effect has mean zero."""
+    posterior = result.posterior
+    if posterior.exact is None:
+        coefficients = posterior.coefficients.mean((0, 1))
+        eta = rows.matrix @ coefficients + rows.offset
+    else:
+        parts = (posterior.exact.linear(rows.matrix[part]).mean for part in exact_chunks(rows))
+        eta = np.concatenate([np.empty(0), *parts]) + rows.offset
+    for group, effects in zip(rows.groups, posterior.effects, strict=True):
+        means = effects.mean((0, 1))[np.maximum(group.level, 0)]
+        eta += np.where(group.level < 0, 0.0, group.value * means)
+    return eta
+
+
+def slices(rows: int, length: int) -> Iterator[slice]:
+    """Consecutive slices of one length that cover this many rows."""
+    return (slice(start, start + length) for start in range(0, rows, length))
+
+
+def exact_chunks(rows: Rows) -> Iterator[slice]:
+    """Slices for a closed form, which may hold a grid of some hundred points for each row."""
+    return slices(len(rows.matrix), 4096)
+
+
+def take(rows: Rows, part: Integers) -> Rows:
+    """Some of the rows."""
+    arrays = {name: value[part] for name, value in vars(rows).items() if name != "groups"}
+    groups = tuple(GroupRows(group.level[part], group.value[part]) for group in rows.groups)
+    return replace(rows, groups=groups, **arrays)
+
+
+def distinct(rows: Rows) -> tuple[Integers, Integers]:
+    """One row for each distinct prediction, and every row's place among those."""
+    levels = [np.maximum(group.level, -1) for group in rows.groups]
+    values = [group.value for group in rows.groups]
+    table = np.ascontiguousarray(
+        np.column_stack([*levels, *values, rows.matrix, rows.offset, rows.size])
+    )
+    records = table.view(f"V{table.itemsize * table.shape[1]}").ravel()
+    _, first, place = np.unique(records, return_index=True, return_inverse=True)
+    return first, place
+
+
+def as_table(data: Any) -> Any:
+    """Let a mapping of single values, such as `{"dose": 10}`, stand for one row."""
+    if isinstance(data, Mapping):
+        length = max((len(value) for value in data.values() if np.ndim(value)), default=1)
+        return {name: value if np.ndim(value) else [value] * length for name, value in data.items()}
+    return data

@@ -1,0 +1,234 @@
+"""Estimators for scikit-learn. Each holds its `Fit` as `fit_`, for the summary and the conflicts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from priorwise.api.fit import fit
+from priorwise.api.threads import one_thread
+from priorwise.data.rows import Rows
+from priorwise.errors import PriorwiseError
+from priorwise.families import resolve
+from priorwise.numerics.arrays import Floats
+from priorwise.priors import InverseGamma, Ridge
+from priorwise.results.predict import row_intervals, row_means
+from priorwise.results.summary import estimates
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import check_random_state
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError('priorwise.sklearn needs an extra: pip install ".[sklearn]"') from error
+
+
+class _Estimator(BaseEstimator):
+    """Arrays become a formula and a frame on the way in, and bypass them on the way out."""
+
+    family: Any
+    priors: Any
+    bounds: Any
+    fit_intercept: bool
+    draws: int
+    chains: int
+    random_state: Any
+
+    def _fit(self, X: Floats, y: Floats, weight: Floats | None, **options: Any) -> Self:
+        names = list(getattr(self, "feature_names_in_", (f"x{j}" for j in range(X.shape[1]))))
+        # Beside an intercept a constant column says nothing, as in a fold that lacks a category.
+        varies = np.ptp(X, axis=0) > 0 if self.fit_intercept else X.any(0)
+        named = [*self.priors] if isinstance(self.priors, Mapping) else []
+        named = [str(key) for key in (*named, *(self.bounds or ()))]
+        self._used = np.array(
+            [j for j, name in enumerate(names) if varies[j] or any(name in key for key in named)],
+            int,
+        )
+        used = [names[j] for j in self._used]
+        response, weights = (_unused_name(name, names) for name in ("y", "weight"))
+        table = np.column_stack(
+            [X[:, self._used], y, np.ones(len(y)) if weight is None else weight]
+        )
+        terms = [str(int(self.fit_intercept)), *(f"`{name}`" for name in used)]
+        self.fit_ = fit(
+            f"{response} ~ {' + '.join(terms)}",
+            pd.DataFrame(table, columns=[*used, response, weights], copy=False),
+            family=self.family,
+            priors=self._priors(used),
+            bounds=self.bounds,
+            freq_weights=None if weight is None else weights,
+            draws=self.draws,
+            chains=self.chains,
+            seed=_seed(self.random_state),
+            **options,
+        )
+        result = self.fit_.result
+        means = estimates(result, result.model.names)[:, 0]
+        self.coef_ = np.zeros(X.shape[1])
+        self.coef_[self._used] = means[int(self.fit_intercept) :]
+        self.intercept_: Any = float(means[0]) if self.fit_intercept else 0.0
+        return self
+
+    def _priors(self, names: list[str]) -> Any:
+        return self.priors
+
+    def _rows(self, X: Any) -> Rows:
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, dtype=np.float64)
+        ones = np.ones(len(X))
+        matrix = np.column_stack([*[ones] * self.fit_intercept, X[:, self._used]])
+        return Rows(matrix, np.nan * ones, 0 * ones, ones, ones, np.arange(len(X)))
+
+
+class BayesianRegressor(RegressorMixin, _Estimator):
+    """Regression with priors by feature name: a frame's columns, or `x0`, `x1`, ... for an array.
+
+    The arguments are those of `priorwise.fit`. Its defaults differ, so that any X can be fitted:
+    features without a prior share a `Ridge()` that learns its penalty, and sigma has a very weak
+    proper prior. `sample_weight` counts copies of a row.
+    """
+
+    def __init__(
+        self,
+        priors: Any = None,
+        *,
+        family: Any = "gaussian",
+        sigma: Any = None,
+        bounds: Any = None,
+        fit_intercept: bool = True,
+        draws: int = 1000,
+        chains: int = 4,
+        random_state: Any = None,
+    ) -> None:
+        self.priors, self.family, self.sigma, self.bounds = priors, family, sigma, bounds
+        self.fit_intercept, self.random_state = fit_intercept, random_state
+        self.draws, self.chains = draws, chains
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
+        X, y, weight = _weighted(X, y.astype(float), sample_weight)
+        sigma = self.sigma
+        if sigma is None and resolve(self.family).location_scale:
+            variance = np.average((y - np.average(y, weights=weight)) ** 2, weights=weight)
+            sigma = InverseGamma(1e-6, 1e-6 * (variance or y[0] ** 2 or 1.0))
+        return self._fit(X, y, weight, sigma=sigma)
+
+    def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
+        """The mean response and, with `return_std`, the sd of a new observation.
+
+        Where the errors are not Gaussian that sd may not exist, so it is half the width of the
+        central 68.3% interval.
+        """
+        rows, result = self._rows(X), self.fit_.result
+        family, posterior = result.model.family, result.posterior
+        with one_thread():
+            mean = row_means(result, rows)
+            if not return_std:
+                return mean
+            if not family.gaussian:
+                low, high = row_intervals(result, rows, (ndtr(-1), ndtr(1)))[:, 4:].T
+                return mean, (high - low) / 2
+            if posterior.exact is not None:
+                return mean, posterior.exact.linear(rows.matrix, noise=1.0).sd
+            # Var = x' Cov(β) x + E sigma², through a root of Cov(β) that keeps its digits.
+            draws = posterior.coefficients.reshape(-1, rows.matrix.shape[1])
+            root = np.linalg.qr(draws - draws.mean(0), "r") / np.sqrt(len(draws) - 1)
+            noise = np.mean(posterior.scales[..., 0] ** 2)
+            return mean, np.sqrt(np.square(rows.matrix @ root.T).sum(1) + noise)
+
+    def _priors(self, names: list[str]) -> Any:
+        if self.priors is not None and not isinstance(self.priors, Mapping):
+            return self.priors
+        given = dict(self.priors or {})
+        keys = [name for key in given for name in (key if isinstance(key, tuple) else [key])]
+        if set(names) - {str(key).strip("`") for key in keys}:
+            given.setdefault("*", Ridge())
+        return given
+
+
+class BayesianClassifier(ClassifierMixin, _Estimator):
+    """Regression for two classes, with priors by feature name. It models `classes_[1]`.
+
+    The arguments are those of `priorwise.fit`, whose weak default priors let separable classes and
+    wide X be fitted. For more classes, wrap it in `OneVsRestClassifier`.
+    """
+
+    def __init__(
+        self,
+        priors: Any = None,
+        *,
+        family: Any = "binomial",
+        bounds: Any = None,
+        fit_intercept: bool = True,
+        draws: int = 1000,
+        chains: int = 4,
+        random_state: Any = None,
+    ) -> None:
+        self.priors, self.family, self.bounds = priors, family, bounds
+        self.fit_intercept, self.random_state = fit_intercept, random_state
+        self.draws, self.chains = draws, chains
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        if not resolve(self.family).binary:
+            raise PriorwiseError("A classifier's family must be binomial. Use BayesianRegressor.")
+        X, y = validate_data(self, X, y, dtype=np.float64)
+        check_classification_targets(y)
+        X, y, weight = _weighted(X, y, sample_weight)
+        self.classes_, outcome = np.unique(y, return_inverse=True)
+        if len(self.classes_) != 2:
+            raise PriorwiseError(
+                f"Only binary classification is supported. y has {len(self.classes_)} class(es); "
+                "give it two, or use OneVsRestClassifier for more."
+            )
+        # Merged and sorted rows give the same draws for a weight of 3 as for three copies.
+        table, place = np.unique(np.column_stack([X, outcome]), axis=0, return_inverse=True)
+        self._fit(table[:, :-1], table[:, -1], np.bincount(place.ravel(), weight).astype(float))
+        self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each class's probability, averaged over the posterior."""
+        rows = self._rows(X)
+        with one_thread():
+            second = row_means(self.fit_.result, rows)
+        return np.column_stack([1 - second, second])
+
+    def predict(self, X: Any) -> Any:
+        """The likelier class."""
+        likelier = self.predict_proba(X).argmax(1)
+        return self.classes_[likelier]
+
+
+def _weighted(X: Floats, y: Any, sample_weight: Any) -> tuple[Floats, Any, Floats | None]:
+    """The rows that have any weight, and their weights."""
+    if sample_weight is None:
+        return X, y, None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(len(y), sample_weight)
+    weight = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weight.shape != y.shape or weight.min() < 0 or not weight.any():
+        raise PriorwiseError(
+            "sample_weight needs one number for each row: none negative, and not all zero."
+        )
+    return X[weight > 0], y[weight > 0], weight[weight > 0]
+
+
+def _unused_name(name: str, taken: list[str]) -> str:
+    return _unused_name(name + "_", taken) if name in taken else name
+
+
+def _seed(random_state: Any) -> Any:
+    if random_state is None or isinstance(random_state, Integral):
+        return random_state
+    return int(check_random_state(random_state).randint(10**9))

@@ -1,0 +1,153 @@
+"""What became of each belief."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from priorwise.model.model import Site
+from priorwise.numerics.arrays import Floats
+from priorwise.priors.base import Belief
+from priorwise.results.discounted import core_share
+from priorwise.results.modes import Mode, two_modes
+from priorwise.results.result import Result
+from priorwise.studies.verdicts import CONFLICT, WARNING, Evidence, holm, verdict
+
+if TYPE_CHECKING:
+    from priorwise.studies.without import Without
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """One belief beside the posterior without it, whose numbers are NaN if there is none."""
+
+    key: str
+    belief: Belief
+    scale: float  # the core's, in the quantity's units: times sigma's median if `per_sigma`
+    mean: float  # of the posterior, with the belief
+    sd: float
+    without_mean: float
+    without_sd: float
+    p_value: float
+    kept: float
+    sources: int  # beliefs on this key
+    p_adjusted: float = math.nan
+    rival: Conflict | None = None  # of several, the one that is kept the most
+    modes: tuple[Mode, ...] = ()
+
+    @property
+    def prior(self) -> str:
+        return repr(self.belief)
+
+    @property
+    def source(self) -> str:
+        """Its label, or failing that the prior itself."""
+        return self.belief.label or self.prior
+
+    @property
+    def pull(self) -> float:
+        return (self.mean - self.without_mean) / self.without_sd
+
+    @property
+    def sd_ratio(self) -> float:
+        return self.sd / self.without_sd
+
+    @property
+    def verdict(self) -> str:
+        rival_kept = None if self.rival is None else self.rival.kept
+        vagueness = self.without_sd / self.scale
+        return verdict(
+            Evidence(self.p_value, self.kept, self.pull, self.sd_ratio, vagueness, rival_kept)
+        )
+
+    @property
+    def warns(self) -> bool:
+        """Whether the data contradict it even after allowing for the number of beliefs."""
+        return self.p_value < CONFLICT and self.p_adjusted < WARNING
+
+
+def conflicts(result: Result) -> tuple[Conflict, ...]:
+    """A record for each belief that the user gave, grouped by key."""
+    by_key: dict[str, list[Site]] = defaultdict(list)
+    for site in result.model.sites:
+        if not site.default:
+            by_key[site.key].append(site)
+    if not by_key:
+        return ()
+    from priorwise.studies.without import posteriors_without
+
+    without = posteriors_without(result.model, result.posterior, result.stream("without"))
+    found = [each for key, sites in by_key.items() for each in _judge(result, sites, without[key])]
+    adjusted = holm(np.array([each.p_value for each in found]))
+    return tuple(
+        replace(each, p_adjusted=float(p)) for each, p in zip(found, adjusted, strict=True)
+    )
+
+
+def conflict_table(found: Sequence[Conflict]) -> pd.DataFrame:
+    """The records as the table that users see."""
+    numbers = ("without_mean", "without_sd", "p_value", "p_adjusted", "kept", "pull", "sd_ratio")
+    rivals = [each.rival and each.rival.source for each in found]
+    return pd.DataFrame(
+        {
+            "key": pd.Series([each.key for each in found], dtype=str),
+            "prior": pd.Series([each.prior for each in found], dtype=str),
+            **{name: np.array([getattr(each, name) for each in found], float) for name in numbers},
+            "rival": pd.Series(rivals, dtype=object),
+            "verdict": pd.Series([each.verdict for each in found], dtype=str),
+        }
+    )
+
+
+def _judge(result: Result, sites: list[Site], without: Without | None) -> list[Conflict]:
+    """The records of one key's sources."""
+    posterior, weights = result.posterior, sites[0].weights
+    used = np.flatnonzero(weights)
+    values = (posterior.coefficients[..., used] @ weights[used]).ravel()
+    sigma = posterior.scales[..., 0].ravel()
+    mean, sd = values.mean(), values.std(ddof=1)
+    if posterior.exact is not None:
+        law = posterior.exact.linear(weights[None])
+        mean, sd = law.mean[0], law.sd[0]
+    found = [
+        Conflict(
+            key=site.key,
+            belief=site.belief,
+            scale=site.belief.scale * (float(np.median(sigma)) if site.belief.per_sigma else 1.0),
+            mean=float(mean),
+            sd=float(sd),
+            without_mean=math.nan if without is None else float(without.mean),
+            without_sd=math.nan if without is None else float(without.sd),
+            p_value=math.nan if without is None else float(without.p_values[place]),
+            kept=_kept(site.belief, values, sigma),
+            sources=len(sites),
+        )
+        for place, site in enumerate(sites)
+    ]
+    found = [replace(each, rival=_rival(each, found)) for each in found]
+    if any(each.verdict == "undecided" for each in found):
+        modes = two_modes(values)
+        found = [replace(each, modes=modes) for each in found]
+    return found
+
+
+def _kept(belief: Belief, values: Floats, sigma: Floats) -> float:
+    if belief.shape.normal:
+        return 1.0
+    z = (values - belief.loc) / (belief.scale * (sigma if belief.per_sigma else 1.0))
+    return float(core_share(belief.shape.log_density, z).mean())
+
+
+def _rival(own: Conflict, sources: list[Conflict]) -> Conflict | None:
+    def p_value(other: Conflict) -> float:
+        z = (own.belief.loc - other.belief.loc) / math.hypot(own.scale, other.scale)
+        return math.erfc(abs(z) / math.sqrt(2))
+
+    rivals = (other for other in sources if p_value(other) < CONFLICT)
+    return max(rivals, key=lambda other: other.kept, default=None)
