@@ -4,11 +4,38 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 import numpy as np
 
-from priorwise.numerics.arrays import Floats
+from priorwise.errors import PriorwiseError
+from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.numerics.rows import evaluate_rows
+from priorwise.priors.base import Spread
+
+_CHUNK = 1 << 16  # numbers in a temporary array
+
+
+class Observed(Protocol):
+    """What a family reads of a table's rows."""
+
+    @property
+    def matrix(self) -> Floats: ...
+
+    @property
+    def response(self) -> Floats: ...
+
+    @property
+    def offset(self) -> Floats: ...
+
+    @property
+    def size(self) -> Floats: ...
+
+    @property
+    def frequency(self) -> Floats: ...
+
+    @property
+    def position(self) -> Integers: ...
 
 
 class Family(ABC):
@@ -23,6 +50,8 @@ class Family(ABC):
     location_scale: ClassVar[bool] = False  # response = eta + sigma × error / √size
     gaussian: ClassVar[bool] = False  # and the error is normal: rows reduce to a triangle
     log_concave: ClassVar[bool] = True  # in eta; if not, the likelihood may have several modes
+    binary: ClassVar[bool] = False  # the response may be True/False or two labels
+    has_trials: ClassVar[bool] = False  # a row's size counts trials
 
     kernel: ClassVar[Callable[..., None]]
     """A static method of plain loops, compiled on first use:
@@ -54,3 +83,63 @@ class Family(ABC):
         self, eta: Floats, size: Floats, scale: Floats, generator: np.random.Generator
     ) -> Floats:
         """New responses. The arguments broadcast."""
+
+    @abstractmethod
+    def link(self, mean: Floats) -> Floats:
+        """The eta at which the response's centre is `mean`."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The family and its options in words, for the printout."""
+
+    def default_scale_prior(self) -> Spread | float:
+        """The prior on the scale when the user gives none; 1 where there is no scale."""
+        return 1.0
+
+    def scale_floor(self, rows: Observed) -> float:
+        """A limit under the scale, where tied rows could otherwise draw it to zero."""
+        return 0.0
+
+    def check(self, rows: Observed, response_label: str) -> None:
+        """Refuse a response that the law cannot produce."""
+        return
+
+    def open_side(self, response: Floats, size: Floats) -> Floats:
+        """For each row, ±1 if its likelihood never falls as eta goes to ±∞, and otherwise 0."""
+        return np.zeros(len(response))
+
+    def row_weights(self, z: Floats) -> Floats:
+        """The share of a normal error's influence that a standardised residual z keeps."""
+        return np.ones(np.shape(z))
+
+    def log_likelihood(self, eta: Floats, response: Floats, size: Floats, scale: Floats) -> Floats:
+        """Each row's log density, (draws, rows), for eta (draws, rows) and scale (draws,)."""
+        log_scale = np.log(scale)
+        outputs = evaluate_rows(self.kernel, self.options(), eta, response, size, log_scale)
+        return outputs[0] + self.normaliser(response, size, log_scale[:, None])
+
+    def total_normaliser(
+        self, response: Floats, size: Floats, frequency: Floats, log_scale: Floats
+    ) -> Floats:
+        """Σ frequency × normaliser over the rows, at each of several log scales."""
+        if self.scale_name is None:
+            total = frequency @ self.normaliser(response, size, np.zeros(1))
+            return np.full(len(log_scale), total)
+        pairs, which = np.unique(response + 1j * size, return_inverse=True)
+        weight = np.bincount(which, frequency)
+        totals, step = np.zeros(len(log_scale)), max(1, _CHUNK // len(log_scale))
+        for first in range(0, len(pairs), step):
+            part = slice(first, first + step)
+            values = self.normaliser(pairs[part].real, pairs[part].imag, log_scale[:, None])
+            totals += values @ weight[part]
+        return totals
+
+    def _refuse(self, wrong: Booleans, rows: Observed, label: str, need: str) -> None:
+        """Name the first of the rows whose response is out of range."""
+        if wrong.any():
+            first, count = int(wrong.argmax()), int(wrong.sum())
+            others = f" ({count:,} rows are out of range)" if count > 1 else ""
+            raise PriorwiseError(
+                f"The response {label!r} is {rows.response[first]:.12g} in row "
+                f"{rows.position[first] + 1}{others}, but the {self.name} family needs {need}"
+            )
