@@ -34,6 +34,7 @@ class Scale:
     tilt: float = 0.0  # the prior is multiplied by scale ** tilt
     floor: float = 0.0  # and is zero below this
     rule: str | None = None  # "cv" or "empirical_bayes": fixed that way before the fit
+    default: bool = False  # the library chose its prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,7 @@ class Block:
     per_sigma: bool
     scale: int | None = None
     uses_response: bool = False  # so that the model has no evidence
+    default: bool = False  # supplied by the library
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,214 @@
+"""Which coefficients, combinations and spreads the user's priors are about."""
+
+from __future__ import annotations
+
+import re
+import reprlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from priorwise.data.design import Design
+from priorwise.errors import NoPosteriorError, PriorwiseError
+from priorwise.model.keys import CONSTANT, Names, Weights, read_combination
+from priorwise.priors import Belief, Flat, Joint, Prior, Spread
+from priorwise.priors.checks import positive
+from priorwise.priors.parse import parse_prior
+
+
+@dataclass
+class Assignment:
+    """The user's priors, each under the one key that its quantity has."""
+
+    beliefs: list[tuple[str, Weights, Belief]] = field(default_factory=list)
+    joints: list[tuple[str, tuple[int, ...], Joint]] = field(default_factory=list)
+    spreads: dict[str, Spread | float] = field(default_factory=dict)
+    named: set[int] = field(default_factory=set)  # columns that a key names, if only as `Flat()`
+
+
+def spread_key(name: str) -> str:
+    """The key for the spread of a group term or a smooth."""
+    return f"sd({name})"
+
+
+def as_spread(value: Any, what: str) -> Spread | float:
+    """Check what was given for a positive quantity: a prior, its text, or a known value."""
+    value = parse_prior(value) if isinstance(value, str) else value
+    if isinstance(value, Spread):
+        return value
+    if isinstance(value, Prior | list | tuple | type):
+        raise PriorwiseError(
+            f"{what} takes a known number or one prior for a spread, such as HalfNormal(1), "
+            f"HalfCauchy(1) or InverseGamma(2, 1), not {reprlib.repr(value)}."
+        )
+    return positive(value, what)
+
+
+class Keys:
+    """Reads keys against one design."""
+
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        self.coefficients = Names(design.names)
+        self.penalised = {column for smooth in design.smooths for column in smooth.columns}
+        self.spreads = [spread_key(smooth.name) for smooth in design.smooths]
+        self.spreads += [spread_key(group.name) for group in design.groups]
+        self.valid = Names(dict.fromkeys([*design.terms, *design.names, *self.spreads]))
+
+    def read(self, key: object) -> str | Weights:
+        """The name of the coefficient, term or spread that a key means, or else its weights."""
+        if not isinstance(key, str):
+            raise PriorwiseError(
+                f"A key must be a name, a combination or a tuple of names, not {reprlib.repr(key)}."
+            )
+        name = self.valid.find(key)
+        if name is not None and (name == key or name not in self.coefficients.place):
+            return name
+        try:
+            weights = read_combination(self.coefficients, key, self.valid)
+        except PriorwiseError as error:
+            raise PriorwiseError(f"{error}{self._hint(key)}") from None
+        if weights.keys() <= {CONSTANT}:
+            raise PriorwiseError(f"The key {key!r} holds no coefficient. Name at least one.")
+        if CONSTANT in weights:
+            raise PriorwiseError(
+                f"The key {key!r} has a constant term. Leave that out, and move the belief's loc "
+                f"by {-weights[CONSTANT]:g} instead."
+            )
+        if list(weights.values()) == [1.0]:
+            return self.design.names[next(iter(weights))]
+        return weights
+
+    def columns(self, key: object) -> tuple[int, ...]:
+        """The columns of a coefficient, a term or a tuple of those, in the order written."""
+        found: dict[int, None] = {}
+        for part in key if isinstance(key, tuple) and key else [key]:
+            name = self.read(part)
+            if not isinstance(name, str) or name in self.spreads:
+                raise PriorwiseError(f"Only coefficients and terms can stand here, not {part!r}.")
+            if name in self.coefficients.place:
+                found[self.coefficients.place[name]] = None
+                continue
+            free = [column for column in self.design.terms[name] if column not in self.penalised]
+            if not free:
+                raise PriorwiseError(
+                    f"{name} has a prior of its own. Set its size with the key {spread_key(name)!r}."
+                )
+            found.update(dict.fromkeys(free))
+        return tuple(found)
+
+    def _hint(self, key: str) -> str:
+        if key.strip() == "sigma":
+            return " The prior on sigma is an option of its own: sigma=HalfNormal(1), for one."
+        for factor, level in self.design.references.items():
+            if re.search(rf"{re.escape(factor)}\[(T\.)?{re.escape(level)}\]", key):
+                return f" {level!r} is the reference level of {factor}, so it has no coefficient."
+        return ""
+
+
+def assign(keys: Keys, priors: Any) -> Assignment:
+    """Sort out what `fit` was given as `priors`."""
+    if not isinstance(priors, Mapping):
+        priors = {} if priors is None else {"*": priors}
+    sorter = _Sorter(keys)
+    rest = [key for key in priors if isinstance(key, str) and key.strip() == "*"]
+    for key, value in priors.items():
+        if key not in rest:
+            sorter.add(key, value)
+    if rest:
+        sorter.add_rest([source for key in rest for source in _sources(key, priors[key])])
+    return sorter.assignment
+
+
+def _sources(key: object, value: Any) -> list[Prior]:
+    """The priors on coefficients that a value stands for."""
+    value = parse_prior(value) if isinstance(value, str) else value
+    listed = value if isinstance(value, list | tuple) and value else [value]
+    sources = [parse_prior(item) if isinstance(item, str) else item for item in listed]
+    for source in sources:
+        if isinstance(source, Belief | Joint | Flat):
+            continue
+        cure = "Give a prior such as LPTN(0.5, 0.1) or Ridge(), or a list of beliefs."
+        if isinstance(source, Spread):
+            cure = "That is a prior for a spread: give it as sigma=, or under a key like 'sd(g)'."
+        elif isinstance(source, type) and issubclass(source, Prior):
+            cure = f"Call it, as in {source.__name__}(...)."
+        raise PriorwiseError(f"{reprlib.repr(source)} cannot be the prior for {key!r}. {cure}")
+    return sources
+
+
+class _Sorter:
+    """Builds an assignment, one key at a time."""
+
+    def __init__(self, keys: Keys) -> None:
+        self.keys, self.assignment = keys, Assignment()
+        self.written: dict[frozenset[tuple[int, float]], str] = {}  # each combination's first key
+        self.shrunk = {
+            column: smooth.name for smooth in keys.design.smooths for column in smooth.columns
+        }
+
+    def add(self, key: object, value: Any) -> None:
+        if isinstance(key, tuple):
+            columns = self.keys.columns(key)
+            title = ", ".join(str(self.keys.read(part)) for part in key)
+            self._on_columns(title, columns, _sources(key, value))
+        elif not isinstance(meant := self.keys.read(key), str):
+            self._on_combination(" ".join(str(key).split()), meant, _sources(key, value))
+        elif meant in self.keys.spreads:
+            self._on_spread(meant, as_spread(value, meant))
+        else:
+            self._on_columns(meant, self.keys.columns(meant), _sources(key, value))
+
+    def add_rest(self, sources: list[Prior]) -> None:
+        """The key "*": all slopes that no other key names."""
+        design, named = self.keys.design, self.assignment.named
+        taken = named | self.keys.penalised
+        columns = [at for at in range(design.intercept, len(design.names)) if at not in taken]
+        sizes = [source.size for source in sources if isinstance(source, Joint)]
+        if design.intercept and 0 not in named and sizes == [len(columns) + 1]:
+            columns.insert(0, 0)
+        if not columns and not named:
+            raise PriorwiseError(
+                "The prior is for all slopes, and this model has none. "
+                "To put it on the intercept, give it under the key 'Intercept'."
+            )
+        if columns:
+            self._on_columns("*", tuple(columns), sources)
+
+    def _on_columns(self, key: str, columns: tuple[int, ...], sources: list[Prior]) -> None:
+        names = self.keys.design.names
+        self.assignment.named.update(columns)
+        for source in sources:
+            if isinstance(source, Belief):
+                self.assignment.beliefs += [(names[at], {at: 1.0}, source) for at in columns]
+            elif isinstance(source, Joint):
+                for column in self.shrunk.keys() & columns:
+                    raise PriorwiseError(
+                        f"{names[column]} has two joint or shrinkage priors, from "
+                        f"{self.shrunk[column]} and {type(source).__name__} on {key!r}. Keep one."
+                    )
+                self.shrunk.update(dict.fromkeys(columns, f"{type(source).__name__} on {key!r}"))
+                self.assignment.joints.append((key, columns, source))
+
+    def _on_combination(self, key: str, weights: Weights, sources: list[Prior]) -> None:
+        key = self.written.setdefault(frozenset(weights.items()), key)
+        for source in sources:
+            if isinstance(source, Joint):
+                raise PriorwiseError(
+                    f"{type(source).__name__} is a prior on columns, and {key!r} is a combination. "
+                    "Give it a belief such as Normal(0, 1), or use a tuple of names as the key."
+                )
+            if isinstance(source, Belief):
+                self.assignment.beliefs.append((key, weights, source))
+
+    def _on_spread(self, key: str, spread: Spread | float) -> None:
+        if key in self.assignment.spreads:
+            raise PriorwiseError(f"{key} has two priors. Keep one.")
+        # The likelihood stays positive as the spread falls to zero, so the prior must integrate.
+        conjugate = spread.conjugate if isinstance(spread, Spread) else None
+        if conjugate and conjugate[0] >= 0 and not conjugate[1]:
+            raise NoPosteriorError(
+                f"{spread!r} on {key} puts infinite mass at zero, so no posterior exists. "
+                "Use HalfNormal(scale) or HalfCauchy(scale)."
+            )
+        self.assignment.spreads[key] = spread
