@@ -1,4 +1,4 @@
-"""Estimators for scikit-learn. Each holds its `Fit` as `fit_`, for the summary and the conflicts."""
+"""Estimators for scikit-learn. Each holds its `Fit` as `fit_`, for its summary and conflicts."""
 
 from __future__ import annotations
 

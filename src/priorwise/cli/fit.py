@@ -14,7 +14,7 @@ def fit(
     """Fit a regression, and say what became of each belief.
 
     Args:
-        data: A CSV, Excel or Parquet file, or example:NAME for a data set that comes with priorwise.
+        data: A CSV, Excel or Parquet file, or example:NAME for a shipped data set.
         formula: The model, as in "log(sales) ~ log(price) + promo".
         json: Print the results as JSON, at full precision.
     """

@@ -27,7 +27,7 @@ class ModelOptions:
             sources on one key. A prior with no key is for all other slopes.
         priors: A table of beliefs, with the columns key, prior and, if you like, source.
         family: gaussian, student, laplace, lptn, binomial, poisson, negative_binomial or gamma.
-        link: The family's link, such as probit or cloglog for binomial.
+        link: The binomial family's link: logit, probit or cloglog.
         sigma: A prior on the error's scale, or a number when it is known.
         bound: NAME=LOW:HIGH, a hard limit. Leave a side open, as in "price=:0". Repeatable.
         trials: The column of binomial totals.

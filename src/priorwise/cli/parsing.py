@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -30,7 +31,12 @@ def priors(options: Sequence[str], table: Path | None) -> dict[Key, Any] | None:
 
 def family(name: str, link: str | None) -> Family:
     """The family of this name, with this link."""
-    return resolve(name)
+    kind: Any = type(resolve(name))
+    if link is None:
+        return kind()
+    if "link" not in inspect.signature(kind).parameters:
+        raise PriorwiseError(f"The {kind.name} family has only one link. Leave --link out.")
+    return kind(link=link)
 
 
 def sigma(text: str | None) -> Any:
@@ -54,7 +60,7 @@ def bounds(options: Sequence[str]) -> dict[str, tuple[float | None, float | None
             name = ""
         if not name:
             raise PriorwiseError(
-                f'Cannot read --bound {text!r}. Write NAME=LOW:HIGH, as in "dose=0:2" or "price=:0".'
+                f'Cannot read --bound {text!r}. Write NAME=LOW:HIGH, as in "a=0:2" or "a=:0".'
             )
         if name in found:
             raise PriorwiseError(f"{name} has two bounds. Give both limits in one: NAME=LOW:HIGH.")

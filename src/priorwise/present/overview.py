@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from priorwise.model.describe import effective_priors
 from priorwise.model.existence import prior_driven
 from priorwise.present.beliefs import beliefs_section
 from priorwise.present.convergence import convergence_warning
 from priorwise.present.document import Facts, Paragraph, Section, Table
-from priorwise.present.resolved import effective_priors, model_facts
+from priorwise.present.resolved import model_facts
 from priorwise.present.words import beside, count, listing, number
 from priorwise.results.discounted import discounted, discounts_rows
 from priorwise.results.intervals import description_labels
@@ -33,9 +34,8 @@ def model_section(result: Result) -> Section:
 
 
 def priors_section(result: Result) -> Section:
-    priors = effective_priors(result)
-    rest = max(len(priors) - MOST_ROWS, 0)
-    rows = [(listing(keys, 4), text) for keys, text in priors]
+    rows = effective_priors(result.model)
+    rest = max(len(rows) - MOST_ROWS, 0)
     if rest:  # the defaults and the scales come last, and must not be lost
         rows[MOST_ROWS - 10 : -10] = [("...", f"{rest:,} more, which to_dict() lists")]
     return Section("Priors", [Facts(rows)])

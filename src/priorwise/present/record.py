@@ -8,10 +8,10 @@ from typing import Any
 
 import pandas as pd
 
+from priorwise.model.describe import effective_priors
 from priorwise.present.beliefs import chance_caveat, conflict_warning, explain
 from priorwise.present.convergence import convergence_warning
 from priorwise.present.overview import caveats
-from priorwise.present.resolved import effective_priors
 from priorwise.results.result import Result
 from priorwise.studies.conflicts import Conflict, conflict_table
 
@@ -28,9 +28,7 @@ def record(result: Result, summary: pd.DataFrame, found: Sequence[Conflict]) -> 
         "references": dict(design.references),
         "rows": int(result.prepared.count),
         "dropped": int(result.prepared.dropped),
-        "priors": [
-            {"key": key, "prior": text} for keys, text in effective_priors(result) for key in keys
-        ],
+        "priors": [{"key": key, "prior": text} for key, text in effective_priors(result.model)],
         "method": result.posterior.method,
         "chains": chains,
         "draws": draws,

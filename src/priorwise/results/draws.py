@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from difflib import get_close_matches
 from functools import cached_property
 
 import numpy as np
 
 from priorwise.errors import PriorwiseError
 from priorwise.inference.posterior import Posterior
-from priorwise.model.keys import match
+from priorwise.model.keys import Names
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import Spread
@@ -32,13 +31,11 @@ class Draws(Mapping[str, Floats]):
     def __init__(self, model: Model, posterior: Posterior) -> None:
         self._model, self._posterior = model, posterior
         self.columns = {name: column for column, name in enumerate(model.names)}
-        self.scales: dict[str, int] = {}
-        for index, scale in enumerate(model.scales):
-            if index or model.family.scale_name:
-                name = scale.name
-                while name in self.columns or name in self.scales:  # a predictor called sigma
-                    name += "_"
-                self.scales[name] = index
+        self.scales = {
+            scale.name: index
+            for index, scale in enumerate(model.scales)
+            if index or model.family.scale_name
+        }
         self.learned = {
             name: index
             for name, index in self.scales.items()
@@ -58,15 +55,10 @@ class Draws(Mapping[str, Floats]):
         """The fit's own spelling of a name, whatever its spacing and quotes."""
         if name in self.columns or name in self.scales or name in self.effects:
             return name
-        known = [*self.columns, *self.scales, *self.effects]
-        found = match(str(name), known)
+        known = Names([*self.columns, *self.scales, *self.effects])
+        found = known.find(str(name))
         if found is None:
-            near = get_close_matches(str(name), known[:20_000], 1)
-            hint = f" Did you mean {near[0]!r}?" if near else ""
-            listed = ", ".join(known[:20]) + (", ..." if len(known) > 20 else "")
-            raise UnknownParameterError(
-                f"The fit has no parameter {name!r}.{hint} It has {listed}."
-            )
+            raise UnknownParameterError(known.unknown(str(name)))
         return found
 
     def __getitem__(self, name: str) -> Floats:

@@ -1,4 +1,4 @@
-"""Statements about parameters, such as `0 < a - b < 1 and sigma < 2`. They are parsed, never run."""
+"""Statements about parameters, such as `0 < a - b < 1 and sigma < 2`. Parsed, never run."""
 
 from __future__ import annotations
 
@@ -98,13 +98,9 @@ def _compare(left: str, sign: str, right: str, names: tuple[str, ...]) -> Compar
             f'as in "-0.1 < {left} < 0.1".'
         )
     larger, smaller = (left, right) if sign[0] in ">≥" else (right, left)
-    (plus, above), (minus, below) = _side(larger, names), _side(smaller, names)
+    (plus, above), (minus, below) = combination(names, larger), combination(names, smaller)
     weights = plus - minus
     if not weights.any():
         raise PriorwiseError(f"'{left} {sign} {right}' depends on no parameter. Name one in it.")
     used = {names[column]: float(weights[column]) for column in np.flatnonzero(weights)}
     return Comparison(used, above - below, strict=sign in "<>")
-
-
-def _side(text: str, names: tuple[str, ...]) -> tuple[Floats, float]:
-    return combination(names, text)

@@ -17,7 +17,7 @@ def fitted_rows(result: Result) -> Rows:
     """The rows that the model was fitted to."""
     if result.model.rows is None:
         raise PriorwiseError(
-            "This needs the fitted rows, which were streamed and not kept. Fit a data frame instead."
+            "This needs the fitted rows, which were streamed and not kept. Fit a data frame."
         )
     return result.model.rows
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from priorwise.model.describe import brief
 from priorwise.model.model import Site
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import Belief
@@ -48,7 +49,7 @@ class Conflict:
     @property
     def source(self) -> str:
         """Its label, or failing that the prior itself."""
-        return self.belief.label or self.prior
+        return self.belief.label or brief(self.belief)
 
     @property
     def pull(self) -> float:

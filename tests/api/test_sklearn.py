@@ -1,0 +1,51 @@
+"""The estimators, by scikit-learn's own checks and in its tools."""
+
+import numpy as np
+import pytest
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import priorwise as pw
+from priorwise.sklearn import BayesianClassifier, BayesianRegressor
+
+FEATURES = ["graduates", "urban"]
+
+
+@pytest.mark.parametrize("estimator", [BayesianRegressor(), BayesianClassifier()], ids=repr)
+def test_scikit_learns_checks_pass(estimator):
+    results = check_estimator(estimator, on_skip=None)
+    assert sum(result["status"] == "passed" for result in results) > 40
+
+
+def test_priors_go_by_feature_name_and_predictions_match_the_fit():
+    data = pw.example()
+    model = BayesianRegressor({"urban": pw.LPTN(0.1, 0.02)}, random_state=1)
+    mean, sd = model.fit(data[FEATURES], data.poverty).predict(data[FEATURES], return_std=True)
+    assert model.fit_.conflicts().verdict.tolist() == ["set aside"]
+    table = model.fit_.predict(data)
+    np.testing.assert_allclose(mean, table["mean"])
+    np.testing.assert_allclose(mean, data[FEATURES] @ model.coef_ + model.intercept_)
+    np.testing.assert_allclose(2 * 1.96 * sd, table["new_97.5%"] - table["new_2.5%"], rtol=0.06)
+
+
+def test_wide_collinear_and_constant_columns_fit_and_classes_may_be_separable():
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(15, 30))
+    X[:, 1], X[:, 2] = X[:, 0], 7.0
+    model = BayesianRegressor(random_state=0).fit(X, 3 * X[:, 0])
+    assert model.coef_[0] == pytest.approx(model.coef_[1])
+    assert model.coef_[2] == 0
+    labels = np.where(X[:, 0] > 0, "up", "down")
+    assert BayesianClassifier(random_state=0).fit(X[:, :4], labels).score(X[:, :4], labels) > 0.9
+
+
+def test_a_grid_search_over_priors_runs_across_processes():
+    data = pw.example()
+    pipeline = make_pipeline(StandardScaler(), BayesianRegressor(random_state=0))
+    grid = {"bayesianregressor__priors": [pw.Normal(9, 0.01), pw.Ridge()]}
+    search = GridSearchCV(pipeline, grid, cv=3, n_jobs=2).fit(data[FEATURES], data.poverty)
+    assert search.best_params_ == {"bayesianregressor__priors": pw.Ridge()}
+    alone = cross_val_score(search.best_estimator_, data[FEATURES], data.poverty, cv=3)
+    assert search.best_score_ == pytest.approx(alone.mean())
