@@ -50,7 +50,7 @@ class _Dispersed(_LogLink):
 
     def __post_init__(self) -> None:
         if not isinstance(self.dispersion, Spread):
-            object.__setattr__(self, "dispersion", checks.positive("dispersion", self.dispersion))
+            object.__setattr__(self, "dispersion", checks.positive(self.dispersion, "dispersion"))
 
     def default_scale_prior(self) -> Spread | float:
         return self.dispersion

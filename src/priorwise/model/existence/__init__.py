@@ -1,0 +1,105 @@
+"""Whether the data and the priors together integrate to a posterior."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from priorwise.errors import NoPosteriorError
+from priorwise.model.existence.directions import Freedom, collinear_columns, separating_columns
+from priorwise.model.existence.scales import check_scales
+from priorwise.model.existence.span import factor_of, listed
+from priorwise.model.model import Model
+from priorwise.numerics.arrays import Integers
+
+__all__ = ["check_existence", "prior_driven"]
+
+
+def check_existence(model: Model) -> None:
+    """Raise NoPosteriorError, with a prior that mends it, unless the posterior exists."""
+    proper = [site for site in model.sites if site.belief.shape.proper]
+    freedom = Freedom.under(model, proper, model.blocks)
+    if len(columns := collinear_columns(model, freedom)):
+        raise NoPosteriorError(
+            f"No posterior exists: {_collinearity(model, columns)}. {_improper(model, columns)}"
+            f"Drop {'one of the columns' if len(columns) > 1 else 'it'}, or give a proper prior, "
+            f"such as {_suggestion(model, columns)}."
+        )
+    if len(columns := separating_columns(model, freedom)):
+        raise NoPosteriorError(
+            f"No posterior exists: {_separation(model, columns)}. {_improper(model, columns)}"
+            f"Give a proper prior, such as {_suggestion(model, columns)}."
+        )
+    check_scales(model)
+
+
+def prior_driven(model: Model) -> tuple[str, ...]:
+    """Sentences on what only the priors identify."""
+    width = len(model.names)
+    short = model.triangle.factor if model.triangle else model.rows.matrix if model.rows else ()
+    if len(short) < width:
+        return (
+            f"There are more coefficients ({width:,}) than rows, so the prior drives the estimates "
+            "in the directions that the data do not reach.",
+        )
+    # A smooth's basis may overlap with other terms by design. Only its curve is read.
+    smooths = [block for block in model.blocks if block.key.startswith(("s(", "sd("))]
+    freedom, sentences = Freedom.under(model, (), smooths), []
+    for find, describe in ((collinear_columns, _collinearity), (separating_columns, _separation)):
+        if len(columns := find(model, freedom)):
+            cause = describe(model, columns)
+            sentences.append(
+                f"{cause[0].upper()}{cause[1:]}. The prior drives the estimate: check it with "
+                "another scale."
+            )
+    return tuple(sentences)
+
+
+def _names(model: Model, columns: Integers) -> str:
+    return listed([model.names[column] for column in columns])
+
+
+def _collinearity(model: Model, columns: Integers) -> str:
+    names = _names(model, columns)
+    if len(columns) == 1:
+        return f"the column {names} is zero in every row, so the data say nothing about it"
+    if len(columns) == 2 and model.intercept and columns[0] == 0:
+        return f"the column {_names(model, columns[1:])} is constant, so collinear with 'Intercept'"
+    count = len(factor_of(model, columns))
+    reason = f" (there are too few rows: {count:,})" if count < len(columns) else ""
+    return f"the columns {names} are collinear{reason}, so the data cannot tell their effects apart"
+
+
+def _separation(model: Model, columns: Integers) -> str:
+    outcome = "all have the same outcome" if model.family.binary else "all have a count of zero"
+    if model.intercept and not columns.any():
+        return f"the rows {outcome} (separation), so the data set no limit on 'Intercept'"
+    return (
+        f"rows picked out by {_names(model, columns)} {outcome} (separation), so the data set no "
+        "limit on the size of the effect"
+    )
+
+
+def _improper(model: Model, columns: Integers) -> str:
+    """A sentence for a user whose belief on these columns does not help."""
+    for site in model.sites:
+        if not site.belief.shape.proper and site.weights[columns].any():
+            return f"{site.belief!r} is improper, so it cannot settle that. "
+    return ""
+
+
+def _suggestion(model: Model, columns: Integers) -> str:
+    """Weak priors on these columns, in their units."""
+    first = int(model.intercept)
+    slopes = columns[columns >= first] if columns[-1] >= first else columns
+    if len(slopes) > 4:
+        return "priors=Ridge()"
+    factor = factor_of(model, np.union1d(np.arange(first), slopes))
+    spread = np.linalg.norm(factor[first:], axis=0)
+    spread = np.where(spread > 0, spread, np.linalg.norm(factor, axis=0))
+    rows = len(model.rows.response) if model.rows else 1
+    unit = spread[-1] if model.family.location_scale else np.sqrt(rows)
+    own = spread[-1 - len(slopes) : -1]
+    scales = 2.5 * np.divide(unit, own, out=np.ones(len(own)), where=own * unit > 0)
+    pairs = zip(slopes, scales, strict=True)
+    entries = (f"{model.names[column]!r}: Normal(0, {scale:.2g})" for column, scale in pairs)
+    return f"priors={{{', '.join(entries)}}}"

@@ -1,0 +1,118 @@
+"""Directions in which the coefficients can move for ever: collinearity and separation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from priorwise.model.existence.cone import rising_direction
+from priorwise.model.existence.span import (
+    Span,
+    combine,
+    factor_of,
+    has_intercept,
+    restrict,
+    triangle_of,
+)
+from priorwise.model.model import Block, Model, Site
+from priorwise.numerics.arrays import Floats, Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Freedom:
+    """The changes d in the coefficients that some priors, and the bounds, leave open."""
+
+    columns: Integers  # d is zero in all others
+    held: Floats  # held @ d = 0
+    signs: Floats  # signs × d ≥ 0, from bounds on one side
+
+    @classmethod
+    def under(cls, model: Model, sites: Iterable[Site], blocks: Iterable[Block]) -> Freedom:
+        width = len(model.names)
+        free, signs, combinations = np.ones(width, bool), np.zeros(width), []
+        for block in blocks:
+            free[block.columns] = False
+        for site in sites:
+            (named,) = site.weights.nonzero()
+            if len(named) == 1:
+                free[named] = False
+            else:
+                combinations.append(site.weights)
+        for bound in model.bounds:
+            below, above = bound.low > -np.inf, bound.high < np.inf
+            free[bound.column] &= not (below and above)
+            signs[bound.column] = int(below) - int(above)
+        return cls(
+            np.flatnonzero(free), np.reshape(combinations, (-1, width))[:, free], signs[free]
+        )
+
+    @property
+    def dimensions(self) -> int:
+        if not self.held.size:
+            return len(self.columns)
+        return restrict(np.eye(len(self.columns)), self.held).shape[1]
+
+    def limits(self, basis: Floats) -> Floats:
+        """The bounds, as rows that must not fall along a combination of the basis."""
+        return (self.signs[:, None] * basis)[self.signs != 0]
+
+
+def collinear_columns(model: Model, freedom: Freedom) -> Integers:
+    """The columns whose coefficients can move together without changing any row."""
+    columns = freedom.columns
+    if not len(columns):
+        return columns
+    span = Span(factor_of(model, columns)[:, :-1], has_intercept(model, columns))
+    basis = restrict(span.null(), freedom.held)
+    if basis.size and freedom.signs.any():
+        limits = freedom.limits(basis)
+        unbounded = restrict(basis, np.diag(freedom.signs))
+        if unbounded.size:
+            basis = unbounded
+        elif (direction := rising_direction(limits)) is None:
+            return columns[:0]
+        else:
+            basis = combine(basis, direction[:, None])
+    return columns[basis.any(axis=1)]
+
+
+def separating_columns(model: Model, freedom: Freedom) -> Integers:
+    """The columns along which the likelihood rises for ever. Slopes, unless none takes part."""
+    rows, columns = model.rows, freedom.columns
+    if rows is None or not len(columns):
+        return columns[:0]
+    used = rows.frequency * rows.size > 0
+    side = model.family.open_side(rows.response, rows.size)[used]
+    if not side.any():
+        return columns[:0]
+    matrix, intercept = rows.matrix[np.ix_(used, columns)], has_intercept(model, columns)
+    standard, to_original = _standardise(matrix, intercept)
+    basis = np.eye(len(columns))
+    if not side.all():  # the other rows must stay as they are
+        basis = Span(triangle_of(standard[side == 0], intercept), intercept).null()
+    basis = restrict(basis, combine(freedom.held, to_original))
+    if not basis.size:
+        return columns[:0]
+    basis = linalg.orth(basis)
+    opened = (standard[side != 0] * side[side != 0, None]) @ basis
+    opened[np.abs(opened) < 1e-11] = 0
+    direction = rising_direction(np.vstack([opened, freedom.limits(to_original @ basis)]))
+    if direction is None or (opened @ direction).max() <= 0:
+        return columns[:0]
+    size = np.abs(basis @ direction)
+    moving = columns[size > 1e-6 * size.max()]
+    return moving[1:] if len(moving) > 1 and has_intercept(model, moving) else moving
+
+
+def _standardise(matrix: Floats, intercept: bool) -> tuple[Floats, Floats]:
+    """Columns of a like size, and the matrix that takes their coefficients to the original ones."""
+    centre = matrix.mean(axis=0) * (np.arange(matrix.shape[1]) > 0) * intercept
+    matrix = matrix - centre
+    spread = np.sqrt(np.einsum("ij,ij->j", matrix, matrix) / len(matrix))
+    spread[spread == 0] = 1
+    to_original = np.diag(1 / spread)
+    to_original[0] -= centre / spread
+    return matrix / spread, to_original

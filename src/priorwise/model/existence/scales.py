@@ -1,0 +1,235 @@
+"""Whether each learned scale's posterior integrates, at zero and at infinity.
+
+At either end the density of log(scale) behaves as a power of the scale. Counting powers settles it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from priorwise.errors import NoPosteriorError
+from priorwise.model.existence.directions import Freedom
+from priorwise.model.existence.span import Span, factor_of, has_intercept
+from priorwise.model.model import Block, Model, Scale, Site
+from priorwise.numerics.arrays import Floats
+from priorwise.priors.base import Shape, Spread
+
+_MARGIN = 1e-6  # a power nearer to zero than this is zero
+_STEEP = 1e6  # and one beyond this is an exponential tail
+
+
+def check_scales(model: Model) -> None:
+    """Refuse a model in which sigma, a dispersion or a spread has no posterior."""
+    for index, scale in enumerate(model.scales):
+        if not isinstance(scale.prior, Spread) or scale.rule:
+            continue
+        if index == 0 and _sharpens(model):
+            _check_enough_rows(model)
+            _check_residual(model)
+            _check_within_groups(model)
+        elif not scale.prior.proper:
+            _check_spread(model, index)
+
+
+def _powers(scale: Scale) -> Floats:
+    """The prior's power near zero and near infinity."""
+    assert isinstance(scale.prior, Spread)
+    values = scale.prior.log_density(np.array([-100.0, -99.0, 99.0, 100.0]))
+    return values[1::2] - values[::2] + scale.tilt
+
+
+def _sharpens(model: Model) -> bool:
+    """Whether a well-fitted row's density grows without limit as the family's scale falls."""
+    if model.family.location_scale:
+        return True
+    values = model.family.normaliser(np.ones(1), np.ones(1), np.array([-51.0, -50.0]))
+    return bool(values[0] - values[1] > 0.5)
+
+
+def _count(model: Model) -> float:
+    if model.rows is not None:
+        return float(model.rows.frequency.sum())
+    assert model.triangle is not None
+    return model.triangle.count
+
+
+def _mend(model: Model, prior: str) -> str:
+    """The argument that puts a prior on the family's own scale."""
+    if model.family.location_scale:
+        return f"sigma={prior}"
+    return f"family=pw.families.{type(model.family).__name__}({model.scales[0].name}={prior})"
+
+
+def _typical(model: Model) -> float:
+    """A spread in the linear predictor's units, to suggest in a prior."""
+    target = factor_of(model, np.arange(int(model.intercept)))[:, -1]
+    whole, centred = np.linalg.norm(target), np.linalg.norm(target[int(model.intercept) :])
+    return float((centred if centred > 1e-13 * whole else whole) / np.sqrt(_count(model))) or 1.0
+
+
+def _check_enough_rows(model: Model) -> None:
+    # As sigma grows, each row and each per_sigma prior gives 1/sigma, and each direction that no
+    # proper prior of fixed scale holds gives sigma.
+    scale, count = model.scales[0], _count(model)
+    spare = count - _powers(scale)[1]
+    if spare > len(model.names) + _MARGIN:
+        return
+    spare += sum(site.belief.per_sigma for site in model.sites)
+    spare += sum(len(block.columns) for block in model.blocks if block.per_sigma)
+    sites = [s for s in model.sites if s.belief.shape.proper and not s.belief.per_sigma]
+    blocks = [block for block in model.blocks if not block.per_sigma]
+    if spare <= Freedom.under(model, sites, blocks).dimensions + _MARGIN:
+        raise NoPosteriorError(
+            f"No posterior exists: {count:g} row{'s are' if count != 1 else ' is'} too few to learn "
+            f"{len(model.names)} coefficient{'s' * (len(model.names) != 1)} and {scale.name} under "
+            f"these priors. Add rows, drop terms, or give {scale.name} a proper prior such as "
+            f"{_mend(model, f'HalfNormal({_typical(model):.2g})')}."
+        )
+
+
+def _tail_power(shape: Shape) -> float:
+    """The k for which the density of log |z| falls as |z|^-k."""
+    values = shape.log_density(np.exp([99.0, 100.0]))
+    return float(values[0] - values[1] - 1)
+
+
+def _block_power(model: Model, block: Block) -> float:
+    """The power of sigma that it costs to keep a per_sigma block away from its mean."""
+    own = np.inf if block.shape.normal else 1.0  # the heaviest tails in use, a horseshoe's
+    if block.scale is None or not isinstance((scale := model.scales[block.scale]).prior, Spread):
+        return own
+    return own if scale.rule else min(own, -_powers(scale)[1])
+
+
+def _check_residual(model: Model) -> None:
+    # As sigma falls, an exact fit gives 1/sigma for each row beyond its rank. A per_sigma prior
+    # either is one more row of that fit, or lets go at the price that its tail sets.
+    width, count, power = len(model.names), _count(model), _powers(model.scales[0])[0]
+    if power > _STEEP:
+        return
+    factor = factor_of(model, np.arange(width))
+    if len(factor) > width and abs(factor[width, width]) > 1e-6 * np.linalg.norm(factor[:, -1]):
+        return
+    sites = [(s, _tail_power(s.belief.shape)) for s in model.sites if s.belief.per_sigma]
+    blocks = [(block, _block_power(model, block)) for block in model.blocks if block.per_sigma]
+    for least in (-np.inf, _STEEP) if sites or blocks else (_STEEP,):
+        price = sum(cost for _, cost in (*sites, *blocks) if cost <= least)
+        if price > _MARGIN and count <= width:
+            continue
+        kept_sites = [site for site, cost in sites if cost > least]
+        kept_blocks = [block for block, cost in blocks if cost > least]
+        if found := _exact_fit(model, factor, kept_sites, kept_blocks):
+            coefficients, rank = found
+            if power + price + rank - count <= _MARGIN:
+                raise NoPosteriorError(_exact_fit_message(model, coefficients, rank >= count))
+
+
+def _exact_fit(
+    model: Model, factor: Floats, sites: Sequence[Site], blocks: Sequence[Block]
+) -> tuple[Floats, int] | None:
+    """Coefficients that meet all rows and these priors' centres; the rank less the priors' rows."""
+    coefficients, free = np.zeros(len(model.names)), np.ones(len(model.names), bool)
+    for block in blocks:
+        coefficients[block.columns], free[block.columns] = block.mean, False
+    span = Span(factor[:, :-1][:, free], has_intercept(model, np.flatnonzero(free)))
+    solution = span.solve(factor[:, -1] - factor[:, :-1] @ coefficients)
+    if solution is None:
+        return None
+    coefficients[free], rank = solution, span.rank
+    if sites:
+        weights, null = np.array([site.weights for site in sites]), span.null()
+        centres = np.array([site.belief.loc for site in sites])
+        shift, _, more, _ = np.linalg.lstsq(
+            weights[:, free] @ null, centres - weights @ coefficients
+        )
+        coefficients[free] += null @ shift
+        size = np.abs(weights) @ np.abs(coefficients)
+        if np.any(np.abs(weights @ coefficients - centres) > 1e-10 * size):
+            return None
+        rank += int(more)
+    outside = any(not b.low <= coefficients[b.column] <= b.high for b in model.bounds)
+    return None if outside and span.rank == free.sum() else (coefficients, rank - len(sites))
+
+
+def _exact_fit_message(model: Model, coefficients: Floats, saturated: bool) -> str:
+    name, typical = model.scales[0].name, _typical(model)
+    if saturated:
+        return (
+            f"No posterior exists: {len(model.names):,} coefficients can fit {_count(model):g} rows "
+            f"exactly, so nothing keeps {name} from zero. Give it a proper prior, such as "
+            f"{_mend(model, f'HalfNormal({typical:.2g})')}, or use a shrinkage prior such as "
+            "priors=Ridge()."
+        )
+    pairs = list(zip(model.names, coefficients + 0.0, strict=True))
+    shown = ", ".join(f"{key} = {value:.8g}" for key, value in pairs[:30])
+    constant = model.intercept and not coefficients[1:].any()
+    return (
+        f"No posterior exists: {'the response is constant, so ' * constant}the model fits every row "
+        f"exactly, and nothing keeps {name} from zero. The exact fit is {shown}"
+        f"{', ...' * (len(pairs) > 30)}. Check that the response was not computed from the "
+        f"predictors. To fit it anyway, give {name} as a number, or a prior that rules out zero, "
+        f"such as {_mend(model, f'InverseGamma(2, {(typical / 100) ** 2:.2g})')}."
+    )
+
+
+def _check_within_groups(model: Model) -> None:
+    rows, scale = model.rows, model.scales[0]
+    if rows is None or not model.groups:
+        return
+    target = model.family.start(rows.response, rows.size) - rows.offset
+    for group, members in zip(model.groups, rows.groups, strict=True):
+        level, value = members.level, members.value
+        squares = np.bincount(level, value * value)
+        effect = np.bincount(level, value * target) / np.where(squares > 0, squares, 1)
+        exact = np.allclose(effect[level] * value, target, rtol=1e-14, atol=0)
+        surplus = _count(model) - np.count_nonzero(squares)
+        if exact and _powers(scale)[0] - surplus <= _MARGIN:
+            cause = "the response never varies within a level" if surplus else "each has one row"
+            raise NoPosteriorError(
+                f"No posterior exists: the effects of {group.name!r} fit every row exactly, because "
+                f"{cause}, so nothing keeps {scale.name} from zero. Drop that term, give "
+                f"{scale.name} as a number, or use a prior such as "
+                f"{_mend(model, f'InverseGamma(2, {_typical(model) ** 2:.2g})')}."
+            )
+
+
+def _check_spread(model: Model, index: int) -> None:
+    # The likelihood levels off as a spread falls. As it grows, each effect that the data pin down
+    # gives 1/spread.
+    scale = model.scales[index]
+    near_zero, near_infinity = _powers(scale)
+    if near_zero <= _MARGIN and not scale.floor:
+        cause = "has infinite mass near zero, which no data can rule out"
+    elif _informed_effects(model, index) <= near_infinity + _MARGIN:
+        cause = "has infinite mass at large values, and too few effects inform it"
+    else:
+        return
+    prior = f"HalfNormal({_typical(model) if index and scale.report_power == 1 else 1:.2g})"
+    cure = prior if index else _mend(model, prior)
+    raise NoPosteriorError(
+        f"No posterior exists: the prior on {scale.name} {cause}. "
+        f"Give it a proper prior, such as {cure}."
+    )
+
+
+def _informed_effects(model: Model, index: int) -> float:
+    """How many of a scale's effects remain once the coefficients with flat priors have had theirs."""
+    sites = [site for site in model.sites if site.belief.shape.proper]
+    flat = Freedom.under(model, sites, model.blocks)
+    if index == 0:
+        return _count(model) - flat.dimensions
+    total = sum(len(block.columns) for block in model.blocks if block.scale == index)
+    rows = model.rows
+    for number, group in enumerate(model.groups):
+        if group.scale == index and rows is not None:
+            level, value = rows.groups[number].level, rows.groups[number].value
+            squares = np.bincount(level, value * value)
+            total += np.count_nonzero(squares)
+            for column in rows.matrix[:, flat.columns].T:
+                explained = (
+                    np.bincount(level, value * column)[squares > 0] ** 2 / squares[squares > 0]
+                )
+                total -= int(explained.sum() > (1 - 1e-12) * (column @ column))
+    return min(total, _count(model) - flat.dimensions)
