@@ -10,6 +10,8 @@ from priorwise.errors import PriorwiseWarning as PriorwiseWarning
 # Names load on first use. Each is listed here and, for type checkers, below.
 # Whatever `priorwise.priors` exports is found without being listed.
 _HOMES = {
+    "Average": "api.average",
+    "average": "api.average",
     "Fit": "api.fitted",
     "example": "api.example",
     "fit": "api.fit",
@@ -18,6 +20,8 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from priorwise import families as families
+    from priorwise.api.average import Average as Average
+    from priorwise.api.average import average as average
     from priorwise.api.example import example as example
     from priorwise.api.fit import fit as fit
     from priorwise.api.fitted import Fit as Fit
@@ -40,7 +44,7 @@ else:
             value = import_module("importlib.metadata").version("priorwise")
         elif name == "__all__":
             value = _public()
-        elif name[:1].isupper() and name in _public():
+        elif not name.startswith("_") and name in _public():
             value = getattr(import_module("priorwise.priors"), name)
         else:
             raise AttributeError(f"module 'priorwise' has no attribute {name!r}")

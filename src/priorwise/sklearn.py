@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, Self
@@ -44,12 +45,10 @@ class _Estimator(BaseEstimator):
         names = list(getattr(self, "feature_names_in_", (f"x{j}" for j in range(X.shape[1]))))
         # Beside an intercept a constant column says nothing, as in a fold that lacks a category.
         varies = np.ptp(X, axis=0) > 0 if self.fit_intercept else X.any(0)
-        named = [*self.priors] if isinstance(self.priors, Mapping) else []
-        named = [str(key) for key in (*named, *(self.bounds or ()))]
-        self._used = np.array(
-            [j for j, name in enumerate(names) if varies[j] or any(name in key for key in named)],
-            int,
-        )
+        keys = [*self.priors] if isinstance(self.priors, Mapping) else []
+        named = set(re.findall(r"\w+", str([*keys, *(self.bounds or ())])))
+        mentioned = [named.issuperset(re.findall(r"\w+", name)) for name in names]
+        self._used = np.flatnonzero(np.logical_or(varies, mentioned))
         used = [names[j] for j in self._used]
         response, weights = (_unused_name(name, names) for name in ("y", "weight"))
         table = np.column_stack(

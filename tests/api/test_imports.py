@@ -9,7 +9,7 @@ import priorwise as pw
 
 NUMERICS = {"numpy", "pandas", "scipy", "numba", "rich"}
 PRINT = (
-    "import priorwise as pw; print(pw.fit('poverty ~ urban', pw.example(), priors=pw.LPTN(0, 1)))"
+    "import priorwise as pw; print(pw.fit('poverty~urban', pw.example(), priors=pw.LPTN(0,1)))"
 )
 
 

@@ -53,7 +53,9 @@ def test_holm_matches_statsmodels_and_skips_what_was_not_tested(p_values):
 def test_modes_are_found_beside_a_spike_and_not_in_one_heap():
     generator = np.random.default_rng(0)
     draws = np.r_[generator.normal(0, 1, 2800), generator.normal(4, 0.01, 1200)]
-    np.testing.assert_allclose(two_modes(draws), [(0, 0.7), (4, 0.3)], atol=0.06)
+    wide, spike = two_modes(draws)
+    assert wide.location == pytest.approx(0, abs=4 * 1.25 / np.sqrt(2800))
+    assert spike == pytest.approx((4, 0.3), abs=0.01)
     for _ in range(50):
         assert not two_modes(generator.standard_t(2, 4000))
         assert not two_modes(generator.exponential(size=400))

@@ -21,6 +21,7 @@ from priorwise.results.discounted import discounted
 from priorwise.results.predict import predict
 from priorwise.results.probability import event_of, probability
 from priorwise.results.result import Result
+from priorwise.results.shrinkage import NormalGammaPosterior, normal_gamma, shrinkage
 from priorwise.results.summary import summarise
 from priorwise.studies.conflicts import conflict_table, conflicts
 
@@ -90,6 +91,14 @@ class Fit:
     def probability(self, event: str) -> float:
         """The posterior probability of an event, such as `"0 < a - b < 1 and sigma < 2"`."""
         return probability(self.result, event_of(self.result, event))
+
+    def shrinkage(self, prob: float = 0.95) -> pd.DataFrame:
+        """The share of the data's estimate that a g-prior keeps, or ridge in each direction."""
+        return self._cached(shrinkage, prob).copy()
+
+    def normal_gamma(self) -> NormalGammaPosterior:
+        """A conjugate posterior's `mean`, `precision`, `df` and `sum_squares`."""
+        return normal_gamma(self.result)
 
     def discounted(self) -> pd.DataFrame:
         """The rows that heavy-tailed errors treat as outliers, by their positions from 0."""

@@ -18,6 +18,7 @@ from priorwise.errors import PriorwiseError
 
 COMMANDS = {
     "fit": "Fit a regression, and say what became of each belief.",
+    "average": "Average over the models that have some of the terms.",
     "example": "List the data sets that come with priorwise, or write one out.",
 }
 MISTAKE, INTERRUPTED, PIPE_CLOSED = 2, 130, 141

@@ -41,7 +41,7 @@ def contrast(
         if not complete.any():
             raise PriorwiseError("No pair of rows is complete, so there is nothing to average.")
         values, index = _averaged(result, rows, base, kind, prob), pd.Index(["average"])
-        outside = outside[complete].any(keepdims=True)
+        outside = np.array([outside[complete].any()])
     else:
         values = np.full((len(complete), len(labels)), np.nan)
         index = one.index if lengths[0] == len(complete) else other.index

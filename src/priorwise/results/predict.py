@@ -102,7 +102,8 @@ class _Observer:
     def interval(self, eta: Floats, mean: Floats, size: Floats) -> Floats:
         """The two ends, of shape (2, rows), from eta of shape (rows, draws)."""
         if self._family.location_scale:
-            return select_quantiles(eta + self._noise / np.sqrt(size)[:, None], self._ends)
+            noise = self._noise if (size == 1).all() else self._noise * size[:, None] ** -0.5
+            return select_quantiles(eta + noise, self._ends)
         # One trial is a success with probability `mean`: nothing need be drawn.
         ends = (1 - mean < np.array(self._ends)[:, None]).astype(float)
         for row in np.flatnonzero((size != 1) | (not self._family.has_trials)):
