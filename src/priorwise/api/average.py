@@ -1,0 +1,254 @@
+"""`average`: Bayesian model averaging over a formula's terms."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from priorwise.api.options import choose_seed, refuse_unknown, whole_number
+from priorwise.api.threads import one_thread
+from priorwise.data.design import Design
+from priorwise.data.prepare import prepare
+from priorwise.errors import PriorwiseError, PriorwiseWarning
+from priorwise.families import resolve
+from priorwise.inference.subsets.enumeration import enumerate_models
+from priorwise.inference.subsets.factors import grid_for
+from priorwise.inference.subsets.layout import candidates, lay_out
+from priorwise.model.assign import Keys, assign
+from priorwise.model.keys import match
+from priorwise.present.average import average_overview, average_record, average_warning
+from priorwise.present.notebook import as_html
+from priorwise.present.terminal import as_text
+from priorwise.present.words import listing
+from priorwise.priors.base import Belief
+from priorwise.priors.zellner import Zellner, ZellnerSiow
+from priorwise.results.averaging import (
+    Averaging,
+    best_models,
+    by_term,
+    predict_average,
+    summarise_average,
+)
+
+FEWEST_DRAWS = 100
+MOST_VALUES = 10**9  # chains × draws × terms
+_PROPER = "Use a proper belief such as LPTN(0, 1) or Normal(0, 1), or leave it to the g-prior."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Average:
+    """An average over models. It never changes; coefficients are worked out on first use."""
+
+    result: Averaging
+    _summaries: dict[float, pd.DataFrame] = field(default_factory=dict, init=False)
+
+    @property
+    def inclusion(self) -> pd.Series:
+        """Each term's posterior probability of being in the model."""
+        return by_term(self.result, self.result.findings.inclusion, "inclusion")
+
+    @property
+    def prior_inclusion(self) -> pd.Series:
+        """The same before the data, once hierarchy and the limit on size are counted."""
+        return by_term(self.result, self.result.findings.prior_inclusion, "prior_inclusion")
+
+    @property
+    def inclusion_mcse(self) -> pd.Series:
+        """The Monte Carlo error of `inclusion`, which is zero if the models were enumerated."""
+        return by_term(self.result, self.result.findings.inclusion_error, "mcse")
+
+    @property
+    def converged(self) -> bool:
+        """Whether the model sampler passed its check. An enumeration needs none."""
+        return average_warning(self.result) is None
+
+    @property
+    def seed(self) -> int:
+        """The seed that repeats this average."""
+        return self.result.seed
+
+    def models(self, count: int | None = 100) -> pd.DataFrame:
+        """The most probable models, best first. None gives all that were kept, 4,096 at most."""
+        return best_models(self.result, None if count is None else whole_number("count", count, 1))
+
+    @one_thread()
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """A row for each coefficient, which counts as zero in the models that lack it."""
+        if prob not in self._summaries:
+            self._summaries[prob] = summarise_average(self.result, prob)
+        return self._summaries[prob].copy()
+
+    @one_thread()
+    def predict(self, data: Any, prob: float = 0.95, *, intervals: bool = True) -> pd.DataFrame:
+        """A row for each row of the data, with the columns of `Fit.predict`."""
+        return predict_average(self.result, data, prob, intervals)
+
+    def to_dict(self) -> dict[str, Any]:
+        """All that the printout says, as plain values that JSON can hold."""
+        return average_record(self.result, self.summary())
+
+    def __repr__(self) -> str:
+        return as_text(average_overview(self.result, self.summary()))
+
+    def _repr_html_(self) -> str:
+        return as_html(average_overview(self.result, self.summary()))
+
+
+def average(
+    formula: str,
+    data: Any,
+    *,
+    prior: Zellner = ZellnerSiow(),  # noqa: B008 - it is immutable
+    model_prior: str | float = "beta-binomial",
+    include: str | Iterable[str] = (),
+    priors: Any = None,
+    family: Any = "gaussian",
+    freq_weights: str | None = None,
+    var_weights: str | None = None,
+    missing: str = "drop",
+    sheet: str | int | None = None,
+    draws: int = 2000,
+    chains: int = 4,
+    seed: int | None = None,
+    **unknown: Any,
+) -> Average:
+    """Average over the Gaussian regressions that have some of the formula's terms.
+
+    Up to 2²² models are enumerated. More than that, or any with beliefs, are sampled.
+
+    Args:
+        formula: The largest model. An interaction enters only with its parts.
+        data: A data frame, or the path of a CSV, Excel or Parquet file.
+        prior: On each model's slopes: `ZellnerSiow`, `HyperG`, `HyperGN` or `GPrior`.
+        model_prior: `"beta-binomial"`, `"uniform"`, or each term's probability of inclusion.
+        include: Terms that every model has.
+        priors: Proper beliefs by coefficient or term, which hold whenever it is in the model.
+        family: Only `"gaussian"`.
+        freq_weights: A column; each row's likelihood is raised to its power.
+        var_weights: A column; each row's error variance is divided by it.
+        missing: `"drop"` leaves incomplete rows out of every model; `"raise"` refuses them.
+        sheet: The sheet of an Excel file.
+        draws: Kept draws in each chain, if the models are sampled.
+        chains: Independent chains, if the models are sampled.
+        seed: Fixes every random step. Without it, one is picked and kept as `Average.seed`.
+
+    Raises:
+        PriorwiseError: For anything that the caller can mend, with the cause and the cure.
+    """
+    refuse_unknown(average, unknown)
+    draws, chains = whole_number("draws", draws, FEWEST_DRAWS), whole_number("chains", chains, 1)
+    seed, (inclusion, described) = choose_seed(seed), _model_prior(model_prior)
+    _check_priors(prior, family)
+    weights = {"freq_weights": freq_weights, "var_weights": var_weights}
+    with one_thread():
+        prepared = prepare(formula, data, reduce=True, missing=missing, sheet=sheet, **weights)
+        design = prepared.design
+        _check_terms(design, chains * draws)
+        beliefs = _beliefs(design, priors)
+        space, terms, columns = lay_out(prepared, _included(design, include), inclusion, beliefs)
+        scale_prior = prior.scale_prior(space.df + design.intercept)
+        grid = grid_for(scale_prior, space)
+        found = enumerate_models(space, grid)
+        if found is None:
+            from priorwise.inference.subsets.sampler import sample_models
+
+            ordered = [beliefs[column] for column in columns[space.believed]]
+            seeds = np.random.SeedSequence(seed).spawn(chains)
+            found = sample_models(space, scale_prior, grid, ordered, terms, draws, seeds)
+    read = design, prepared.count, prepared.dropped, prepared.notes
+    texts = repr(prior), described, {design.names[at]: repr(each) for at, each in beliefs.items()}
+    result = Averaging(*read, *texts, terms, columns, space, grid, found, seed)
+    if warning := average_warning(result):
+        warnings.warn(warning, PriorwiseWarning, stacklevel=2)
+    return Average(result)
+
+
+def _model_prior(given: Any) -> tuple[float | None, str]:
+    """Each term's probability of inclusion (None if that is uniform), and the prior in words."""
+    if isinstance(given, str) and given == "beta-binomial":
+        return None, "beta-binomial: each number of free terms is equally likely"
+    if isinstance(given, str) and given == "uniform":
+        return 0.5, "uniform: each model is equally likely"
+    if isinstance(given, Real) and 0 < float(given) < 1:
+        return float(given), f"each free term enters with probability {float(given):.6g}"
+    raise PriorwiseError(
+        'model_prior must be "beta-binomial", "uniform", or an inclusion probability between 0 '
+        f"and 1; it is {given!r}."
+    )
+
+
+def _check_priors(prior: Any, family: Any) -> None:
+    if not (law := resolve(family)).gaussian:
+        raise PriorwiseError(
+            f"Model averaging needs Gaussian errors, not the {law.name} family. Use fit with "
+            "priors=Horseshoe(), which shrinks needless terms away in any family."
+        )
+    if not isinstance(prior, Zellner) or np.any(getattr(prior, "mean", 0)):
+        raise PriorwiseError(
+            "Bayes factors need a proper prior, centred on zero, for each model's slopes: prior "
+            f"must be ZellnerSiow(), HyperG(), HyperGN() or GPrior(g), not {prior!r}. Beliefs "
+            'about single terms go in priors, as in priors={"dose": LPTN(0.4, 0.1)}.'
+        )
+
+
+def _check_terms(design: Design, draws: int) -> None:
+    if special := [term.name for term in (*design.smooths, *design.groups)]:
+        raise PriorwiseError(
+            f"Model averaging does not cover smooths or group effects ({listing(special)}). Use "
+            "a fixed basis such as bs(x, df=4), or a factor; each moves as one term."
+        )
+    if not candidates(design):
+        raise PriorwiseError("The formula has no terms to choose among. List them: y ~ a + b + c.")
+    if draws * len(design.terms) > MOST_VALUES:
+        raise PriorwiseError(
+            f"{draws:,} draws of {len(design.terms):,} terms are more than the {MOST_VALUES:,} "
+            "values that an average may hold. Ask for fewer draws or chains."
+        )
+
+
+def _included(design: Design, include: Any) -> list[str]:
+    terms, found = candidates(design), []
+    for name in (
+        include if isinstance(include, Iterable) and not isinstance(include, str) else [include]
+    ):
+        if (term := match(str(name), design.terms)) is None:
+            raise PriorwiseError(
+                f"include names {name!r}, which is not a term of the formula. Whole terms move "
+                f"together, and these are {listing(terms, 30)}."
+            )
+        found += [term] * (term in terms)  # the intercept is always in
+    return found
+
+
+def _beliefs(design: Design, priors: Any) -> dict[int, Belief]:
+    """The belief on each column that has one."""
+    if priors is None:
+        return {}
+    for key, value in priors.items() if isinstance(priors, Mapping) else [("*", priors)]:
+        for source in value if isinstance(value, list | tuple) else [value]:
+            if not (isinstance(source, Belief) and source.shape.proper):
+                raise PriorwiseError(
+                    f"{source!r} on {key} cannot enter a Bayes factor here, as it is not a proper "
+                    f"belief about one coefficient. {_PROPER}"
+                )
+    beliefs: dict[int, Belief] = {}
+    for key, weights, belief in assign(Keys(design), priors).beliefs:
+        column = min(weights)
+        if list(weights.values()) != [1.0] or (design.intercept and column == 0):
+            raise PriorwiseError(
+                f"In an average a belief must be about one candidate's coefficient, and {key} is "
+                "not one. The intercept is flat in every model."
+            )
+        if column in beliefs:
+            raise PriorwiseError(
+                f"{key} has several beliefs, whose product is not a normalised prior. Pool them "
+                "into one, such as LPTN.from_interval(low, high)."
+            )
+        beliefs[column] = belief
+    return beliefs

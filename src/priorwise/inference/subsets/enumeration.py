@@ -1,0 +1,157 @@
+"""Every model in turn, at a constant cost for each.
+
+Terms are decided one by one. What is left to decide is a Schur complement, kept as its triangular
+root: taking a term strikes out its rows, and leaving it rotates them into the rows below. Most
+nodes of the tree are near its leaves, where that triangle is tiny.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from priorwise.inference.subsets.factors import Grid
+from priorwise.inference.subsets.findings import MOST_LISTED, Findings, Listed
+from priorwise.inference.subsets.space import COLLINEAR, Space
+from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.numerics.compiler import kernel
+
+MOST_FREE_TERMS = 22  # or more, if hierarchy leaves no more models than these make
+_BITS = 11
+
+
+@kernel
+def _walk(
+    work: Floats,
+    row: Floats,
+    stack: Integers,
+    starts: Integers,
+    parents: Integers,
+    most_columns: int,
+    masks: Integers,
+    sizes: Integers,
+    ratios: Floats,
+) -> int:
+    """The number of models, or -1 if there is no room.
+
+    A level of the stack holds a model whose next term is to be left out: that term, the mask, the
+    size, and which of the triangles in `work` it has reached.
+    """
+    terms, last = len(parents), len(row) - 1
+    count = depth = term = mask = size = source = 0
+    while True:
+        if term < terms:
+            start, stop = starts[term], starts[term + 1]
+            allowed = parents[term] & ~mask == 0 and size + stop - start <= most_columns
+            for column in range(start, stop):
+                allowed &= abs(work[source, column, column]) >= COLLINEAR
+            if allowed:
+                stack[depth, 0], stack[depth, 1] = term, mask
+                stack[depth, 2], stack[depth, 3] = size, source
+                depth, mask, size = depth + 1, mask | 1 << term, size + stop - start
+                term += 1
+                continue
+        else:
+            if count == len(masks):
+                return -1
+            masks[count], sizes[count] = mask, size
+            ratios[count] = min(work[source, last, last] ** 2, 1.0) if size else 1.0
+            count, depth = count + 1, depth - 1
+            if depth < 0:
+                return count
+            term, mask = stack[depth, 0], stack[depth, 1]
+            size, source = stack[depth, 2], stack[depth, 3]
+        old, new, stop = source, source + 1, starts[term + 1]
+        for dropped in range(starts[term], stop):
+            for j in range(stop, last + 1):
+                row[j] = work[source, dropped, j]
+            for i in range(stop, last + 1):
+                length = math.sqrt(work[old, i, i] ** 2 + row[i] ** 2)
+                cosine, sine = 1.0, 0.0
+                if i < last and length > 1e-140:
+                    cosine, sine = work[old, i, i] / length, row[i] / length
+                work[new, i, i] = length
+                for j in range(i + 1, last + 1):
+                    above = work[old, i, j]
+                    work[new, i, j] = cosine * above + sine * row[j]
+                    row[j] = cosine * row[j] - sine * above
+            old = new
+        term, source = term + 1, new
+
+
+def _all_models(space: Space) -> tuple[Integers, Integers, Floats] | None:
+    """Each model's free terms as bits, its columns and its 1 - R²."""
+    skipped = space.starts[space.forced]
+    root = space.factor[skipped:, skipped:]
+    work = np.zeros((space.free + 1, root.shape[1], root.shape[1]))
+    work[0, : len(root)] = root
+    parents = np.zeros(space.free, np.int64)
+    for child, parent in space.links - space.forced:
+        parents[child] |= 1 << parent
+    room = 2 ** min(space.free, MOST_FREE_TERMS)
+    masks, sizes, ratios = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
+    scratch = np.empty(root.shape[1]), np.empty((space.free + 1, 4), np.int64)
+    starts, most = space.starts[space.forced :] - skipped, space.most_columns - skipped
+    count = _walk(work, *scratch, starts, parents, most, masks, sizes, ratios)
+    if count < 0:
+        return None
+    if skipped:
+        ratios[count - 1] = min(root[:, -1] @ root[:, -1], 1.0)  # the forced terms alone come last
+        sizes[:count] += skipped
+    return masks[:count], sizes[:count], ratios[:count]
+
+
+def _members(masks: Integers, space: Space) -> Booleans:
+    members = np.ones((len(masks), space.terms), bool)
+    members[:, space.forced :] = masks[:, None] >> np.arange(space.free) & 1
+    return members
+
+
+def _inclusion(masks: Integers, weights: Floats, space: Space) -> Floats:
+    """Each term's share of the weight, from one pass for every few bits."""
+    bits = np.arange(2**_BITS)[:, None] >> np.arange(_BITS) & 1
+    shares = [np.ones(space.forced)]
+    for shift in range(0, space.free, _BITS):
+        totals = np.bincount(masks >> shift & 2**_BITS - 1, weights, 2**_BITS)
+        shares.append(np.minimum(totals @ bits / totals.sum(), 1))
+    return np.concatenate(shares)[: space.terms]
+
+
+def _representatives(weights: Floats, best: Integers) -> tuple[Integers, Floats]:
+    """The best models with their own weights, and a systematic sample of all the others."""
+    own = weights[best]
+    weights[best] = 0
+    below = np.cumsum(weights, out=weights)
+    marks = (np.arange(MOST_LISTED) + 0.5) / MOST_LISTED * below[-1]
+    others, repeats = np.unique(np.searchsorted(below, marks), return_counts=True)
+    chosen, shares = np.append(best, others), np.append(own, repeats * below[-1] / MOST_LISTED)
+    wanted = shares > 1e-15 * shares[0]
+    return chosen[wanted], shares[wanted] / shares.sum()
+
+
+def enumerate_models(space: Space, grid: Grid) -> Findings | None:
+    """Exact probabilities, or None where there are too many models, or beliefs."""
+    most_terms = 62 if len(space.links) else MOST_FREE_TERMS
+    if space.believed.any() or space.free > most_terms or not (found := _all_models(space)):
+        return None
+    masks, sizes, ratios = found
+    log_factors = grid.log_factors(sizes, ratios)
+    log_weights = space.log_prior[np.bitwise_count(masks)]
+    if len(masks) < 2**space.free:
+        prior = _inclusion(masks, np.exp(log_weights - log_weights.max()), space)
+    else:
+        prior = space.symmetric_inclusion(space.free)
+    log_weights += log_factors
+    log_weights -= log_weights.max()
+    weights = np.exp(log_weights)
+    best = np.argpartition(log_weights, max(len(masks) - MOST_LISTED, 0))[-MOST_LISTED:]
+    best = best[np.argsort(-log_weights[best], kind="stable")]
+    log_probability = log_weights[best] - np.log(weights.sum())
+    listed = Listed(
+        _members(masks[best], space), log_probability, log_factors[best], 1 - ratios[best]
+    )
+    inclusion = _inclusion(masks, weights, space)
+    chosen, shares = _representatives(weights, best)
+    members = _members(masks[chosen], space)
+    return Findings(inclusion, prior, 0 * prior, listed, len(masks), members, shares)

@@ -1,0 +1,102 @@
+"""From a design to the space of its models."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from itertools import combinations
+
+import numpy as np
+
+from priorwise.data.design import Design
+from priorwise.data.prepare import Prepared
+from priorwise.errors import NoPosteriorError, PriorwiseError
+from priorwise.inference.subsets.space import COLLINEAR, Space, size_prior
+from priorwise.numerics.arrays import Floats, Integers
+
+_CONSTANT = 4e-16  # a column's spread over its size, at which the spread is rounding error
+
+
+def candidates(design: Design) -> list[str]:
+    """The terms that a model may have or lack, in the formula's order."""
+    return [term for term, at in design.terms.items() if at and not (design.intercept and 0 in at)]
+
+
+def _parents(design: Design) -> dict[str, list[str]]:
+    """For each term, those whose factors are some of its own: a and b, for a:b."""
+    factors = {term: design.term_factors[term] for term in candidates(design)}
+    named = {own: term for term, own in factors.items()}
+    parents = {}
+    for term, own in factors.items():
+        if 2 ** len(own) < len(named):
+            parts = (frozenset(c) for size in range(1, len(own)) for c in combinations(own, size))
+            parents[term] = [named[part] for part in parts if part in named]
+        else:
+            parents[term] = [name for other, name in named.items() if other < own]
+    return parents
+
+
+def lay_out(
+    prepared: Prepared, include: Collection[str], inclusion: float | None, believed: Collection[int]
+) -> tuple[Space, tuple[str, ...], Integers]:
+    """The space, with its terms' names and its columns' places in the design."""
+    design, parents = prepared.design, _parents(prepared.design)
+    forced = {*include, *(parent for term in include for parent in parents[term])}
+    terms = sorted(parents, key=lambda term: (term not in forced, len(design.term_factors[term])))
+    place = {term: at for at, term in enumerate(terms)}
+    links = [
+        (place[t], place[parent]) for t in terms for parent in parents[t] if parent not in forced
+    ]
+    columns = np.array([column for term in terms for column in design.terms[term]], np.int64)
+    assert prepared.triangle is not None
+    factor, lengths, centres, weight = _standardise(prepared, columns)
+    space = Space(
+        factor=factor,
+        lengths=lengths,
+        centres=centres,
+        weight=weight,
+        df=float(prepared.triangle.count - design.intercept),
+        starts=np.cumsum([0, *(len(design.terms[term]) for term in terms)]),
+        forced=len(forced),
+        links=np.array(sorted(links), np.int64).reshape(-1, 2),
+        log_prior=size_prior(len(terms) - len(forced), inclusion),
+        believed=np.isin(columns, list(believed)),
+    )
+    _check_forced(space, [design.names[column] for column in columns])
+    return space, tuple(terms), columns
+
+
+def _standardise(prepared: Prepared, columns: Integers) -> tuple[Floats, Floats, Floats, float]:
+    assert prepared.triangle is not None
+    whole = prepared.triangle.factor
+    factor, centres, weight = whole[:, [*columns, -1]], np.zeros(len(columns) + 1), np.inf
+    sizes = np.linalg.norm(factor, axis=0)
+    if prepared.design.intercept:  # the triangle's first row holds the means
+        factor, centres, weight = factor[1:], factor[0] / whole[0, 0], whole[0, 0] ** 2
+    lengths = np.linalg.norm(factor, axis=0)
+    constant = lengths <= _CONSTANT * sizes
+    if prepared.design.intercept:
+        constant[:-1] |= prepared.column_sd[columns] == 0
+        constant[-1] |= lengths[-1] <= 10 * _CONSTANT * sizes[-1]
+    if constant[-1]:
+        raise NoPosteriorError(
+            f"{prepared.design.response} does not vary, so there is nothing for the terms to "
+            "explain. Check the response and the rows."
+        )
+    lengths[constant] = 1
+    return np.linalg.qr(factor / lengths * ~constant, "r"), lengths, centres, float(weight)
+
+
+def _check_forced(space: Space, names: list[str]) -> None:
+    columns = np.flatnonzero(~space.believed[: space.starts[space.forced]])
+    if max(len(columns), 1) > space.most_columns:
+        raise PriorwiseError(
+            f"There are too few rows: a g-prior on them can have {max(space.most_columns, 0)} "
+            f"columns, and {'include has' if len(columns) else 'averaging needs'} "
+            f"{max(len(columns), 1)}. Use more rows, include fewer terms, or fit with Ridge()."
+        )
+    left = np.abs(np.diag(np.linalg.qr(space.factor[:, columns], "r")))
+    for column in columns[left < COLLINEAR][:1]:
+        raise PriorwiseError(
+            f"{names[column]} is constant, or collinear with other included terms, so no model "
+            "has a g-prior. Leave it out of include."
+        )

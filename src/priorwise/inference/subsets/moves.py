@@ -1,0 +1,355 @@
+"""The compiled moves of the model sampler.
+
+The g-prior's coefficients are integrated out. With θ the believed coefficients and k the other
+columns, let SS = (|y - Xθ|² + g RSS) / (1 + g) and sigma² = SS / χ. The target is then
+
+    prior(model) p(g) (1 + g)^(-k/2) SS^(-m/2) × Π belief(θ | sigma) × chi-squared(χ; m).
+
+The model's columns are kept as a QR factorisation, which a move updates in O(k × rows).
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorwise.inference.subsets.space import COLLINEAR
+from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.numerics.compiler import kernel, routine
+from priorwise.numerics.tables import look_up
+
+LOG_SCALE, CHI, DENSITY, SQUARES, RATIO = range(5)  # a chain's `values`
+_SMALLEST = 1e-300
+_FIRST, _SECOND = np.int64(0), np.int64(1)  # typed, or each routine is compiled again for literals
+
+
+class SubsetTarget(NamedTuple):
+    """A `Space`, laid out for the kernel."""
+
+    columns: Floats  # (columns + 1, rows); the response is last
+    starts: Integers
+    forced: int
+    most_columns: int
+    df: float
+    log_prior: Floats
+    parent_starts: Integers  # term t's parents are parents[parent_starts[t]:parent_starts[t + 1]]
+    parents: Integers
+    neighbours: Integers  # (terms, few): the free terms that are most like each
+    belief_of: Integers  # each column's row in the next two, or -1
+    beliefs: Floats  # loc, scale, and 1 if it is per sigma
+    belief_places: Integers  # its term, and where its table starts
+    tables: Floats  # the first is the prior on log √g, about `centre`
+    centre: float
+    learned: bool  # whether g is
+    informed: bool  # False to sample the model prior alone
+
+
+class SubsetChain(NamedTuple):
+    """One chain's state, and its scratch arrays."""
+
+    inside: Booleans
+    children: Integers  # how many of each term's are in the model
+    counts: Integers  # the g-prior's columns, and the free terms
+    order: Integers  # the columns behind q
+    q: Floats
+    r: Floats  # transposed: r[j] holds the coordinates of column order[j]
+    theta: Floats
+    earlier: Floats  # θ before a move
+    left: Floats  # y - Xθ
+    spare: Floats  # (2, rows)
+    values: Floats
+    stream: NDArray[np.uint64]
+
+
+@routine
+def _uniform(stream: NDArray[np.uint64]) -> float:
+    """SplitMix64, strictly between 0 and 1."""
+    stream[0] += np.uint64(0x9E3779B97F4A7C15)
+    z = (stream[0] ^ stream[0] >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return (np.float64((z ^ z >> np.uint64(31)) >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
+@routine
+def _dot(a: Floats, i: int, b: Floats, j: int) -> float:
+    total = 0.0
+    for row in range(a.shape[1]):
+        total += a[i, row] * b[j, row]
+    return total
+
+
+@routine
+def _add(a: Floats, i: int, amount: float, b: Floats, j: int) -> None:
+    for row in range(a.shape[1]):
+        a[i, row] += amount * b[j, row]
+
+
+@routine
+def _append(target: SubsetTarget, chain: SubsetChain, column: int) -> bool:
+    """Gram-Schmidt, twice if much cancels. False if the column is collinear with the others."""
+    k, q, r = chain.counts[0], chain.q, chain.r
+    for row in range(q.shape[1]):
+        q[k, row] = target.columns[column, row]
+    for j in range(k):
+        r[k, j] = 0.0
+    length = 0.0
+    for _ in range(2):
+        for j in range(k):
+            along = _dot(q, j, q, k)
+            r[k, j] += along
+            _add(q, k, -along, q, j)
+        length = math.sqrt(_dot(q, k, q, k))
+        if length > 0.3:
+            break
+    for row in range(q.shape[1]):
+        q[k, row] *= 1 / max(length, _SMALLEST)
+    r[k, k], chain.order[k], chain.counts[0] = length, column, k + 1
+    return length >= COLLINEAR
+
+
+@routine
+def _delete(chain: SubsetChain, column: int) -> None:
+    """Close the gap, with a Givens rotation for each later column."""
+    k, q, r = chain.counts[0] - 1, chain.q, chain.r
+    place = k
+    while chain.order[place] != column:
+        place -= 1
+    for j in range(place, k):
+        chain.order[j] = chain.order[j + 1]
+        length = math.sqrt(r[j + 1, j] ** 2 + r[j + 1, j + 1] ** 2)
+        cosine, sine = r[j + 1, j] / length, r[j + 1, j + 1] / length
+        for later in range(j + 1, k + 1):
+            a, b = r[later, j], r[later, j + 1]
+            r[later, j], r[later, j + 1] = cosine * a + sine * b, cosine * b - sine * a
+        for i in range(j + 1):
+            r[j, i] = r[j + 1, i]
+        for row in range(q.shape[1]):
+            a, b = q[j, row], q[j + 1, row]
+            q[j, row], q[j + 1, row] = cosine * a + sine * b, cosine * b - sine * a
+    chain.counts[0] = k
+
+
+@routine
+def _form(chain: SubsetChain, vectors: Floats, which: int, slot: int) -> float:
+    """Put M v in spare[slot], where v' M v is v's SS. Returns the residuals' share of |v|²."""
+    spare, whole = chain.spare, _dot(vectors, which, vectors, which)
+    for row in range(spare.shape[1]):
+        spare[slot, row] = vectors[which, row]
+    for j in range(chain.counts[0]):
+        _add(spare, slot, -_dot(chain.q, j, spare, slot), chain.q, j)
+    residual = _dot(spare, slot, spare, slot)
+    rest = 1 / (1 + math.exp(2 * chain.values[LOG_SCALE]))
+    for row in range(spare.shape[1]):
+        spare[slot, row] += rest * (vectors[which, row] - spare[slot, row])
+    return residual / max(whole, _SMALLEST)
+
+
+@routine
+def _density(target: SubsetTarget, chain: SubsetChain, ratio: float) -> tuple[float, float]:
+    """The log target and SS, given the residuals' share of |y - Xθ|²."""
+    density = target.log_prior[chain.counts[1]]
+    if not target.informed:
+        return density, 1.0
+    g = math.exp(2 * chain.values[LOG_SCALE])
+    squares = _dot(chain.left, _FIRST, chain.left, _FIRST) * (1 + g * ratio) / (1 + g)
+    density -= 0.5 * (chain.counts[0] * math.log1p(g) + target.df * math.log(squares))
+    if target.learned:
+        density += look_up(target.tables, _FIRST, chain.values[LOG_SCALE] - target.centre)[0]
+    sigma = math.sqrt(squares / chain.values[CHI])
+    for at in range(len(chain.theta)):
+        if chain.inside[target.belief_places[at, 0]]:
+            width = target.beliefs[at, 1] * (sigma if target.beliefs[at, 2] else 1.0)
+            z = (chain.theta[at] - target.beliefs[at, 0]) / width
+            density += look_up(target.tables, target.belief_places[at, 1], z)[0] - math.log(width)
+    return density, squares
+
+
+@routine
+def _accept(target: SubsetTarget, chain: SubsetChain, ratio: float, correction: float) -> bool:
+    density, squares = _density(target, chain, ratio)
+    if not math.log(_uniform(chain.stream)) < density - chain.values[DENSITY] + correction:
+        return False
+    chain.values[DENSITY], chain.values[SQUARES], chain.values[RATIO] = density, squares, ratio
+    return True
+
+
+@routine
+def _set_theta(target: SubsetTarget, chain: SubsetChain, column: int, value: float) -> None:
+    at = target.belief_of[column]
+    _add(chain.left, _FIRST, chain.theta[at] - value, target.columns, column)
+    chain.theta[at] = value
+
+
+@routine
+def _propose(target: SubsetTarget, chain: SubsetChain, column: int, draw: bool) -> float:
+    """Draw a believed coefficient that is zero, or zero it. Returns the proposal's log density.
+
+    It is an even mixture of Cauchy laws: on the likelihood, on the belief, and on their product.
+    """
+    at = target.belief_of[column]
+    value = chain.theta[at]
+    _set_theta(target, chain, column, 0.0)
+    _form(chain, chain.left, _FIRST, _FIRST)
+    _form(chain, target.columns, column, _SECOND)
+    precision = max(_dot(chain.spare, _SECOND, target.columns, column), 1e-30)
+    fit = _dot(chain.spare, _SECOND, chain.left, _FIRST) / precision
+    whole = max(_dot(chain.spare, _FIRST, chain.left, _FIRST), _SMALLEST)
+    sigma = math.sqrt(max(whole - precision * fit**2, 1e-15 * whole) / target.df)
+    error, loc = sigma / math.sqrt(precision), target.beliefs[at, 0]
+    width = target.beliefs[at, 1] * (sigma if target.beliefs[at, 2] else 1.0)
+    share = width**2 / (width**2 + error**2)
+    centres = (fit, loc, loc + share * (fit - loc))
+    widths = (error, width, error * math.sqrt(share))
+    if draw:
+        law = int(3 * _uniform(chain.stream))
+        value = centres[law] + widths[law] * math.tan(math.pi * (_uniform(chain.stream) - 0.5))
+        _set_theta(target, chain, column, value)
+    density = 0.0
+    for law in range(3):
+        density += widths[law] / (widths[law] ** 2 + (value - centres[law]) ** 2)
+    return math.log(density / (3 * math.pi))
+
+
+@routine
+def _place(target: SubsetTarget, chain: SubsetChain, term: int, enter: bool) -> bool:
+    """Put a term's g-prior columns in or out. False if the model then has no g-prior."""
+    step, valid = 1 if enter else -1, True
+    chain.inside[term] = enter
+    chain.counts[1] += step * (term >= target.forced)
+    for link in range(target.parent_starts[term], target.parent_starts[term + 1]):
+        chain.children[target.parents[link]] += step
+    first, last = target.starts[term], target.starts[term + 1] - 1
+    for offset in range(last + 1 - first):
+        column = first + offset if enter else last - offset
+        if target.belief_of[column] >= 0:
+            continue
+        if not target.informed:
+            chain.counts[0] += step
+        elif enter:
+            valid &= _append(target, chain, column)
+        else:
+            _delete(chain, column)
+    return valid and chain.counts[0] <= target.most_columns
+
+
+@routine
+def _may_enter(target: SubsetTarget, chain: SubsetChain, term: int, leaving: int) -> bool:
+    for link in range(target.parent_starts[term], target.parent_starts[term + 1]):
+        if target.parents[link] == leaving or not chain.inside[target.parents[link]]:
+            return False
+    return True
+
+
+@routine
+def _exchange(target: SubsetTarget, chain: SubsetChain, out: int, new: int) -> None:
+    """Propose that one term leaves and one enters. Either may be -1; if the same, θ is redrawn."""
+    if out != new and out >= 0 and chain.children[out]:
+        return
+    if out != new and new >= 0 and not _may_enter(target, chain, new, out):
+        return
+    for at in range(len(chain.theta)):
+        chain.earlier[at] = chain.theta[at]
+    correction, valid = 0.0, True
+    if out >= 0:
+        for column in range(target.starts[out + 1] - 1, target.starts[out] - 1, -1):
+            if target.belief_of[column] >= 0 and target.informed:
+                correction += _propose(target, chain, column, np.bool_(False))
+        _place(target, chain, out, np.bool_(False))
+    if new >= 0:
+        valid = _place(target, chain, new, np.bool_(True))
+        for column in range(target.starts[new], target.starts[new + 1]):
+            if target.belief_of[column] >= 0 and target.informed:
+                correction -= _propose(target, chain, column, np.bool_(True))
+    if valid:
+        ratio = _form(chain, chain.left, _FIRST, _FIRST) if target.informed else 1.0
+        if _accept(target, chain, ratio, correction):
+            return
+    for term, enter in ((new, False), (out, True)):
+        if term >= 0:
+            _place(target, chain, term, enter)
+            for column in range(target.starts[term], target.starts[term + 1]):
+                if target.belief_of[column] >= 0:
+                    _set_theta(target, chain, column, chain.earlier[target.belief_of[column]])
+
+
+@routine
+def _refresh(target: SubsetTarget, chain: SubsetChain) -> None:
+    """Work everything out anew, so that rounding errors do not pile up."""
+    ratio = 1.0
+    if target.informed:
+        size, chain.counts[0] = chain.counts[0], 0
+        for place in range(size):
+            _append(target, chain, chain.order[place])
+        for row in range(chain.left.shape[1]):
+            chain.left[0, row] = target.columns[len(target.belief_of), row]
+        for column in range(len(target.belief_of)):
+            if target.belief_of[column] >= 0:
+                amount = -chain.theta[target.belief_of[column]]
+                _add(chain.left, _FIRST, amount, target.columns, column)
+        ratio = _form(chain, chain.left, _FIRST, _FIRST)
+    chain.values[DENSITY], chain.values[SQUARES] = _density(target, chain, ratio)
+    chain.values[RATIO] = ratio
+
+
+@routine
+def _sweep(target: SubsetTarget, chain: SubsetChain, chi: float) -> None:
+    terms, nobody = len(chain.inside), np.int64(-1)
+    free = terms - target.forced
+    for term in range(target.forced, terms):
+        if _uniform(chain.stream) < 0.9:  # so that a flat target does not just blink
+            out, new = (term, nobody) if chain.inside[term] else (nobody, term)
+            _exchange(target, chain, out, new)
+        # The pair is chosen without regard to the state, so a swap is its own reverse.
+        other = target.forced + int(free * _uniform(chain.stream))
+        if _uniform(chain.stream) < 0.75:
+            other = target.neighbours[
+                term, int(target.neighbours.shape[1] * _uniform(chain.stream))
+            ]
+        if chain.inside[term] != chain.inside[other]:
+            out, new = (term, other) if chain.inside[term] else (other, term)
+            _exchange(target, chain, out, new)
+    for at in range(len(chain.theta)):
+        term = target.belief_places[at, 0]
+        if chain.inside[term]:
+            _exchange(target, chain, term, term)
+    for attempt in range(7 if target.learned else 1):
+        which = LOG_SCALE if attempt else CHI
+        before = chain.values[which]
+        step = (_uniform(chain.stream) - 0.5) * 0.3 * 4.0 ** (attempt % 3 + 0.5)
+        chain.values[which] = before + step if attempt else chi
+        if not _accept(target, chain, chain.values[RATIO], 0.0):
+            chain.values[which] = before
+
+
+@kernel
+def run_chain(
+    target: SubsetTarget,
+    chain: SubsetChain,
+    entering: Integers,
+    chi: Floats,
+    members: Booleans,
+    believed: Floats,
+    values: Floats,
+    visits: Floats,
+) -> None:
+    """Put the `entering` terms in where they fit; then draw, with a sweep for each χ in a row."""
+    for term in entering:
+        if _may_enter(target, chain, term, term) and not _place(
+            target, chain, term, np.bool_(True)
+        ):
+            _place(target, chain, term, np.bool_(False))
+    for draw in range(len(chi)):
+        _refresh(target, chain)
+        for sweep in range(chi.shape[1]):
+            _sweep(target, chain, chi[draw, sweep])
+            for term in range(len(visits)):
+                visits[term] += chain.inside[term]
+        for term in range(len(visits)):
+            members[draw, term] = chain.inside[term]
+        for at in range(len(chain.theta)):
+            believed[draw, at] = chain.theta[at]
+        for at in range(len(chain.values)):
+            values[draw, at] = chain.values[at]

@@ -1,0 +1,130 @@
+"""Everything that is known about one model average, and the tables that follow from it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from priorwise.data.design import Design
+from priorwise.data.rows import Rows
+from priorwise.inference.subsets.coefficients import Averaged, average_coefficients
+from priorwise.inference.subsets.factors import Grid
+from priorwise.inference.subsets.findings import Findings
+from priorwise.inference.subsets.layout import candidates
+from priorwise.inference.subsets.space import Space
+from priorwise.numerics.arrays import Floats, Integers
+from priorwise.results.intervals import (
+    describe_law,
+    description_labels,
+    percent,
+    select_quantiles,
+    tails,
+)
+from priorwise.results.predictor import as_table, slices
+
+
+@dataclass(frozen=True, eq=False)
+class Averaging:
+    """Plain arrays and text, and the design. It holds no rows."""
+
+    design: Design
+    count: int
+    dropped: int
+    notes: tuple[str, ...]
+    prior: str
+    model_prior: str
+    beliefs: Mapping[str, str]  # by coefficient
+    terms: tuple[str, ...]  # in the order of the space
+    columns: Integers  # the design's, in the order of the space
+    space: Space
+    grid: Grid
+    findings: Findings
+    seed: int
+
+    @cached_property
+    def coefficients(self) -> Averaged:
+        seed = np.random.SeedSequence([self.seed, 1])
+        return average_coefficients(self.space, self.grid, self.findings, seed)
+
+    @cached_property
+    def term_order(self) -> Integers:
+        """Each term's place in the space, in the formula's order."""
+        place = {term: at for at, term in enumerate(self.terms)}
+        return np.array([place[term] for term in candidates(self.design)])
+
+    @cached_property
+    def column_order(self) -> Integers:
+        """Each of the design's columns' place among the averaged `coefficients`."""
+        places = np.zeros(len(self.design.names), np.int64)
+        places[self.columns] = 1 + np.arange(len(self.columns))
+        return places
+
+
+def by_term(result: Averaging, values: Floats, name: str) -> pd.Series:
+    """Values in the space's order, as a series in the formula's."""
+    index = pd.Index(candidates(result.design), name="term")
+    return pd.Series(values[result.term_order], index, name=name)
+
+
+def best_models(result: Averaging, count: int | None) -> pd.DataFrame:
+    """A row for each of the most probable models."""
+    best, names = result.findings.best, np.array(candidates(result.design), object)
+    members = best.members[:count, result.term_order]
+    columns = {
+        "terms": [tuple(names[inside]) for inside in members],
+        "size": members.sum(axis=1),
+        "probability": np.exp(best.log_probability[:count]),
+        "log_probability": best.log_probability[:count],
+        "log_bayes_factor": best.log_bayes_factor[:count],
+        "r_squared": best.r_squared[:count],
+    }
+    return pd.DataFrame(columns, pd.RangeIndex(1, len(members) + 1, name="rank"))
+
+
+def summarise_average(result: Averaging, prob: float) -> pd.DataFrame:
+    """A row for each coefficient, which counts as zero in the models that lack it."""
+    inclusion = np.append(1.0, result.findings.inclusion[result.space.term_of])
+    values = np.column_stack([describe_law(result.coefficients, prob), inclusion])
+    index = pd.Index(result.design.names, name="parameter")
+    return pd.DataFrame(
+        values[result.column_order], index, [*description_labels(prob), "inclusion"]
+    )
+
+
+def predict_average(result: Averaging, data: Any, prob: float, intervals: bool) -> pd.DataFrame:
+    """The same table as a fit's predictions."""
+    ends, encoded = tails(prob), result.design.encode(as_table(data))
+    rows, labels = encoded.rows, ["mean"]
+    found = (rows.matrix @ result.coefficients.mean[result.column_order] + rows.offset)[:, None]
+    if intervals:
+        labels += ["mean_sd", *(f"{of}_{percent(end)}" for of in ("mean", "new") for end in ends)]
+        found = np.hstack([found, _spreads(result, rows, ends)])
+    table = pd.DataFrame(np.nan, encoded.index, labels)
+    table.iloc[encoded.complete] = found
+    return table.assign(extrapolated=encoded.extrapolated)
+
+
+def _spreads(result: Averaging, rows: Rows, ends: tuple[float, float]) -> Floats:
+    """From draws, the same for each row: the mean's sd and interval, and a new observation's."""
+    averaged = result.coefficients
+    weights, count = averaged.states.weights, len(averaged.states.weights)
+    marks = (np.arange(count) + 0.5) / count
+    chosen = np.searchsorted(np.cumsum(weights), marks * weights.sum())
+    draws = averaged.draws[:, result.column_order].tocsr()[chosen]
+    if draws.nnz > 0.05 * count * draws.shape[1]:
+        draws = draws.toarray()
+    errors = np.random.default_rng([result.seed, 2]).permutation(special.ndtri(marks))
+    noise = result.space.lengths[-1] * averaged.states.sigma[chosen] * errors
+    table = np.empty((len(rows.matrix), 5))
+    for part in slices(len(table), 32):
+        mean = np.ascontiguousarray(rows.matrix[part] @ draws.T) + rows.offset[part, None]
+        table[part, 0] = mean.std(axis=1) if result.space.df > 2 else np.inf
+        table[part, 3:] = select_quantiles(mean + noise / np.sqrt(rows.size[part, None]), ends).T
+        table[part, 1:3] = select_quantiles(mean, ends).T
+    return table
