@@ -45,6 +45,15 @@ class Convergence:
     steps_per_draw: int
 
 
+@dataclass(frozen=True)
+class Without:
+    """A quantity's posterior without its beliefs, and a two-sided check of each of them."""
+
+    mean: float
+    sd: float
+    p_values: tuple[float, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Posterior:
     """Draws on the reported scale, each of shape (chains, draws, ...)."""

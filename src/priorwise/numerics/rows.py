@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.compiler import callback, kernel
+from priorwise.numerics.foreign import call
 
 _POINTER = types.CPointer(types.float64)
 _SIGNATURE = types.void(types.int64, *[_POINTER] * 3, types.float64, *[_POINTER] * 4)
@@ -20,25 +18,6 @@ _SIGNATURE = types.void(types.int64, *[_POINTER] * 3, types.float64, *[_POINTER]
 def address_of(row_kernel: Callable[..., None]) -> int:
     """Where the compiled form of a family's kernel lives in this process."""
     return int(callback(row_kernel, _SIGNATURE).address)
-
-
-@intrinsic
-def call(_: Any, address: Any, arguments: Any) -> Any:
-    """Call the C function at `address` with a tuple. Arrays go as pointers to their first item."""
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        passed = []
-        for position, kind in enumerate(arguments):
-            value = builder.extract_value(values[1], position)
-            is_array = isinstance(kind, types.Array)
-            passed.append(
-                context.make_array(kind)(context, builder, value).data if is_array else value
-            )
-        function = ir.FunctionType(ir.VoidType(), [value.type for value in passed])
-        builder.call(builder.inttoptr(values[0], function.as_pointer()), passed)
-        return context.get_dummy_value()
-
-    return types.void(address, arguments), generate
 
 
 @kernel

@@ -1,0 +1,110 @@
+"""How far draws can be trusted. Arrays of draws are (chains, draws, parameters).
+
+`diagnose` gives the statistics of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), for all
+parameters at once. `quick_check` is the cheaper test that every sampled fit takes.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import fft, special
+
+from priorwise.numerics.arrays import Floats
+
+_CHUNK = 2_000_000  # numbers at a time
+_FEWEST = 8  # draws in a chain, below which nothing can be said
+
+
+def quick_check(draws: Floats) -> tuple[Floats, Floats]:
+    """Split R-hat, and effective draws by batch means, each the worse of a location and a spread.
+
+    Draws are clipped first, since a posterior may have no variance. A stuck chain gets R-hat inf.
+    """
+    chains, length, count = draws.shape
+    if length < _FEWEST:
+        return np.full(count, np.inf), np.ones(count)
+    size = int(np.sqrt(length))
+    batches = length // (2 * size)  # in each half of a chain
+    sample = np.sort(draws[:, :: max(1, length // 50)].reshape(-1, count), axis=0)
+    low, middle, high = sample[(len(sample) * np.array([0.16, 0.5, 0.84])).astype(int)]
+    r_hat, effective = np.ones(count), np.full(count, np.inf)
+    with np.errstate(all="ignore"):
+        z = np.empty((chains, 2 * batches * size, count), np.float32)
+        np.subtract(draws[:, : z.shape[1]], middle, out=z, casting="same_kind")
+        z *= (2 / (high - low)).astype(np.float32)
+        z = np.clip(z, -3, 3, out=z).reshape(2 * chains * batches, size, count)
+        average = np.full(size, 1 / size, np.float32)
+        means = (average @ z).astype(float)
+        for _ in range(2):
+            squares = (average @ np.square(z, out=z)).astype(float)
+            halves = means.reshape(2 * chains, batches, count).mean(axis=1)
+            variance = squares.mean(axis=0) - means.mean(axis=0) ** 2
+            within = variance - halves.var(axis=0)
+            ratio = np.sqrt(1 - 1 / (batches * size) + halves.var(axis=0, ddof=1) / within)
+            r_hat = np.maximum(r_hat, ratio)
+            effective = np.minimum(effective, len(means) * variance / means.var(axis=0, ddof=1))
+            means = squares
+    return np.nan_to_num(r_hat, nan=np.inf, posinf=np.inf), np.fmax(effective, 1)
+
+
+def diagnose(draws: Floats) -> dict[str, Floats]:
+    """`mcse_mean`, `ess_bulk`, `ess_tail` and `r_hat` for each parameter; NaN for a fixed one."""
+    chains, length, count = draws.shape
+    table = np.full((4, count), np.nan)
+    step = max(1, _CHUNK // (chains * length))
+    for start in range(0, count if length >= _FEWEST else 0, step):
+        with np.errstate(all="ignore"):
+            table[:, start : start + step] = _diagnose(draws[..., start : start + step])
+    return dict(zip(("mcse_mean", "ess_bulk", "ess_tail", "r_hat"), table, strict=True))
+
+
+def _diagnose(draws: Floats) -> Floats:
+    half = draws.shape[1] // 2
+    values = np.ascontiguousarray(np.moveaxis(draws, 2, 0))
+    split = np.concatenate([values[..., :half], values[..., -half:]], axis=1)
+    low, median, high = np.quantile(values, [0.05, 0.5, 0.95], axis=(1, 2), keepdims=True)
+    ranked = _normal_scores(split)
+    r_hat = np.maximum(_r_hat(ranked), _r_hat(_normal_scores(np.abs(split - median))))
+    tail = np.minimum(_effective(split <= low), _effective(split <= high))
+    error = values.std(axis=(1, 2), ddof=1) / np.sqrt(_effective(split))
+    return np.where(
+        np.ptp(values, axis=(1, 2)) > 0, [error, _effective(ranked), tail, r_hat], np.nan
+    )
+
+
+def _normal_scores(split: Floats) -> Floats:
+    """Normal quantiles of the ranks. Ties, from rejected steps, share their mean rank."""
+    flat = split.reshape(len(split), -1)
+    count = flat.shape[1]
+    order = np.argsort(flat, axis=1)
+    edge = np.diff(np.take_along_axis(flat, order, axis=1), prepend=-np.inf, append=np.inf) > 0
+    rank = np.arange(count)
+    first = np.maximum.accumulate(edge[:, :-1] * rank, axis=1)
+    last = count - 1 - np.maximum.accumulate(edge[:, :0:-1] * rank, axis=1)[:, ::-1]
+    by_double_rank = special.ndtri((np.arange(2 * count - 1) / 2 + 0.625) / (count + 0.25))
+    scores = np.empty_like(flat)
+    np.put_along_axis(scores, order, by_double_rank[first + last], axis=1)
+    return scores.reshape(split.shape)
+
+
+def _r_hat(split: Floats) -> Floats:
+    between, within = split.mean(axis=2).var(axis=1, ddof=1), split.var(axis=2, ddof=1).mean(axis=1)
+    return np.sqrt(1 - 1 / split.shape[2] + between / within)
+
+
+def _effective(split: np.ndarray) -> Floats:
+    """Effective draws for (parameters, chains, draws), by Geyer's initial monotone sequence."""
+    _, chains, length = split.shape
+    means = split.mean(axis=2, keepdims=True)
+    padded = fft.next_fast_len(2 * length, real=True)
+    spectrum = fft.rfft(split - means, padded)
+    power = np.mean(spectrum.real**2 + spectrum.imag**2, axis=1)
+    covariance = fft.irfft(power, padded)[:, :length] / length
+    within = covariance[:, :1] * length / (length - 1)
+    correlation = 1 - (within - covariance) / (covariance[:, :1] + means.var(axis=1, ddof=1))
+    correlation[:, 0] = 1
+    pairs = correlation[:, : (length - 2) // 2 * 2].reshape(len(split), -1, 2).sum(axis=2)
+    positive = np.minimum.accumulate(pairs, axis=1).clip(0)
+    following = np.take_along_axis(correlation, 2 * np.sum(positive > 0, axis=1)[:, None], axis=1)
+    time = 2 * positive.sum(axis=1) - 1 + following[:, 0].clip(0)
+    return chains * length / np.maximum(time, 1 / np.log10(chains * length))

@@ -1,0 +1,1 @@
+"""The sampler: rotating steps within a mode, and collapsed jumps between modes."""

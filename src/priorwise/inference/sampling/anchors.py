@@ -1,0 +1,135 @@
+"""Quadratic expansions of the likelihood, one at each of its modes.
+
+They only shape proposals. Heavy-tailed errors can have several modes, as when a few rows of high
+leverage are either outliers or the truth about a slope.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from priorwise.data.rows import Rows
+from priorwise.data.triangle import reduce_rows
+from priorwise.inference.sampling.climbing import FREE, climb
+from priorwise.inference.sampling.density import FREQUENCY, OFFSET, RESPONSE, SIZE, evaluate
+from priorwise.inference.sampling.problem import Problem
+from priorwise.inference.sampling.reference import Reference, make_reference
+from priorwise.inference.sampling.robust_starts import robust_starts
+from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.rows import evaluate_rows
+
+_NEGLIGIBLE = 16.0  # nats below the best mode
+_MOST_ANCHORS = 8
+
+
+class Anchors(NamedTuple):
+    reference: Reference
+    theta: Floats  # a posterior mode near each expansion
+
+
+def find_anchors(problem: Problem, generator: np.random.Generator) -> Anchors:
+    family, target = problem.model.family, problem.target
+    if problem.model.triangle is not None:
+        exact = _square(np.vstack([target.columns, target.rows[RESPONSE]]).T)
+        return Anchors(make_reference(target, exact[None], 1.0), problem.guess[None])
+
+    eta = family.start(target.rows[RESPONSE], target.rows[SIZE])
+    sites = target.sites
+    found = [_refine(problem, eta, problem.guess, sites["last"] - 1)]
+    if not family.log_concave:
+        for theta in robust_starts(problem, generator):
+            found.append(_refine(problem, _predictor(problem, theta), theta, sites["last"] - 1))
+        if len(sites):  # the priors may outweigh every row
+            vague = problem.guess.copy()
+            vague[target.sigma] += 10 * (target.sigma < problem.free)
+            found.append(_refine(problem, eta, vague, sites["first"], hold=True))
+
+    found.sort(key=lambda mode: -mode[0])
+    thetas: list[Floats] = []
+    expansions: list[Floats] = []
+    for score, theta in found:
+        if thetas and (score < found[0][0] - _NEGLIGIBLE or len(thetas) == _MOST_ANCHORS):
+            break
+        if all(_apart(problem, *known, theta) for known in zip(expansions, thetas, strict=True)):
+            thetas.append(theta)
+            expansions.append(_expand(problem, _predictor(problem, theta), theta, final=True))
+    reference = make_reference(target, np.array(expansions), float(family.location_scale))
+    return Anchors(reference, np.array(thetas))
+
+
+def _apart(problem: Problem, expansion: Floats, anchor: Floats, theta: Floats) -> bool:
+    """Whether θ lies beyond the bulk of the normal law at an anchor."""
+    sigma, gap = problem.target.sigma, theta - anchor
+    distance = np.sum((expansion[:, :-1] @ gap[: problem.width]) ** 2) * np.exp(-2 * anchor[sigma])
+    return bool(distance + problem.target.rows[FREQUENCY].sum() * gap[sigma] ** 2 > 9)
+
+
+def _predictor(problem: Problem, theta: Floats) -> Floats:
+    return theta[: problem.width] @ problem.target.columns + problem.target.rows[OFFSET]
+
+
+def _refine(
+    problem: Problem, eta: Floats, theta: Floats, start: Integers, hold: bool = False
+) -> tuple[float, Floats]:
+    """A mode's score and place, by reweighted least squares with the sites' components in tow."""
+    target, power = problem.augmented(problem.heavy), float(problem.model.family.location_scale)
+    component, order = np.append(start, 0)[None], np.flatnonzero(problem.heavy)
+    choices, score = np.full((1, len(order)), FREE), -np.inf
+    for iteration in range(60):
+        reference = make_reference(target, _expand(problem, eta, theta)[None], power)
+        rounds = 0 if hold and not iteration else 1
+        peak = climb(target, reference, theta[None], component, order, choices, rounds)
+        component, step, last = peak.component, peak.theta[0] - theta, score
+        score = peak.score[0]
+        if iteration and not power:  # a Newton step can overshoot
+            step[problem.width :] = 0
+            theta = peak.theta[0] - step
+            level = evaluate(target, theta[None], component[0])[0] - 1e-6
+            for _ in range(30):
+                if evaluate(target, (theta + step)[None], component[0])[0] >= level:
+                    break
+                step /= 2
+        theta = theta + step
+        eta = _predictor(problem, theta)
+        if abs(score - last) < 0.02:
+            break
+    return score, theta
+
+
+def _expand(problem: Problem, eta: Floats, theta: Floats, final: bool = False) -> Floats:
+    """The triangle of a weighted least-squares problem that has the likelihood's slope at eta.
+
+    Error laws have kinks and bend both ways. On the way to a mode they get the weights of the EM
+    algorithm, and at it their curvature averaged over about a sigma.
+    """
+    family, target = problem.model.family, problem.target
+    response, size, offset, frequency = target.rows
+    log_scale = theta[target.sigma]
+    unit = np.exp(log_scale) / np.sqrt(size) if family.location_scale else np.ones(1)
+    probe = (0.8 if family.location_scale else 1e-3) * unit
+    if family.location_scale:  # an exact fit would get an infinite weight under a Laplace law
+        eta = np.where(np.abs(response - eta) < 0.02 * unit, response - 0.02 * unit, eta)
+    etas = np.array([eta, eta - probe, eta + probe])
+    given = (family.kernel, family.options(), etas, response, size, np.full(3, log_scale))
+    slope, before, after = evaluate_rows(*given)[1]
+    weight = (before - after) / (2 * probe)
+    if family.location_scale:
+        secant = slope / (response - eta)
+        weight = np.fmax(weight, 0.1 * secant) if final else secant
+        if not np.any(np.abs(response - eta) > 0.03 * unit):  # no fit yet: least squares
+            weight, slope = size / np.exp(2 * log_scale), 0 * slope
+    weight = np.fmax(weight, 1e-10 * weight.max())
+    working = eta + slope / weight
+    weight *= np.exp(2 * log_scale * family.location_scale)
+    rows = Rows(target.columns.T, working, offset, weight, frequency, np.arange(len(eta)))
+    return _square(reduce_rows(rows).factor)
+
+
+def _square(factor: Floats) -> Floats:
+    """A triangular factor with one row for each coefficient and no negative diagonal."""
+    width = factor.shape[1] - 1
+    square = np.zeros((width, width + 1))
+    square[: len(factor)] = factor[:width]
+    return square * np.where(np.diag(square) < 0, -1, 1)[:, None]

@@ -1,0 +1,133 @@
+"""Chains for a posterior with spikes, several modes or funnels: the plan, and its warm-up."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from priorwise.inference.sampling import jumps, rotation
+from priorwise.inference.sampling.anchors import Anchors
+from priorwise.inference.sampling.density import Records, Target
+from priorwise.inference.sampling.modes import Modes
+from priorwise.inference.sampling.problem import Problem
+from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.numerics.streams import stream_of
+
+_WINDOWS = (100, 200, 200, 300, 400)  # iterations over all chains between adaptations
+_MOST_FLIPS = 16.0  # tried in one iteration, on average
+
+
+class JumpingChains:
+    """Sites in `swept` get components. The others keep theirs as a guess at their precision."""
+
+    method = "collapsed jumps and rotating Hamiltonian steps"
+
+    def __init__(
+        self,
+        problem: Problem,
+        anchors: Anchors,
+        modes: Modes,
+        swept: Booleans,
+        calm: tuple[Target, Integers],
+        generators: list[np.random.Generator],
+    ) -> None:
+        self.problem, self.reference, self.generators = problem, anchors.reference, generators
+        self.streams = [stream_of(generator) for generator in generators]
+        self.target = problem.augmented(swept)._replace(components=calm[0].components)
+        proposals = np.zeros(problem.free - problem.width, jumps.PROPOSAL)
+        proposals["centre"] = modes.peaks.theta[0, problem.width : problem.free]
+        proposals["spread"] = (
+            np.fmax(np.nan_to_num(modes.peaks.curvature[0], posinf=1e4), 0.25) ** -0.5
+        )
+        proposals["step"], proposals["wander"] = 2 * proposals["spread"], 0.5
+        sites = np.flatnonzero(swept)
+        flips = _flips(problem, modes, swept)
+        self.plan = jumps.Plan(1, max(len(sites), 1), sites, proposals, *flips, anchors.theta)
+
+        # Chains start apart, so that a jump that fails shows in the convergence check.
+        starts = np.union1d([0], np.flatnonzero(modes.barred & (modes.mass > -8)))
+        self.chains = []
+        for number in range(len(generators)):
+            start = starts[number % len(starts)]
+            states = np.zeros((2, rotation.STATE_ROWS, len(problem.guess)))
+            states[0, rotation.THETA] = modes.peaks.theta[start]
+            components = np.tile(modes.peaks.component[start], (2, 1))
+            components[:, :-1][:, ~swept] = calm[1][:-1][~swept]
+            roots = np.zeros((2, problem.width, problem.width + 1))
+            tally = np.zeros((jumps.SCALES + 2 * len(proposals), 2))
+            self.chains.append(jumps.Chain(states, components, roots, np.zeros(len(swept)), tally))
+
+    @property
+    def cost(self) -> float:
+        plan, width = self.plan, self.problem.width
+        moves = len(plan.proposals) + plan.flips["rate"].sum() + 2 * len(plan.swept) / plan.block
+        factor = 60 * width + 0.1 * len(self.target.sites) * width**2
+        return float((moves + 1) * factor + (moves + plan.steps) * self.problem.cost)
+
+    def advance(self, out: Floats, thin: int) -> None:
+        for chain, stream, into in zip(self.chains, self.streams, out, strict=True):
+            jumps.advance(self.target, self.reference, self.plan, chain, thin, stream, into)
+
+    def warm_up(self) -> None:
+        """Adapt the rotating steps, the size of a sweep's block, and the scales' proposals."""
+        problem, chains = self.problem, len(self.chains)
+        history = []
+        for window in (*_WINDOWS, *[_WINDOWS[-1]] * 5):
+            record = np.empty((chains, -(-window // chains), len(problem.guess)))
+            self.advance(record, 1)
+            history.append(
+                record[..., problem.width : problem.free].reshape(record[..., 0].size, -1)
+            )
+            tally = sum(chain.tally for chain in self.chains) + np.array([0.5, 1.0])
+            accepted = tally[:, 0] / tally[:, 1]
+            for chain in self.chains:
+                chain.tally[:] = 0
+            steps = rotation.adapt_steps(self.plan.steps, accepted[jumps.ROTATION])
+            block = -(-self.plan.block // (2 if accepted[jumps.SWEEP] < 0.5 else 1))
+            settled = steps <= self.plan.steps and block == self.plan.block
+            self.plan = self.plan._replace(steps=steps, block=block)
+            _adapt_proposals(self.plan.proposals, np.vstack(history[len(history) // 2 :]), accepted)
+            if settled and len(history) >= len(_WINDOWS):
+                break
+
+
+def _adapt_proposals(proposals: Records, scales: Floats, accepted: Floats) -> None:
+    leap, walk = accepted[jumps.SCALES :: 2], accepted[jumps.SCALES + 1 :: 2]
+    proposals["centre"] = scales.mean(axis=0)
+    proposals["spread"] = np.fmax(0.9 * scales.std(axis=0), proposals["spread"] / 4)
+    proposals["step"] *= np.exp(2 * (walk - 0.44))
+    proposals["wander"] = np.where(leap > 0.5, 0.1, np.where(leap > 0.2, 0.3, 0.7))
+
+
+def _flips(
+    problem: Problem, modes: Modes, swept: Booleans
+) -> tuple[Records, Integers, Floats, Floats]:
+    """A flip for each barred mode, over the sites that differ. Equal flips are listed once."""
+    sites, peaks = problem.target.sites, modes.peaks
+    exists = np.arange(modes.chances.shape[2]) < (sites["last"] - sites["first"])[:, None]
+    share = np.exp(modes.mass) / np.exp(modes.mass).sum()
+    flips: dict[object, list] = {}
+    members, chances, shifts = [np.zeros(0, np.int64)], [np.zeros((0, 2, exists.shape[1]))], []
+    for mode in np.flatnonzero(modes.barred):
+        ends = [modes.neighbour[mode], mode]
+        moved = np.flatnonzero(swept & (modes.chances[ends].min(axis=0).sum(axis=1) < 0.7))
+        anchor = peaks.component[ends, -1]
+        shift = np.diff(peaks.theta[ends, problem.width : problem.free], axis=0)[0]
+        turned = np.flatnonzero(modes.kept[ends[0]] != modes.kept[mode])
+        sides = frozenset(
+            (modes.kept[end, turned].tobytes(), peaks.component[end, -1]) for end in ends
+        )
+        label = (turned.tobytes(), moved.tobytes(), sides, np.round(np.abs(4 * shift)).tobytes())
+        if label not in flips:
+            both = modes.chances[ends][:, moved] + 1e-5 * exists[moved]
+            chances.append((both / both.sum(axis=2, keepdims=True)).swapaxes(0, 1))
+            start = sum(map(len, members))
+            members.append(moved)
+            shifts.append(shift)
+            flips[label] = [start, start + len(moved), anchor, 0.0]
+        flips[label][-1] += max(share[mode], 0.1 * np.exp(modes.mass[mode]))
+    records = np.array([tuple(flip) for flip in flips.values()], jumps.FLIP)
+    rate = np.clip(30 * records["rate"], 0.03, 0.9)
+    records["rate"] = rate * min(1, _MOST_FLIPS / max(rate.sum(), 1))
+    learned = problem.free - problem.width
+    all_chances = np.ascontiguousarray(np.concatenate(chances))
+    return records, np.concatenate(members), all_chances, np.reshape(shifts, (len(shifts), learned))

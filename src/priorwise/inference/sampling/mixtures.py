@@ -1,0 +1,70 @@
+"""A tail shape g as a mixture of centred normals, q(z) = Σ h_k exp(-r_k z²/2).
+
+The sampler jumps under q and corrects by w = g/q, so the fit affects its speed and not its target.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from priorwise.numerics.arrays import Floats
+from priorwise.numerics.tables import tabulate
+from priorwise.priors.base import Shape
+
+_GAP = 3.5  # a new component starts where the last has fallen this many nats below g
+_DEEPEST = -600.0  # heights below exp of this would underflow
+_CORE = 0.1  # components within this ratio of the first one's precision form the core
+
+
+class Mixture(NamedTuple):
+    precision: Floats  # r, falling
+    height: Floats  # h
+    core: int  # the first this many components keep the belief, and the rest drop it
+    remainder: Floats  # the table of log w
+
+
+@functools.lru_cache(maxsize=64)
+def shape_table(shape: Shape) -> Floats:
+    """The table of log g."""
+    return tabulate(shape.log_density, shape.kink)
+
+
+@functools.lru_cache(maxsize=64)
+def fit_mixture(shape: Shape) -> Mixture:
+    """Take normals tangent to g at widening steps, then fit their heights to the relative error."""
+    z = shape.kink * np.concatenate([np.linspace(0.2, 2, 28), np.geomspace(2.1, 2.0**63, 500)])
+    z = z[shape.log_density(z) > _DEEPEST]
+    log_g = shape.log_density(z)
+    precision, height = np.ones(1), np.exp(shape.log_density(np.zeros(1)))
+    if not shape.normal:
+        precision, height = _tangents(z, log_g)
+        share = np.exp(np.log(height) - 0.5 * np.outer(z**2, precision) - log_g[:, None])
+        weight = np.ones(len(height))
+        for _ in range(60):  # Richardson-Lucy steps towards q/g = 1
+            weight *= (1 / np.fmax(share @ weight, 1e-3)) @ share / share.sum(axis=0)
+        height = height * weight
+
+    def log_remainder(z: Floats) -> Floats:
+        terms = np.log(height)[:, None] - 0.5 * np.outer(precision, z**2)
+        top = terms.max(axis=0)
+        log_q = top + np.log(np.exp(np.fmax(terms - top, -50)).sum(axis=0))
+        return np.zeros_like(z) if shape.normal else shape.log_density(z) - log_q
+
+    core = int(np.sum(precision > _CORE * precision[0]))
+    return Mixture(precision, height, core, tabulate(log_remainder, shape.kink))
+
+
+def _tangents(z: Floats, log_g: Floats) -> tuple[Floats, Floats]:
+    slope = np.minimum.accumulate(np.fmax(-2 * np.diff(log_g) / np.diff(z**2), 0))
+    precision, log_height, at = [], [], 0
+    while True:
+        precision.append(slope[at])
+        log_height.append(log_g[at] + 0.5 * slope[at] * z[at] ** 2)
+        shortfall = log_g - log_height[-1] + 0.5 * slope[at] * z**2
+        beyond = np.flatnonzero(shortfall[at + 1 : -1] > _GAP)
+        if not len(beyond):
+            return np.array(precision), np.exp(log_height)
+        at += 1 + beyond[0]

@@ -1,0 +1,96 @@
+"""The choice of chains: jumps cost more, so they are spent only where the search finds a need."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import linalg
+
+from priorwise.inference.sampling.anchors import Anchors, find_anchors
+from priorwise.inference.sampling.climbing import root_at
+from priorwise.inference.sampling.density import COMPONENT, Target
+from priorwise.inference.sampling.jumping import JumpingChains
+from priorwise.inference.sampling.modes import Modes, find_modes
+from priorwise.inference.sampling.problem import Problem
+from priorwise.inference.sampling.reference import CHANCES, MEAN, VARIANCE
+from priorwise.inference.sampling.steady import SteadyChains
+from priorwise.numerics.arrays import Booleans, Floats, Integers
+
+_FEW_SITES = 16  # with no more than these, all are swept if any is
+_MOST_STEADY_STEPS = 10
+
+
+def start_chains(
+    problem: Problem, generators: list[np.random.Generator]
+) -> SteadyChains | JumpingChains:
+    """Warmed-up chains of the cheaper kind that will do."""
+    anchors = find_anchors(problem, generators[0])
+    modes = find_modes(problem, anchors)
+    jumpy, precision = judge_sites(problem, modes)
+    calm = calm_target(problem, modes, precision)
+    if not (jumpy.any() or modes.barred.any() or _has_funnel(problem, modes)):
+        steady = SteadyChains(
+            problem, modes.peaks.theta[0], _basis(problem, anchors, modes, calm), generators
+        )
+        steady.warm_up()
+        if steady.steps <= _MOST_STEADY_STEPS or not problem.model.family.location_scale:
+            return steady
+    beliefs = problem.heavy & (problem.source >= 0)
+    swept = jumpy | (beliefs & (beliefs.sum() <= _FEW_SITES))
+    jumping = JumpingChains(problem, anchors, modes, swept, calm, generators)
+    jumping.warm_up()
+    return jumping
+
+
+def judge_sites(problem: Problem, modes: Modes) -> tuple[Booleans, Floats]:
+    """Which sites are far from normal in some mode, and each site's typical precision.
+
+    Given the rest, a site's z is a mixture of normals. It is far from normal if their widths
+    differ much, or if any but a sliver of it lies far out.
+    """
+    sites, components = problem.target.sites, problem.target.components
+    rows = np.union1d([0], np.flatnonzero(modes.mass > -4)[:16])
+    cavities = modes.peaks.cavities[rows][:, problem.heavy]
+    chance = cavities[..., CHANCES:] / (cavities[..., CHANCES:].sum(axis=2, keepdims=True) + 1e-300)
+    number = sites["first"][problem.heavy, None] + np.arange(chance.shape[2])
+    precision = components["precision"][np.minimum(number, len(components) - 1)]
+    share = 1 / (1 + precision * cavities[..., VARIANCE, None])
+    mean, variance = cavities[..., MEAN, None] * share, cavities[..., VARIANCE, None] * share
+    gap = (mean - np.sum(chance * mean, axis=2, keepdims=True)) ** 2
+    total = np.sum(chance * (variance + gap), axis=2, keepdims=True)
+    uneven = np.sum(chance * total / variance, axis=2) > 3
+    remote = np.sum(chance * ((gap > 20 * total) | (25 * variance < total)), axis=2) > 1e-4
+
+    jumpy = np.any((modes.kept != modes.kept[modes.neighbour])[modes.barred], axis=0)
+    jumpy[problem.heavy] |= np.any(uneven | remote, axis=0)
+    for mode in np.flatnonzero(modes.barred):  # a site that moves far has to change its width
+        overlap = modes.chances[[mode, modes.neighbour[mode]]].min(axis=0).sum(axis=1)
+        jumpy |= problem.heavy & (overlap < 0.3)
+    typical = components["precision"][sites["first"]]
+    typical[problem.heavy] = np.sum(chance[0] * precision, axis=1)
+    return jumpy, typical
+
+
+def calm_target(problem: Problem, modes: Modes, precision: Floats) -> tuple[Target, Integers]:
+    """The target with one more component for each site, of its typical precision, and those."""
+    target = problem.target
+    extra = np.zeros(len(precision), COMPONENT)
+    extra["precision"] = precision
+    chosen = np.append(len(target.components) + np.arange(len(extra)), modes.peaks.component[0, -1])
+    return target._replace(components=np.concatenate([target.components, extra])), chosen
+
+
+def _has_funnel(problem: Problem, modes: Modes) -> bool:
+    """Whether some scale is vague, or far better known given the coefficients than without them."""
+    sites, place = problem.target.sites, np.arange(problem.width, problem.free)[:, None]
+    owned = np.sum((sites["owner"] == place) | (sites["sigma"] == place), axis=1)
+    owned += problem.width * (place[:, 0] == problem.target.sigma)
+    return not np.all(modes.peaks.curvature[0] > np.fmax(16, 0.5 * owned))
+
+
+def _basis(
+    problem: Problem, anchors: Anchors, modes: Modes, calm: tuple[Target, Integers]
+) -> Floats:
+    root = root_at(calm[0], anchors.reference, modes.peaks.theta[0], calm[1])
+    basis = np.diag(np.append(np.zeros(problem.width), modes.peaks.curvature[0] ** -0.5))
+    basis[: problem.width, : problem.width] = linalg.lapack.dtrtri(root[:, :-1])[0]
+    return basis

@@ -1,0 +1,74 @@
+"""Calls from kernels to C functions by address, which keeps kernels small and cacheable."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import get_cython_function_address, intrinsic
+
+from priorwise.numerics.arrays import Floats
+from priorwise.numerics.compiler import routine
+
+GEMV = get_cython_function_address("scipy.linalg.cython_blas", "dgemv")
+PROJECT, COMBINE = ord("T"), ord("N")  # BLAS sees a row-major matrix transposed
+
+
+def _invoke(
+    context: Any, builder: Any, result: Any, address: Any, kinds: Any, arguments: Any
+) -> Any:
+    passed = []
+    for position, kind in enumerate(kinds):
+        value = builder.extract_value(arguments, position)
+        if isinstance(kind, types.Array):
+            value = context.make_array(kind)(context, builder, value).data
+        elif isinstance(kind, types.BaseTuple):
+            value = cgutils.alloca_once_value(builder, builder.extract_value(value, 0))
+        passed.append(value)
+    function = ir.FunctionType(result, [value.type for value in passed])
+    return builder.call(builder.inttoptr(address, function.as_pointer()), passed)
+
+
+@intrinsic
+def call(_: Any, address: Any, arguments: Any) -> Any:
+    """Call a C procedure. An array goes as a pointer to its start, and `(x,)` as a pointer to x."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        _invoke(context, builder, ir.VoidType(), values[0], arguments, values[1])
+        return context.get_dummy_value()
+
+    return types.void(address, arguments), generate
+
+
+@intrinsic
+def call_for_float(_: Any, address: Any, arguments: Any) -> Any:
+    """Like `call`, for a function that returns a double."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return _invoke(context, builder, ir.DoubleType(), values[0], arguments, values[1])
+
+    return types.float64(address, arguments), generate
+
+
+@routine
+def multiply(
+    gemv: int,
+    form: int,
+    matrix: Floats,
+    rows: int,
+    columns: int,
+    stride: int,
+    vector: Floats,
+    keep: float,
+    out: Floats,
+) -> None:
+    """out = keep × out + M @ vector (PROJECT) or vector @ M (COMBINE).
+
+    M is the row-major block of this shape that starts at the first item of `matrix`.
+    """
+    one = (np.int32(1),)
+    shape = ((np.uint8(form),), (np.int32(columns),), (np.int32(rows),))
+    call(gemv, (*shape, (1.0,), matrix, (np.int32(stride),), vector, one, (keep,), out, one))

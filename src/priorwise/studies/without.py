@@ -1,0 +1,102 @@
+"""The posterior of each quantity with the beliefs on it removed, by the cheapest sound route."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import special
+
+from priorwise.errors import NoPosteriorError
+from priorwise.inference.posterior import Posterior, Without
+from priorwise.inference.solve import solve
+from priorwise.model.existence import check_existence
+from priorwise.model.model import Model, Site
+
+if TYPE_CHECKING:
+    from priorwise.inference.sampling.removal import Removal
+
+_DRAWS, _CHAINS = 500, 4  # of a refit
+_CHEAP_REFITS = 3e8  # keys × columns³, below which closed forms are redone for every key
+
+
+def posteriors_without(
+    model: Model, posterior: Posterior, seed: np.random.SeedSequence
+) -> dict[str, Without | None]:
+    """An entry for each key that the user holds beliefs on; None if no posterior exists without."""
+    numbers: dict[str, list[int]] = defaultdict(list)
+    for number, site in enumerate(model.sites):
+        if not site.default:
+            numbers[site.key].append(number)
+    if not numbers:
+        return {}
+    generator = np.random.default_rng(seed)
+    all_exist = _exists(drop_sites(model, [number for key in numbers.values() for number in key]))
+    cheap = posterior.exact is not None and len(numbers) * len(model.names) ** 3 < _CHEAP_REFITS
+    removal = None if cheap or len(numbers) == 1 else _removal(model, posterior, generator)
+    answers: dict[str, Without | None] = {}
+    for key, dropped in numbers.items():
+        sites, reduced, answer = [model.sites[n] for n in dropped], drop_sites(model, dropped), None
+        if all_exist or _exists(reduced):
+            if removal and len(sites) == 1:
+                answer = removal.without(sites[0].weights, [sites[0].belief], dropped[0])
+            answer = answer or _refit(reduced, sites, seed, generator)
+        answers[key] = answer
+    return answers
+
+
+def drop_sites(model: Model, numbers: list[int]) -> Model:
+    """The model without these sites, and without what they added to sigma's prior."""
+    trace = sum(model.sites[number].belief.correct_trace for number in numbers)
+    sigma = replace(model.scales[0], tilt=model.scales[0].tilt - trace)
+    dropped = set(numbers)
+    sites = tuple(site for number, site in enumerate(model.sites) if number not in dropped)
+    return replace(model, sites=sites, scales=(sigma, *model.scales[1:]))
+
+
+def _exists(model: Model) -> bool:
+    try:
+        check_existence(model)
+    except NoPosteriorError:
+        return False
+    return True
+
+
+def _removal(model: Model, posterior: Posterior, generator: np.random.Generator) -> Removal | None:
+    from priorwise.inference.sampling.problem import is_dense  # a closed form needs no compiler
+    from priorwise.inference.sampling.removal import Removal
+
+    return Removal(model, posterior, generator) if is_dense(model) else None
+
+
+def _refit(
+    model: Model, sites: list[Site], seed: np.random.SeedSequence, generator: np.random.Generator
+) -> Without:
+    """Fit a model that lacks these sites, and check each of them against it."""
+    posterior = solve(model, _DRAWS, _CHAINS, seed)
+    weights, beliefs = sites[0].weights, [site.belief for site in sites]
+    loc, scale, per_sigma = np.array([(b.loc, b.scale, b.per_sigma) for b in beliefs]).T
+    if posterior.exact is not None:
+        alone = posterior.exact.linear(weights[None])
+        noise, blur = scale**2 * per_sigma, scale**2 * (1 - per_sigma)
+        # Negating the quantity gives the upper tail in full digits.
+        tails = [
+            posterior.exact.linear(np.tile(side * weights, (len(loc), 1)), noise, blur).cdf(
+                side * loc
+            )
+            for side in (1, -1)
+        ]
+        return Without(float(alone.mean[0]), float(alone.sd[0]), tuple(2 * np.minimum(*tails)))
+    removal = _removal(model, posterior, generator)
+    if removal and (answer := removal.without(weights, beliefs, None)):
+        return answer
+    values = (posterior.coefficients @ weights).reshape(-1, 1)
+    scale = scale * posterior.scales[..., :1].reshape(-1, 1) ** per_sigma
+    below = special.ndtr((loc - values) / scale).mean(axis=0)
+    tail = np.minimum(below, 1 - below)
+    # Beyond the last few draws, a normal law is the better guide to the tail.
+    normal = special.ndtr(-np.abs(loc - values.mean()) / np.hypot(values.std(), scale.mean(axis=0)))
+    tail = np.where(tail * len(values) < 10, np.fmax(tail, normal), tail)
+    return Without(float(values.mean()), float(values.std()), tuple(2 * tail))
