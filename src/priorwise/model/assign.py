@@ -15,6 +15,8 @@ from priorwise.priors import Belief, Flat, Joint, Prior, Spread
 from priorwise.priors.checks import positive
 from priorwise.priors.parse import parse_prior
 
+_MOST_COMMAS = 20  # in one name
+
 
 @dataclass
 class Assignment:
@@ -79,6 +81,22 @@ class Keys:
             return self.design.names[next(iter(weights))]
         return weights
 
+    def listed(self, key: object) -> object:
+        """Text such as "a, b" or "(a, b)" as a tuple, for the command line and for tables."""
+        if not isinstance(key, str) or "," not in key or self.valid.find(key):
+            return key
+        text = key.strip()
+        pieces = (text[1:-1] if text[0] + text[-1] == "()" else text).rstrip(", ").split(",")
+        parts: list[str] = []
+        start = 0
+        for end in range(1, len(pieces) + 1):  # a name can hold commas too
+            if name := self.valid.find(",".join(pieces[start:end])):
+                parts.append(name)
+                start = end
+            elif end - start > _MOST_COMMAS:
+                return key
+        return tuple(parts) if start == len(pieces) else key
+
     def columns(self, key: object) -> tuple[int, ...]:
         """The columns of a coefficient, a term or a tuple of those, in the order written."""
         found: dict[int, None] = {}
@@ -92,7 +110,7 @@ class Keys:
             free = [column for column in self.design.terms[name] if column not in self.penalised]
             if not free:
                 raise PriorwiseError(
-                    f"{name} has a prior of its own. Set its size with the key {spread_key(name)!r}."
+                    f"{name} has a prior of its own. Size it with the key {spread_key(name)!r}."
                 )
             found.update(dict.fromkeys(free))
         return tuple(found)
@@ -114,7 +132,7 @@ def assign(keys: Keys, priors: Any) -> Assignment:
     rest = [key for key in priors if isinstance(key, str) and key.strip() == "*"]
     for key, value in priors.items():
         if key not in rest:
-            sorter.add(key, value)
+            sorter.add(keys.listed(key), value)
     if rest:
         sorter.add_rest([source for key in rest for source in _sources(key, priors[key])])
     return sorter.assignment

@@ -12,6 +12,8 @@ from priorwise.model.assign import Keys
 from priorwise.model.model import Bound
 from priorwise.priors.checks import number
 
+_OPEN = (-math.inf, math.inf)
+
 
 def read_bounds(keys: Keys, bounds: Any) -> tuple[Bound, ...]:
     """One bound for each limited column. Several keys on a column give their overlap."""
@@ -20,7 +22,7 @@ def read_bounds(keys: Keys, bounds: Any) -> tuple[Bound, ...]:
     limits: dict[int, tuple[float, float]] = {}
     for key, pair in (bounds or {}).items():
         low, high = _limits(key, pair)
-        for column in keys.columns(key):
+        for column in keys.columns(keys.listed(key)):
             before = limits.get(column, (low, high))
             limits[column] = max(low, before[0]), min(high, before[1])
     for column, (low, high) in limits.items():
@@ -30,9 +32,6 @@ def read_bounds(keys: Keys, bounds: Any) -> tuple[Bound, ...]:
                 f"must be below the upper, {high:g}. To fix a coefficient, use an offset."
             )
     return tuple(Bound(column, *pair) for column, pair in sorted(limits.items()) if pair != _OPEN)
-
-
-_OPEN = (-math.inf, math.inf)
 
 
 def _limits(key: object, pair: Any) -> tuple[float, float]:

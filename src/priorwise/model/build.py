@@ -15,10 +15,11 @@ from priorwise.model.assign import Assignment, Keys, as_spread, assign, spread_k
 from priorwise.model.bounds import read_bounds
 from priorwise.model.columns import ModelColumns
 from priorwise.model.defaults import default_sites, default_spread, unit_vectors
+from priorwise.model.describe import brief
 from priorwise.model.keys import dense
 from priorwise.model.model import Block, Group, Model, Scale, Site
 from priorwise.numerics.arrays import Floats
-from priorwise.priors import Joint, Spread
+from priorwise.priors import Spread
 from priorwise.priors.base import NormalShape
 from priorwise.priors.joint import Part
 
@@ -76,12 +77,13 @@ class _Builder:
     def add_joints(self) -> None:
         pieces = []
         for key, columns, joint in self.given.joints:
+            label = brief(joint)
             for part in joint.parts(ModelColumns(self.prepared, self.family, np.array(columns))):
                 own = columns if part.only is None else (columns[part.only],)
                 title = key if part.only is None else self.prepared.design.names[own[0]]
-                pieces.append((title, own, joint, part))
+                pieces.append((title, own, label, part))
         uses = Counter(part.tuning.name for *_, part in pieces if part.tuning)
-        for key, columns, joint, part in pieces:
+        for key, columns, label, part in pieces:
             scale = None
             if tuning := part.tuning:
                 name = tuning.name if uses[tuning.name] == 1 else f"{tuning.name}({key})"
@@ -90,7 +92,7 @@ class _Builder:
                         name, tuning.prior, tuning.power, rule=tuning.rule, default=tuning.default
                     )
                 )
-            self._add_block(key, columns, joint, part, scale)
+            self._add_block(key, columns, label, part, scale)
 
     def add_smooths(self) -> None:
         for smooth in self.prepared.design.smooths:
@@ -118,13 +120,13 @@ class _Builder:
         )
 
     def _add_block(
-        self, key: str, columns: tuple[int, ...], joint: Joint, part: Part, scale: int | None
+        self, key: str, columns: tuple[int, ...], label: str, part: Part, scale: int | None
     ) -> None:
         if part.sigma is not None:
-            self.sigma_priors.append((type(joint).__name__, part.sigma))
+            self.sigma_priors.append((label.partition("(")[0], part.sigma))
         block = Block(
             key=key,
-            label=repr(joint),
+            label=label,
             columns=np.array(columns),
             root=part.root,
             mean=np.zeros(len(columns)) + part.mean,

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
-from itertools import groupby
+from collections.abc import Iterator
 
 from priorwise.model.defaults import AT_MEANS
 from priorwise.model.model import Block, Model, Scale
@@ -17,26 +18,27 @@ _TEXT_OR_NUMBER = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(\d+\.\d{7,
 
 def effective_priors(model: Model) -> list[tuple[str, str]]:
     """(what, its prior) for everything in the model. The library's choices end in "(default)"."""
-    listed = []
-    for (belief, default), sites in groupby(model.sites, lambda site: (site.belief, site.default)):
-        listed.append((_some([site.key for site in sites]), _marked(brief(belief), default)))
-    listed += [
-        (_block_title(model, block), _marked(brief(block.label), block.default))
-        for block in model.blocks
-    ]
-    if flat := _flat_names(model):
-        listed.append((_some(flat), "Flat()"))
-    listed += [
-        (f"{group.name} effects", f"Normal(0, {model.scales[group.scale].name})")
-        for group in model.groups
-    ]
-    scales = model.scales if model.family.scale_name else model.scales[1:]
-    listed += [(scale.name, _marked(_scale_text(scale), scale.default)) for scale in scales]
-    listed += [
-        (model.names[bound.column], f"bounded from {bound.low:g} to {bound.high:g}")
-        for bound in model.bounds
-    ]
-    return listed
+    titles: dict[str, list[str]] = {}
+    for title, text in _each_prior(model):
+        titles.setdefault(text, []).append(title)
+    return [(_some(names), text) for text, names in titles.items()]
+
+
+def _each_prior(model: Model) -> Iterator[tuple[str, str]]:
+    for site in model.sites:
+        yield site.key, _marked(brief(site.belief), site.default)
+    for block in model.blocks:
+        yield _block_title(model, block), _marked(block.label, block.default)
+    for name in _flat_names(model):
+        yield name, "Flat()"
+    for group in model.groups:
+        yield f"{group.name} effects", f"Normal(0, {model.scales[group.scale].name})"
+    for scale in model.scales if model.family.scale_name else model.scales[1:]:
+        yield scale.name, _marked(_scale_text(scale, len(model.names)), scale.default)
+    for bound in model.bounds:
+        ends = (("at least", bound.low), ("at most", bound.high))
+        limits = (f"{words} {end:.12g}" for words, end in ends if math.isfinite(end))
+        yield model.names[bound.column], " and ".join(limits)
 
 
 def brief(prior: object) -> str:
@@ -52,7 +54,6 @@ def _marked(text: str, default: bool) -> str:
 
 
 def _some(names: list[str]) -> str:
-    names = list(dict.fromkeys(names))
     if len(names) <= _LISTED:
         return ", ".join(names)
     return f"{', '.join(names[: _LISTED - 1])} and {len(names) - _LISTED + 1:,} more"
@@ -71,11 +72,11 @@ def _flat_names(model: Model) -> list[str]:
     return [name for column, name in enumerate(model.names) if column not in taken]
 
 
-def _scale_text(scale: Scale) -> str:
-    prior, power = scale.prior, scale.report_power
+def _scale_text(scale: Scale, coefficients: int) -> str:
+    prior, power, name = scale.prior, scale.report_power, scale.name.partition("(")[0]
     chosen = f"chosen by {scale.rule.replace('_', ' ')}" if scale.rule else "fixed"
     if not isinstance(prior, Spread):
-        return f"{prior**power:.6g}, {chosen}"
+        return f"{chosen} at {prior**power:.6g}"
     if scale.rule:
         return chosen
     if isinstance(prior, Powered) and prior.power == power:
@@ -83,9 +84,12 @@ def _scale_text(scale: Scale) -> str:
     else:
         # A conjugate prior is written for the variance, and any other for the scale itself.
         exponent = (2 if prior.conjugate and prior.proper else 1) / power
-        text = brief(prior) + (f" on {scale.name}^{exponent:g}" if exponent != 1 else "")
-    if scale.tilt:
-        text += f", with a factor of {scale.name}^{scale.tilt:g}"
-    if scale.floor:
-        text += f", above {scale.floor:.3g}"
-    return text
+        text = brief(prior) + (f" on {_raised(name, exponent)}" if exponent != 1 else "")
+    if traces := scale.tilt - prior.tilt(coefficients):
+        text += f" times {_raised(name, traces)}"
+    return f"{text}, above {scale.floor:.3g}" if scale.floor else text
+
+
+def _raised(name: str, exponent: float) -> str:
+    forms = {1: name, -1: f"1/{name}", -0.5: f"1/sqrt({name})"}
+    return forms.get(exponent, f"{name}^{exponent:g}")

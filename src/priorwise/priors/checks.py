@@ -62,8 +62,8 @@ def numbers(value: Any, what: str, dimensions: int = 1) -> Any:
     return tuple(plain) if array.ndim else plain
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
+def suggestion(word: str, choices: Iterable[str], likeness: float = 0.6) -> str:
     """A sentence, with a space before it, that offers the nearest choice if any is near."""
     folded = {choice.casefold(): choice for choice in choices}
-    nearest = difflib.get_close_matches(word[:200].casefold(), folded, n=1)
+    nearest = difflib.get_close_matches(word[:200].casefold(), folded, n=1, cutoff=likeness)
     return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""

@@ -31,11 +31,11 @@ class NormalGamma(Joint):
     def __post_init__(self) -> None:
         self._check("mean", checks.numbers)
         self._check("precision", checks.numbers, 2)
-        for check in (checks.number, checks.positive):
-            self._check("df", check)
-            self._check("sum_squares", check)
-            if self.df == self.sum_squares == 0:
-                break
+        self._check("df", checks.number)
+        self._check("sum_squares", checks.number)
+        if self.df or self.sum_squares:
+            self._check("df", checks.positive)
+            self._check("sum_squares", checks.positive)
         self._root()
 
     @property

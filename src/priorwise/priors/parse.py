@@ -31,8 +31,8 @@ def parse_prior(text: str) -> Any:
         return value
     if isinstance(value, list) and value and all(isinstance(item, Prior) for item in value):
         return value
-    if isinstance(value, int | float):
-        return number(value, "A known scale")
+    if isinstance(value, float):
+        return value
     raise PriorwiseError(f"{reprlib.repr(text)} is not a prior. {_EXAMPLE}")
 
 
@@ -58,8 +58,10 @@ class _Reader:
         if depth > MAX_DEPTH:
             raise PriorwiseError(f"A prior may be nested at most {MAX_DEPTH} deep.")
         match node:
-            case ast.Constant(value=int() | float() | str() | None as value):
+            case ast.Constant(value=bool() | str() | None as value):
                 return value
+            case ast.Constant(value=int() | float() as value):
+                return number(value, "Each number in a prior")
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
                 size = number(self.value(operand, depth + 1), "What follows a sign")
                 return -size if isinstance(sign, ast.USub) else size
