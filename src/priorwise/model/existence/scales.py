@@ -82,7 +82,7 @@ def _check_enough_rows(model: Model) -> None:
     blocks = [block for block in model.blocks if not block.per_sigma]
     if spare <= Freedom.under(model, sites, blocks).dimensions + _MARGIN:
         raise NoPosteriorError(
-            f"No posterior exists: {count:g} row{'s are' if count != 1 else ' is'} too few to learn "
+            f"No posterior exists: {count:g} row{'s are' if count != 1 else ' is'} too few for "
             f"{len(model.names)} coefficient{'s' * (len(model.names) != 1)} and {scale.name} under "
             f"these priors. Add rows, drop terms, or give {scale.name} a proper prior such as "
             f"{_mend(model, f'HalfNormal({_typical(model):.2g})')}."
@@ -157,8 +157,8 @@ def _exact_fit_message(model: Model, coefficients: Floats, saturated: bool) -> s
     name, typical = model.scales[0].name, _typical(model)
     if saturated:
         return (
-            f"No posterior exists: {len(model.names):,} coefficients can fit {_count(model):g} rows "
-            f"exactly, so nothing keeps {name} from zero. Give it a proper prior, such as "
+            f"No posterior exists: {len(model.names):,} coefficients can fit {_count(model):g} "
+            f"rows exactly, so nothing keeps {name} from zero. Give it a proper prior, such as "
             f"{_mend(model, f'HalfNormal({typical:.2g})')}, or use a shrinkage prior such as "
             "priors=Ridge()."
         )
@@ -166,8 +166,8 @@ def _exact_fit_message(model: Model, coefficients: Floats, saturated: bool) -> s
     shown = ", ".join(f"{key} = {value:.8g}" for key, value in pairs[:30])
     constant = model.intercept and not coefficients[1:].any()
     return (
-        f"No posterior exists: {'the response is constant, so ' * constant}the model fits every row "
-        f"exactly, and nothing keeps {name} from zero. The exact fit is {shown}"
+        f"No posterior exists: {'the response is constant, so ' * constant}the model fits every "
+        f"row exactly, and nothing keeps {name} from zero. The exact fit is {shown}"
         f"{', ...' * (len(pairs) > 30)}. Check that the response was not computed from the "
         f"predictors. To fit it anyway, give {name} as a number, or a prior that rules out zero, "
         f"such as {_mend(model, f'InverseGamma(2, {(typical / 100) ** 2:.2g})')}."
@@ -188,8 +188,8 @@ def _check_within_groups(model: Model) -> None:
         if exact and _powers(scale)[0] - surplus <= _MARGIN:
             cause = "the response never varies within a level" if surplus else "each has one row"
             raise NoPosteriorError(
-                f"No posterior exists: the effects of {group.name!r} fit every row exactly, because "
-                f"{cause}, so nothing keeps {scale.name} from zero. Drop that term, give "
+                f"No posterior exists: the effects of {group.name!r} fit every row exactly, "
+                f"because {cause}, so nothing keeps {scale.name} from zero. Drop that term, give "
                 f"{scale.name} as a number, or use a prior such as "
                 f"{_mend(model, f'InverseGamma(2, {_typical(model) ** 2:.2g})')}."
             )
@@ -215,7 +215,7 @@ def _check_spread(model: Model, index: int) -> None:
 
 
 def _informed_effects(model: Model, index: int) -> float:
-    """How many of a scale's effects remain once the coefficients with flat priors have had theirs."""
+    """How many of a scale's effects remain once coefficients with flat priors have had theirs."""
     sites = [site for site in model.sites if site.belief.shape.proper]
     flat = Freedom.under(model, sites, model.blocks)
     if index == 0:
