@@ -1,0 +1,78 @@
+"""A posterior as plain data. It lets a peer run in a process that never imports priorwise."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Law(NamedTuple):
+    """A prior or a family: its class's name in priorwise, and its arguments."""
+
+    kind: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """Entries of root × β[columns] / (scale, times sigma if `per_sigma`) follow `shape`."""
+
+    columns: np.ndarray
+    root: np.ndarray
+    shape: str
+    per_sigma: bool
+    scale: Law
+
+
+@dataclass(frozen=True)
+class Target:
+    """Columns beyond those that have names are group effects."""
+
+    names: tuple[str, ...]
+    matrix: np.ndarray
+    response: np.ndarray
+    offset: np.ndarray
+    family: Law
+    sigma: Law | float
+    beliefs: tuple[tuple[np.ndarray, Law], ...] = ()  # the weights of a combination, and its prior
+    penalties: tuple[Penalty, ...] = ()
+
+
+@dataclass(frozen=True)
+class Run:
+    """Draws by name, each (chains, draws), and the time that they took."""
+
+    draws: dict[str, np.ndarray]
+    seconds: float
+
+
+def target_of(problem: Any) -> Target:
+    """The posterior that priorwise resolves a problem to, default priors included."""
+    from priorwise.data.prepare import prepare
+    from priorwise.families import resolve
+    from priorwise.model.build import build_model
+
+    options = dict(problem.options)
+    family = resolve(options.pop("family", "gaussian"))
+    prepared = prepare(problem.formula, problem.data, binary=family.binary, reduce=family.gaussian)
+    model = build_model(prepared, family, **options)
+    rows, scales = model.rows, [law_of(scale.prior) for scale in model.scales]
+    matrix = rows.matrix
+    penalties = [
+        Penalty(b.columns, b.root, type(b.shape).__name__, b.per_sigma, scales[b.scale])
+        for b in model.blocks
+    ]
+    for group, members in zip(model.groups, rows.groups, strict=True):
+        count = len(group.levels)
+        columns, root = matrix.shape[1] + np.arange(count), np.ones(count)
+        penalties.append(Penalty(columns, root, "NormalShape", False, scales[group.scale]))
+        matrix = np.hstack([matrix, np.eye(count)[members.level] * members.value[:, None]])
+    extra = matrix.shape[1] - len(model.names)
+    beliefs = tuple((np.pad(site.weights, (0, extra)), law_of(site.belief)) for site in model.sites)
+    given = matrix, rows.response, rows.offset, law_of(family), scales[0]
+    return Target(model.names, *given, beliefs, tuple(penalties))
+
+
+def law_of(prior: Any) -> Any:
+    """The plain form of a prior or family. A known number stays one."""
+    return prior if np.isscalar(prior) else Law(type(prior).__name__, dict(vars(prior)))

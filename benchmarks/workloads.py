@@ -1,0 +1,119 @@
+"""The simulated problems that are timed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, special
+
+import priorwise as pw
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The arguments of one `pw.fit` call."""
+
+    formula: str
+    data: pd.DataFrame
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def fit(self, **settings: Any) -> Any:
+        return pw.fit(self.formula, self.data, **self.options, **settings)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`make(seed)` gives new data. The target is a ratio to the fastest of the peers."""
+
+    make: Callable[[int], Problem]
+    target: float
+    peers: tuple[str, ...] = ("nutpie",)
+
+
+def _predictors(generator: np.random.Generator, rows: int, slopes: int) -> np.ndarray:
+    root = linalg.cholesky(linalg.toeplitz(0.5 ** np.arange(slopes)))
+    return generator.standard_normal((rows, slopes)) @ root
+
+
+def _problem(x: np.ndarray, y: np.ndarray, **options: Any) -> Problem:
+    names = [f"x{column}" for column in range(x.shape[1])]
+    return Problem("y ~ " + " + ".join(names), pd.DataFrame(x, columns=names).assign(y=y), options)
+
+
+def with_beliefs(
+    seed: int,
+    rows: int,
+    slopes: int,
+    family: str = "gaussian",
+    belief: Callable[[float, float], Any] = pw.LPTN,
+    width: float = 1.0,
+    distance: float = 10.0,
+) -> Problem:
+    """A belief on each true slope, but for two that are moved. Both are in standard errors."""
+    generator = np.random.default_rng(seed)
+    x, truth = _predictors(generator, rows, slopes), generator.normal(0, 0.3, slopes)
+    eta, information = 0.5 + x @ truth, np.ones(rows)
+    if family == "binomial":
+        chance = special.expit(eta)
+        y, information = generator.binomial(1, chance), chance * (1 - chance)
+    else:
+        y = eta + generator.standard_normal(rows)
+    if family == "lptn":
+        y[generator.choice(rows, rows // 20, replace=False)] += 15
+    full = np.column_stack([np.ones(rows), x])
+    error = np.sqrt(np.diag(np.linalg.inv((full.T * information) @ full)))[1:]
+    centre = truth + distance * error * (np.arange(slopes) < 2)
+    priors = {f"x{j}": belief(centre[j], width * error[j]) for j in range(slopes)}
+    return _problem(x, y, family=family, priors=priors)
+
+
+def sparse(seed: int, rows: int, slopes: int, signals: int, prior: Any) -> Problem:
+    generator = np.random.default_rng(seed)
+    x, truth = _predictors(generator, rows, slopes), np.zeros(slopes)
+    x = (x - x.mean(axis=0)) / x.std(axis=0, ddof=1)
+    truth[generator.choice(slopes, signals, replace=False)] = np.linspace(0.15, 2, signals)
+    return _problem(x, 0.5 + x @ truth + generator.standard_normal(rows), priors=prior)
+
+
+def grouped(seed: int) -> Problem:
+    """2,000 rows, 5 slopes with beliefs, and 100 groups whose effects have a spread of 0.5."""
+    base, generator = with_beliefs(seed, 2000, 5), np.random.default_rng([seed, 1])
+    level, effects = generator.integers(100, size=2000), generator.normal(0, 0.5, 100)
+    data = base.data.assign(y=base.data.y + effects[level], g=[f"g{j}" for j in level])
+    return Problem(base.formula + " + (1 | g)", data, base.options)
+
+
+def smooth(seed: int) -> Problem:
+    """1,000 rows, 5 slopes with beliefs, and one period of a sine."""
+    base, t = with_beliefs(seed, 1000, 5), np.random.default_rng([seed, 1]).random(1000)
+    data = base.data.assign(y=base.data.y + np.sin(2 * np.pi * t), t=t)
+    return Problem(base.formula + " + s(t)", data, base.options)
+
+
+_EITHER_FORM = ("nutpie", "nutpie non-centred")
+
+WORKLOADS = {
+    "lptn": Workload(partial(with_beliefs, rows=1000, slopes=10), 10),
+    "ctn-tight": Workload(
+        partial(with_beliefs, rows=1000, slopes=10, belief=pw.CTN, width=0.1, distance=4), 100
+    ),
+    "large": Workload(partial(with_beliefs, rows=100_000, slopes=50), 3),
+    "logistic": Workload(partial(with_beliefs, rows=5000, slopes=20, family="binomial"), 10),
+    "logistic-small": Workload(partial(with_beliefs, rows=100, slopes=10, family="binomial"), 5),
+    "outliers": Workload(partial(with_beliefs, rows=1000, slopes=10, family="lptn"), 5),
+    "horseshoe": Workload(
+        partial(sparse, rows=200, slopes=500, signals=10, prior=pw.Horseshoe()),
+        10,
+        ("nutpie non-centred", "Gibbs horseshoe"),
+    ),
+    "lasso": Workload(
+        partial(sparse, rows=500, slopes=50, signals=10, prior=pw.Lasso()),
+        3,
+        ("nutpie", "Gibbs lasso"),
+    ),
+    "groups": Workload(grouped, 3, _EITHER_FORM),
+    "smooth": Workload(smooth, 3, _EITHER_FORM),
+}
