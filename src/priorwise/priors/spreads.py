@@ -76,15 +76,18 @@ class Jeffreys(Spread):
 
 
 @prior
-class InverseGamma(Spread):
-    """A prior on the variance v, be it sigma², sd² or g: p(v) ∝ v^-(shape + 1) exp(-scale/v)."""
-
+class _ShapeAndScale(Spread):
     shape: float
     scale: float
 
     def __post_init__(self) -> None:
         self._check("shape", checks.positive)
         self._check("scale", checks.positive)
+
+
+@prior
+class InverseGamma(_ShapeAndScale):
+    """A prior on the variance v, be it sigma², sd² or g: p(v) ∝ v^-(shape + 1) exp(-scale/v)."""
 
     def log_density(self, log_scale: Floats) -> Floats:
         return _log_gamma(-2 * log_scale, self.shape, self.scale) + math.log(2)
@@ -174,15 +177,8 @@ class HalfStudent(_Half):
 
 
 @prior
-class Lomax(Spread):
+class Lomax(_ShapeAndScale):
     """p(x) = (shape/scale) (1 + x/scale)^-(shape + 1), which the hyper-g priors put on g."""
-
-    shape: float
-    scale: float
-
-    def __post_init__(self) -> None:
-        self._check("shape", checks.positive)
-        self._check("scale", checks.positive)
 
     def log_density(self, log_scale: Floats) -> Floats:
         log_z = log_scale - math.log(self.scale)
