@@ -44,7 +44,7 @@ def evaluate_rows(
     log_scale: Floats,
 ) -> Floats:
     """The kernel's outputs, (3, draws, rows), for eta (draws, rows) and log_scale (draws,)."""
-    given = [np.require(x, float, "CW") for x in (eta, response, size, log_scale, options)]
+    given = [np.require(x, float, ["C", "W"]) for x in (eta, response, size, log_scale, options)]
     out = np.empty((3, *eta.shape))
     _evaluate(address_of(row_kernel), given[0], given[1], given[2], given[3], given[4], out)
     return out

@@ -52,7 +52,7 @@ def find_modes(problem: Problem, anchors: Anchors) -> Modes:
         modes = _arrange(problem, [modes.peaks, *found])
     count = int(np.sum(modes.mass > -_RELEVANT))
     peaks = modes.peaks.take(np.arange(count))
-    return Modes(peaks, *(field[:count] for field in modes[1:]))  # type: ignore[index,arg-type]
+    return Modes(peaks, *(field[:count] for field in modes[1:]))  # type: ignore[arg-type]
 
 
 class _Search:

@@ -26,7 +26,7 @@ from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.priors.base import Belief
 
 _DRAWS = 2000
-_FEWEST_EFFECTIVE = 0.3  # of them, for the weights to be trusted
+_FEWEST_EFFECTIVE = 0.6  # of them, for the weights to be trusted
 _ENTANGLED = 0.6  # a correlation with a contested site, which might change sides without the belief
 _QUADRATIC_ERROR = 0.05  # nats, within which the likelihood's expansion stands in for its rows
 
@@ -135,8 +135,8 @@ class Removal:
         target, width = self.problem.target, self.problem.width
         direction = np.append(direction, np.zeros(self.thetas.shape[1] - width))
         expansion = self.reference.expansions[self.component[-1], :, :-1]
-        bend = np.sum((expansion @ direction[:width]) ** 2)
-        bend = bend * np.exp(-2 * self.reference.power * self.thetas[:, target.sigma])
+        curvature = np.sum((expansion @ direction[:width]) ** 2)
+        bend = curvature * np.exp(-2 * self.reference.power * self.thetas[:, target.sigma])
         slope = self.gradient @ direction
         step = (probe - t)[:16]
         true = evaluate(self.likelihood, self.thetas[:16] + np.outer(step, direction))[0]
