@@ -8,9 +8,7 @@ import pytest
 import priorwise as pw
 
 NUMERICS = {"numpy", "pandas", "scipy", "numba", "rich"}
-PRINT = (
-    "import priorwise as pw; print(pw.fit('poverty~urban', pw.example(), priors=pw.LPTN(0,1)))"
-)
+PRINT = "import priorwise as pw; print(pw.fit('poverty~urban', pw.example(), priors=pw.LPTN(0,1)))"
 
 
 @pytest.mark.parametrize(

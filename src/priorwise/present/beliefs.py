@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from priorwise.present.document import Paragraph, Section, Table
-from priorwise.present.words import beside, listing, number, p_value, plus_minus
+from priorwise.present.words import listing, number, p_value, plus_minus, rounded
 from priorwise.studies.conflicts import Conflict
 from priorwise.studies.verdicts import CONFLICT
 
@@ -22,12 +22,17 @@ def beliefs_section(found: Sequence[Conflict]) -> Section:
     shown = found if len(found) <= MOST_ROWS else urgent[:MOST_ROWS]
     header = ("", "verdict", "belief", "without it", "kept", "p-value")
     legend = (
-        '"Without it" is the estimate ± sd with no belief on that quantity. "Kept" is how much of '
-        "the belief still acts."
+        'A belief is shown as its centre ± scale. "Without it" is the estimate ± sd with no belief '
+        'on that quantity, and "kept" is how much of the belief still acts.'
     )
     if len(shown) < len(found):
         legend += f" These are the {MOST_ROWS} most troubled; conflicts() lists all {len(found):,}."
     parts: list[Paragraph | Table] = [Table(header, [*map(_row, shown)], 2), Paragraph(legend)]
+    if agreeing := [title(each) for each in found if each.verdict == "agrees"]:
+        outcome = "agree. The data do not contradict these beliefs, so they inform the estimates."
+        if len(agreeing) == 1:
+            outcome = "agrees. The data do not contradict this belief, so it informs the estimate."
+        parts.append(Paragraph(f"{listing(agreeing)}: {outcome}"))
     troubled = [each for each in urgent if each.verdict != "agrees"]
     parts += [Paragraph(explain(each)) for each in troubled[:MOST_SENTENCES]]
     if rest := troubled[MOST_SENTENCES:]:
@@ -145,7 +150,7 @@ def _undecided(conflict: Conflict) -> str:
         story = f"{_clash(conflict)} Both sides keep real weight."
     if conflict.modes:
         gap = abs(conflict.modes[1].location - conflict.modes[0].location)
-        modes = [f"near {beside(at, gap / 10)} ({share:.0%})" for at, share in conflict.modes]
+        modes = [f"near {rounded(at, gap / 10)} ({share:.0%})" for at, share in conflict.modes]
         return (
             f"{story} The posterior has two modes, {' and '.join(modes)}. Report both, not the "
             "mean between them; more data would decide."
@@ -183,7 +188,7 @@ def _untestable(conflict: Conflict) -> str:
 
 
 def _estimate(conflict: Conflict) -> str:
-    return beside(conflict.mean, conflict.sd)
+    return rounded(conflict.mean, conflict.sd)
 
 
 _SENTENCES: dict[str, Callable[[Conflict], str]] = {

@@ -35,4 +35,5 @@ def _draws(result: Result) -> str:
     if check is None:
         return f"{text}; independent"
     state = "converged" if check.converged else "NOT CONVERGED"
-    return f"{text}; {state} (R-hat {check.r_hat:.3f}, {check.effective_draws:,.0f} effective)"
+    worth = f"{check.effective_draws:,.0f} effective draws"
+    return f"{text}; {state} (R-hat {check.r_hat:.3f} and {worth})"

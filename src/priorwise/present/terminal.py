@@ -10,7 +10,7 @@ from priorwise.present.document import Facts, Paragraph, Section, Table, harmles
 
 WIDTH = 100
 INDENT = "  "
-LONGEST_LABEL = 32  # a longer one gets a line of its own
+LONGEST_LABEL = 45  # a longer one gets a line of its own
 _FILLER = "\0"  # stands for a wide character's second column; `harmless` leaves no real ones
 
 

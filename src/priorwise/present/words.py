@@ -41,9 +41,14 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-def plus_minus(value: float, spread: float) -> str:
-    """As in "-0.735 ± 0.081": both to the spread's second digit."""
+def rounded(value: float, spread: float) -> str:
+    """A value to the second digit of a spread."""
     if not (1e-5 < spread < 1e9 and abs(value) < min(1e9, 1e12 * spread)):
-        return f"{beside(value, spread)} ± {number(spread, 2)}"
+        return beside(value, spread)
     decimals = len(number(spread, 2).partition(".")[2])
-    return f"{value:z.{decimals}f} ± {spread:.{decimals}f}"
+    return f"{value:z.{decimals}f}"
+
+
+def plus_minus(value: float, spread: float) -> str:
+    """As in "-0.735 ± 0.081"."""
+    return f"{rounded(value, spread)} ± {number(spread, 2)}"
