@@ -68,7 +68,7 @@ def _removal(model: Model, posterior: Posterior, generator: np.random.Generator)
     from priorwise.inference.sampling.problem import is_dense  # a closed form needs no compiler
     from priorwise.inference.sampling.removal import Removal
 
-    return Removal(model, posterior, generator) if is_dense(model) else None
+    return Removal(model, posterior, generator) if is_dense(model) and not model.bounds else None
 
 
 def _refit(

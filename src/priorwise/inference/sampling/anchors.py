@@ -12,7 +12,7 @@ import numpy as np
 
 from priorwise.data.rows import Rows
 from priorwise.data.triangle import reduce_rows
-from priorwise.inference.sampling.climbing import FREE, climb
+from priorwise.inference.sampling.climbing import FREE, climb, root_at
 from priorwise.inference.sampling.density import FREQUENCY, OFFSET, RESPONSE, SIZE, evaluate
 from priorwise.inference.sampling.problem import Problem
 from priorwise.inference.sampling.reference import Reference, make_reference
@@ -32,8 +32,14 @@ class Anchors(NamedTuple):
 def find_anchors(problem: Problem, generator: np.random.Generator) -> Anchors:
     family, target = problem.model.family, problem.target
     if problem.model.triangle is not None:
-        exact = _square(np.vstack([target.columns, target.rows[RESPONSE]]).T)
-        return Anchors(make_reference(target, exact[None], 1.0), problem.guess[None])
+        rows = np.vstack([target.columns, target.rows[RESPONSE]]).T
+        exact = _square(np.linalg.qr(rows, "r") if len(target.limits) else rows)
+        theta, reference = problem.guess[None], make_reference(target, exact[None], 1.0)
+        for _ in range(2 * bool(len(target.limits))):  # the force on a bound depends on sigma
+            dropped = np.append(target.sites["last"] - 1, 0)[None]
+            theta = climb(target, reference, theta, dropped, dropped[0, :0], theta[:, :0]).theta
+            reference = make_reference(target, _against_bounds(problem, exact, theta[0])[None], 1.0)
+        return Anchors(reference, theta)
 
     eta = family.start(target.rows[RESPONSE], target.rows[SIZE])
     sites = target.sites
@@ -124,7 +130,37 @@ def _expand(problem: Problem, eta: Floats, theta: Floats, final: bool = False) -
     working = eta + slope / weight
     weight *= np.exp(2 * log_scale * family.location_scale)
     rows = Rows(target.columns.T, working, offset, weight, frequency, np.arange(len(eta)))
-    return _square(reduce_rows(rows).factor)
+    return _against_bounds(problem, _square(reduce_rows(rows).factor), theta)
+
+
+def _against_bounds(problem: Problem, expansion: Floats, theta: Floats) -> Floats:
+    """Add a row for each bound that the data press on, so that the rest can be placed given it.
+
+    Pressed with a force μ, a coefficient is exponential with mean and sd 1/μ. So is it under the row.
+    """
+    target, limits = problem.target, problem.target.limits
+    if not len(limits):
+        return expansion
+    from scipy import optimize
+
+    power, first = float(problem.model.family.location_scale), problem.width - len(limits)
+    reference = make_reference(target, expansion[None], power)
+    root = root_at(target, reference, theta, np.append(target.sites["last"] - 1, 0))[first:, first:]
+    norm = np.linalg.norm(root[:, :-1], axis=0)
+    best = (
+        optimize.lsq_linear(root[:, :-1] / norm, root[:, -1], tuple(limits.T * norm), "bvls").x
+        / norm
+    )
+    force = (root[:, :-1] @ best - root[:, -1]) @ root[:, :-1]
+    pressed = np.flatnonzero(
+        np.abs(force) > 1.5 / np.linalg.norm(np.linalg.inv(root[:, :-1]), axis=1)
+    )
+    rows = np.zeros((len(pressed), problem.width + 1))
+    rows[np.arange(len(pressed)), first + pressed] = force[pressed]
+    rows[:, -1] = force[pressed] * best[pressed] + 2
+    return _square(
+        np.linalg.qr(np.vstack([expansion, rows * np.exp(power * theta[target.sigma])]), "r")
+    )
 
 
 def _square(factor: Floats) -> Floats:

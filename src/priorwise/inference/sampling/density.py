@@ -1,7 +1,7 @@
 """The log posterior and its gradient, compiled once for every model.
 
-The parameters are θ = (γ, s). γ is the coefficients for centred columns. s is the logarithms of
-the scales: the learned ones, then the known ones, then a zero that stands for "no scale".
+The parameters are θ = (γ, s). γ is the coefficients for centred columns, bounded ones last. s is
+the logarithms of the scales: the learned ones, the known ones, and a zero for "no scale".
 
 Every prior on coefficients is a list of sites. Site j has z = (a'γ - location) / (two scales),
 and adds table(z). An augmented site has a mixture component k, its table is of log w, and it adds
@@ -35,6 +35,7 @@ SITE = np.dtype(
         ("first", np.int64),  # its components: the core is first..wide, the rest wide..last
         ("wide", np.int64),
         ("last", np.int64),
+        ("feasible", float),  # the share of its core that bounds leave
     ]
 )
 ENTRY = np.dtype([("column", np.int64), ("weight", float)])
@@ -57,6 +58,7 @@ class Target(NamedTuple):
     entries: Records
     components: Records
     scales: Records  # the learned ones
+    limits: Floats  # (bounded, 2), for the last coefficients
     tables: Floats  # the family's options come first
     work: Floats  # (5, at least CHUNK and len(θ))
 
@@ -93,6 +95,9 @@ def log_density(target: Target, theta: Floats, component: Integers, gradient: Fl
     for i in range(len(theta)):
         gradient[i] = 0.0
     value = log_likelihood(target, theta, gradient)
+    for b in range(len(target.limits)):
+        if not target.limits[b, 0] <= theta[width - len(target.limits) + b] <= target.limits[b, 1]:
+            value = -np.inf
     shrink = target.work[4]
     for i in range(width, len(theta)):
         shrink[i] = math.exp(-theta[i]) if theta[i] != 0 else 1.0

@@ -33,12 +33,7 @@ class JumpingChains:
         self.problem, self.reference, self.generators = problem, anchors.reference, generators
         self.streams = [stream_of(generator) for generator in generators]
         self.target = problem.augmented(swept)._replace(components=calm[0].components)
-        proposals = np.zeros(problem.free - problem.width, jumps.PROPOSAL)
-        proposals["centre"] = modes.peaks.theta[0, problem.width : problem.free]
-        proposals["spread"] = (
-            np.fmax(np.nan_to_num(modes.peaks.curvature[0], posinf=1e4), 0.25) ** -0.5
-        )
-        proposals["step"], proposals["wander"] = 2 * proposals["spread"], 0.5
+        proposals = _first_proposals(problem, modes)
         sites = np.flatnonzero(swept)
         flips = _flips(problem, modes, swept)
         self.plan = jumps.Plan(1, max(len(sites), 1), sites, proposals, *flips, anchors.theta)
@@ -90,10 +85,24 @@ class JumpingChains:
                 break
 
 
+def _first_proposals(problem: Problem, modes: Modes) -> Records:
+    """One for each learned scale, then one for each bounded coefficient."""
+    learned, bounded = problem.free - problem.width, len(problem.target.limits)
+    proposals = np.zeros(learned + bounded, jumps.PROPOSAL)
+    proposals["row"] = [rotation.THETA] * learned + [rotation.POSITION] * bounded
+    proposals["column"] = problem.width + np.append(np.arange(learned), np.arange(-bounded, 0))
+    curvature = np.fmax(np.nan_to_num(modes.peaks.curvature[0], posinf=1e4), 0.25)
+    proposals["centre"][:learned] = modes.peaks.theta[0, problem.width : problem.free]
+    proposals["spread"] = np.append(curvature**-0.5, np.ones(bounded))
+    proposals["step"], proposals["wander"] = 2 * proposals["spread"], 0.5
+    return proposals
+
+
 def _adapt_proposals(proposals: Records, scales: Floats, accepted: Floats) -> None:
     leap, walk = accepted[jumps.SCALES :: 2], accepted[jumps.SCALES + 1 :: 2]
-    proposals["centre"] = scales.mean(axis=0)
-    proposals["spread"] = np.fmax(0.9 * scales.std(axis=0), proposals["spread"] / 4)
+    learned = proposals[: scales.shape[1]]
+    learned["centre"] = scales.mean(axis=0)
+    learned["spread"] = np.fmax(0.9 * scales.std(axis=0), learned["spread"] / 4)
     proposals["step"] *= np.exp(2 * (walk - 0.44))
     proposals["wander"] = np.where(leap > 0.5, 0.1, np.where(leap > 0.2, 0.3, 0.7))
 

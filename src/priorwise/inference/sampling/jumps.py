@@ -20,8 +20,18 @@ from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import kernel, routine
 from priorwise.numerics.streams import Stream, acceptance, normal_pair, uniform
 
-# A scale is proposed from a Student law (4 df), or with probability `wander` by a random walk.
-PROPOSAL = np.dtype([("centre", float), ("spread", float), ("step", float), ("wander", float)])
+# A log scale, or a bounded coefficient's position, is proposed from a Student law (4 df), or with
+# probability `wander` by a random walk. `row` and `column` say where in the state it is.
+PROPOSAL = np.dtype(
+    [
+        ("row", np.int64),
+        ("column", np.int64),
+        ("centre", float),
+        ("spread", float),
+        ("step", float),
+        ("wander", float),
+    ]
+)
 # A flip joins two modes, its ends. It is tried in a share `rate` of the iterations.
 FLIP = np.dtype([("start", np.int64), ("stop", np.int64), ("anchor", np.int64, 2), ("rate", float)])
 ROTATION, SWEEP, SCALES = 0, 1, 2  # rows of the tally; each scale has two, the walk's second
@@ -74,15 +84,16 @@ def _log_share(
 
 
 @routine
-def _propose_scale(plan: Plan, h: int, walk: bool, stream: Stream, scales: Floats) -> float:
+def _propose_scalar(plan: Plan, h: int, walk: bool, stream: Stream, state: Floats) -> float:
     """Returns log Q(back) - log Q(forth), as every proposal does."""
     proposal, noise = plan.proposals[h], normal_pair(stream)[0]
+    row, column = proposal["row"], proposal["column"]
     if walk:
-        scales[h] += proposal["step"] * noise
+        state[row, column] += proposal["step"] * noise
         return 0.0
-    old = (scales[h] - proposal["centre"]) / proposal["spread"]
+    old = (state[row, column] - proposal["centre"]) / proposal["spread"]
     new = noise / math.sqrt(-0.5 * math.log(uniform(stream) * uniform(stream)))
-    scales[h] = proposal["centre"] + proposal["spread"] * new
+    state[row, column] = proposal["centre"] + proposal["spread"] * new
     return 2.5 * math.log((4 + new * new) / (4 + old * old))
 
 
@@ -135,6 +146,15 @@ def _deal(plan: Plan, stream: Stream, choices: Floats) -> None:
 
 
 @routine
+def _centre_given_bounded(target: Target, reference: Reference, state: Floats) -> None:
+    size = len(reference.basis) - len(target.limits)
+    for i in range(size):
+        reference.centre[i] = state[THETA, i]
+        for c in range(i, size):
+            reference.centre[i] -= reference.basis[i, c] * state[POSITION, c]
+
+
+@routine
 def _copy(chain: Chain, source: int) -> None:
     for row in range(POSITION + 1):
         for i in range(chain.states.shape[2]):
@@ -174,7 +194,7 @@ def advance(
             if move < learned:
                 walk = uniform(stream) < plan.proposals[move]["wander"]
                 row = SCALES + 2 * move + walk
-                log_ratio = _propose_scale(plan, move, walk, stream, scales)
+                log_ratio = _propose_scalar(plan, move, walk, stream, trial)
             elif move < jumps:
                 log_ratio = _propose_flip(target, plan, move - learned, stream, proposed, scales)
             elif move < jumps + sweeps:
@@ -188,7 +208,9 @@ def advance(
                 inverted = False
             else:
                 row, new_volume = ROTATION, volume
-                set_force(target.gemv, reference.basis, state)
+                set_force(target, reference.basis, state)
+                if len(target.limits):
+                    _centre_given_bounded(target, reference, state)
                 frame = (reference.centre, reference.basis, plan.steps, stream)
                 new_value, log_ratio = rotate(target, component, *frame, state, trial)
             new_value += _log_share(target, reference, plan, trial[THETA], proposed[-1])

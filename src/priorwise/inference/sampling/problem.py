@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from priorwise.inference.sampling import density
 from priorwise.inference.sampling.density import Records, Target
@@ -27,7 +28,8 @@ class Problem:
 
     model: Model
     target: Target  # no site is augmented
-    centre: Floats  # of the columns: γ[0] = β[0] + centre @ β
+    order: Integers  # the model's column at each place in γ
+    centre: Floats  # of the columns, in that order: γ[0] = β[0] + centre @ γ
     place: Integers  # where in θ each of the model's scales is
     guess: Floats  # a first θ, of which only the scales mean anything
     source: Integers  # each site's number among the model's, or -1 for a block's row
@@ -62,15 +64,17 @@ class Problem:
         return self.target._replace(sites=sites)
 
     def to_model(self, thetas: Floats) -> tuple[Floats, Floats]:
-        """The coefficients and the scales. The coefficients are a view, and `thetas` is spoilt."""
+        """The coefficients and the scales. This spoils `thetas`."""
         coefficients = thetas[..., : self.width]
         coefficients[..., 0] -= coefficients @ self.centre
+        if self.model.bounds:
+            coefficients = coefficients[..., np.argsort(self.order)]
         return coefficients, np.exp(thetas[..., self.place])
 
     def from_model(self, coefficients: Floats, scales: Floats) -> Floats:
         thetas = np.zeros((*coefficients.shape[:-1], len(self.guess)))
-        thetas[..., : self.width] = coefficients
-        thetas[..., 0] += coefficients @ self.centre
+        thetas[..., : self.width] = coefficients[..., self.order]
+        thetas[..., 0] += thetas[..., : self.width] @ self.centre
         thetas[..., self.place] = np.log(scales)
         return thetas
 
@@ -88,7 +92,7 @@ class _Priors(NamedTuple):
 
 def is_dense(model: Model) -> bool:
     """Whether a target can hold the whole model."""
-    return not model.groups and not model.bounds and len(model.names) <= _WIDEST
+    return not model.groups and len(model.names) <= _WIDEST
 
 
 def pose(model: Model) -> Problem:
@@ -99,11 +103,19 @@ def pose(model: Model) -> Problem:
     place = np.append(width + np.argsort(learned + known), width + len(model.scales))
     centre, columns, rows = _centred_rows(model)
     priors = _prior_rows(model)
+    bounded = [bound.column for bound in model.bounds]
+    limits = np.reshape([(bound.low, bound.high) for bound in model.bounds], (-1, 2)).astype(float)
+    arranged = np.arange(width)
+    if bounded:
+        arranged = np.append(np.setdiff1d(arranged, bounded), bounded)
+        centre, columns = centre[arranged], columns[arranged]
+        priors = priors._replace(weights=priors.weights[:, arranged])
     guess = np.zeros(place[-1] + 1)
     guess[place[:-1]] = _first_scales(model)
 
     tables = [model.family.options()]
     sites, entries, components, remainders, order = _site_records(priors, centre, place, tables)
+    sites["feasible"] = _feasible_share(sites, entries, width, limits)
     scales = np.zeros(len(learned), density.SCALE)
     constant = priors.log_jacobian
     for index, scale in enumerate(model.scales):
@@ -118,28 +130,29 @@ def pose(model: Model) -> Problem:
 
     work = np.zeros((5, max(density.CHUNK, len(guess))))
     addresses = (GEMV, address_of(model.family.kernel), int(place[0]))
-    records = (sites, entries, components, scales)
+    records = (sites, entries, components, scales, limits)
     target = Target(*addresses, columns, rows, *records, np.concatenate(tables), work)
     source = np.where(order < len(model.sites), order, -1)
-    return Problem(model, target, centre, place[:-1], guess, source, remainders, constant)
+    return Problem(model, target, arranged, centre, place[:-1], guess, source, remainders, constant)
 
 
 def _centred_rows(model: Model) -> tuple[Floats, Floats, Floats]:
     """The columns' centres, the centred columns, and Target.rows."""
+    centred = model.intercept and all(bound.column for bound in model.bounds)
     if model.triangle is not None:  # its rows stand for all the data
         columns, response = (
             np.array(model.triangle.factor[:, :-1].T, order="C"),
             model.triangle.factor[:, -1],
         )
         centre = np.zeros(len(columns))
-        if model.intercept:
+        if centred:
             centre[1:] = columns[1:, 0] / columns[0, 0]
             columns[1:, 0] = 0
         ones = np.ones(len(response))
         return centre, columns, np.array([response, ones, 0 * ones, ones])
     rows = model.rows
     assert rows is not None
-    centre = model.intercept * (rows.frequency @ rows.matrix) / rows.frequency.sum()
+    centre = centred * (rows.frequency @ rows.matrix) / rows.frequency.sum()
     centre[0] = 0
     columns = np.subtract(rows.matrix.T, centre[:, None], order="C")
     return centre, columns, np.array([rows.response, rows.size, rows.offset, rows.frequency])
@@ -198,6 +211,16 @@ def _site_records(
     fields = np.array([layout[priors.shapes[j]] for j in order], np.int64).reshape(-1, 5).T
     sites["table"], sites["first"], sites["wide"], sites["last"], remainders = fields
     return sites, entries, np.array(components, density.COMPONENT), remainders, order
+
+
+def _feasible_share(sites: Records, entries: Records, width: int, limits: Floats) -> Floats:
+    """Roughly how much of each site's core is within bounds, if it is on one coefficient."""
+    share, first = np.ones(len(sites)), entries[sites["start"]]
+    bound = first["column"] - width + len(limits)
+    on = (bound >= 0) & (sites["stop"] == sites["start"] + 1)
+    ends = special.ndtr(limits[bound[on]].T * first["weight"][on] - sites["location"][on])
+    share[on] = np.abs(ends[1] - ends[0]) + 1e-6
+    return share
 
 
 def _first_scales(model: Model) -> Floats:

@@ -89,10 +89,28 @@ def factorise(
 
 
 @routine
+def _confine(mean: float, sd: float, position: float, limits: Floats) -> tuple[float, float]:
+    """A smooth map from a position to the limits' inside, and its slope.
+
+    A standard normal position gives nearly N(mean, sd²) cut at the limits, wherever the mean is.
+    """
+    low, high = limits[0], limits[1]
+    nearest = min(max(mean, low), high)
+    sd = min(sd * sd / (sd + abs(mean - nearest)), (high - low) / 2)
+    value = free = nearest + sd * position
+    slope = 1.0
+    for side, beyond in ((1.0, low - free), (-1.0, free - high)):
+        fade = math.exp(-1.5 * abs(beyond) / sd)
+        value += side * (max(beyond, 0.0) + sd * math.log1p(fade) / 1.5)
+        slope -= (1.0 if beyond > 0 else fade) / (1 + fade)
+    return min(max(value, low), high), sd * slope
+
+
+@routine
 def locate(
     target: Target, reference: Reference, component: Integers, root: Floats, state: Floats
 ) -> tuple[float, float]:
-    """Put γ at the state's position ξ = R γ - t. Returns the log density there, and log |R|."""
+    """Put γ at the state's position ξ = R γ - t. Returns the log density, and log |dξ/dγ|."""
     width, theta = len(root), state[THETA]
     log_determinant = factorise(target, reference, theta, component, root)
     for i in range(width - 1, -1, -1):
@@ -101,6 +119,11 @@ def locate(
         for c in range(width - i - 1):
             total -= row[c] * solved[c]
         theta[i] = total / root[i, i]
+        bound = i - width + len(target.limits)
+        if bound >= 0:
+            sd, position = 1 / root[i, i], state[POSITION, i]
+            theta[i], slope = _confine(theta[i] - sd * position, sd, position, target.limits[bound])
+            log_determinant -= math.log(slope / sd)
     return log_density(target, theta, component, state[GRADIENT]), log_determinant
 
 
@@ -148,6 +171,8 @@ def _weigh(target: Target, j: int, cavity: Floats) -> float:
         if precision * (variance + square) > 0.02:  # else it is as good as flat over the cavity
             share = 1 / (1 + precision * variance)
             chance *= math.sqrt(share) * math.exp(-0.5 * precision * square * share)
+        if first + k < target.sites[j]["wide"]:
+            chance *= target.sites[j]["feasible"]
         cavity[CHANCES + k] = chance
         total += chance
     return total

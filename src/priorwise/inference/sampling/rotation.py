@@ -23,12 +23,12 @@ _CAREFUL_SHARE = 0.04  # of long trajectories take four times the steps, to leav
 
 
 @routine
-def set_force(gemv: int, basis: Floats, state: Floats) -> None:
+def set_force(target: Target, basis: Floats, state: Floats) -> None:
     """The remainder's gradient by ξ, from the target's by θ."""
-    size = len(basis)
+    size, force = len(basis) - len(target.limits), state[FORCE]
     for i in range(size):
-        state[FORCE, i] = state[POSITION, i]
-    multiply(gemv, COMBINE, basis[0], size, size, size, state[GRADIENT], 1.0, state[FORCE])
+        force[i] = state[POSITION, i]
+    multiply(target.gemv, COMBINE, basis[0], size, size, len(basis), state[GRADIENT], 1.0, force)
 
 
 @routine
@@ -43,7 +43,7 @@ def rotate(
     trial: Floats,
 ) -> tuple[float, float]:
     """Propose `trial`. Returns its log density, and the kinetic energy that was lost."""
-    size = len(basis)
+    size = len(basis) - len(target.limits)  # bounded coefficients have moves of their own
     theta, position, force, momentum = trial[THETA], trial[POSITION], trial[FORCE], trial[MOMENTUM]
     if steps > 2 and uniform(stream) < _CAREFUL_SHARE:
         steps *= 4
@@ -60,9 +60,9 @@ def rotate(
             x, v = position[i], momentum[i] + kick * force[i]
             position[i], momentum[i] = cosine * x + sine * v, cosine * v - sine * x
             theta[i] = centre[i]
-        multiply(target.gemv, PROJECT, basis[0], size, size, size, position, 1.0, theta)
+        multiply(target.gemv, PROJECT, basis[0], size, size, len(basis), position, 1.0, theta)
         value = log_density(target, theta, component, trial[GRADIENT])
-        set_force(target.gemv, basis, trial)
+        set_force(target, basis, trial)
         kick = angle
     for i in range(size):
         v = momentum[i] + 0.5 * angle * force[i]

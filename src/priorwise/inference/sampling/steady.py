@@ -31,7 +31,7 @@ def _advance(
 ) -> float:
     """Fill `out` (draws, rows, len(θ)) with the state's first rows. Returns the share accepted."""
     value = log_density(target, state[THETA], component, state[GRADIENT])
-    set_force(target.gemv, basis, state)
+    set_force(target, basis, state)
     accepted = 0.0
     for iteration in range(len(out) * thin):
         proposed, lost = rotate(target, component, centre, basis, steps, stream, state, trial)

@@ -27,7 +27,8 @@ def start_chains(
     modes = find_modes(problem, anchors)
     jumpy, precision = judge_sites(problem, modes)
     calm = calm_target(problem, modes, precision)
-    if not (jumpy.any() or modes.barred.any() or _has_funnel(problem, modes)):
+    rough = jumpy.any() or modes.barred.any() or problem.model.bounds
+    if not (rough or _has_funnel(problem, modes)):
         steady = SteadyChains(
             problem, modes.peaks.theta[0], _basis(problem, anchors, modes, calm), generators
         )
