@@ -145,7 +145,7 @@ def average(
     draws, chains = whole_number("draws", draws, FEWEST_DRAWS), whole_number("chains", chains, 1)
     seed, (inclusion, described) = choose_seed(seed), _model_prior(model_prior)
     _check_priors(prior, family)
-    weights = {"freq_weights": freq_weights, "var_weights": var_weights}
+    weights: dict[str, Any] = {"freq_weights": freq_weights, "var_weights": var_weights}
     with one_thread():
         prepared = prepare(formula, data, reduce=True, missing=missing, sheet=sheet, **weights)
         design = prepared.design
@@ -198,7 +198,7 @@ def _check_priors(prior: Any, family: Any) -> None:
 
 
 def _check_terms(design: Design, draws: int) -> None:
-    if special := [term.name for term in (*design.smooths, *design.groups)]:
+    if special := [s.name for s in design.smooths] + [g.name for g in design.groups]:
         raise PriorwiseError(
             f"Model averaging does not cover smooths or group effects ({listing(special)}). Use "
             "a fixed basis such as bs(x, df=4), or a factor; each moves as one term."

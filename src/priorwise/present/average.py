@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priorwise.inference.subsets.space import COLLINEAR
 from priorwise.present.document import Facts, Paragraph, Section, Table
 from priorwise.present.record import finite
 from priorwise.present.words import beside, count, listing, number
@@ -72,8 +71,9 @@ def _method(result: Averaging) -> str:
         return f"all {count(found.count, 'model')}, enumerated"
     state = "converged" if check.converged else "NOT CONVERGED"
     return (
-        f"{len(found.states.weights):,} draws of {count(found.count, 'model')}, seed {result.seed}; "
-        f"{state} (R-hat {check.r_hat:.3f}, errors up to {found.inclusion_error.max():.3f})"
+        f"{len(found.states.weights):,} draws of {count(found.count, 'model')}, seed "
+        f"{result.seed}; {state} (R-hat {check.r_hat:.3f}, errors up to "
+        f"{found.inclusion_error.max():.3f})"
     )
 
 
@@ -90,7 +90,7 @@ def _notes(result: Averaging) -> list[str]:
         )
         spanned = columns[~space.factor[:, columns].any(axis=0)]
     else:
-        spanned = columns[np.abs(np.diag(np.linalg.qr(space.factor[:, columns], "r"))) < COLLINEAR]
+        spanned = space.spanned(columns)
     if len(spanned):
         names = listing([result.design.names[result.columns[column]] for column in spanned])
         notes.append(

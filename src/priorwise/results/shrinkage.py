@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from priorwise.errors import PriorwiseError
 from priorwise.inference.exact import Conjugate
@@ -51,9 +52,8 @@ def _factor(d: Floats, scale: Floats) -> Floats:
 
 
 def _singular_values(columns: Floats, block: Block) -> Floats:
-    if block.root.ndim == 1:
-        return np.linalg.svd(columns / block.root, compute_uv=False)
-    return np.linalg.svd(np.linalg.solve(block.root.T, columns.T), compute_uv=False)
+    root = block.root
+    return linalg.svdvals(columns / root if root.ndim == 1 else np.linalg.solve(root.T, columns.T))
 
 
 def _scale_law(
@@ -105,7 +105,9 @@ def normal_gamma(result: Result) -> NormalGammaPosterior:
     rows = [model.triangle.factor[:, :-1]]
     rows += [site.weights[None] / site.belief.scale for site in model.sites]
     for block in model.blocks:
-        rows.append(block_rows(block, len(model.names))[:, :-1] / known_value(model, block.scale))
+        rows.append(
+            block_rows(block, len(model.names))[:, :-1] / (known_value(model, block.scale) or 1)
+        )
     root, names, df = np.vstack(rows), list(model.names), exact.scalars.df
     return NormalGammaPosterior(
         pd.Series(exact.spectrum.centre, names, name="mean", copy=True),

@@ -13,10 +13,12 @@ from priorwise.inference.exact.overlap import log_prior_mass
 from priorwise.inference.exact.scalars import Scalars
 from priorwise.inference.exact.spectrum import Spectrum, diagonalise
 from priorwise.inference.exact.system import System, build_system, known_value
+from priorwise.inference.exact.thinning import smaller_rules
 from priorwise.inference.posterior import Posterior
 from priorwise.model.model import Model
-from priorwise.numerics.arrays import Booleans, Floats
+from priorwise.numerics.arrays import Floats
 
+_MANY = 200  # quantities, for which it pays to look for a shorter rule
 _ROUNDING = 1e-22  # a share of a variance this small is rounding error
 
 
@@ -54,18 +56,51 @@ class Conjugate:
         self, weights: Floats, noise: Floats | float = 0.0, blur: Floats | float = 0.0
     ) -> Linear:
         loadings = self.loadings(np.atleast_2d(weights), noise)
-        return Linear(lambda: self._moments(loadings, blur), lambda: self._mixture(loadings, blur))
+
+        def mixture() -> Mixture:
+            rule = self._short_rule if len(loadings.centre) > _MANY else self.scalars.nodes()
+            return self._mixture(loadings, blur, *rule)
+
+        return Linear(lambda: self._moments(loadings, blur), mixture)
 
     def loadings(self, weights: Floats, noise: Floats | float = 0.0) -> Loadings:
-        spectrum = self.spectrum
-        moving, seen = weights @ spectrum.moving, spectrum.d > 0
-        variances = [noise + _squares(weights @ spectrum.steady), _squares(moving[:, ~seen])]
+        spectrum, used = self.spectrum, np.count_nonzero(weights, axis=0) > 0
+        dense = weights if used.all() else weights[:, used]  # a summary names few columns at once
+        moving, seen = dense @ spectrum.moving[used], spectrum.d > 0
+        variances = [noise + _squares(dense @ spectrum.steady[used]), _squares(moving[:, ~seen])]
         for part in self.system.wide:
-            scaled = weights[:, part.columns] * part.sd
+            own = used[part.columns]
+            scaled = weights[:, part.columns[own]] * part.sd[own]
             whole = _squares(scaled)
-            unseen = whole - _squares(scaled @ part.basis)
+            unseen = whole - _squares(scaled @ part.basis[own])
             variances[part.moving] += np.where(unseen > 1e-13 * whole, unseen, 0)
-        return Loadings(weights @ spectrum.centre, moving * seen, *variances)
+        return Loadings(dense @ spectrum.centre[used], moving * seen, *variances)
+
+    @cached_property
+    def _short_rule(self) -> tuple[Floats, Floats]:
+        """Fewer points, if they give the same probabilities where the scalar matters most."""
+        full, d = self.scalars.nodes(), self.spectrum.d
+        if self.system.scalar is None:
+            return full
+        # Some single directions, the one in which the mean moves most, and pure noise of each kind.
+        peak = self.scalars.state(full[0][[full[1].argmax()]])
+        drift = self.spectrum.z * d * self.spectrum.variance(peak.log_t)[0]
+        singles = np.eye(len(d))[d > 0][:: 1 + len(d) // 16]
+        moving = np.vstack([singles, drift, np.zeros((2, len(d)))])
+        noise = np.eye(len(moving))
+        probes = Loadings(0 * noise[0], moving, noise[-1], noise[-2] * self._has_unseen)
+        wanted = self._mixture(probes, 0.0, *full)
+        values = np.array([wanted.ppf(level) for level in (0.001, 0.025, 0.3, 0.975)])
+        probabilities = wanted.cdf(values)
+        middle = np.log(np.median(d[d > 0])) if d.any() else 0.0
+        for rule in smaller_rules(*full, middle if self.system.scalar == 0 else -middle):
+            if np.abs(self._mixture(probes, 0.0, *rule).cdf(values) - probabilities).max() < 1e-9:
+                return rule
+        return full
+
+    @property
+    def _has_unseen(self) -> bool:
+        return not self.spectrum.d.all() or any(part.moving for part in self.system.wide)
 
     def given(self, loadings: Loadings, log_t: Floats) -> tuple[Floats, Floats]:
         """The means, and the variances over sigma², each (quantities, points)."""
@@ -74,17 +109,20 @@ class Conjugate:
         spread = loadings.moving**2 @ variance.T + np.outer(loadings.unseen, np.exp(2 * log_t))
         return mean + loadings.centre[:, None], spread + loadings.steady[:, None]
 
-    def _mixture(self, loadings: Loadings, blur: Floats | float) -> Mixture:
-        points, weights = self.scalars.nodes()
+    def _mixture(
+        self, loadings: Loadings, blur: Floats | float, points: Floats, weights: Floats
+    ) -> Mixture:
         state, df = self.scalars.state(points), self.scalars.df
         mean, variance = self.given(loadings, state.log_t)
         variance = variance * state.variance
         if np.any(blur) and np.isfinite(df):  # t plus normal is not t: integrate over sigma too
             lattice = cover(LogInverseChi(df).log_density)
             assert lattice is not None
-            variance = np.kron(variance, df * np.exp(2 * lattice.points))
+            variance = (variance[..., None] * df * np.exp(2 * lattice.points)).reshape(
+                len(mean), -1
+            )
             mean = np.repeat(mean, len(lattice.points), axis=1)
-            weights, df = np.kron(weights, lattice.weights), np.inf
+            weights, df = np.outer(weights, lattice.weights).ravel(), np.inf
         return Mixture(StandardT(df), weights, mean, np.sqrt(variance + np.reshape(blur, (-1, 1))))
 
     def _moments(self, loadings: Loadings, blur: Floats | float) -> tuple[Floats, Floats]:
@@ -97,7 +135,7 @@ class Conjugate:
         peak = weights.argmax()
         floor = _ROUNDING * spreads[:, peak]
         squared = loadings.moving**2
-        present: tuple[Booleans, ...] = (
+        present = (
             loadings.steady > floor,
             loadings.unseen * np.exp(2 * log_t[peak]) > floor,
             squared.any(axis=1),
@@ -117,8 +155,7 @@ class Conjugate:
         """E[sigma²], E[(t sigma)²] where it is needed, and the expected variance of each u."""
         scalars, d = self.scalars, self.spectrum.d
         steady = float(np.exp(scalars.log_moment(2)))
-        needed = not d.all() or any(part.moving for part in self.system.wide)
-        unseen = float(np.exp(scalars.log_moment(2, 2))) if needed else 0.0
+        unseen = float(np.exp(scalars.log_moment(2, 2))) if self._has_unseen else 0.0
         if scalars.df <= 2:
             return steady, unseen, np.full_like(d, np.inf)
         points, weights = scalars.nodes()

@@ -35,7 +35,7 @@ class Lattice:
 
     @property
     def points(self) -> Floats:
-        return self.index * self.step
+        return self.index.astype(float) * self.step
 
     @cached_property
     def log_masses(self) -> Floats:
@@ -48,11 +48,12 @@ class Lattice:
 
     @cached_property
     def log_integral(self) -> float:
-        return float(np.logaddexp.reduce(self.log_masses))
+        top = self.log_masses.max()
+        return float(top + np.log(np.exp(self.log_masses - top).sum()))
 
     @cached_property
     def weights(self) -> Floats:
-        return np.exp(self.log_masses - self.log_integral)
+        return special.softmax(self.log_masses)
 
     @cached_property
     def finer(self) -> Lattice:
@@ -98,7 +99,7 @@ def cover(log_density: LogDensity) -> Lattice | None:
     """A lattice that integrates the density, or None if the integral is infinite."""
     step, last = _FIRST_STEP, int(_REACH / _FIRST_STEP)
     index = np.arange(-last, last + 1)
-    values = _evaluate(log_density, index * step)
+    values = _evaluate(log_density, index.astype(float) * step)
     for end, inner in ((0, 1), (-1, -2)):
         if values[end] > max(values[inner] - 1e-6, -1e15):
             return None
@@ -111,7 +112,7 @@ def cover(log_density: LogDensity) -> Lattice | None:
         factor = int(np.clip(np.ceil(1.1 * np.sqrt(sharpest / _SHARPEST)), 2, 16))
         index = _subdivide(index[np.convolve(wanted, np.ones(5), "same") > 0], factor)
         step /= factor
-        values = _evaluate(log_density, index * step)
+        values = _evaluate(log_density, index.astype(float) * step)
 
 
 def log_integral(log_density: LogDensity) -> float:

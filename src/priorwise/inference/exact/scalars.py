@@ -76,12 +76,9 @@ class Scalars:
         with np.errstate(divide="ignore"):
             return State(log_t, squares / df, constant - df / 2 * np.log(squares / 2))
 
-    def log_density(self, points: Floats, sigma_power: float = 0, t_power: float = 0) -> Floats:
-        """The scalar's joint density with the data, times √variance and t to these powers."""
-        state = self.state(points)
-        value = state.log_likelihood + t_power * state.log_t
-        if sigma_power:
-            value = value + sigma_power / 2 * np.log(state.variance)
+    def log_density(self, points: Floats) -> Floats:
+        """The scalar's joint density with the data."""
+        value = self.state(points).log_likelihood
         return value if self.scalar is None else value + log_prior(self.scales[self.scalar], points)
 
     @cached_property
@@ -114,15 +111,29 @@ class Scalars:
             factor += sigma_power / 2 * np.log(self.df)
         if self.scalar is None:
             return factor + sigma_power / 2 * float(np.log(self.state(np.zeros(1)).variance[0]))
-        total = log_integral(lambda points: self.log_density(points, sigma_power, t_power))
-        return factor + total - self.log_evidence
+        return factor + self._log_tilted(sigma_power, t_power) - self._log_untilted
+
+    def _log_tilted(self, sigma_power: float, t_power: float) -> float:
+        prior = self.scales[self.scalar or 0]
+
+        def tilted(points: Floats) -> Floats:
+            state = self.state(points)
+            # The large numbers cancel first: with many rows their rounding would swamp a variance.
+            value = state.log_likelihood - self.log_evidence + log_prior(prior, points)
+            return value + t_power * state.log_t + sigma_power / 2 * np.log(state.variance)
+
+        return log_integral(tilted)
+
+    @cached_property
+    def _log_untilted(self) -> float:
+        return self._log_tilted(0, 0)
 
     def marginal(self, index: int, power: float) -> Power:
         """The law of a learned scale, to a power."""
         if index == self.scalar and (lattice := self.lattice):
             return Power(
-                lattice.cdf,
-                lambda probability: lattice.from_normal(special.ndtri([probability])),
+                lattice.finer.cdf,
+                lambda probability: lattice.finer.from_normal(special.ndtri([probability])),
                 lambda k: self.log_moment(k) if index == 0 else self.log_moment(0, k),
                 power,
             )

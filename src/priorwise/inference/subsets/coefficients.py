@@ -15,7 +15,7 @@ from scipy import sparse, special
 from priorwise.inference.exact.marginals import Mixture, StandardT
 from priorwise.inference.subsets.factors import Grid
 from priorwise.inference.subsets.findings import Findings, States
-from priorwise.inference.subsets.space import Space
+from priorwise.inference.subsets.space import Space, triangular
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 
 STATES = 16384
@@ -82,7 +82,7 @@ def _draw_states(space: Space, grid: Grid, found: Findings, shift: Floats) -> St
     sizes, ratios = np.empty(len(found.weights), np.int64), np.empty(len(found.weights))
     for batch, columns, matrix in _by_size(space, found.members):
         response = np.broadcast_to(space.factor[:, -1:], (*matrix.shape[:2], 1))
-        r = np.linalg.qr(np.concatenate([matrix, response], axis=2), "r")
+        r = triangular(np.concatenate([matrix, response], axis=2))
         sizes[batch], ratios[batch] = columns.shape[1], (r[:, columns.shape[1] :, -1] ** 2).sum(1)
     mass = special.softmax(grid.log_terms(sizes, ratios), axis=1)
     s, rest = grid.g / (1 + grid.g), 1 / (1 + grid.g)
@@ -103,7 +103,9 @@ def _draw_states(space: Space, grid: Grid, found: Findings, shift: Floats) -> St
     return States(model, weights, np.empty((len(model), 0)), s[point], sigma, moments[:, model])
 
 
-def _entries(space: Space, found: Findings, states: States, seed: np.random.Generator) -> Floats:
+def _entries(
+    space: Space, found: Findings, states: States, generator: np.random.Generator
+) -> Floats:
     """A column for each coefficient of each state, in the units of the space.
 
     Its rows: the state, the coefficient, a, b, v, w and z. The coefficient is then
@@ -123,7 +125,7 @@ def _entries(space: Space, found: Findings, states: States, seed: np.random.Gene
         b = fits[own, :, 0] - np.einsum("ijk,ik->ij", fits[own, :, 1:], values)
         z = np.zeros_like(b)
         for direction in range(columns.shape[1]):
-            z += inverse[own, :, direction] * seed.standard_normal((len(own), 1))
+            z += inverse[own, :, direction] * generator.standard_normal((len(own), 1))
         a, v = np.zeros_like(b), np.zeros_like(b)
         a[:, 0] = space.centres[-1] / space.lengths[-1] + values @ lever[believed]
         v[:, 0] = 1 / space.weight
@@ -145,7 +147,7 @@ def average_coefficients(
     units = space.lengths[-1] / np.append(1.0, space.lengths[:-1])
 
     def total(values: Floats | float) -> Floats:
-        return np.bincount(column, states.weights[state] * values, len(units))
+        return np.bincount(column, states.weights[state] * values, len(units)).astype(float)
 
     first, second, noise, shrunk_noise = states.moments[:, state]
     mean = total(a + first * b)

@@ -105,10 +105,11 @@ def grid_for(prior: Spread | float, space: Space) -> Grid:
     columns = space.factor.shape[1] - 1
     # The likelihood of log √g has a width of 1/√(2k) or more, and beyond its peak falls as 1/√g.
     step = min(0.2, 1.5 * lattice.step, 0.6 / np.sqrt(max(min(columns, space.df), 1)))
-    best_fit = max(space.factor[columns:, -1] @ space.factor[columns:, -1], EXACT_FIT)
+    best_fit = max(float(np.square(space.factor[columns:, -1]).sum()), EXACT_FIT)
     peak = max(0.5 * np.log(space.df / best_fit), lattice.points[lattice.weights.argmax()])
-    points = np.arange(lattice.points[0] - 3, peak + 22, step)
+    points = np.arange(lattice.points[0] - 2 - 0.5 * np.log(columns), peak + 22, step)
     with np.errstate(over="ignore"):
         log_mass = prior.log_density(points) + np.log(step)
-    log_mass[0] = np.logaddexp(log_mass[0], lattice.log_masses[0])  # any tail that lies below
+    if log_mass[0] < log_mass[1]:  # the first point takes the tail below it
+        log_mass[0] -= np.log(-np.expm1(log_mass[0] - log_mass[1]))
     return Grid(np.exp(2 * points), log_mass, space.df)

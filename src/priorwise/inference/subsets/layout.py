@@ -10,7 +10,7 @@ import numpy as np
 from priorwise.data.design import Design
 from priorwise.data.prepare import Prepared
 from priorwise.errors import NoPosteriorError, PriorwiseError
-from priorwise.inference.subsets.space import COLLINEAR, Space, size_prior
+from priorwise.inference.subsets.space import Space, size_prior, triangular
 from priorwise.numerics.arrays import Floats, Integers
 
 _CONSTANT = 4e-16  # a column's spread over its size, at which the spread is rounding error
@@ -83,7 +83,7 @@ def _standardise(prepared: Prepared, columns: Integers) -> tuple[Floats, Floats,
             "explain. Check the response and the rows."
         )
     lengths[constant] = 1
-    return np.linalg.qr(factor / lengths * ~constant, "r"), lengths, centres, float(weight)
+    return triangular(factor / lengths * ~constant), lengths, centres, float(weight)
 
 
 def _check_forced(space: Space, names: list[str]) -> None:
@@ -94,8 +94,7 @@ def _check_forced(space: Space, names: list[str]) -> None:
             f"columns, and {'include has' if len(columns) else 'averaging needs'} "
             f"{max(len(columns), 1)}. Use more rows, include fewer terms, or fit with Ridge()."
         )
-    left = np.abs(np.diag(np.linalg.qr(space.factor[:, columns], "r")))
-    for column in columns[left < COLLINEAR][:1]:
+    for column in space.spanned(columns)[:1]:
         raise PriorwiseError(
             f"{names[column]} is constant, or collinear with other included terms, so no model "
             "has a g-prior. Leave it out of include."

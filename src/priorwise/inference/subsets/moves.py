@@ -11,19 +11,21 @@ The model's columns are kept as a QR factorisation, which a move updates in O(k 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from priorwise.inference.subsets.space import COLLINEAR
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.numerics.compiler import kernel, routine
+from priorwise.numerics.streams import Stream, uniform
 from priorwise.numerics.tables import look_up
 
 LOG_SCALE, CHI, DENSITY, SQUARES, RATIO = range(5)  # a chain's `values`
 _SMALLEST = 1e-300
-_FIRST, _SECOND = np.int64(0), np.int64(1)  # typed, or each routine is compiled again for literals
+# NumPy scalars, since Numba compiles a routine again for each literal that it is given.
+_NONE, _FIRST, _SECOND = (cast(int, np.int64(value)) for value in (-1, 0, 1))
+_NO, _YES = cast(bool, np.False_), cast(bool, np.True_)
 
 
 class SubsetTarget(NamedTuple):
@@ -40,7 +42,7 @@ class SubsetTarget(NamedTuple):
     neighbours: Integers  # (terms, few): the free terms that are most like each
     belief_of: Integers  # each column's row in the next two, or -1
     beliefs: Floats  # loc, scale, and 1 if it is per sigma
-    belief_places: Integers  # its term, and where its table starts
+    belief_places: Integers  # its term, where its table starts, and its column
     tables: Floats  # the first is the prior on log √g, about `centre`
     centre: float
     learned: bool  # whether g is
@@ -61,16 +63,7 @@ class SubsetChain(NamedTuple):
     left: Floats  # y - Xθ
     spare: Floats  # (2, rows)
     values: Floats
-    stream: NDArray[np.uint64]
-
-
-@routine
-def _uniform(stream: NDArray[np.uint64]) -> float:
-    """SplitMix64, strictly between 0 and 1."""
-    stream[0] += np.uint64(0x9E3779B97F4A7C15)
-    z = (stream[0] ^ stream[0] >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return (np.float64((z ^ z >> np.uint64(31)) >> np.uint64(12)) + 0.5) * 2.0**-52
+    stream: Stream
 
 
 @routine
@@ -170,7 +163,7 @@ def _density(target: SubsetTarget, chain: SubsetChain, ratio: float) -> tuple[fl
 @routine
 def _accept(target: SubsetTarget, chain: SubsetChain, ratio: float, correction: float) -> bool:
     density, squares = _density(target, chain, ratio)
-    if not math.log(_uniform(chain.stream)) < density - chain.values[DENSITY] + correction:
+    if not math.log(uniform(chain.stream)) < density - chain.values[DENSITY] + correction:
         return False
     chain.values[DENSITY], chain.values[SQUARES], chain.values[RATIO] = density, squares, ratio
     return True
@@ -204,13 +197,23 @@ def _propose(target: SubsetTarget, chain: SubsetChain, column: int, draw: bool) 
     centres = (fit, loc, loc + share * (fit - loc))
     widths = (error, width, error * math.sqrt(share))
     if draw:
-        law = int(3 * _uniform(chain.stream))
-        value = centres[law] + widths[law] * math.tan(math.pi * (_uniform(chain.stream) - 0.5))
+        law = int(3 * uniform(chain.stream))
+        value = centres[law] + widths[law] * math.tan(math.pi * (uniform(chain.stream) - 0.5))
         _set_theta(target, chain, column, value)
     density = 0.0
     for law in range(3):
         density += widths[law] / (widths[law] ** 2 + (value - centres[law]) ** 2)
     return math.log(density / (3 * math.pi))
+
+
+@routine
+def _redraw(target: SubsetTarget, chain: SubsetChain, column: int) -> None:
+    """Propose another value for a believed coefficient."""
+    before = chain.theta[target.belief_of[column]]
+    correction = _propose(target, chain, column, _NO)
+    correction -= _propose(target, chain, column, _YES)
+    if not _accept(target, chain, _form(chain, chain.left, _FIRST, _FIRST), correction):
+        _set_theta(target, chain, column, before)
 
 
 @routine
@@ -245,10 +248,10 @@ def _may_enter(target: SubsetTarget, chain: SubsetChain, term: int, leaving: int
 
 @routine
 def _exchange(target: SubsetTarget, chain: SubsetChain, out: int, new: int) -> None:
-    """Propose that one term leaves and one enters. Either may be -1; if the same, θ is redrawn."""
-    if out != new and out >= 0 and chain.children[out]:
+    """Propose that one term leaves and one enters. Either may be -1, for none."""
+    if out >= 0 and chain.children[out]:
         return
-    if out != new and new >= 0 and not _may_enter(target, chain, new, out):
+    if new >= 0 and not _may_enter(target, chain, new, out):
         return
     for at in range(len(chain.theta)):
         chain.earlier[at] = chain.theta[at]
@@ -256,13 +259,13 @@ def _exchange(target: SubsetTarget, chain: SubsetChain, out: int, new: int) -> N
     if out >= 0:
         for column in range(target.starts[out + 1] - 1, target.starts[out] - 1, -1):
             if target.belief_of[column] >= 0 and target.informed:
-                correction += _propose(target, chain, column, np.bool_(False))
-        _place(target, chain, out, np.bool_(False))
+                correction += _propose(target, chain, column, _NO)
+        _place(target, chain, out, _NO)
     if new >= 0:
-        valid = _place(target, chain, new, np.bool_(True))
+        valid = _place(target, chain, new, _YES)
         for column in range(target.starts[new], target.starts[new + 1]):
             if target.belief_of[column] >= 0 and target.informed:
-                correction -= _propose(target, chain, column, np.bool_(True))
+                correction -= _propose(target, chain, column, _YES)
     if valid:
         ratio = _form(chain, chain.left, _FIRST, _FIRST) if target.informed else 1.0
         if _accept(target, chain, ratio, correction):
@@ -296,29 +299,26 @@ def _refresh(target: SubsetTarget, chain: SubsetChain) -> None:
 
 @routine
 def _sweep(target: SubsetTarget, chain: SubsetChain, chi: float) -> None:
-    terms, nobody = len(chain.inside), np.int64(-1)
+    terms = len(chain.inside)
     free = terms - target.forced
+    for at in range(len(chain.theta)):
+        if target.informed and chain.inside[target.belief_places[at, 0]]:
+            _redraw(target, chain, target.belief_places[at, 2])
     for term in range(target.forced, terms):
-        if _uniform(chain.stream) < 0.9:  # so that a flat target does not just blink
-            out, new = (term, nobody) if chain.inside[term] else (nobody, term)
+        if uniform(chain.stream) < 0.9:  # so that a flat target does not just blink
+            out, new = (term, _NONE) if chain.inside[term] else (_NONE, term)
             _exchange(target, chain, out, new)
         # The pair is chosen without regard to the state, so a swap is its own reverse.
-        other = target.forced + int(free * _uniform(chain.stream))
-        if _uniform(chain.stream) < 0.75:
-            other = target.neighbours[
-                term, int(target.neighbours.shape[1] * _uniform(chain.stream))
-            ]
+        other = target.forced + int(free * uniform(chain.stream))
+        if uniform(chain.stream) < 0.75:
+            other = target.neighbours[term, int(target.neighbours.shape[1] * uniform(chain.stream))]
         if chain.inside[term] != chain.inside[other]:
             out, new = (term, other) if chain.inside[term] else (other, term)
             _exchange(target, chain, out, new)
-    for at in range(len(chain.theta)):
-        term = target.belief_places[at, 0]
-        if chain.inside[term]:
-            _exchange(target, chain, term, term)
     for attempt in range(7 if target.learned else 1):
         which = LOG_SCALE if attempt else CHI
         before = chain.values[which]
-        step = (_uniform(chain.stream) - 0.5) * 0.3 * 4.0 ** (attempt % 3 + 0.5)
+        step = (uniform(chain.stream) - 0.5) * 0.3 * 4.0 ** (attempt % 3 + 0.5)
         chain.values[which] = before + step if attempt else chi
         if not _accept(target, chain, chain.values[RATIO], 0.0):
             chain.values[which] = before
@@ -337,10 +337,8 @@ def run_chain(
 ) -> None:
     """Put the `entering` terms in where they fit; then draw, with a sweep for each χ in a row."""
     for term in entering:
-        if _may_enter(target, chain, term, term) and not _place(
-            target, chain, term, np.bool_(True)
-        ):
-            _place(target, chain, term, np.bool_(False))
+        if _may_enter(target, chain, term, term) and not _place(target, chain, term, _YES):
+            _place(target, chain, term, _NO)
     for draw in range(len(chi)):
         _refresh(target, chain)
         for sweep in range(chi.shape[1]):

@@ -22,6 +22,7 @@ from priorwise.inference.subsets.moves import (
 )
 from priorwise.inference.subsets.space import Space
 from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.numerics.streams import stream_of
 from priorwise.numerics.tables import tabulate
 from priorwise.priors.base import Belief, Spread
 
@@ -65,12 +66,12 @@ def _target(
         starts[shape] = sum(map(len, tables))
         tables.append(tabulate(shape.log_density, shape.kink))
     columns = np.flatnonzero(space.believed)
-    numbers, places = np.zeros((len(columns), 3)), np.zeros((len(columns), 2), np.int64)
+    numbers, places = np.zeros((len(columns), 3)), np.zeros((len(columns), 3), np.int64)
     for at, (column, belief) in enumerate(zip(columns, beliefs, strict=True)):
         length, unit = space.lengths[column], space.lengths[-1]
         scale = belief.scale * length / (1 if belief.per_sigma else unit)
         numbers[at] = belief.loc * length / unit, scale, belief.per_sigma
-        places[at] = space.term_of[column], starts[belief.shape]
+        places[at] = space.term_of[column], starts[belief.shape], column
     return SubsetTarget(
         columns=np.array(space.factor.T, order="C"),
         starts=space.starts,
@@ -100,10 +101,8 @@ class _Chain:
         room = min(columns, rows + int(np.diff(target.starts).max()))
         wanted = int(crowding * min(terms - target.forced, target.most_columns // 2, 50))
         chosen = target.forced + self._generator.permutation(terms - target.forced)[:wanted]
-        self._entering = np.append(np.arange(target.forced), np.sort(chosen))
-        theta = target.beliefs[:, 0] * np.isin(target.belief_places[:, 0], np.arange(target.forced))
-        believing = np.isin(self._entering, target.belief_places[:, 0])
-        self._entering = self._entering[~believing | (self._entering < target.forced)]
+        believing = target.belief_places[:, 0] if crowding > 0.5 else chosen
+        self._entering = np.unique(np.concatenate([np.arange(target.forced), chosen, believing]))
         self._state = SubsetChain(
             inside=np.zeros(terms, bool),
             children=np.zeros(terms, np.int64),
@@ -111,12 +110,12 @@ class _Chain:
             order=np.zeros(room, np.int64),
             q=np.zeros((room, rows)),
             r=np.zeros((room, room)),
-            theta=theta,
-            earlier=theta.copy(),
+            theta=np.zeros(len(target.beliefs)),
+            earlier=np.zeros(len(target.beliefs)),
             left=np.zeros((1, rows)),
             spare=np.zeros((2, rows)),
             values=np.array([target.centre, target.df, 0, 0, 0]),
-            stream=self._generator.integers(2**63, size=1, dtype=np.uint64),
+            stream=stream_of(self._generator),
         )
 
     def run(self, draws: int, sweeps: int) -> tuple[Booleans, Floats, Floats, Floats]:
@@ -150,7 +149,7 @@ def _check(
     from priorwise.inference.diagnostics import diagnose
 
     traces = np.dstack([drawn.members.sum(axis=2), drawn.values[..., DENSITY], drawn.believed])
-    # A trace that seldom leaves one value has no useful rank statistics; its term's error is checked.
+    # A trace that seldom leaves one value has no useful ranks. Its term's error is still checked.
     usual = np.median(traces, axis=(0, 1))
     varied = np.flatnonzero((np.abs(traces - usual) > 1e-9).mean(axis=(0, 1)) > 0.05)
     r_hat = effective = np.zeros(0)
@@ -222,7 +221,7 @@ def sample_models(
     if beliefs:
         log_factors = ratio = np.full(len(best), np.nan)
     else:
-        log_factors = grid.log_factors(listed @ np.diff(space.starts), np.minimum(ratio, 1))
+        log_factors = grid.log_factors(np.diff(space.starts) @ listed.T, np.minimum(ratio, 1))
     s, variance = 1 / (1 + np.exp(-2 * values[LOG_SCALE])), values[SQUARES] / values[CHI]
     moments = np.stack([s, s**2, variance, s * variance])
     if space.df <= 2:

@@ -50,11 +50,20 @@ class Space:
     def term_of(self) -> Integers:
         return np.repeat(np.arange(self.terms), np.diff(self.starts))
 
+    def spanned(self, columns: Integers) -> Integers:
+        """Those of these columns that the ones before them span. There must be as many rows."""
+        return columns[np.abs(np.diag(triangular(self.factor[:, columns]))) < COLLINEAR]
+
     def symmetric_inclusion(self, most_terms: int) -> Floats:
         """Prior inclusion probabilities, when any set of up to this many free terms may enter."""
         log_mass = (self.log_prior + log_choose(self.free))[: most_terms + 1]
         size = special.softmax(log_mass) @ np.arange(len(log_mass))
         return np.where(np.arange(self.terms) < self.forced, 1.0, size / max(self.free, 1))
+
+
+def triangular(matrices: Floats) -> Floats:
+    """The R of a matrix's QR factorisation, or of each in a stack."""
+    return np.asarray(np.linalg.qr(matrices, "r"))
 
 
 def log_choose(total: int) -> Floats:
