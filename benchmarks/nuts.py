@@ -118,6 +118,13 @@ def _log_beliefs(target: Target, beta: _Coefficients, sigma):
     return total
 
 
+def _finished(sampler) -> bool:
+    try:
+        return sampler.is_finished
+    except TimeoutError:  # how nutpie 0.16 says no
+        return False
+
+
 def sample(target: Target, draws: int, seed: int, centred: bool = True) -> Run:
     """Four chains on one core. The clock leaves out compiling and converting the draws."""
     with pm.Model() as model:
@@ -133,7 +140,7 @@ def sample(target: Target, draws: int, seed: int, centred: bool = True) -> Run:
     sampler = nutpie.sample(
         compiled, **settings, progress_bar=False, save_warmup=False, blocking=False
     )
-    while not sampler.is_finished:
+    while not _finished(sampler):
         time.sleep(0.002)
     seconds = time.perf_counter() - start
     posterior = sampler.wait().posterior

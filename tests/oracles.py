@@ -81,7 +81,7 @@ def _log_belief(belief, value, sigma):
     kind = type(belief).__name__.lower()
     width = belief.scale * (sigma if belief.per_sigma else 1)
     if kind == "robustmixture":
-        wide = width * belief.wide_scale / belief.scale
+        wide = width * (belief.wide_scale / belief.scale if belief.wide_scale else 10)
         narrow, wide = (stats.norm.logpdf(value, belief.loc, s) for s in (width, wide))
         return np.logaddexp(np.log(belief.weight) + narrow, np.log1p(-belief.weight) + wide)
     trace = np.log(sigma) * belief.correct_trace
@@ -118,7 +118,7 @@ def _grid(centres, widths, reach, points):
 
 
 def _plane(centre, precision, lines, outer, points):
-    """Coefficients (outer, inner, 2) and their weights, dense near each line w @ β = loc ± width."""
+    """Coefficients (outer, inner, 2) and weights, dense near each line w @ β = loc ± width."""
     inner, error = 1 - outer, np.sqrt(np.diag(np.linalg.inv(precision)))
     own = precision[inner] / precision[inner, inner]
     lines = [(own, own @ centre, precision[inner, inner] ** -0.5), *lines]
@@ -175,8 +175,8 @@ def quadrature(
     if name in ("binomial", "poisson") or np.isscalar(sigma):
         scales, log_prior = np.array([sigma or 1.0]), np.zeros(1)
     else:
-        reach = 4 if name in _WITH_SIGMA else 9
-        logs, weight = _grid([np.log(rough)], [len(y) ** -0.5], reach, points // 3)
+        reach, count = (4, points // 3) if name in _WITH_SIGMA else (11, points // 2)
+        logs, weight = _grid([np.log(rough)], [len(y) ** -0.5], reach, count)
         scales, log_prior = np.exp(logs), np.log(weight) + _log_spread(sigma, np.exp(logs))
 
     def log_posterior(beta):

@@ -129,6 +129,7 @@ def test_separation_is_refused_under_improper_priors_and_flagged_under_proper_on
     data, options = {"dose": dose, "y": [0, 0, 1, 1]}, {"family": "binomial"}
     assert "'dose'" in refusal("y ~ dose", data, priors=FLAT, **options)
     refusal("y ~ dose", data, priors=FLAT | {"dose": pw.CTN(0, 1)}, **options)
+    refusal("y ~ dose", data, priors={"dose": pw.Flat()}, **options)
     refusal("y ~ dose", data, priors=FLAT, bounds={"dose": (0, None)}, **options)
     checked("y ~ dose", data, priors=FLAT, bounds={"dose": (None, 0)}, **options)
     assert "prior drives" in prior_driven(checked("y ~ dose", data, **options))[0]
@@ -140,6 +141,8 @@ def test_an_empty_cell_is_separation(data, family):
     assert prior_driven(checked("y ~ a + g", data, family=family, priors=FLAT)) == ()
     data.loc[data.g == "r", "y"] = 0
     assert "by 'g[T.r]' all" in refusal("y ~ a + g", data, family=family, priors=FLAT)
+    refusal("y ~ a + g", data, family=family, priors={"*": pw.CTN(0, 1)})
+    checked("y ~ 0 + g + a", data, family=family, priors={"a": pw.Flat()})
     assert "'Intercept'" in refusal("y ~ 1", data.assign(y=0), family=family, priors=FLAT)
 
 

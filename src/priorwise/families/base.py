@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, Protocol
+from functools import partial
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 
 from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.numerics.rows import evaluate_rows
-from priorwise.priors.base import Spread
+from priorwise.priors.base import Spread, check_call
 
 _CHUNK = 1 << 16  # numbers in a temporary array
 
@@ -61,6 +62,11 @@ class Family(ABC):
     For each i below count it writes the log density's part that depends on eta[i], and that
     part's derivatives by eta[i] and by log_scale. The arrays arrive as bare pointers.
     """
+
+    def __new__(cls, *values: object, **options: object) -> Self:
+        if values or options:
+            check_call(f"The {cls.name} family", partial(cls.__init__, None), values, options)
+        return super().__new__(cls)
 
     def options(self) -> Floats:
         """The numbers, such as tables, that `kernel` receives."""

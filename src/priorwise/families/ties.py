@@ -16,7 +16,7 @@ from priorwise.families.base import Observed
 from priorwise.numerics.arrays import Floats
 
 _LEAST_SHARE = 1e-4  # of the typical residual; a plane then needs about half of the rows to win
-_ON_PLANE = 1e-3  # of the response's resolution
+_ROUNDING = 1e-13  # of the typical response
 _MOST_ROWS = 2000
 
 
@@ -38,13 +38,14 @@ class Ties:
         target = (rows.response - rows.offset)[used] * root
         residuals, rank = _median_residuals(rows.matrix[used] * root[:, None], target, frequency)
         resolution = float(np.diff(values).min() * root.min()) if len(values) > 1 else 0.0
-        rounding = 1e-13 * (float(np.median(np.abs(target))) or float(np.abs(target).max()) or 1.0)
-        tied = counts.max() > 1 or frequency.max() > 1
-        off = residuals > max(_ON_PLANE * resolution * tied, rounding)
-        typical = float(np.median(residuals[off] if off.any() else residuals))
+        rounding = _ROUNDING * float(np.median(np.abs(target)) or np.abs(target).max() or 1)
+        tied, off = counts.max() > 1 or frequency.max() > 1, residuals > rounding
+        typical = float(np.median(residuals[off])) if off.any() else 0.0
+        if (~off).sum() > max(off.sum(), rank):  # all that is off the plane may be outliers
+            typical = min(typical, resolution)
         # Rounding to steps of d leaves an error whose standard deviation is d/√12.
-        floor = max(_LEAST_SHARE * typical, tied * min(resolution, typical) / 12**0.5, rounding)
-        return cls(float(frequency[~off].sum() - rank), float(frequency[off].sum()), floor)
+        floor = max(_LEAST_SHARE * typical, min(resolution * tied, typical) / 12**0.5, rounding)
+        return cls(float(frequency[~off].sum() - rank), float(frequency[off].sum()), float(floor))
 
 
 def _median_residuals(matrix: Floats, target: Floats, frequency: Floats) -> tuple[Floats, int]:
@@ -61,4 +62,8 @@ def _median_residuals(matrix: Floats, target: Floats, frequency: Floats) -> tupl
         weighted = basis.T * weight
         residuals = residuals - basis @ np.linalg.lstsq(weighted @ basis, weighted @ residuals)[0]
         previous = middle
+    # Least squares on the nearer half lands exactly on a plane that holds most of the rows.
+    for _ in range(2):
+        near = np.argsort(np.abs(residuals))[: (len(residuals) + 1) // 2]
+        residuals = residuals - basis @ np.linalg.lstsq(basis[near], residuals[near], 1e-8)[0]
     return np.abs(residuals), basis.shape[1]

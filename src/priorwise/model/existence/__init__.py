@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from priorwise.errors import NoPosteriorError
+from priorwise.model.defaults import AT_MEANS
 from priorwise.model.existence.directions import Freedom, collinear_columns, separating_columns
 from priorwise.model.existence.scales import check_scales
 from priorwise.model.existence.span import factor_of, listed
-from priorwise.model.model import Model
+from priorwise.model.model import Model, Site
 from priorwise.numerics.arrays import Integers
 
 __all__ = ["check_existence", "prior_driven"]
@@ -24,12 +25,25 @@ def check_existence(model: Model) -> None:
             f"Drop {'one of the columns' if len(columns) > 1 else 'it'}, or give a proper prior, "
             f"such as {_suggestion(model, columns)}."
         )
-    if len(columns := separating_columns(model, freedom)):
+    _check_separation(model, proper)
+    check_scales(model)
+
+
+def _check_separation(model: Model, proper: list[Site]) -> None:
+    # A default prior on the level at the column means involves every slope. It may hold its own
+    # coefficient, but a slope that nothing else held would get an arbitrary estimate.
+    levels = [site for site in proper if site.default and site.key.endswith(AT_MEANS)]
+    others = [site for site in proper if site not in levels] if levels else proper
+    owned = [model.names.index(site.key.removesuffix(AT_MEANS)) for site in levels]
+    freedom = Freedom.under(model, others, model.blocks)
+    if set(freedom.columns) <= set(owned):
+        return
+    if len(columns := np.setdiff1d(separating_columns(model, freedom), owned)):
         raise NoPosteriorError(
-            f"No posterior exists: {_separation(model, columns)}. {_improper(model, columns)}"
+            f"No posterior exists{' but for the default prior on the intercept' * bool(levels)}: "
+            f"{_separation(model, columns)}. {_improper(model, columns)}"
             f"Give a proper prior, such as {_suggestion(model, columns)}."
         )
-    check_scales(model)
 
 
 def prior_driven(model: Model) -> tuple[str, ...]:
