@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
+from math import prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from priorwise.data.rows import Rows
-from priorwise.numerics.arrays import Booleans
+from priorwise.data.coding import Coding, Factor, code_factor
+from priorwise.data.evaluate import Evaluator
+from priorwise.data.formula import Formula, parse_formula, words_in
+from priorwise.data.levels import group_codes, level_codes
+from priorwise.data.opening import check_columns, open_source
+from priorwise.data.rows import GroupRows, Rows
+from priorwise.data.selection import LeftOut, Weights, select, weights_in
+from priorwise.data.table import Table, as_table
+from priorwise.data.terms import Piece, fill_matrix, lay_out
+from priorwise.errors import PriorwiseError
+from priorwise.numerics.arrays import Booleans, Floats
 
 
 @dataclass(frozen=True)
 class Smooth:
+    """Penalised columns: their coefficients are independent N(0, sd²), in the predictor's units."""
+
     name: str
     columns: tuple[int, ...]
 
@@ -27,35 +40,186 @@ class GroupTerm:
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
+    """New data as rows. The other fields have an entry for every input row."""
+
     rows: Rows
     complete: Booleans
-    extrapolated: Booleans
+    extrapolated: Booleans  # beyond the outer knots of a spline
     index: pd.Index
 
 
 @dataclass(frozen=True, eq=False)
+class Recipe:
+    """A parsed formula, and all that was learned for it. The learned parts are plain JSON."""
+
+    formula: Formula
+    weights: Weights
+    numeric: frozenset[str]  # the variables that are not text
+    states: dict[str, Any]  # by label: a transform's constants, or a factor's levels
+    groups: dict[str, Any]  # by name: the combinations of levels
+    outcomes: dict[str, Any] | None  # of a binary response: its "levels" and the "event"
+
+    def select(self, table: Table, refuse: bool = False) -> tuple[Table, LeftOut]:
+        weights = [self.weights.freq_weights, self.weights.var_weights]
+        return select(table, [name for name in weights if name], self.numeric, refuse)
+
+
+@dataclass(frozen=True, eq=False)
 class Design:
+    """The columns of a model, by name, and how to make them. It holds no rows."""
+
     formula: str
     response: str
     names: tuple[str, ...]
     intercept: bool
     terms: Mapping[str, tuple[int, ...]]
     term_factors: Mapping[str, frozenset[str]]
-    references: Mapping[str, str]
-    event: str | None
-    variables: tuple[str, ...]
+    references: Mapping[str, str]  # factor -> the level that the others are compared with
+    event: str | None  # the value of a binary response that counts as 1
+    variables: tuple[str, ...]  # the data columns that the right side needs
     smooths: tuple[Smooth, ...]
     groups: tuple[GroupTerm, ...]
-    spec: Any
+    recipe: Recipe
+    pieces: tuple[Piece, ...]
 
     def encode(self, data: Any, *, response: bool = False) -> Encoded:
-        frame = pd.DataFrame(data)
-        complete = frame[list(self.variables)].notna().all(axis=1).to_numpy()
-        kept = frame[complete]
-        matrix = np.asfortranarray(self.spec.rhs.get_model_matrix(kept), dtype=float)
-        ones = np.ones(len(matrix))
-        y = ones * np.nan
+        """Encode new data exactly as the fitted rows were.
+
+        Without the response, frequencies are ignored, and totals or variance weights are 1
+        unless the data have that column.
+        """
+        recipe, needed = self.recipe, list(self.variables)
         if response:
-            y = np.array(self.spec.lhs.get_model_matrix(kept), dtype=float)[:, -1]
-        rows = Rows(matrix, y, 0 * ones, ones, ones, np.flatnonzero(complete))
-        return Encoded(rows, complete, np.zeros(len(frame), bool), frame.index)
+            needed += recipe.formula.response.variables() + recipe.weights.names
+        source = open_source(data, header=needed)
+        check_columns(needed, source.columns)
+        if recipe.weights.size and recipe.weights.size in source.columns:
+            needed.append(recipe.weights.size)
+        needed = list(dict.fromkeys(needed))
+        frame = source.load(needed)
+        table = as_table(frame, needed)
+        table, _ = recipe.select(table) if response else select(table, (), recipe.numeric)
+        evaluator = Evaluator(table, recipe.states)
+        rows = self.rows(evaluator, response=response)
+        complete, extrapolated = np.zeros((2, len(frame)), dtype=bool)
+        complete[rows.position], extrapolated[rows.position] = True, evaluator.extrapolated
+        return Encoded(rows, complete, extrapolated, frame.index)
+
+    def rows(self, evaluator: Evaluator, *, response: bool = True) -> Rows:
+        """The evaluator's table as rows, which share no memory with the user's data."""
+        recipe, table = self.recipe, evaluator.table
+        factors, ones = recipe.formula.factors, np.ones(len(table))
+        groups = tuple(
+            GroupRows(
+                group_codes([evaluator.labels(factors[k]) for k in g.keys], recipe.groups[g.name]),
+                prod((evaluator.finite(factors[label]) for label in g.slope), start=ones.copy()),
+            )
+            for g in recipe.formula.groupings
+        )
+        size = weights_in(table, recipe.weights.size)
+        if recipe.weights.var_weights:
+            size[size == 0] = 1  # such rows take no part in a fit, yet have predictions
+        return Rows(
+            fill_matrix(self.pieces, self.names, evaluator),
+            self._response(evaluator) if response else ones * np.nan,
+            sum((evaluator.finite(factors[label]) for label in recipe.formula.offsets), 0 * ones),
+            size,
+            weights_in(table, recipe.weights.freq_weights) if response else ones,
+            table.position,
+            groups,
+        )
+
+    def _response(self, evaluator: Evaluator) -> Floats:
+        node, outcomes = self.recipe.formula.response, self.recipe.outcomes
+        if outcomes is None or "levels" not in outcomes:
+            return evaluator.finite(node).copy()
+        levels, position = outcomes["levels"], evaluator.table.position
+        codes = level_codes(evaluator.labels(node), levels, node.label, position)
+        return (codes == levels.index(outcomes["event"])).astype(float)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON. Of the data it holds only levels, centres, scales and knots."""
+        recipe = self.recipe
+        learned = {"states": recipe.states, "groups": recipe.groups, "outcomes": recipe.outcomes}
+        return {
+            "formula": self.formula,
+            "dot": list(recipe.formula.dot or ()),
+            "weights": asdict(recipe.weights),
+            "numeric": sorted(recipe.numeric),
+            **deepcopy(learned),
+        }
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Design:
+        try:
+            words_in(saved["formula"])
+            formula = parse_formula(saved["formula"], saved["dot"])
+            learned = deepcopy([saved["states"], saved["groups"], saved["outcomes"]])
+            weights, numeric = Weights(**saved["weights"]), frozenset(saved["numeric"])
+            return build_design(Recipe(formula, weights, numeric, *learned))
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise PriorwiseError(f"The saved design is damaged ({error!r}). Refit.") from error
+
+
+def build_design(recipe: Recipe) -> Design:
+    formula = recipe.formula
+    factors = _factors(recipe)
+    pieces = lay_out(formula.terms, factors)
+    names: list[str] = []
+    terms: dict[str, tuple[int, ...]] = {}
+    term_factors, references = {}, {}
+    for piece in pieces:
+        label, start = ":".join(piece.term) or "Intercept", len(names)
+        names += piece.names
+        if len(names) > start:
+            terms[label] = (*terms.get(label, ()), *range(start, len(names)))
+            term_factors[label] = frozenset(piece.term)
+        for factor, coding in piece.parts:
+            if factor.reference is not None and coding is factor.reduced:
+                references[factor.node.label] = factor.reference
+    _check_names(names, formula)
+    smooths = [
+        Smooth(label, tuple(at for at in terms[label] if names[at] != f"{label}[linear]"))
+        for label, factor in factors.items()
+        if factor.node.operation == "s"
+    ]
+    groups = [
+        GroupTerm(g.name, tuple(":".join(map(str, found)) for found in recipe.groups[g.name]))
+        for g in formula.groupings
+    ]
+    return Design(
+        formula=formula.text,
+        response=formula.response.label,
+        names=tuple(names),
+        intercept=() in formula.terms,
+        terms=terms,
+        term_factors=term_factors,
+        references=references,
+        event=None if recipe.outcomes is None else str(recipe.outcomes["event"]),
+        variables=formula.variables(formula.used),
+        smooths=tuple(smooths),
+        groups=tuple(groups),
+        recipe=recipe,
+        pieces=tuple(pieces),
+    )
+
+
+def _factors(recipe: Recipe) -> dict[str, Factor]:
+    formula, factors = recipe.formula, {}
+    for label in dict.fromkeys(label for term in formula.terms for label in term):
+        factor = code_factor(formula.factors[label], recipe.states.get(label))
+        if factor.node.operation == "s" and (factor.node.arguments[0].label,) in formula.terms:
+            # In x + s(x), the straight line is x's own.
+            factor = replace(factor, full=Coding(factor.full.names[1:], factor.full.picks[1:]))
+        factors[label] = factor
+    return factors
+
+
+def _check_names(names: Sequence[str], formula: Formula) -> None:
+    if not names and not formula.groupings:
+        raise PriorwiseError("The formula has no coefficients. Add a predictor, or write `y ~ 1`.")
+    if len(set(names)) < len(names):
+        twice = names[pd.Index(names).duplicated().argmax()]
+        raise PriorwiseError(
+            f"Two coefficients would be named `{twice}`. Rename a column or level."
+        )

@@ -2,31 +2,42 @@
 
 from __future__ import annotations
 
-import os
-from dataclasses import dataclass, replace
+import functools
+import operator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import formulaic
 import numpy as np
-import pandas as pd
 
-from priorwise.data.design import Design
-from priorwise.data.files import read
+from priorwise.data.design import Design, Recipe, build_design
+from priorwise.data.evaluate import Evaluator
+from priorwise.data.formula import Formula, parse_formula, words_in
+from priorwise.data.learn import Learner, blank_recipe
+from priorwise.data.opening import check_columns, open_source, quoting_advice
 from priorwise.data.rows import Rows
-from priorwise.data.triangle import Triangle, reduce_rows
+from priorwise.data.selection import LeftOut, Weights
+from priorwise.data.source import Source
+from priorwise.data.summaries import Moments
+from priorwise.data.table import Table, as_table
+from priorwise.data.triangle import ShiftedTriangle, Triangle
+from priorwise.errors import PriorwiseError, PriorwiseWarning
 from priorwise.numerics.arrays import Floats
+
+BLOCK_CELLS = 4_000_000  # of the design matrix, held at once while streaming
 
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
     design: Design
-    rows: Rows | None
+    rows: Rows | None  # None if they were streamed
     triangle: Triangle | None
-    count: int
-    dropped: int
-    column_mean: Floats
+    count: int  # rows used
+    dropped: int  # rows left out for a missing value
+    column_mean: Floats  # both weighted by frequency
     column_sd: Floats
-    notes: tuple[str, ...]
+    notes: tuple[str, ...]  # sentences for the printout
 
 
 def prepare(
@@ -42,31 +53,142 @@ def prepare(
     sheet: str | int | None = None,
     reduce: bool = False,
 ) -> Prepared:
-    frame = read(data, sheet) if isinstance(data, str | os.PathLike) else pd.DataFrame(data)
-    spec = formulaic.model_matrix(formula, frame, context={}).model_spec
-    names = tuple(spec.rhs.column_names)
-    label = {term: "Intercept" if str(term) == "1" else str(term) for term in spec.rhs.terms}
-    design = Design(
-        formula,
-        str(spec.lhs.terms[0]),
-        names,
-        "Intercept" in names,
-        {label[term]: tuple(at) for term, at in spec.rhs.term_indices.items()},
-        {label[t]: frozenset(f.expr for f in t.factors if f.expr != "1") for t in label},
-        {},
-        None,
-        tuple(map(str, spec.rhs.required_variables)),
-        (),
-        (),
-        spec,
+    """Learn the formula's levels and transforms from a frame or file, and encode its rows.
+
+    With `binary`, the response may be True/False or two labels, of which `event` counts as 1.
+    With `reduce`, the rows also become a triangle, and a large source is streamed.
+    """
+    if missing not in ("drop", "raise"):
+        raise PriorwiseError(f'missing= takes "drop" or "raise", not {missing!r}.')
+    weights = Weights(trials, freq_weights, var_weights)
+    source = open_source(data, sheet, header={*words_in(formula), *weights.names})
+    parsed = _parse(formula, source.columns, weights)
+    variables = (*parsed.response.variables(), *parsed.variables(parsed.used), *weights.names)
+    names = list(dict.fromkeys(variables))
+    streamed = reduce and not parsed.groupings and source.is_large(names)
+    sample = as_table(source.sample(names) if streamed else source.load(names), names)
+    recipe = blank_recipe(parsed, weights, sample)
+    passes = _Passes(recipe, missing == "raise", names, source if streamed else sample)
+    learner = Learner(recipe, sample if streamed else passes.table, passes)
+    design = build_design(learner.learn(binary, event))
+    if streamed:
+        rows, digest = None, _total(passes(functools.partial(_digest_blocks, design)))
+    else:
+        rows = design.rows(Evaluator(passes.table, recipe.states))
+        digest = _Digest.of(rows, reduce)
+    return Prepared(
+        design,
+        rows,
+        digest.triangle.triangle() if digest.triangle else None,
+        digest.count,
+        passes.left_out.incomplete,
+        digest.moments.mean,
+        digest.moments.sd(),
+        (*_report(passes.left_out, digest.count), *learner.notes),
     )
-    rows = design.encode(frame.dropna(subset=list(spec.lhs.required_variables)), response=True).rows
-    if trials or var_weights:
-        rows = replace(rows, size=frame[trials or var_weights].to_numpy(float))
-    if freq_weights:
-        rows = replace(rows, frequency=frame[freq_weights].to_numpy(float))
-    count, total = len(rows.matrix), rows.frequency.sum()
-    mean = rows.frequency @ rows.matrix / total
-    sd = np.sqrt(rows.frequency @ (rows.matrix - mean) ** 2 / max(total - 1, 1))
-    triangle = reduce_rows(rows) if reduce else None
-    return Prepared(design, rows, triangle, count, len(frame) - count, mean, sd, ())
+
+
+def _parse(text: str, columns: Sequence[str], weights: Weights) -> Formula:
+    try:
+        formula = parse_formula(text)
+        mentioned = [*formula.response.variables(), *formula.variables(formula.factors)]
+        check_columns(mentioned + weights.names, columns)
+    except PriorwiseError as error:
+        raise PriorwiseError(f"{error}{quoting_advice(text, columns)}") from None
+    if formula.dot is None:
+        return formula
+    smoothed = [label for label in formula.used if formula.factors[label].operation == "s"]
+    taken = {*formula.response.variables(), *weights.names}
+    taken.update(formula.variables([*formula.offsets, *smoothed]))
+    taken.update(formula.variables(key for group in formula.groupings for key in group.keys))
+    others = [name for name in columns if name not in taken and not name.startswith("Unnamed: ")]
+    return parse_formula(text, others)
+
+
+class _Passes:
+    """Runs a function over the usable rows: of a table at once, or of a source part by part."""
+
+    def __init__(self, recipe: Recipe, refuse: bool, names: list[str], data: Source | Table):
+        self.select = functools.partial(recipe.select, refuse=refuse)
+        self.names, self.data, self.left_out = names, data, LeftOut()
+        if isinstance(data, Table):
+            self.table, self.left_out = self.select(data)
+            self._require_rows(len(self.table) > 0)
+
+    def __call__(self, function: Callable[[Table], Any]) -> Iterator[Any]:
+        if isinstance(self.data, Table):
+            yield function(self.table)
+            return
+        self.left_out, found = LeftOut(), False
+        work = functools.partial(_on_usable_rows, self.select, function)
+        for result, left_out in self.data.map(work, self.names):
+            self.left_out += left_out
+            if result is not None:
+                found = True
+                yield result
+        self._require_rows(found)
+
+    def _require_rows(self, found: bool) -> None:
+        if found:
+            return
+        if self.left_out.incomplete:
+            raise PriorwiseError(
+                f"No row is complete (missing in {self.left_out.columns()}). Fill those columns "
+                "in, or take them out of the formula."
+            )
+        weightless = self.left_out.weightless
+        raise PriorwiseError("Every weight is zero." if weightless else "The data have no rows.")
+
+
+def _on_usable_rows(
+    select: Callable[[Table], tuple[Table, LeftOut]], function: Callable[[Table], Any], table: Table
+) -> tuple[Any, LeftOut]:
+    table, left_out = select(table)
+    return function(table) if len(table) else None, left_out
+
+
+@dataclass(frozen=True, eq=False)
+class _Digest:
+    """What is kept of some rows."""
+
+    count: int
+    moments: Moments
+    triangle: ShiftedTriangle | None
+
+    @classmethod
+    def of(cls, rows: Rows, reduce: bool) -> _Digest:
+        triangle = ShiftedTriangle.of(rows) if reduce else None
+        if triangle is None or triangle.shift is None or (rows.size != 1).any():
+            return cls(len(rows.matrix), Moments.of(rows.matrix, rows.frequency), triangle)
+        # Beside an intercept, R's first row holds the means and the others the spread about them.
+        factor = triangle.shifted.factor[:, :-1]
+        mean = triangle.shift[:-1] + factor[0] / factor[0, 0]
+        moments = Moments(triangle.shifted.count, mean, np.square(factor[1:]).sum(axis=0))
+        return cls(len(rows.matrix), moments, triangle)
+
+    def __add__(self, other: _Digest) -> _Digest:
+        triangle = self.triangle + other.triangle if self.triangle and other.triangle else None
+        return _Digest(self.count + other.count, self.moments + other.moments, triangle)
+
+
+def _digest_blocks(design: Design, table: Table) -> _Digest:
+    blocks = table.blocks(max(BLOCK_CELLS // len(design.names), 1))
+    rows = (design.rows(Evaluator(block, design.recipe.states)) for block in blocks)
+    return _total(_Digest.of(part, reduce=True) for part in rows)
+
+
+def _total(digests: Iterator[_Digest]) -> _Digest:
+    return functools.reduce(operator.add, digests)
+
+
+def _report(left_out: LeftOut, used: int) -> Iterator[str]:
+    """Warn of incomplete rows, and give a note on weightless ones."""
+    total = used + left_out.incomplete + left_out.weightless
+    if left_out.incomplete:
+        message = (
+            f"Dropped {left_out.incomplete:,} of {total:,} rows with missing values "
+            f"({left_out.columns()})."
+        )
+        warnings.warn(message, PriorwiseWarning, stacklevel=4)
+    if left_out.weightless:
+        yield f"Left out {left_out.weightless:,} of {total:,} rows with zero weight."

@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.lapack import dgeqrt, dtpqrt
 
 from priorwise.data.rows import Rows
+from priorwise.data.summaries import CACHE_CELLS
 from priorwise.numerics.arrays import Floats
 
 
@@ -24,7 +26,78 @@ class Triangle:
 
 def reduce_rows(rows: Rows) -> Triangle:
     """One pass over the rows, by QR."""
-    weight = np.sqrt(rows.frequency * rows.size)[:, None]
-    factor = np.linalg.qr(np.column_stack([rows.matrix, rows.response - rows.offset]) * weight, "r")
-    constant = 0.5 * rows.frequency @ np.log(rows.size / (2 * np.pi))
-    return Triangle(factor, float(rows.frequency.sum()), float(constant))
+    return ShiftedTriangle.of(rows).triangle()
+
+
+@dataclass(frozen=True, eq=False)
+class ShiftedTriangle:
+    """The triangle of columns less a shift, which keeps the digits of columns far from zero.
+
+    Column 0 is all ones wherever there is a shift, so a change of shift alters R's first row only.
+    """
+
+    shifted: Triangle
+    shift: Floats | None
+
+    @classmethod
+    def of(cls, rows: Rows) -> ShiftedTriangle:
+        matrix, target = rows.matrix, rows.response - rows.offset
+        weight = rows.frequency * rows.size
+        root = None if (weight == 1).all() else np.sqrt(weight)[:, None]
+        width = matrix.shape[1] + 1
+        height = max(CACHE_CELLS // width, 256)
+        shift = _shift(matrix[:height], target[:height]) if _leads_with_ones(matrix) else None
+        centre = np.zeros(width) if shift is None else shift
+        factor, start = np.zeros((0, width)), 0
+        while start < len(matrix):
+            at = slice(start, start + (height if start else max(height, width)))
+            block = np.empty((len(target[at]), width), order="F")
+            np.subtract(matrix[at], centre[:-1], out=block[:, :-1])
+            np.subtract(target[at], centre[-1], out=block[:, -1])
+            if root is not None:
+                block *= root[at]
+            factor, start = _absorb(factor, block), at.stop
+        used = weight > 0
+        constant = 0.5 * rows.frequency[used] @ np.log(rows.size[used] / (2 * np.pi))
+        return cls(Triangle(factor, float(rows.frequency[used].sum()), float(constant)), shift)
+
+    def __add__(self, other: ShiftedTriangle) -> ShiftedTriangle:
+        shift = None if other.shift is None else self.shift
+        first, second = self.shifted, other.shifted
+        factor = _absorb(self._factor(shift), other._factor(shift))
+        total = Triangle(factor, first.count + second.count, first.constant + second.constant)
+        return ShiftedTriangle(total, shift)
+
+    def triangle(self) -> Triangle:
+        factor = np.ascontiguousarray(self._factor(None))
+        return Triangle(factor, self.shifted.count, self.shifted.constant)
+
+    def _factor(self, shift: Floats | None) -> Floats:
+        """A copy of R, for another shift."""
+        factor = self.shifted.factor.copy(order="F")
+        if self.shift is not None:
+            factor[0] += factor[0, 0] * (self.shift if shift is None else self.shift - shift)
+        return factor
+
+
+def _leads_with_ones(matrix: Floats) -> bool:
+    return bool(matrix.size and (matrix[:, 0] == 1).all())
+
+
+def _shift(matrix: Floats, target: Floats) -> Floats:
+    """The means, taken about the first row so that a constant column shifts to exactly zero."""
+    shift = np.append(matrix[0], target[0])
+    shift += np.append((matrix - matrix[0]).mean(axis=0), (target - target[0]).mean())
+    shift[0] = 0
+    return shift
+
+
+def _absorb(factor: Floats, block: Floats) -> Floats:
+    """R of a triangle stacked on more rows. Both may be overwritten."""
+    width = factor.shape[1]
+    panel = min(width, 8 if width <= 128 else 32)
+    if len(factor) == width:
+        return dtpqrt(0, panel, factor, block, overwrite_a=True, overwrite_b=True)[0]
+    stack = np.vstack([factor, block]) if len(factor) else block
+    reflected = dgeqrt(min(panel, len(stack)), stack, overwrite_a=True)[0]
+    return np.asfortranarray(np.triu(reflected[:width]))

@@ -1,0 +1,149 @@
+"""One column of a table: an array of numbers or dates, or coded labels."""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from priorwise.errors import PriorwiseError
+from priorwise.numerics.arrays import Booleans, Floats, Integers
+
+Level = str | int | float | bool
+
+# Among numbers or dates these mean "missing". Among labels they are labels: NA is North America.
+MISSING_MARKS = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", ".", "-"})
+TRUTH = {"true": True, "false": False}
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Row i holds values[codes[i]], or is missing where its code is -1."""
+
+    codes: Integers
+    values: list[Level]
+    declared: bool = False  # the frame calls it categorical, and gives the order of its values
+
+    def __getitem__(self, rows: Any) -> Labels:
+        return Labels(self.codes[rows], self.values, self.declared)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+
+Column = np.ndarray | Labels
+
+
+def as_column(cells: Any) -> Column:
+    """Convert a pandas Series or a NumPy array. The result may share its memory."""
+    if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "fiubmM":
+        return np.ascontiguousarray(cells if isinstance(cells, np.ndarray) else cells.to_numpy())
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        values = [_plain(value) for value in cells.cat.categories.tolist()]
+        return Labels(cells.cat.codes.to_numpy(np.int64), values, declared=True)
+    if cells.dtype.kind == "f":
+        return cells.to_numpy(float, na_value=np.nan)
+    codes, distinct = pd.factorize(cells)
+    values = distinct.tolist()
+    kind = pd.api.types.infer_dtype(values)
+    if kind in ("date", "datetime", "datetime64"):
+        return pd.to_datetime([*values, None], utc=True).tz_convert(None).to_numpy()[codes]
+    if kind in ("timedelta", "timedelta64"):
+        return pd.to_timedelta([*values, None]).to_numpy()[codes]
+    if kind != "string":
+        values = [_plain(value) for value in values]
+    if "" in values:
+        codes[codes == values.index("")] = -1
+    return Labels(codes, values)
+
+
+def _plain(value: Any) -> Level:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real | Decimal):
+        return float(value)
+    return str(value)
+
+
+def is_text(column: Column) -> bool:
+    """Whether the column is a factor when it stands alone in a formula."""
+    if not isinstance(column, Labels):
+        return False
+    return column.declared or not column.values or any(isinstance(v, str) for v in column.values)
+
+
+def is_date(column: Column) -> bool:
+    return isinstance(column, np.ndarray) and column.dtype.kind == "M"
+
+
+def gaps(column: Column) -> Booleans | None:
+    """The missing cells, or None if there are none."""
+    if isinstance(column, Labels):
+        missing = column.codes < 0
+    elif column.dtype.kind in "fmM":
+        missing = np.isnan(column)
+    else:
+        return None
+    return missing if missing.any() else None
+
+
+def as_labels(column: Column) -> Labels:
+    if isinstance(column, Labels):
+        return column
+    codes, distinct = pd.factorize(column)
+    if column.dtype.kind in "mM":
+        return Labels(codes, [str(value).removesuffix(" 00:00:00") for value in pd.Index(distinct)])
+    return Labels(codes, distinct.tolist())
+
+
+def number_in(value: Level) -> float | None:
+    """The number that a label spells, if any."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return TRUTH[value.lower()] if value.lower() in TRUTH else float(value.replace("_", "?"))
+    except ValueError:
+        return None
+
+
+def as_numbers(column: Column, name: str, position: Integers) -> Floats:
+    """64-bit floats. Dates are days since 1970-01-01, and durations are days."""
+    if isinstance(column, Labels):
+        return _label_numbers(column, name, position)
+    if column.dtype.kind == "M":
+        column = column - np.datetime64("1970-01-01")
+    if column.dtype.kind == "m":
+        return column / np.timedelta64(1, "D")
+    return column.astype(np.float64, copy=False)
+
+
+def _label_numbers(column: Labels, name: str, position: Integers) -> Floats:
+    found = [
+        np.nan if str(value).strip().lower() in MISSING_MARKS else number_in(value)
+        for value in column.values
+    ]
+    wrong = np.array([number is None for number in found] + [False])[column.codes]
+    if wrong.any():
+        row = wrong.argmax()
+        raise PriorwiseError(
+            f"{cell(name, position[row])} holds {column.values[column.codes[row]]!r}, where a "
+            "number is needed. Correct it, or leave it empty if it is missing."
+        )
+    return np.array([*found, np.nan], dtype=np.float64)[column.codes]
+
+
+def cell(name: str, position: int) -> str:
+    """Name a cell. Rows count from 1, below the header."""
+    return f"Row {position + 1} of `{name}`"
+
+
+def listing(values: Any, most: int = 12) -> str:
+    """A list that is short enough for a message."""
+    shown = [str(value) for value in values]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" * (len(shown) > most))

@@ -1,0 +1,112 @@
+"""The value of an expression on a table's complete rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from priorwise.data.columns import Column, Labels, as_labels, as_numbers, cell, is_date, is_text
+from priorwise.data.expressions import Node
+from priorwise.data.functions import FUNCTIONS, LOGICAL, OPERATORS
+from priorwise.data.levels import translate
+from priorwise.data.table import Table
+from priorwise.data.transforms import TRANSFORMS
+from priorwise.errors import PriorwiseError
+from priorwise.numerics.arrays import Booleans, Floats
+
+
+class Evaluator:
+    """Evaluates nodes with the learned `states`, and marks the rows beyond a spline's knots."""
+
+    def __init__(self, table: Table, states: Mapping[str, Any]) -> None:
+        self.table, self.states = table, states
+        self.extrapolated = np.zeros(len(table), dtype=bool)
+
+    def numbers(self, node: Node) -> Floats:
+        return as_numbers(self.value(node), node.label, self.table.position)
+
+    def finite(self, node: Node) -> Floats:
+        return self.check_finite(self.numbers(node), node.label)
+
+    def check_finite(self, values: Floats, label: str) -> Floats:
+        if not (finite := np.isfinite(values)).all():
+            where = tuple(np.argwhere(~finite)[0])
+            raise PriorwiseError(
+                f"{cell(label, self.table.position[where[0]])} is {values[where]}, not a finite "
+                "number. Correct or remove the row, or use a transform that is defined there."
+            )
+        return values
+
+    def labels(self, node: Node) -> Labels:
+        value = self.value(node)
+        if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+            self.check_finite(value, node.label)
+        return as_labels(value)
+
+    def value(self, node: Node) -> Column:
+        operation, rows = node.operation, len(self.table)
+        if operation == "column":
+            return self.table.columns[node.value]
+        if operation in ("I", "C", "offset"):
+            return self.value(node.arguments[0])
+        if operation == "constant" and isinstance(node.value, str):
+            return Labels(np.zeros(rows, dtype=np.int64), [node.value])
+        if operation in ("constant", "pi", "e"):
+            constant = node.value if operation == "constant" else getattr(np, operation)
+            return np.broadcast_to(float(constant), rows)
+        if operation in ("In", "NotIn"):
+            return self._among(self.labels(node.arguments[0]), node.value) ^ (operation == "NotIn")
+        with np.errstate(all="ignore"):
+            return self._transform(node) if operation in TRANSFORMS else self._compute(node)
+
+    def _transform(self, node: Node) -> Floats:
+        x, state = self.finite(node.arguments[0]), self.states[node.label]
+        if "knots" in state and not state.get("cyclic"):
+            self.extrapolated |= (x < state["knots"][0]) | (x > state["knots"][-1])
+        return TRANSFORMS[node.operation].apply(x, state)
+
+    def _compute(self, node: Node) -> Column:
+        operation, values = node.operation, [self.value(side) for side in node.arguments]
+        if any(map(is_date, values)):
+            values = [_date_in(side, v) for side, v in zip(node.arguments, values, strict=True)]
+        elif operation in ("Eq", "NotEq") and any(map(is_text, values)):
+            return _same(*map(as_labels, values)) ^ (operation == "NotEq")
+        numbers = [
+            as_numbers(value, side.label, self.table.position)
+            for side, value in zip(node.arguments, values, strict=True)
+        ]
+        if operation in LOGICAL and not all(np.isin(side, (0, 1)).all() for side in numbers):
+            raise PriorwiseError(
+                f"In `{node.label}`, &, | and ~ need conditions. Bracket each: (x > 1) & (z < 5)."
+            )
+        result = (OPERATORS.get(operation) or FUNCTIONS[operation][0])(*numbers)
+        if result.dtype == bool or operation == "where":  # these would hide an undefined value
+            tested = numbers[:1] if operation == "where" else numbers
+            for side, argument in zip(node.arguments, tested, strict=False):
+                self.check_finite(argument, side.label)
+        return result
+
+    @staticmethod
+    def _among(labels: Labels, members: list[Any]) -> Booleans:
+        wanted = set(members)
+        found = [value in wanted for value in translate(labels.values, members)]
+        return np.array(found, dtype=bool)[labels.codes]
+
+
+def _same(left: Labels, right: Labels) -> Booleans:
+    place = {value: at for at, value in enumerate(right.values)}
+    codes = [place.get(value, -1) for value in translate(left.values, right.values)]
+    return np.array(codes, dtype=np.int64)[left.codes] == right.codes
+
+
+def _date_in(node: Node, value: Column) -> Column:
+    """Beside a date, quoted text is a date."""
+    if node.operation != "constant" or not isinstance(node.value, str):
+        return value
+    date = pd.to_datetime(node.value, format="ISO8601", errors="coerce", utc=True)
+    if pd.isna(date) or not node.value[0].isdigit():
+        raise PriorwiseError(f"{node.label} is not a date. Write it as '2024-01-31'.")
+    return np.broadcast_to(date.tz_convert(None).to_datetime64(), len(value))

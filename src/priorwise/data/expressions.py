@@ -1,0 +1,227 @@
+"""The arithmetic inside a formula's calls, read into a tree that holds no code."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from priorwise.data import limits
+from priorwise.data.columns import listing
+from priorwise.data.functions import FUNCTIONS, OPERATORS
+from priorwise.data.transforms import STATISTICS, TRANSFORMS
+from priorwise.errors import PriorwiseError
+
+QUOTED = r"""`[^`]+`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_PIECE = re.compile(
+    rf"(?P<quoted>{QUOTED})|(?P<number>\d[\w.]*|\.\w+)|(?P<name>\w[\w.]*)(?P<call>\s*\()?|[\^#\\]"
+)
+_KEYWORDS = frozenset({"True", "False", "None", "and", "or", "not", "in"})
+WHOLE_FACTORS = frozenset({"C", "offset"} | {name for name, t in TRANSFORMS.items() if t.basis})
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A column, a constant, or a named operation on other nodes."""
+
+    operation: str
+    label: str
+    arguments: tuple[Node, ...] = ()
+    value: Any = None  # of a constant; the name of a column
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, each after its arguments."""
+        for argument in self.arguments:
+            yield from argument.walk()
+        yield self
+
+    def variables(self) -> list[str]:
+        return [node.value for node in self.walk() if node.operation == "column"]
+
+
+def column_node(name: str) -> Node:
+    return Node("column", name, value=name)
+
+
+def parse_expression(text: str) -> Node:
+    """Read Python-like arithmetic, in which `^` is a power. Nothing is ever executed."""
+    if len(text) > limits.EXPRESSION_LENGTH:
+        raise PriorwiseError(
+            f"A call in the formula is over {limits.EXPRESSION_LENGTH:,} characters long. "
+            "Compute it as a column of the data."
+        )
+    reader = _Reader(text)
+    return reader.node(reader.tree, depth=0)
+
+
+class _Reader:
+    """Names are hidden from Python's parser, so that `yield` and `Sepal.Length` are columns."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.names: dict[str, str] = {}
+        self.caret = False
+        try:
+            masked = _PIECE.sub(self._mask, text).replace("\n", " ").strip()
+            self.tree = ast.parse(masked, mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            raise self.refusal("it is not valid arithmetic") from None
+        level: list[ast.AST] = [self.tree]
+        for _ in range(limits.OPERATION_DEPTH):
+            for part in level:
+                self._unmask(part)
+            level = [child for part in level for child in ast.iter_child_nodes(part)]
+            if not level:
+                return
+        raise self.refusal(f"it chains more than {limits.OPERATION_DEPTH} operations")
+
+    def _mask(self, piece: re.Match[str]) -> str:
+        name, call = piece["name"] or piece[0], piece["call"] or ""
+        if name == "^":
+            self.caret = True
+            return "**"
+        if name in ("#", "\\"):
+            raise SyntaxError
+        if piece["number"] or name in _KEYWORDS or name[0] in "'\"":
+            return piece[0]
+        owner, _, method = name.rpartition(".")
+        if call and method in STATISTICS and owner not in ("", "np", "numpy"):
+            name, call = owner, f".{method}("
+        self.names[mask := f"_{len(self.names)}"] = name
+        return f" {mask} {call}"
+
+    def _unmask(self, part: ast.AST) -> None:
+        if isinstance(part, ast.Name):
+            name = self.names.get(part.id, part.id)
+            part.id = name[1:-1] if name[0] == "`" and name[1:-1].isidentifier() else name
+        elif isinstance(part, ast.keyword) and part.arg:
+            part.arg = self.names.get(part.arg, part.arg)
+
+    def refusal(self, reason: str) -> PriorwiseError:
+        return PriorwiseError(f"Cannot use `{self.text[:200]}` in a formula: {reason}.")
+
+    def label(self, part: ast.expr) -> str:
+        text = ast.unparse(part)
+        return text.replace(" ** ", " ^ ") if self.caret else text
+
+    def node(self, part: ast.expr, depth: int) -> Node:
+        match part:
+            case ast.Name(id="np.pi" | "np.e" as name):
+                return Node(name.removeprefix("np."), name)
+            case ast.Name(id=name):
+                return column_node(name.strip("`"))
+            case ast.Constant(value=int() | float() | str()):
+                return Node("constant", self.label(part), value=self._literal(part))
+            case ast.Call():
+                return self._call(part, depth)
+            case ast.Compare(ops=[ast.In() | ast.NotIn() as test], comparators=[listed]):
+                members = self._literal(listed)
+                if not isinstance(members, list) or any(
+                    isinstance(m, list | dict) for m in members
+                ):
+                    raise self.refusal("`in` needs a list of values, such as ['a', 'b']")
+                subject = (self.node(part.left, depth + 1),)
+                return Node(type(test).__name__, self.label(part), subject, members)
+            case ast.Compare(ops=[_, _, *_]):
+                raise self.refusal("bracket each comparison, as in (x > 1) & (x < 5)")
+            case ast.Compare(left=left, ops=[comparison], comparators=[right]):
+                return self._operator(part, comparison, [left, right], depth)
+            case ast.BinOp(left=left, op=operator, right=right):
+                return self._operator(part, operator, [left, right], depth)
+            case ast.UnaryOp(op=sign, operand=operand):
+                return self._operator(part, sign, [operand], depth)
+            case ast.BoolOp():
+                raise self.refusal("join bracketed conditions with & or |")
+        raise self.refusal("only columns, numbers, arithmetic and known functions are allowed")
+
+    def _operator(self, part: ast.expr, sign: ast.AST, sides: list[ast.expr], depth: int) -> Node:
+        if type(sign).__name__ not in OPERATORS:
+            raise self.refusal("only + - * / // % ** ^, comparisons, &, | and ~ are allowed")
+        arguments = tuple(self.node(side, depth + 1) for side in sides)
+        return Node(type(sign).__name__, self.label(part), arguments)
+
+    def _call(self, call: ast.Call, depth: int) -> Node:
+        match call.func:
+            case ast.Attribute(value=subject, attr=name) if name in STATISTICS:
+                arguments = [subject, *call.args]
+            case ast.Name(id=spelled):
+                name, arguments = re.sub(r"^(np|numpy)\.", "", spelled), call.args
+            case _:
+                raise self.refusal("only known functions can be called")
+        if depth and name in WHOLE_FACTORS:
+            raise self.refusal(f"{name}() cannot stand inside another call or arithmetic")
+        options = self._options(name, arguments, call)
+        count = FUNCTIONS[name][1] if name in FUNCTIONS else 1
+        if name == "Q" and isinstance(column := self._literal(arguments[0]), str):
+            return Node("column", self.label(call), value=column)
+        nodes = tuple(self.node(argument, depth + 1) for argument in arguments[:count])
+        return Node("I" if name == "Q" else name, self.label(call), nodes, options=options)
+
+    def _options(self, name: str, arguments: list[ast.expr], call: ast.Call) -> dict[str, Any]:
+        """Check a call's arguments, and return the values of those that are settings."""
+        if name in FUNCTIONS or name in ("I", "Q", "offset"):
+            count = FUNCTIONS[name][1] if name in FUNCTIONS else 1
+            if len(arguments) != count or call.keywords:
+                raise self.refusal(f"{name}() takes {count} unnamed argument{'s' * (count > 1)}")
+            return {}
+        if name != "C" and name not in TRANSFORMS:
+            known = listing(sorted({*FUNCTIONS, *TRANSFORMS, "C", "I", "offset"}), most=100)
+            raise self.refusal(_ADVICE.get(name, f"{name}() is not one of the functions {known}"))
+        signature = inspect.signature(_categorical if name == "C" else TRANSFORMS[name].learn)
+        settings = list(signature.parameters)[1:]
+        try:
+            given = signature.bind(*arguments, **{str(k.arg): k.value for k in call.keywords})
+        except TypeError:
+            given = None
+        if given is None or not arguments:
+            raise self.refusal(f"{name}() takes a column, then {listing(settings) or 'no more'}")
+        options = {
+            setting: (self._contrasts if setting == "contrasts" else self._literal)(value)
+            for setting, value in given.arguments.items()
+            if setting in settings
+        }
+        if name == "std" and getattr(call.func, "id", "").startswith(("np.", "numpy.")):
+            options.setdefault("ddof", 0)
+        return options
+
+    def _contrasts(self, part: ast.expr) -> tuple[str, list[Any], dict[str, Any]]:
+        """The name of a coding, and its arguments."""
+        match part:
+            case ast.Name(id=name):
+                return name, [], {}
+            case ast.Call(func=ast.Name(id=name), args=arguments, keywords=keywords):
+                named = {str(k.arg): self._literal(k.value) for k in keywords}
+                return name, [self._literal(argument) for argument in arguments], named
+        return "contr.custom", [self._literal(part)], {}
+
+    def _literal(self, part: ast.expr | None) -> Any:
+        match part:
+            case ast.Constant(value=str() | None as text):
+                return text
+            case ast.Constant(value=int() | float() as number) if abs(number) < 1e308:
+                return number
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float()) as size):
+                return -self._literal(size)
+            case ast.List(elts=members) | ast.Tuple(elts=members):
+                return [self._literal(member) for member in members]
+            case ast.Dict(keys=keys, values=values):
+                pairs = zip(keys, values, strict=True)
+                return {str(self._literal(key)): self._literal(value) for key, value in pairs}
+        raise self.refusal("write each setting out as a finite number, quoted text or a list")
+
+
+def _categorical(column: Any, contrasts: Any = None, *, levels: Any = None) -> None:
+    """The arguments of C()."""
+
+
+_ADVICE = {
+    "factor": "write C(x) for a factor",
+    "as.factor": "write C(x) for a factor",
+    "ns": "write cr(x, df=4) for a natural spline",
+    "ln": "write log(x)",
+    "cbind": "put the successes left of ~, and name the column of totals with trials=",
+}

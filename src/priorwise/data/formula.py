@@ -1,0 +1,307 @@
+"""A formula's text becomes its terms. The algebra and the order of terms are formulaic's."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from priorwise.data import limits
+from priorwise.data.expressions import QUOTED, Node, column_node, parse_expression
+from priorwise.errors import PriorwiseError
+
+Term = tuple[str, ...]  # the labels of its factors; () is the intercept
+Terms = dict[frozenset[str], Term]  # an ordered set, in which a:b is b:a
+
+_TOKEN = re.compile(r"`[^`]+`|[\w.]+|\*\*|\|\||%in%|\S")
+_BRACKET = re.compile(rf"{QUOTED}|[(\[{{}}\])`'\"]")
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """`(slope | keys)`: an effect of the slope for each combination of the keys' levels."""
+
+    slope: Term
+    keys: Term
+
+    @property
+    def name(self) -> str:
+        return " | ".join(":".join(term) for term in (self.slope, self.keys) if term)
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    text: str
+    dot: tuple[str, ...] | None  # the columns that `.` stands for, if it is used
+    response: Node
+    terms: tuple[Term, ...]
+    offsets: tuple[str, ...]
+    groupings: tuple[Grouping, ...]
+    factors: Mapping[str, Node]  # by label, with those that the formula subtracts
+
+    def variables(self, labels: Iterable[str]) -> tuple[str, ...]:
+        nodes = (self.factors[label] for label in dict.fromkeys(labels))
+        return tuple(dict.fromkeys(name for node in nodes for name in node.variables()))
+
+    @property
+    def grouped(self) -> list[str]:
+        """The factors in group terms."""
+        return [label for group in self.groupings for label in (*group.slope, *group.keys)]
+
+    @property
+    def used(self) -> list[str]:
+        """The factors of the right side."""
+        return list(dict.fromkeys(chain(*self.terms, self.offsets, self.grouped)))
+
+
+def parse_formula(text: str, dot: Sequence[str] = ()) -> Formula:
+    return _Parser(text, dot).formula()
+
+
+def words_in(text: str) -> set[str]:
+    """All that might be a column's name, for finding the header of a file."""
+    if not isinstance(text, str):
+        raise PriorwiseError('The formula must be text, such as "y ~ x". It comes before the data.')
+    if len(text) > limits.FORMULA_LENGTH:
+        raise PriorwiseError(
+            f"The formula is over {limits.FORMULA_LENGTH:,} characters long. "
+            "Write `y ~ .` to use every other column."
+        )
+    return {token.strip("`") for token in _TOKEN.findall(text)}
+
+
+def _tokens(text: str) -> Iterator[str | Node]:
+    """Operators and numbers as text; columns and calls as nodes."""
+    at = 0
+    calls: dict[str, Node] = {}
+    while found := _TOKEN.search(text, at):
+        token, at = found[0], found.end()
+        word = token != "in" and not token.strip(".").replace(".", "0").isdigit() and token != "."
+        word = word and (token[0].isalnum() or token[0] in "_.")
+        if token == "{" or (word and text.startswith("(", at)):
+            at = _closing(text, at - (token == "{"))
+            source = text[found.end() : at - 1] if token == "{" else text[found.start() : at]
+            yield calls.get(source) or calls.setdefault(source, parse_expression(source))
+        elif word or (token[0] == "`" and len(token) > 2):
+            yield column_node(token.strip("`"))
+        else:
+            yield token
+
+
+def _closing(text: str, start: int) -> int:
+    """The end of the brackets that open at `start`."""
+    depth = 0
+    for found in _BRACKET.finditer(text, start):
+        if found[0] in "`'\"":
+            break
+        depth += (found[0] in "([{") - (found[0] in ")]}")
+        _check_nesting(depth)
+        if depth == 0:
+            return found.end()
+    raise PriorwiseError(f"A bracket or quote is never closed in `{text[start : start + 60]}`.")
+
+
+def _check_nesting(depth: int) -> None:
+    if depth > limits.NESTING:
+        raise PriorwiseError(f"The formula nests more than {limits.NESTING} brackets. Simplify it.")
+
+
+def _only(term: Term) -> Terms:
+    return {frozenset(term): term}
+
+
+class _Parser:
+    """Recursive descent. From loosest to tightest: ~, |, + and -, * and /, :, ** and ^."""
+
+    def __init__(self, text: str, dot: Sequence[str]) -> None:
+        self.text, self.dot, self.dot_used = text, tuple(dot), False
+        self.tokens: list[str | Node] = ["", *reversed(list(_tokens(text)))]
+        self.factors: dict[str, Node] = {}
+        self.groupings: dict[str, list[Grouping]] = {}  # by a stand-in factor's label
+        self.depth = self.products = 0
+
+    def formula(self) -> Formula:
+        response = self.tokens.pop()
+        if not isinstance(response, Node) or not self._take("~"):
+            raise PriorwiseError(
+                "A formula needs one response, then ~, then the predictors, as in `y ~ x`. Put "
+                "arithmetic inside I(...), and name totals or weights with trials= or var_weights=."
+            )
+        terms = sorted(self._sum(_only(())).values(), key=len)
+        self._expect("")
+        offsets = {label for label, node in self.factors.items() if node.operation == "offset"}
+        apart = offsets | set(self.groupings)
+        groupings = [g for term in terms if term for g in self.groupings.get(term[0], [])]
+        joined = [term for term in terms if len(term) > 1]
+        if not apart.isdisjoint(chain(*joined, *(g.slope + g.keys for g in groupings))):
+            raise PriorwiseError("An offset or a group term must stand alone. Add it with +.")
+        return Formula(
+            self.text,
+            self.dot if self.dot_used else None,
+            response,
+            tuple(term for term in terms if apart.isdisjoint(term)),
+            tuple(term[0] for term in terms if not offsets.isdisjoint(term)),
+            tuple({(frozenset(g.slope), frozenset(g.keys)): g for g in groupings}.values()),
+            self.factors,
+        )
+
+    def _take(self, *symbols: str) -> str | None:
+        return str(self.tokens.pop()) if self.tokens[-1] in symbols else None
+
+    def _expect(self, symbol: str) -> None:
+        if self._take(symbol) is None:
+            raise self._unexpected()
+
+    def _unexpected(self) -> PriorwiseError:
+        token = self.tokens[-1]
+        if token == "":
+            return PriorwiseError("The formula ends too soon. Add the missing term or bracket.")
+        if token in ("|", "||"):
+            return PriorwiseError("Put a group term in brackets, as in `y ~ x + (1 | g)`.")
+        return PriorwiseError(
+            f"Unexpected `{getattr(token, 'label', token)[:60]}` in the formula. Join terms with "
+            "+, put arithmetic inside I(...), and put `backticks` around an unusual name."
+        )
+
+    def _sum(self, terms: Terms) -> Terms:
+        while True:
+            add = True
+            while sign := self._take("+", "-"):
+                add ^= sign == "-"
+            if self._take("0"):
+                add, operand = not add, _only(())
+            else:
+                operand = self._product()
+            for key, term in operand.items():
+                if add:
+                    terms.setdefault(key, term)
+                else:
+                    terms.pop(key, None)
+            self._spend(len(operand), len(terms))
+            if self.tokens[-1] not in ("+", "-"):
+                return terms
+
+    def _product(self) -> Terms:
+        left = self._interaction()
+        while symbol := self._take("*", "/", "%in%", "in"):
+            right = self._interaction()
+            if symbol == "*":
+                left = _union(left, right, self._cross(left, right))
+            else:
+                outer, inner = (left, right) if symbol == "/" else (right, left)
+                common = _only(tuple(dict.fromkeys(chain(*outer.values()))))
+                left = _union(outer, self._cross(common, inner))
+            self._spend(len(left), len(left))
+        return left
+
+    def _interaction(self) -> Terms:
+        terms = self._power()
+        while self._take(":"):
+            terms = self._cross(terms, self._power())
+        return terms
+
+    def _power(self) -> Terms:
+        terms = base = self._atom()
+        if self._take("**", "^"):
+            power = self.tokens[-1]
+            if not isinstance(power, str) or not re.fullmatch("[1-9][0-9]{0,8}", power):
+                raise PriorwiseError(
+                    "After ** a formula needs a whole number, as in (a + b)**2. "
+                    "For the power of a column, write I(x**0.5)."
+                )
+            self.tokens.pop()
+            if power != "1" and not self.dot_used:
+                _refuse_power(base, power)
+            for _ in range(min(int(power), len(base)) - 1):
+                terms = self._cross(terms, base)
+        return terms
+
+    def _cross(self, left: Terms, right: Terms) -> Terms:
+        if left.keys() == right.keys() and not self.dot_used:
+            _refuse_power(left, "2")
+        longest = sum(max(map(len, side), default=0) for side in (left, right))
+        self._spend(len(left) * len(right) * (1 + longest // 16), 0)
+        crossed: Terms = {}
+        for first_key, first in left.items():
+            for second_key, second in right.items():
+                if (key := first_key | second_key) not in crossed:
+                    crossed[key] = tuple(dict.fromkeys(first + second))
+        return crossed
+
+    def _spend(self, products: int, terms: int) -> None:
+        self.products += products
+        if self.products > limits.PRODUCTS or terms > limits.COLUMNS:
+            raise PriorwiseError(
+                f"The formula expands to too many terms (the limit is {limits.COLUMNS:,} columns). "
+                "Use fewer interactions."
+            )
+
+    def _atom(self) -> Terms:
+        token = self.tokens[-1]
+        if isinstance(token, Node):
+            self.tokens.pop()
+            return self._factor(token)
+        if self._take("1"):
+            return _only(())
+        if self._take("."):
+            self.dot_used = True
+            return _union(*(self._factor(column_node(name)) for name in self.dot))
+        self._expect("(")
+        self.depth += 1
+        _check_nesting(self.depth)
+        terms = self._group_term() if self._bar_ahead() else self._sum({})
+        self._expect(")")
+        self.depth -= 1
+        return terms
+
+    def _factor(self, node: Node) -> Terms:
+        if self.factors.setdefault(node.label, node).operation != node.operation:
+            raise PriorwiseError(f"`{node.label}` is both a column and a call. Rename the column.")
+        return _only((node.label,))
+
+    def _bar_ahead(self) -> bool:
+        """Whether the brackets just opened hold a group term."""
+        depth = 0
+        for token in reversed(self.tokens):
+            depth += (token == "(") - (token == ")")
+            if depth < 0 or (depth == 0 and token in ("|", "||")):
+                return depth == 0
+        return False
+
+    def _group_term(self) -> Terms:
+        slopes = list(self._sum(_only(())).values())
+        bar = self._take("|", "||")
+        if bar is None:
+            raise self._unexpected()
+        keys = list(self._sum({}).values())
+        if not slopes or not keys or () in keys:
+            raise PriorwiseError("A group term needs an effect and a column, as in (1 | g).")
+        if bar == "|" and len(slopes) > 1:
+            effects = " + ".join(":".join(slope) or "1" for slope in slopes)
+            raise PriorwiseError(
+                "Correlated group effects are not supported. For independent ones, write "
+                f"({'0 + ' * (() not in slopes)}{effects} || {' + '.join(map(':'.join, keys))})."
+            )
+        self._spend(len(keys) * len(slopes), len(keys) * len(slopes))
+        groupings = [Grouping(slope, key) for key in keys for slope in slopes]
+        label = f"`{groupings}`"  # no column's name holds a backtick
+        self.groupings[label] = groupings
+        return _only((label,))
+
+
+def _union(*sets: Terms) -> Terms:
+    united: Terms = {}
+    for key, term in chain.from_iterable(terms.items() for terms in sets):
+        united.setdefault(key, term)
+    return united
+
+
+def _refuse_power(terms: Terms, power: str) -> None:
+    """x**2 and x*x would silently mean x."""
+    if len(terms) == 1 and (name := " * ".join(next(iter(terms.values())))):
+        base = name if name.isidentifier() else f"({name})"
+        raise PriorwiseError(
+            f"In a formula, `{name}` crossed with itself is just `{name}`. "
+            f"For its power, write I({base}**{power})."
+        )

@@ -1,0 +1,14 @@
+"""Sizes past which input is refused, before the time or memory is spent."""
+
+FORMULA_LENGTH = 500_000  # characters
+EXPRESSION_LENGTH = 5_000  # characters in one call, such as I(...)
+NESTING = 50  # brackets within brackets
+OPERATION_DEPTH = 150  # operations on the results of operations, in one call
+PRODUCTS = 200_000  # pairs of terms multiplied while a formula is expanded
+INTERACTING_FACTORS = 8  # categorical factors in one term
+COLUMNS = 20_000
+BASIS_SIZE = 200  # columns of one spline
+DEGREE = 30  # of a polynomial or a B-spline
+LEVELS = 2_000  # of a factor
+GROUP_LEVELS = 2_000_000
+MATRIX_CELLS = 1_000_000_000  # rows × columns held in memory at once

@@ -1,0 +1,129 @@
+"""Where rows come from: frames in memory, files, and Dask frames."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from priorwise.data.columns import listing
+from priorwise.data.files import open_file
+from priorwise.data.source import FrameSource, Source
+from priorwise.data.table import Table, as_table
+from priorwise.errors import PriorwiseError
+
+
+def open_source(data: Any, sheet: str | int | None = None, header: Collection[str] = ()) -> Source:
+    """`header` holds words that may be column names; they help to find a file's header row."""
+    if isinstance(data, str | os.PathLike):
+        return open_file(data, sheet, header)
+    if sheet is not None:
+        raise PriorwiseError("sheet= applies only when the data are the path of an Excel file.")
+    if isinstance(data, pd.DataFrame):
+        return FrameSource(data)
+    if hasattr(data, "to_delayed") and hasattr(data, "columns"):
+        return DaskSource(data)
+    if isinstance(data, Mapping | pd.Series):
+        return FrameSource(_from_mapping(dict(data)))
+    records = isinstance(data, list) and all(isinstance(row, Mapping) for row in data)
+    if records or (isinstance(data, np.ndarray) and data.dtype.names):
+        return FrameSource(pd.DataFrame(data))
+    return OtherFrameSource(data)
+
+
+def _from_mapping(columns: dict[Any, Any]) -> pd.DataFrame:
+    """Columns line up by position, whatever their index; a single value is repeated."""
+    cells = {name: getattr(column, "array", column) for name, column in columns.items()}
+    single = all(map(pd.api.types.is_scalar, cells.values()))
+    try:
+        return pd.DataFrame(cells, index=[0] if single else None, copy=False)
+    except (TypeError, ValueError) as error:
+        raise PriorwiseError(f"The columns must be flat and equally long: {error}.") from error
+
+
+class OtherFrameSource(Source):
+    """polars, Arrow and whatever else narwhals knows."""
+
+    def __init__(self, data: Any) -> None:
+        import narwhals
+
+        self.frame = narwhals.from_native(data, pass_through=True)
+        if not isinstance(self.frame, narwhals.DataFrame | narwhals.LazyFrame):
+            raise PriorwiseError(
+                f"The data must be a data frame, a dict of columns or a file's path, not a "
+                f"{type(data).__name__}."
+            )
+        self.columns = self.frame.collect_schema().names()
+
+    def load(self, names: Sequence[str]) -> pd.DataFrame:
+        import narwhals
+
+        frame = self.frame.select(list(names) or self.columns[:1]).lazy().collect()
+        if frame.implementation.is_pyarrow():
+            return frame.to_pandas()
+        columns = {}
+        for series in frame.iter_columns():
+            if isinstance(series.dtype, narwhals.Enum):
+                columns[series.name] = pd.Categorical(series.to_list(), series.dtype.categories)
+            else:
+                columns[series.name] = series.to_numpy()
+        return pd.DataFrame(columns, copy=False)
+
+
+class DaskSource(Source):
+    """Partitions are worked on where they lie, and their results come back in a fixed order."""
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame
+        self.columns = [str(name) for name in frame.columns]
+
+    def _select(self, names: Sequence[str]) -> Any:
+        return self.frame[[label for label in self.frame.columns if str(label) in names]]
+
+    def load(self, names: Sequence[str]) -> pd.DataFrame:
+        return self._select(names).compute()
+
+    def is_large(self, names: Sequence[str]) -> bool:
+        return True
+
+    def sample(self, names: Sequence[str]) -> pd.DataFrame:
+        return self._select(names).partitions[0].map_partitions(pd.DataFrame.head, 10_000).compute()
+
+    def map(self, function: Callable[[Table], Any], names: Sequence[str]) -> Iterable[Any]:
+        import dask
+
+        # The function rides in a closure, so that Dask does not look for collections inside it.
+        def work(frame: pd.DataFrame, number: int) -> Any:
+            try:
+                return function(as_table(frame, names))
+            except PriorwiseError as error:
+                raise PriorwiseError(f"In partition {number}: {error}") from None
+
+        task = dask.delayed(work, pure=False)
+        parts = self._select(names).to_delayed()
+        return dask.compute(*(task(part, number) for number, part in enumerate(parts)))
+
+
+def check_columns(names: Iterable[str], columns: Sequence[str]) -> None:
+    present = set(columns)
+    for name in names:
+        if name not in present:
+            alike = [column for column in columns if column.strip().lower() == name.lower()]
+            alike = alike or difflib.get_close_matches(name[:100], columns[:5000], n=1)
+            guess = f" Did you mean `{alike[0]}`?" if alike else ""
+            raise PriorwiseError(
+                f"The data have no column `{name}`.{guess} Their columns are: {listing(columns, 30)}."
+            )
+
+
+def quoting_advice(formula: str, columns: Sequence[str]) -> str:
+    """A sentence on a column that the formula seems to name without the backticks it needs."""
+    for name in columns:
+        plain = name.replace(".", "_").isidentifier() and name != "in"
+        if not plain and name.strip() and name in formula and f"`{name}`" not in formula:
+            return f" To use the column {name!r}, write it in backticks: `{name}`."
+    return ""

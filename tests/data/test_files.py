@@ -1,0 +1,152 @@
+"""Files as people save them, and frames of every kind."""
+
+import gzip
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+from pandas.testing import assert_frame_equal
+
+from priorwise.data.atomic import atomic_write
+from priorwise.data.files import read
+from priorwise.data.prepare import prepare
+from priorwise.errors import PriorwiseError, PriorwiseWarning
+
+CLEAN = """y,größe,region,ok,day
+0.125,1200,NA,True,2024-01-31
+-2.5,,Süd,False,2024-02-01
+1234.5,7,NA,True,2024-03-02
+"""
+EUROPEAN = """y;größe;region;ok;day
+0,125;1.200;NA;TRUE;31.01.2024
+-2,5;NA;Süd;false;01.02.2024
+1.234,5;7;NA;true;02.03.2024
+"""
+SAVED = {
+    "european": EUROPEAN.encode("cp1252"),
+    "mark": CLEAN.encode("utf-8-sig"),
+    "utf-16 tabs": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "old line ends": CLEAN.replace("\n", "\r").encode(),
+    "title": f"Sales, by region\n\n{CLEAN}".encode(),
+    "padded title": f"sep=;\nSales;;;;\n;;;;\n{EUROPEAN};;;;\n".encode(),
+    "empty rows": CLEAN.replace("\n", "\n\n,,,,\n").encode(),
+    "spaces": CLEAN.replace(",", " , ").encode(),
+    "trailing separator": CLEAN.replace("\n", ",\n").encode(),
+    "thousands": CLEAN.replace("1200", '"1,200"').encode(),
+    "month first": CLEAN.replace("2024-01-31", "1/31/2024")
+    .replace("2024-02-01", "2/1/24")
+    .encode(),
+    "month names": CLEAN.replace("2024-01-31", "31 Jan 2024").encode(),
+}
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(content, name="data.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+def test_a_clean_file_has_its_types(save):
+    frame = read(save(CLEAN))
+    assert frame["y"].tolist() == [0.125, -2.5, 1234.5]
+    assert frame["region"].tolist() == ["NA", "Süd", "NA"]
+    assert frame["ok"].dtype == bool
+    assert frame["day"][1] == pd.Timestamp(2024, 2, 1)
+    assert_frame_equal(read(save(gzip.compress(CLEAN.encode()), "data.csv.gz")), frame)
+
+
+@pytest.mark.parametrize("variant", SAVED)
+def test_files_as_people_save_them_read_as_the_clean_one(save, variant):
+    assert_frame_equal(read(save(SAVED[variant])), read(save(CLEAN, "clean.csv")))
+
+
+def test_one_column_with_decimal_commas(save):
+    assert read(save("y\n1,5\n2,25\n"))["y"].tolist() == [1.5, 2.25]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("y;x\n1;5\n2;1,234\n", "Row 2 of `x` holds '1,234', which is ambiguous"),
+        ("y;x\n1;5\n2;1.234\n", "Row 2 of `x` holds '1.234', which is ambiguous"),
+        ("y,x\n1,01/02/2024\n2,03/04/2024\n", "Row 1 of `x` holds '01/02/2024', which is ambig"),
+        ("y,x\n1,3.1\n2,4.7\n3,?\n", r"Row 3 of `x` holds '\?'"),
+        ("y;x\n1;3,1\n2;4,7\n3;?\n", r"Row 3 of `x` holds '\?'"),
+        ("y,x\n1,2\n3,4,5\n6,7\n", "Row 2 .* more cells"),
+        ("y,x\n" + "1,2\n" * 300 + "3,4,5\n", "stray separator"),
+        ('y,x\n1,"2\n3,4\n', "quote"),
+        ("y,x,x\n1,2,3\n", "More than one column"),
+        ("y,x\n", "no rows"),
+        ("", "empty"),
+        (b"PK\x03\x04\x00\x00\x81", "not UTF-8"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_doubtful_files_are_refused_with_the_place(save, content, message):
+    with pytest.raises(PriorwiseError, match=message):
+        prepare("y ~ x", save(content))
+
+
+def test_unused_columns_may_be_doubtful(save):
+    assert prepare("y ~ 1", save("y,x\n1,01/02/2024\n2,03/04/2024\n")).count == 2
+
+
+def test_workbooks_and_parquet(save, tmp_path):
+    frame = read(save(CLEAN))
+    with pd.ExcelWriter(book := tmp_path / "data.xlsx") as writer:
+        pd.DataFrame({"Read me": ["notes"]}).to_excel(writer, sheet_name="notes", index=False)
+        frame.to_excel(writer, sheet_name="rows", index=False, startrow=2, startcol=1)
+        writer.sheets["rows"]["A1"] = "Sales"
+    frame.to_parquet(tmp_path / "data.parquet")
+    for found in (read(book, "rows"), read(book, 1), read(book), read(tmp_path / "data.parquet")):
+        assert_frame_equal(found, frame, check_dtype=False)
+    assert prepare("y ~ region", book).design.names == ("Intercept", "region[T.Süd]")
+    with pytest.raises(PriorwiseError, match="notes, rows"):
+        read(book, "sales")
+    for name in ("broken.xlsx", "broken.parquet"):
+        with pytest.raises(PriorwiseError, match="Cannot read"):
+            read(save("y,x", name))
+
+
+def test_a_missing_extra_names_its_install_command(save, monkeypatch):
+    monkeypatch.setitem(sys.modules, "python_calamine", None)
+    with pytest.raises(PriorwiseError, match=r'pip install "\.\[excel\]"'):
+        read(save("", "data.xlsx"))
+
+
+@pytest.mark.parametrize("kind", [dict, pd.DataFrame, pl.DataFrame, pl.LazyFrame, pa.table])
+def test_every_kind_of_frame_gives_the_same_rows(kind):
+    data = {
+        "y": [1.0, 2.0, 3.0, 4.0, 5.0, 6.0],
+        "x": [1.5, np.nan, 2.5, None, 3.5, 4.5],
+        "g": ["b", "a", "a", "b", None, "b"],
+        "ok": [True, None, False, True, True, True],
+        "day": [pd.Timestamp(1970, 1, day).date() for day in range(1, 7)],
+    }
+    with pytest.warns(PriorwiseWarning, match="3 of 6"):
+        found = prepare("y ~ x + g + ok + day", kind(data))
+    assert found.design.names == ("Intercept", "x", "g[T.b]", "ok", "day")
+    assert_array_equal(found.rows.matrix.T[1:], [[1.5, 2.5, 4.5], [1, 0, 1], [1, 0, 1], [0, 2, 5]])
+
+
+def test_a_failed_write_leaves_the_old_file(save):
+    path = save("old")
+
+    def write(fail):
+        with atomic_write(path) as scratch:
+            scratch.write_text("new")
+            if fail:
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write(fail=True)
+    assert (path.read_text(), list(path.parent.iterdir())) == ("old", [path])
+    write(fail=False)
+    assert (path.read_text(), list(path.parent.iterdir())) == ("new", [path])

@@ -1,0 +1,99 @@
+"""Streamed and distributed rows give the in-memory triangle."""
+
+import os
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose
+
+from priorwise.data import delimited, files
+from priorwise.data.prepare import prepare
+from priorwise.errors import PriorwiseError
+
+pytestmark = pytest.mark.filterwarnings("ignore::priorwise.errors.PriorwiseWarning")
+FORMULA = "y ~ scale(center(x)**2) * g + C(k) + poly(z, 2) + bs(x, df=5) + s(w) + offset(z)"
+
+
+@pytest.fixture
+def data():
+    random = np.random.default_rng(5)
+    frame = pd.DataFrame(random.normal(size=(900, 4)), columns=["y", "x", "z", "w"])
+    frame["g"] = ["m"] * 300 + ["NA"] * 300 + ["7"] * 200 + ["Z"] * 100
+    frame["k"] = random.integers(0, 3, 900)
+    frame["f"] = random.integers(0, 3, 900)
+    frame.loc[300:520, "x"] = np.nan
+    return frame
+
+
+@pytest.fixture(autouse=True)
+def small_parts(monkeypatch):
+    monkeypatch.setattr(delimited, "STREAM_BYTES", 5000)
+    monkeypatch.setattr(files, "STREAM_CELLS", 1000)
+    for module in (delimited, files):
+        monkeypatch.setattr(module, "PART_CELLS", 700)
+
+
+def assert_as_in_memory(source, frame):
+    found, expected = (prepare(FORMULA, d, freq_weights="f", reduce=True) for d in (source, frame))
+    assert found.rows is None
+    for field in ("count", "dropped", "notes"):
+        assert getattr(found, field) == getattr(expected, field)
+    assert found.design.names == expected.design.names
+    first, second = found.triangle.factor, expected.triangle.factor
+    assert_allclose(first.T @ first, second.T @ second, atol=1e-8)
+    assert found.triangle.constant == pytest.approx(expected.triangle.constant)
+    assert_allclose(found.column_mean, expected.column_mean, atol=1e-10)
+    assert_allclose(found.column_sd, expected.column_sd, atol=1e-10)
+    return found
+
+
+@pytest.mark.parametrize("style", [{}, {"sep": ";", "decimal": ",", "na_rep": "NA"}])
+def test_a_large_text_file_is_streamed(data, tmp_path, style):
+    data.to_csv(tmp_path / "data.csv", index=False, **style)
+    assert_as_in_memory(tmp_path / "data.csv", data)
+
+
+def test_a_folder_of_parquet_files_is_streamed(data, tmp_path):
+    data.to_parquet(tmp_path / "by", partition_cols=["k"])
+    assert_as_in_memory(tmp_path / "by", data)
+    (tmp_path / "parts").mkdir()
+    for start in range(0, 900, 300):
+        data[start : start + 300].to_parquet(tmp_path / "parts" / f"{start}.parquet")
+    assert_as_in_memory(tmp_path / "parts", data)
+
+
+def test_small_files_and_group_terms_keep_their_rows(data, tmp_path):
+    data[:20].to_csv(tmp_path / "small.csv")
+    data.to_csv(tmp_path / "large.csv")
+    assert prepare("y ~ x", tmp_path / "small.csv", reduce=True).rows is not None
+    assert prepare("y ~ x + (1 | g)", tmp_path / "large.csv", reduce=True).rows is not None
+
+
+def test_a_late_stray_cell_is_named(data, tmp_path):
+    data.astype({"z": object}).assign(z=[*data.z[:-1], "?"]).to_csv(tmp_path / "data.csv")
+    with pytest.raises(PriorwiseError, match=r"Row 900 of `z` holds '\?'"):
+        prepare("y ~ z", tmp_path / "data.csv", reduce=True)
+
+
+def test_losing_a_worker_changes_nothing(data, tmp_path):
+    marker = tmp_path / "died"
+
+    def die_once(part):
+        if len(part) and part.index[0] == 600 and not marker.exists():
+            marker.touch()
+            os._exit(1)
+        return part
+
+    frame = dd.from_pandas(data, npartitions=9)
+    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster,
+        Client(cluster),
+    ):
+        whole = assert_as_in_memory(frame, data)
+        after = assert_as_in_memory(frame.map_partitions(die_once, meta=frame._meta), data)
+    assert marker.exists()
+    assert (whole.triangle.factor == after.triangle.factor).all()
