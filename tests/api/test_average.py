@@ -183,6 +183,17 @@ def test_units_and_order_change_nothing(seed, power, order):
     np.testing.assert_allclose(first, second[first.index], atol=1e-8)
 
 
+def test_variance_weights_reach_the_coefficients_and_the_predictions():
+    formula, data = table(20, 2, [0.5])
+    data["w"] = np.linspace(0.2, 5, 20)
+    found = pw.average(formula, data, var_weights="w", include=["x0", "x1"], seed=1)
+    fitted = pw.fit(formula, data, var_weights="w", priors=pw.ZellnerSiow())
+    np.testing.assert_allclose(
+        found.summary().iloc[:, :5], fitted.summary().iloc[:3, :5], atol=2e-3
+    )
+    pd.testing.assert_frame_equal(found.predict(data), fitted.predict(data), atol=0.15, rtol=0)
+
+
 def test_a_frequency_of_three_is_three_copies():
     formula, data = table(12, 3, [0.5])
     weighted = pw.average(formula, data.assign(w=3), freq_weights="w").summary()
@@ -385,8 +396,10 @@ def test_predictions_keep_rows_and_do_not_depend_on_each_other():
         ({"model_prior": 1.0}, "between 0 and 1"),
         ({"include": ["x7"]}, "x0, x1 and x2"),
         ({"inclde": "x0"}, "Did you mean 'include'"),
+        ({"formula": "y ~ s(x0) + x1"}, "smooths"),
         ({"formula": "y ~ 1"}, "no terms"),
         ({"formula": "I(3 * x0) ~ x0 + x1"}, "exactly"),
+        ({"formula": "I(3 * x0) ~ x0 + x1", "priors": {"x0": pw.LPTN(0, 1)}}, "exactly"),
         ({"formula": "I(0 * x0 + 4) ~ x1"}, "does not vary"),
         ({"formula": "y ~ x0 + I(2 * x0)", "include": ["x0", "I(2*x0)"]}, "collinear"),
     ],

@@ -161,6 +161,17 @@ def test_both_modes_of_sigma_are_found_when_they_are_narrow():
     assert (fit.draws["Intercept"] > 2).mean() == pytest.approx(share, abs=0.03)
 
 
+@pytest.mark.parametrize("n", [10, 1e3, 1e5, 1e7])
+def test_quantiles_hold_where_two_modes_merge_into_a_flat_top(n):
+    data, belief = pd.DataFrame({"y": [-1.0, 1.0], "w": n / 2}), pw.Normal(3**1.5, np.sqrt(8 / n))
+    fit = pw.fit("y ~ 1", data, freq_weights="w", priors={"Intercept": belief})
+    values = np.linspace(-5, 12, 400_001)
+    weights = special.softmax(belief.logpdf(values) - n / 2 * np.log1p(values**2))
+    quantiles = fit.summary().loc["Intercept", ["2.5%", "median", "97.5%"]]
+    found = np.interp(quantiles, values, np.cumsum(weights) - weights / 2)
+    np.testing.assert_allclose(found, [0.025, 0.5, 0.975], atol=1e-5)
+
+
 def test_overlapping_beliefs_are_divided_by_their_integral():
     arguments = table(12, 2)
     two = pw.fit(*arguments, priors={"x0": [pw.Normal(0, 1), pw.Normal(2, 1)]})

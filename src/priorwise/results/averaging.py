@@ -26,7 +26,7 @@ from priorwise.results.intervals import (
     select_quantiles,
     tails,
 )
-from priorwise.results.predictor import as_table, slices
+from priorwise.results.predictor import slices
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +99,7 @@ def summarise_average(result: Averaging, prob: float) -> pd.DataFrame:
 
 def predict_average(result: Averaging, data: Any, prob: float, intervals: bool) -> pd.DataFrame:
     """The same table as a fit's predictions."""
-    ends, encoded = tails(prob), result.design.encode(as_table(data))
+    ends, encoded = tails(prob), result.design.encode(data)
     rows, labels = encoded.rows, ["mean"]
     found = (rows.matrix @ result.coefficients.mean[result.column_order] + rows.offset)[:, None]
     if intervals:

@@ -20,6 +20,7 @@ LogDensity = Callable[[Floats], Floats]
 _REACH = 120.0  # scales from 1e-52 to 1e52; beyond, a tail is taken to be a power law
 _FIRST_STEP = 0.5
 _NEGLIGIBLE = 30.0  # below the peak, in logarithms
+_SLIGHT = 8.0
 _SHARPEST = 0.3  # the largest second difference of a resolved peak
 _FINEST_STEP = 1e-7
 _FINER = 8
@@ -95,8 +96,12 @@ def _peaks(index: Integers, values: Floats) -> tuple[Booleans, Floats]:
     return peak & (values + bend > values.max() - _NEGLIGIBLE), bend
 
 
-def cover(log_density: LogDensity) -> Lattice | None:
-    """A lattice that integrates the density, or None if the integral is infinite."""
+def cover(log_density: LogDensity, pace: LogDensity = np.zeros_like) -> Lattice | None:
+    """A lattice that integrates the density, or None if the integral is infinite.
+
+    `pace` is the squared rate, in its own sds, at which a law that depends on the scale moves.
+    The steps resolve that too, which matters where two modes merge into a flat top.
+    """
     step, last = _FIRST_STEP, int(_REACH / _FIRST_STEP)
     index = np.arange(-last, last + 1)
     values = _evaluate(log_density, index.astype(float) * step)
@@ -106,7 +111,8 @@ def cover(log_density: LogDensity) -> Lattice | None:
     while True:
         peak, bend = _peaks(index, values)
         wanted = peak | (values > values.max() - _NEGLIGIBLE)
-        sharpest = bend[peak].max(initial=0)
+        fastest = pace(index[values > values.max() - _SLIGHT].astype(float) * step).max()
+        sharpest = max(bend[peak].max(initial=0), 0.4 * fastest * step**2)
         if step < _FIRST_STEP and (sharpest <= _SHARPEST or step < _FINEST_STEP):
             return Lattice(log_density, index[wanted], step)
         factor = int(np.clip(np.ceil(1.1 * np.sqrt(sharpest / _SHARPEST)), 2, 16))

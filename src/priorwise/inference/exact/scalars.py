@@ -81,11 +81,17 @@ class Scalars:
         value = self.state(points).log_likelihood
         return value if self.scalar is None else value + log_prior(self.scales[self.scalar], points)
 
+    def _pace(self, points: Floats) -> Floats:
+        """Σ (d mean / d log t)² / variance, over the directions u."""
+        state, spectrum = self.state(points), self.spectrum
+        kept = spectrum.variance(state.log_t) * spectrum.d**2
+        return 4 * (kept * (1 - kept) ** 2) @ spectrum.z**2 / state.variance
+
     @cached_property
     def lattice(self) -> Lattice | None:
         if self.scalar is None:
             return None
-        lattice = cover(self.log_density)
+        lattice = cover(self.log_density, self._pace)
         if lattice is None:
             raise _no_posterior(self.scales[self.scalar])
         return lattice

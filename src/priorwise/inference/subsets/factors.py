@@ -41,11 +41,7 @@ class Grid:
         if len(self.g) == 1:
             g = self.g[0]
             return (self.df - size) * (np.log1p(g) / 2) - self.df / 2 * np.log1p(g * ratio)
-        if ratio.min() < EXACT_FIT:
-            raise PriorwiseError(
-                "One of the models fits the response exactly, so its Bayes factor is infinite. "
-                "Drop the terms that were used to compute the response, or use prior=GPrior()."
-            )
+        refuse_exact_fit(ratio.min())
         if len(size) <= _MOST_DIRECT:
             return np.where(size > 0, _log_sum(self.log_terms(size, ratio)), 0.0)
         return self._interpolated(size, -np.log(ratio))
@@ -77,6 +73,15 @@ class Grid:
         return table
 
 
+def refuse_exact_fit(ratio: float) -> None:
+    """Only a fixed g, with no beliefs, has finite Bayes factors when 1 - R² is zero."""
+    if ratio < EXACT_FIT:
+        raise PriorwiseError(
+            "One of the models fits the response exactly, so its Bayes factor has no limit. Drop "
+            "the terms from which the response was computed."
+        )
+
+
 def _log_sum(terms: Floats) -> Floats:
     top = terms.max(axis=1)
     return top + np.log(np.exp(np.maximum(terms - top[:, None], -60)).sum(axis=1))
@@ -105,7 +110,7 @@ def grid_for(prior: Spread | float, space: Space) -> Grid:
     columns = space.factor.shape[1] - 1
     # The likelihood of log √g has a width of 1/√(2k) or more, and beyond its peak falls as 1/√g.
     step = min(0.2, 1.5 * lattice.step, 0.6 / np.sqrt(max(min(columns, space.df), 1)))
-    best_fit = max(float(np.square(space.factor[columns:, -1]).sum()), EXACT_FIT)
+    best_fit = max(space.least_ratio, EXACT_FIT)
     peak = max(0.5 * np.log(space.df / best_fit), lattice.points[lattice.weights.argmax()])
     points = np.arange(lattice.points[0] - 2 - 0.5 * np.log(columns), peak + 22, step)
     with np.errstate(over="ignore"):

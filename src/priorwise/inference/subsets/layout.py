@@ -76,7 +76,8 @@ def _standardise(prepared: Prepared, columns: Integers) -> tuple[Floats, Floats,
     constant = lengths <= _CONSTANT * sizes
     if prepared.design.intercept:
         constant[:-1] |= prepared.column_sd[columns] == 0
-        constant[-1] |= lengths[-1] <= 10 * _CONSTANT * sizes[-1]
+        if (rows := prepared.rows) is not None:
+            constant[-1] |= np.ptp(rows.response - rows.offset) == 0
     if constant[-1]:
         raise NoPosteriorError(
             f"{prepared.design.response} does not vary, so there is nothing for the terms to "

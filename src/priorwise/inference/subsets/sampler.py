@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from priorwise.inference.posterior import Convergence
-from priorwise.inference.subsets.factors import Grid
+from priorwise.inference.subsets.factors import Grid, refuse_exact_fit
 from priorwise.inference.subsets.findings import MOST_LISTED, Findings, Listed, States
 from priorwise.inference.subsets.moves import (
     CHI,
@@ -208,6 +208,8 @@ def sample_models(
     seeds: list[np.random.SeedSequence],
 ) -> Findings:
     """One chain for each seed. `prior` is on √g, and `beliefs` follow the believed columns."""
+    if (beliefs or len(grid.g) > 1) and len(space.believed) < min(space.df, len(space.factor)):
+        refuse_exact_fit(space.least_ratio)
     target = _target(space, prior, grid, beliefs)
     drawn, check = _converge(target, names, draws, seeds)
     total = len(seeds) * draws

@@ -50,6 +50,11 @@ class Space:
     def term_of(self) -> Integers:
         return np.repeat(np.arange(self.terms), np.diff(self.starts))
 
+    @property
+    def least_ratio(self) -> float:
+        """No model has a smaller 1 - R²."""
+        return float(np.square(self.factor[len(self.believed) :, -1]).sum())
+
     def spanned(self, columns: Integers) -> Integers:
         """Those of these columns that the ones before them span. There must be as many rows."""
         return columns[np.abs(np.diag(triangular(self.factor[:, columns]))) < COLLINEAR]
