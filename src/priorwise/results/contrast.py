@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from priorwise.data.design import Design
+from priorwise.data.opening import open_source
 from priorwise.data.rows import GroupRows, Rows
 from priorwise.errors import PriorwiseError
 from priorwise.inference.posterior import Exact
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.results.intervals import describe_draws, describe_law, description_labels
-from priorwise.results.predictor import Predictor, as_table, exact_chunks, take
+from priorwise.results.predictor import Predictor, exact_chunks, take
 from priorwise.results.result import Result
 
 KINDS = {"difference": np.subtract, "ratio": np.divide}
@@ -26,7 +28,7 @@ def contrast(
     if kind not in KINDS:
         raise PriorwiseError(f'kind must be "difference" or "ratio"; it is {kind!r}.')
     labels = [*description_labels(prob), "probability_greater"]
-    one, other = (result.design.encode(as_table(table)) for table in (data, baseline))
+    one, other = (result.design.encode(table) for table in (data, baseline))
     lengths = len(one.complete), len(other.complete)
     if lengths[0] != lengths[1] and 1 not in lengths:
         raise PriorwiseError(
@@ -35,7 +37,7 @@ def contrast(
         )
     complete = one.complete & other.complete
     rows, base = (_paired(side.rows, side.complete, complete) for side in (one, other))
-    rows, base = _number_new_groups(rows, base)
+    rows, base = _number_new_groups(result.design, (data, baseline), rows, base)
     outside = one.extrapolated | other.extrapolated
     if average:
         if not complete.any():
@@ -55,14 +57,24 @@ def _paired(rows: Rows, own: Booleans, both: Booleans) -> Rows:
     return take(rows, np.broadcast_to(np.cumsum(own) - 1, both.shape)[both])
 
 
-def _number_new_groups(rows: Rows, base: Rows) -> tuple[Rows, Rows]:
-    """Put both sides' unseen groups in one and the same new group."""
-
-    def merged(side: Rows) -> Rows:
-        groups = (GroupRows(np.maximum(group.level, -1), group.value) for group in side.groups)
-        return replace(side, groups=tuple(groups))
-
-    return merged(rows), merged(base)
+def _number_new_groups(
+    design: Design, tables: tuple[Any, Any], rows: Rows, base: Rows
+) -> tuple[Rows, Rows]:
+    """Give a pair's unseen groups one number if they are the same group, and otherwise two."""
+    if not any((group.level < 0).any() for group in (*rows.groups, *base.groups)):
+        return rows, base
+    names = list(design.variables)
+    frames = [open_source(table, header=names).load(names) for table in tables]
+    both = design.encode(pd.concat(frames, ignore_index=True)).rows
+    first = np.searchsorted(both.position, rows.position)
+    second = np.searchsorted(both.position, base.position + len(frames[0]))
+    own, others = [], []
+    for group in both.groups:
+        level, other = group.level[first], group.level[second]
+        own.append(GroupRows(np.maximum(level, -1), group.value[first]))
+        new = np.where(other == level, -1, -2)
+        others.append(GroupRows(np.maximum(other, 0) + new * (other < 0), group.value[second]))
+    return replace(rows, groups=tuple(own)), replace(base, groups=tuple(others))
 
 
 def _closed_form(result: Result, kind: str) -> Exact | None:

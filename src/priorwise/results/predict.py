@@ -14,7 +14,6 @@ from priorwise.numerics.arrays import Floats
 from priorwise.results.intervals import percent, select_quantiles, tails
 from priorwise.results.predictor import (
     Predictor,
-    as_table,
     distinct,
     exact_chunks,
     mean_predictor,
@@ -27,7 +26,7 @@ STRATUM = 32  # errors drawn for each one that is kept
 def predict(result: Result, data: Any, prob: float = 0.95, intervals: bool = True) -> pd.DataFrame:
     """One row for each row of the data. An incomplete row's numbers are NaN."""
     ends = tails(prob)
-    encoded = result.design.encode(as_table(data))
+    encoded = result.design.encode(data)
     # Each new group has the same law, so all get the same draws, whatever their order.
     groups = tuple(GroupRows(np.maximum(g.level, -1), g.value) for g in encoded.rows.groups)
     rows = replace(encoded.rows, groups=groups)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -101,11 +100,3 @@ def distinct(rows: Rows) -> tuple[Integers, Integers]:
     records = table.view(f"V{table.itemsize * table.shape[1]}").ravel()
     _, first, place = np.unique(records, return_index=True, return_inverse=True)
     return first, place
-
-
-def as_table(data: Any) -> Any:
-    """Let a mapping of single values, such as `{"dose": 10}`, stand for one row."""
-    if isinstance(data, Mapping):
-        length = max((len(value) for value in data.values() if np.ndim(value)), default=1)
-        return {name: value if np.ndim(value) else [value] * length for name, value in data.items()}
-    return data
