@@ -100,6 +100,20 @@ class Shape(ABC):
         """Whether g is the standard normal, which allows closed forms."""
         return False
 
+    @property
+    def pole(self) -> bool:
+        """Whether g is infinite at zero. It can then be sampled only through `log_mixing`."""
+        return False
+
+    @property
+    def cap(self) -> float:
+        """A block's variance s² λ² becomes 1 / (1/(s λ)² + 1/cap²), for its scale s."""
+        return np.inf
+
+    def log_mixing(self, log_width: Floats) -> Floats | None:
+        """The log density of log λ, if z ~ N(0, λ²) for a λ of known, continuous law."""
+        return None
+
     def tail(self, z: Floats) -> Floats:
         """P(Z > z) for z ≥ 0. By quadrature, unless a shape knows better."""
         from scipy.integrate import quad

@@ -130,6 +130,10 @@ class LaplaceShape(Shape):
     def log_density(self, z: Floats) -> Floats:
         return -np.abs(z) - np.log(2)
 
+    def log_mixing(self, log_width: Floats) -> Floats:
+        # λ² is exponential, with mean 2.
+        return 2 * log_width - np.exp(2 * log_width) / 2
+
     def tail(self, z: Floats) -> Floats:
         return np.exp(-z) / 2
 
@@ -146,6 +150,16 @@ class DoubleParetoShape(Shape):
     def log_density(self, z: Floats) -> Floats:
         return np.log(self.alpha / 2) - (self.alpha + 1) * np.log1p(np.abs(z))
 
+    def log_mixing(self, log_width: Floats) -> Floats:
+        # A Laplace's λ over the rate r. Sum over log r, about the root of λ² r² + r = α + 2.
+        power, log_width = self.alpha + 2, np.asarray(log_width)[..., None]
+        peak = 2 * power / (1 + np.sqrt(1 + 4 * power * np.exp(2 * log_width)))
+        step = 0.25 / np.sqrt(power)
+        log_rate = np.log(peak) + step * np.arange(-80, 32)
+        terms = LaplaceShape().log_mixing(log_width + log_rate)
+        terms += self.alpha * log_rate - np.exp(log_rate)
+        return special.logsumexp(terms, axis=-1) + np.log(step) - special.gammaln(self.alpha)
+
     def tail(self, z: Floats) -> Floats:
         return np.exp(-self.alpha * np.log1p(z)) / 2
 
@@ -161,6 +175,17 @@ class HorseshoeShape(Shape):
     """
 
     slab: float | None = None
+
+    @property
+    def pole(self) -> bool:
+        return True
+
+    @property
+    def cap(self) -> float:
+        return self.slab or np.inf
+
+    def log_mixing(self, log_width: Floats) -> Floats:
+        return np.log(2 / np.pi) - np.logaddexp(log_width, -log_width)
 
     def log_density(self, z: Floats) -> Floats:
         if self.slab is not None:
