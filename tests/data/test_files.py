@@ -150,3 +150,10 @@ def test_a_failed_write_leaves_the_old_file(save):
     assert (path.read_text(), list(path.parent.iterdir())) == ("old", [path])
     write(fail=False)
     assert (path.read_text(), list(path.parent.iterdir())) == ("new", [path])
+
+
+def test_accountants_negatives_and_totals(save):
+    with pytest.warns(PriorwiseWarning, match="totals"):
+        frame = read(save("item,y\na,(1.50)\nb,2.25-\nc,$10\nTotal,6.25\n"))
+    assert frame["y"].tolist() == [-1.5, -2.25, 10]
+    assert len(read(save("brand,y\nShell,1\nEsso,2\nTotal,4\n"))) == 3

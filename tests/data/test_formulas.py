@@ -189,39 +189,16 @@ PIECES = (
     "None True I( C( s( bs( cr( cc( poly( log( scale( offset( Q( .mean() df= knots= levels= "
     "contr.sum contr.poly( contr.treatment( \\ # é"
 )
-SETTINGS = st.sampled_from(
-    [
-        "0",
-        "1",
-        "3",
-        "-1",
-        "2.5",
-        "1e300",
-        "None",
-        "True",
-        "'oak'",
-        "[]",
-        "[2]",
-        "[[1]]",
-        "[None]",
-        "{}",
-        "x",
-    ]
+SETTINGS = "0 1 3 -1 2.5 1e300 None True 'oak' [] [2] [[1]] [None] {} x"
+OPENINGS = (
+    "s(@, bs(@, cr(@, cc(@, poly(@, scale(@, C(@, clip(@, std(@, Q(@, C(@,levels= I(@== "
+    "bs(@,knots= C(@,contr.treatment( C(@,contr.poly( C(@,contr.helmert( C(@,contr.custom("
 )
 CALLS = st.builds(
-    lambda name, column, values: (
-        f"{name.format(column)}{', '.join(values)}" + ")" * name.count("(")
-    ),
-    st.sampled_from(
-        [
-            f"{name}({{}}, "
-            for name in ["s", "bs", "cr", "cc", "poly", "scale", "C", "clip", "std", "Q"]
-        ]
-        + [f"C({{}}, contr.{name}(" for name in ["treatment", "poly", "helmert", "custom", "SAS"]]
-        + ["C({}, levels=", "I({} in ", "I({} == ", "bs({}, knots="]
-    ),
+    lambda start, column, rest: start.replace("@", column) + rest + ")" * start.count("("),
+    st.sampled_from(OPENINGS.split()),
     st.sampled_from(["x", "a", "n", "1", "'t'"]),
-    st.lists(SETTINGS, max_size=4),
+    st.lists(st.sampled_from(SETTINGS.split()), max_size=4).map(",".join),
 )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +14,7 @@ import pandas as pd
 
 from priorwise.data.columns import MISSING_MARKS, TRUTH, cell
 from priorwise.data.header import clean
-from priorwise.errors import PriorwiseError
+from priorwise.errors import PriorwiseError, PriorwiseWarning
 
 Reader = Callable[[str], Any]  # a cell's value, or None if it is not of the reader's kind
 
@@ -27,6 +28,7 @@ _NUMBERS = {
     for mark, other in (".,", ",.")
 }
 _TO_PLAIN = {mark: str.maketrans(mark, ".", other + _GAPS) for mark, other in (".,", ",.")}
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _TIME = r"(?:[ T]\d{1,2}:\d\d.{0,20})?"
 _DATE = re.compile(
     rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|(?P<either>\d\d?(?P<mark>[-/.])\d\d?(?P=mark)(?:\d\d){{1,2}})|"
@@ -48,6 +50,8 @@ class Notation:
 
 
 def _number(mark: str, text: str) -> float | None:
+    if mark in text and (text[0] + text[-1] == "()" or text[-1] == "-"):  # as accountants write
+        text = "-" + (text[1:-1] if text[-1] == ")" else text[:-1])
     if len(text) > 400 or not (found := _NUMBERS[mark].fullmatch(text)):
         return None
     digits = found["digits"].translate(_TO_PLAIN[mark])
@@ -96,7 +100,7 @@ def tidy(frame: pd.DataFrame, names: Sequence[str], notation: Notation) -> pd.Da
     """The named columns with their text interpreted, less the rows that are wholly empty."""
     wanted = set(names)
     is_object = np.array([dtype.kind == "O" for dtype in frame.dtypes], dtype=bool)
-    texts = {at: _distinct(frame.iloc[:, at]) for at in np.flatnonzero(is_object)}
+    texts = {at: _distinct(frame.iloc[:, at]) for at in np.flatnonzero(is_object).tolist()}
     empty = frame.iloc[:, ~is_object].isna().to_numpy().all(axis=1)
     for codes, values in texts.values():
         empty &= np.array([*(value == "" for value in values), True])[codes]
@@ -107,11 +111,28 @@ def tidy(frame: pd.DataFrame, names: Sequence[str], notation: Notation) -> pd.Da
     if not notation.marks:
         notation.marks = decimal_marks(spelled)
     for at in used:
-        name = frame.columns[at]
         if at in texts:
-            frame.isetitem(at, _Column(name, texts[at][0][kept], texts[at][1], notation).read())
+            codes, values = texts[at]
+            frame.isetitem(at, _Column(frame.columns[at], codes[kept], values, notation).read())
     notation.rows += len(frame)
-    return frame.iloc[:, used]
+    frame = frame.iloc[:, used]
+    if len(frame) > 2 and any(_ends_in_total(c[kept], v) for c, v in texts.values()):
+        return _without_totals(frame)
+    return frame
+
+
+def _ends_in_total(codes: np.ndarray, values: list[Any]) -> bool:
+    last = codes[-1]
+    return last >= 0 and bool(_TOTAL.fullmatch(str(values[last]))) and last not in codes[:-1]
+
+
+def _without_totals(frame: pd.DataFrame) -> pd.DataFrame:
+    """Drop a last row that holds the sum of a column above it."""
+    numbers = frame.select_dtypes("number").to_numpy(float)
+    if not (np.isclose(np.nansum(numbers[:-1], axis=0), numbers[-1]) & (numbers[-1] != 0)).any():
+        return frame
+    warnings.warn("Left out the file's last row, which holds totals.", PriorwiseWarning, 2)
+    return frame[:-1]
 
 
 def _distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:

@@ -68,9 +68,9 @@ def _categorical(node: Node, levels: list[Level]) -> Factor:
         coder = getattr(contrasts, _CONTRASTS[name])(*arguments, **named)
         if isinstance(coder, contrasts.TreatmentContrasts):
             if arguments or named:
-                coder.base = translate([coder.base], levels)[0]  # type: ignore[list-item]
+                coder.base = translate([coder.base], levels)[0]
             base = coder.get_drop_field(levels, reduced_rank=False)
-            return _treatment(node, full, levels, levels.index(base))  # type: ignore[arg-type]
+            return _treatment(node, full, levels, levels.index(base))
         with np.errstate(all="ignore"):
             matrix = np.array(coder.get_coding_matrix(levels), dtype=float)
     except (TypeError, ValueError, IndexError) as error:

@@ -40,6 +40,8 @@ class Node:
         yield self
 
     def variables(self) -> list[str]:
+        if self.operation == "column":
+            return [self.value]
         return [node.value for node in self.walk() if node.operation == "column"]
 
 

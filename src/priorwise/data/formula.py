@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
 from priorwise.data import limits
@@ -49,7 +50,7 @@ class Formula:
         """The factors in group terms."""
         return [label for group in self.groupings for label in (*group.slope, *group.keys)]
 
-    @property
+    @cached_property
     def used(self) -> list[str]:
         """The factors of the right side."""
         return list(dict.fromkeys(chain(*self.terms, self.offsets, self.grouped)))
@@ -160,7 +161,7 @@ class _Parser:
         if token in ("|", "||"):
             return PriorwiseError("Put a group term in brackets, as in `y ~ x + (1 | g)`.")
         return PriorwiseError(
-            f"Unexpected `{getattr(token, 'label', token)[:60]}` in the formula. Join terms with "
+            f"Unexpected `{str(getattr(token, 'label', token))[:60]}` in the formula. Join terms with "
             "+, put arithmetic inside I(...), and put `backticks` around an unusual name."
         )
 

@@ -160,6 +160,11 @@ class Learner:
                 f"`{name}` has {'only the level ' + repr(levels[0]) if levels else 'no level'} in "
                 "the rows used, so it has no effect to estimate. Take it out of the formula."
             )
+        spellings: dict[str, Level] = {}
+        for level in levels:
+            if (first := spellings.setdefault(str(level).strip().casefold(), level)) != level:
+                self.notes.append(f"In `{name}`, {first!r} and {level!r} are separate levels.")
+                break
         if "NA" in present:
             self.notes.append(f"In `{name}`, NA is a level. A missing label is an empty cell.")
         self.recipe.states[name] = {"levels": levels}
@@ -180,7 +185,7 @@ class Learner:
         name, levels = self.recipe.formula.response.label, _levels(seen)
         if event is None and not self._is_factor(self.recipe.formula.response):
             # Numbers stand as they are, and the family checks their range.
-            outcomes = {"event": True if isinstance(levels[0], bool) else 1}
+            outcomes: dict[str, Any] = {"event": True if isinstance(levels[0], bool) else 1}
             self.recipe = replace(self.recipe, outcomes=outcomes)
             return
         if len(levels) == 1 and len(seen.declared[0]) == 2:

@@ -116,7 +116,7 @@ def check_columns(names: Iterable[str], columns: Sequence[str]) -> None:
             alike = alike or difflib.get_close_matches(name[:100], columns[:5000], n=1)
             guess = f" Did you mean `{alike[0]}`?" if alike else ""
             raise PriorwiseError(
-                f"The data have no column `{name}`.{guess} Their columns are: {listing(columns, 30)}."
+                f"The data have no column `{name}`.{guess} They have: {listing(columns, 30)}."
             )
 
 

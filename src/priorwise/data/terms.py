@@ -105,7 +105,7 @@ def fill_matrix(pieces: Sequence[Piece], names: Sequence[str], evaluator: Evalua
         for target, column in zip(matrix.T, columns, strict=True):
             target[:] = column
         suspect = ~np.isfinite(np.einsum("ij,ij->j", matrix, matrix))
-    for at in np.flatnonzero(suspect):
+    for at in np.flatnonzero(suspect).tolist():
         evaluator.check_finite(matrix[:, at], names[at])
         raise PriorwiseError(f"`{names[at]}` is too large to square. Divide it by a power of ten.")
     return matrix

@@ -81,7 +81,11 @@ def _statistic(summary: type[Moments] | type[Tally], learn: Callable[..., State]
 
 
 def _quantile(share: float) -> Transform:
-    return _statistic(Tally, lambda tally: {"value": float(quantiles(*tally.distinct(), share))})
+    def learn(tally: Tally) -> State:
+        values, frequency = tally.distinct()
+        return {"value": float(quantiles(values, frequency, share))}
+
+    return _statistic(Tally, learn)
 
 
 def _spline(learn: Callable[..., State]) -> Transform:
