@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -26,7 +26,10 @@ from priorwise.results.summary import summarise
 from priorwise.studies.conflicts import conflict_table, conflicts
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
     from xarray import DataTree
+
+    from priorwise.studies.tipping import TippingPoint
 
 Answer = TypeVar("Answer")
 
@@ -91,6 +94,51 @@ class Fit:
     def probability(self, event: str) -> float:
         """The posterior probability of an event, such as `"0 < a - b < 1 and sigma < 2"`."""
         return probability(self.result, event_of(self.result, event))
+
+    @one_thread()
+    def sensitivity(
+        self,
+        key: str,
+        vary: str = "loc",
+        values: ArrayLike | None = None,
+        event: str | None = None,
+        *,
+        source: int | str | None = None,
+        parameters: str | Sequence[str] | None = None,
+        prob: float = 0.95,
+        jobs: int = 1,
+    ) -> pd.DataFrame:
+        """The posterior at each value of one belief's `"loc"`, `"scale"` or `"tails"`.
+
+        It describes the key's own quantity, or `parameters`, and gives the probability of `event`.
+        `source` picks one of several beliefs on the key, by label or by number from 0.
+        """
+        from priorwise.studies.sensitivity import sensitivity
+
+        return sensitivity(self.result, key, vary, values, event, source, parameters, prob, jobs)
+
+    @one_thread()
+    def tipping_point(
+        self,
+        key: str,
+        vary: str = "loc",
+        *,
+        event: str,
+        threshold: float = 0.975,
+        source: int | str | None = None,
+        jobs: int = 1,
+    ) -> TippingPoint:
+        """The nearest setting at which the event's probability crosses the threshold, or NaN."""
+        from priorwise.studies.tipping import tipping_point
+
+        return tipping_point(self.result, key, vary, event, threshold, source, jobs)
+
+    @one_thread()
+    def prior_sample_size(self, key: str, *, source: int | str | None = None) -> float:
+        """What a proper belief is worth in rows, by the expected local information ratio."""
+        from priorwise.results.worth import prior_sample_size
+
+        return prior_sample_size(self.result, key, source)
 
     def shrinkage(self, prob: float = 0.95) -> pd.DataFrame:
         """The share of the data's estimate that a g-prior keeps, or ridge in each direction."""

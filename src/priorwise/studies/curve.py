@@ -1,0 +1,237 @@
+"""The posterior at several settings of one belief, each by the cheapest sound route."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from priorwise.errors import NoPosteriorError, PriorwiseError
+from priorwise.inference.exact import closed_form
+from priorwise.inference.posterior import Posterior
+from priorwise.inference.solve import solve
+from priorwise.model.existence import check_existence
+from priorwise.model.model import Model
+from priorwise.model.sources import sites_on
+from priorwise.numerics.arrays import Floats
+from priorwise.priors import Belief, Spread, Student
+from priorwise.results.draws import Draws
+from priorwise.results.events import Event
+from priorwise.results.intervals import describe_law, tails
+from priorwise.results.probability import probability
+from priorwise.results.result import Result
+from priorwise.results.summary import estimates
+from priorwise.studies.parallel import check_jobs, spread
+from priorwise.studies.reweighting import Judge, Sample, Weighing
+from priorwise.studies.without import drop_sites
+
+SETTINGS = ("loc", "scale", "tails")
+_CHAINS, _DRAWS = 4, 500  # of a refit
+_POOL_DRAWS, _EXACT_POOL_DRAWS = 2000, 5000  # in each chain, without the key's beliefs
+_STRIDE = 4  # one in this many settings is refitted first, to serve or to check its neighbours
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """The posterior at one setting."""
+
+    table: Floats  # for each quantity: mean, sd, median and the interval's ends
+    probability: float  # of the event
+    method: str
+    effective: float  # draws, by the evenness of their weights
+    converged: bool
+
+
+@dataclass(frozen=True, eq=False)
+class _Reader:
+    """Takes from a posterior the little that a worker has to send back."""
+
+    key: str
+    weights: Floats
+    names: tuple[str, ...]
+    event: Event | None
+
+    def read(self, model: Model, posterior: Posterior) -> Sample:
+        draws, t = Draws(model, posterior), (posterior.coefficients @ self.weights).ravel()
+        return Sample(
+            _beliefs(model, self.key),
+            t,
+            posterior.scales[..., 0].ravel(),
+            np.array([t if name == self.key else draws[name].ravel() for name in self.names]),
+            None if self.event is None else self.event.holds(draws).ravel(),
+            posterior.convergence is None or bool(posterior.convergence.converged),
+        )
+
+    def refit(self, model: Model, draws: int, seed: np.random.SeedSequence) -> Sample:
+        check_existence(model)
+        return self.read(model, solve(model, draws, _CHAINS, seed))
+
+
+def _beliefs(model: Model, key: str) -> tuple[Belief, ...]:
+    return tuple(site.belief for site in model.sites if site.key == key)
+
+
+class Curve:
+    """Keeps every posterior that it draws, since later settings may be reweighted from it."""
+
+    def __init__(
+        self,
+        result: Result,
+        number: int,
+        vary: str,
+        event: Event | None,
+        jobs: int,
+        names: Sequence[str] = (),
+        prob: float = 0.95,
+    ) -> None:
+        if not isinstance(vary, str) or vary not in SETTINGS:
+            raise PriorwiseError(
+                f'vary must be "loc", "scale" or "tails"; it is {reprlib.repr(vary)}.'
+            )
+        self.result, self.number, self.prob, self.jobs = result, number, prob, check_jobs(jobs)
+        self.site = site = result.model.sites[number]
+        self.levels = (0.5, *tails(prob))
+        self.template, self.setting = site.belief, vary
+        self.current = float(getattr(site.belief, vary, np.inf))
+        if vary == "tails" and site.belief.tail_parameter:
+            self.setting = site.belief.tail_parameter
+            self.current = float(getattr(site.belief, self.setting))
+        elif vary == "tails":  # a normal is Student's law with infinitely many degrees of freedom
+            options = {"per_sigma": site.belief.per_sigma, "label": site.belief.label}
+            self.template = Student(site.belief.loc, site.belief.scale, **options)  # type: ignore[arg-type]
+            self.setting = "df"
+        self.reader = _Reader(site.key, site.weights, tuple(names) or (site.key,), event)
+        self.own = self.reader.read(result.model, result.posterior)
+        self.refits: dict[float, Sample] = {}
+
+    def belief(self, value: float) -> Belief:
+        """The belief at a setting."""
+        if value == self.current:
+            return self.site.belief
+        return self.template.replace(**{self.setting: value})
+
+    @cached_property
+    def pool(self) -> Sample | None:
+        """Draws without any belief on the key, if that posterior exists."""
+        model = drop_sites(self.result.model, sites_on(self.result.model, self.site.key))
+        try:
+            draws = _POOL_DRAWS if closed_form(model) is None else _EXACT_POOL_DRAWS
+            sample = self.reader.refit(model, draws, self.result.stream("without the key"))
+        except NoPosteriorError:
+            return None
+        return sample if sample.converged else None
+
+    def points(self, values: Sequence[float]) -> list[Point]:
+        """The posterior at each setting."""
+        models = {value: self._model(value) for value in sorted(values)}
+        found = {value: self._exact(model) for value, model in models.items()}
+        weighings = self._weighings([value for value, point in found.items() if point is None])
+        return [found[value] or self._point(value, weighings[value]) for value in values]
+
+    def _model(self, value: float) -> Model:
+        sites = list(self.result.model.sites)
+        sites[self.number] = replace(self.site, belief=self.belief(value))
+        return replace(self.result.model, sites=tuple(sites))
+
+    def _exact(self, model: Model) -> Point | None:
+        if (exact := closed_form(model)) is None:
+            return None
+        event = self.reader.event
+        draws = 1 if event is None else _POOL_DRAWS
+        posterior = exact.sample(draws, _CHAINS, self.result.stream("sensitivity"))
+        result = replace(self.result, model=model, posterior=posterior)
+        rows = [
+            describe_law(exact.linear(self.site.weights[None]), self.prob)
+            if name == self.site.key
+            else estimates(result, [name], self.prob)
+            for name in self.reader.names
+        ]
+        chance = np.nan if event is None else probability(result, event)
+        return Point(np.vstack(rows), chance, "exact", np.inf, True)
+
+    def _weighings(self, values: list[float]) -> dict[float, Weighing]:
+        found = {value: self._reweigh(value) for value in values}
+        if self._may_hide_modes:  # so refit some of those that were trusted on smooth tails
+            trusted = {value: w for value, w in found.items() if w and w.extrapolated}
+            ordered = list(trusted)
+            checks = self._refit([*ordered[::_STRIDE], *ordered[-1:]])
+            if not all(_agree(trusted[value], check) for value, check in checks.items()):
+                checks = self._refit(ordered)
+            found |= checks
+        left = [value for value in values if found[value] is None]
+        found |= self._refit(left[_STRIDE // 2 :: _STRIDE])
+        found |= {value: self._reweigh(value) for value in left if found[value] is None}
+        doubtful = [
+            value
+            for value in left
+            if (weighing := found[value]) is None
+            or (weighing.extrapolated and self._may_hide_modes)
+        ]
+        found |= self._refit(doubtful)
+        return {value: weighing for value, weighing in found.items() if weighing}
+
+    def _reweigh(self, value: float) -> Weighing | None:
+        if value == self.current:
+            return _even(self.own)
+        if self._judge is None:
+            return None
+        beliefs = _beliefs(self._model(value), self.site.key)
+        nearest = sorted(self.refits, key=lambda other: abs(other - value))[:2]
+        samples = [self.pool, self.own, *(self.refits[other] for other in nearest)]
+        tried = (self._judge.weigh(s, beliefs) for s in samples if s and s.converged)
+        return next(filter(None, tried), None)
+
+    def _refit(self, values: list[float]) -> dict[float, Weighing]:
+        new = [value for value in dict.fromkeys(values) if value not in self.refits]
+        tasks = [(self._model(v), _DRAWS, self.result.stream(f"refit at {v!r}")) for v in new]
+        samples = spread(self.reader.refit, tasks, self.jobs, f"Refitting for {self.setting}")
+        self.refits.update(zip(new, samples, strict=True))
+        return {value: _even(self.refits[value]) for value in values}
+
+    def _point(self, value: float, weighing: Weighing) -> Point:
+        sample, weights = weighing.sample, weighing.weights
+        method = "refitted" if sample is self.refits.get(value) else "reweighted"
+        return Point(
+            sample.describe(weights, self.levels),
+            np.nan if sample.holds is None else min(float(weights @ sample.holds), 1.0),
+            "fitted" if value == self.current else method,
+            weighing.effective,
+            sample.converged,
+        )
+
+    @cached_property
+    def _judge(self) -> Judge | None:
+        if self.pool is None:
+            return None
+        model, df = self.result.model, 1000.0
+        if isinstance(model.scales[0].prior, Spread):  # an unknown scale thickens the tails
+            count = model.triangle.count if model.triangle else self.result.prepared.count
+            df = min(df, count - len(model.names))
+        df = min([df, *(len(group.levels) - 2 for group in model.groups)])
+        return Judge(self.pool.t, max(df, 1.0), _CHAINS * _DRAWS)
+
+    @cached_property
+    def _may_hide_modes(self) -> bool:
+        """Whether the posterior without the key's beliefs may have modes too faint to be drawn."""
+        model = self.result.model
+        shapes = [site.belief.shape for site in model.sites if site.key != self.site.key]
+        plain = all(shape.normal for shape in (*shapes, *(block.shape for block in model.blocks)))
+        learned = any(isinstance(scale.prior, Spread) for scale in model.scales[1:])
+        return learned or not (plain and model.family.log_concave)
+
+
+def _even(sample: Sample) -> Weighing:
+    return Weighing(sample, np.full(len(sample.t), 1 / len(sample.t)))
+
+
+def _agree(one: Weighing, other: Weighing) -> bool:
+    """Whether two posteriors of the key differ by little more than Monte Carlo error."""
+    means = [side.weights @ side.sample.t for side in (one, other)]
+    sds = [
+        np.sqrt(side.weights @ (side.sample.t - mean) ** 2)
+        for side, mean in zip((one, other), means, strict=True)
+    ]
+    return bool(max(np.ptp(means), np.ptp(sds)) < 0.2 * min(sds))

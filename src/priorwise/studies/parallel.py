@@ -1,0 +1,59 @@
+"""Independent tasks, spread over cores or a cluster."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from functools import cache
+from numbers import Integral
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from priorwise.errors import PriorwiseError
+
+Answer = TypeVar("Answer")
+
+_controller = cache(ThreadpoolController)
+
+
+def check_jobs(jobs: Any) -> int:
+    """The number of processes, as joblib counts them."""
+    if isinstance(jobs, bool) or not isinstance(jobs, Integral) or not (jobs == -1 or jobs > 0):
+        raise PriorwiseError(
+            f"jobs must be a number of processes, or -1 for every core; it is {jobs!r}."
+        )
+    return int(jobs)
+
+
+def spread(
+    function: Callable[..., Answer], tasks: Sequence[tuple[Any, ...]], jobs: int, label: str
+) -> list[Answer]:
+    """function(*task) for each task, in order, under whichever joblib backend is in force.
+
+    A task must carry its own seed, since it may run anywhere, and again if its worker is lost.
+    An error in a task, or Ctrl-C, cancels the rest. A terminal shows `label` and the progress.
+    """
+    if not tasks:
+        return []
+    from joblib import Parallel, delayed
+
+    calls = (delayed(_on_one_thread)(function, task) for task in tasks)
+    with closing(Parallel(check_jobs(jobs), return_as="generator")(calls)) as answers:
+        return list(_with_progress(answers, len(tasks), label))
+
+
+def _on_one_thread(function: Callable[..., Answer], task: tuple[Any, ...]) -> Answer:
+    with _controller().limit(limits=1, user_api="blas"):  # their number changes the rounding
+        return function(*task)
+
+
+def _with_progress(answers: Iterable[Answer], total: int, label: str) -> Iterable[Answer]:
+    if not (sys.stderr and sys.stderr.isatty()):
+        return answers
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import track
+
+    return track(answers, escape(label), total, console=Console(stderr=True), transient=True)

@@ -1,0 +1,133 @@
+"""The setting of a belief at which a conclusion flips."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from priorwise.model.sources import find_site
+from priorwise.numerics.arrays import Floats
+from priorwise.priors import checks
+from priorwise.results.probability import event_of
+from priorwise.results.result import Result
+from priorwise.studies.curve import Curve, Point
+from priorwise.studies.sensitivity import data_alone, default_values, warn_of_unconverged
+
+_CLEAR = 3.0  # standard errors from the threshold, beyond which a probability has taken a side
+_INSIDE = 7  # further settings between two that are on different sides
+
+
+class TippingPoint(float):
+    """The nearest setting at which the conclusion flips; NaN if there is none in `searched`."""
+
+    others: tuple[float, ...]  # the further flips, nearest first
+    current: float  # the fit's own setting
+    probability: float  # of the event there
+    searched: tuple[float, float]
+    sentence: str
+
+    def __new__(cls, value: float, **facts: Any) -> Self:
+        self = super().__new__(cls, value)
+        vars(self).update(facts)
+        return self
+
+    @property
+    def value(self) -> float:
+        return float(self)
+
+    def __str__(self) -> str:
+        return self.sentence
+
+    __repr__ = __str__
+
+
+def tipping_point(
+    result: Result,
+    key: str,
+    vary: str,
+    event: str,
+    threshold: float,
+    source: int | str | None,
+    jobs: int,
+) -> TippingPoint:
+    """Scan the settings, since a robust belief can flip a conclusion and then let it go again."""
+    threshold = checks.number(threshold, "threshold", 0, 1)
+    curve = Curve(result, find_site(result.model, key, source), vary, event_of(result, event), jobs)
+    values = sorted({*default_values(curve), *_far_values(curve), curve.current})
+    points = curve.points(values)
+    warn_of_unconverged(points)
+    sides = _sides(points, threshold)
+    clear = np.flatnonzero(sides)
+    brackets = [(a, b) for a, b in zip(clear, clear[1:], strict=False) if sides[a] != sides[b]]
+    flips = [_refine(curve, values[a], values[b], threshold) for a, b in brackets]
+    ratios = curve.setting == "scale"
+    flips.sort(key=lambda at: abs(np.log(at / curve.current) if ratios else at - curve.current))
+    now = values.index(curve.current)
+    chance, searched = points[now].probability, (values[0], values[-1])
+    standing = ("within Monte Carlo error of", "above", "below")[int(sides[now])]
+    sentence = (
+        f"P({event}) is {chance:.4g}, {standing} {threshold:g}, with the belief on "
+        f"{curve.site.key} at {curve.setting} = {curve.current:.4g}. {_flips(flips, searched)}"
+    )
+    return TippingPoint(
+        flips[0] if flips else np.nan,
+        others=tuple(flips[1:]),
+        current=curve.current,
+        probability=chance,
+        searched=searched,
+        sentence=sentence,
+    )
+
+
+def _flips(flips: list[float], searched: tuple[float, float]) -> str:
+    span = "from {:.4g} to {:.4g}".format(*searched)
+    if not flips:
+        return f"No setting {span} flips that."
+    more = " and ".join(f"{flip:.4g}" for flip in flips[1:])
+    return f"That flips at {flips[0]:.4g}, and " + (
+        f"also at {more}." if more else f"nowhere else {span}."
+    )
+
+
+def _far_values(curve: Curve) -> list[float]:
+    if curve.setting == "scale":
+        _, sd, _ = data_alone(curve)
+        unit = sd / curve.own.typical_sigma[0] ** curve.site.belief.per_sigma
+        low, high = min(unit / 30, curve.current / 100), max(100 * unit, 100 * curve.current)
+        grid = np.geomspace(low, high, int(4 * np.log10(high / low)))
+        return grid[np.abs(np.log(grid / curve.current)) > np.log(35)].tolist()
+    if curve.setting != "loc":
+        return []
+    # A vague normal belief moves the posterior by one sd for each gap²/sd that it is moved itself.
+    centre, sd, gap = data_alone(curve)
+    reach = np.geomspace(8 * gap, 32 * gap**2 / sd, 6)[1:]
+    return [*(centre - reach).tolist(), *(centre + reach).tolist()]
+
+
+def _sides(points: Sequence[Point], threshold: float) -> Floats:
+    """1 above the threshold, -1 below it, and 0 where Monte Carlo error could account for that."""
+    gap, effective = np.array([(p.probability - threshold, p.effective) for p in points]).T
+    error = np.sqrt(threshold * (1 - threshold) / effective)
+    margin = np.minimum(_CLEAR * error, 0.9 * min(threshold, 1 - threshold))
+    return np.sign(gap) * (np.abs(gap) > margin)
+
+
+def _refine(curve: Curve, low: float, high: float, threshold: float) -> float:
+    """Where the probability crosses the threshold between two settings."""
+    high = min(high, 1e3 * max(low, 1)) if np.isinf(high) else high
+    ends = curve.points([low, high])
+    if all(point.method == "exact" for point in ends):
+        from scipy.optimize import brentq
+
+        def gap(value: float) -> float:
+            return curve.points([value])[0].probability - threshold
+
+        return float(brentq(gap, low, high, xtol=1e-10 * (high - low)))
+    from scipy.optimize import isotonic_regression
+
+    values = np.linspace(low, high, _INSIDE + 2)
+    sign = np.sign(ends[1].probability - ends[0].probability)
+    chances = [sign * point.probability for point in curve.points(values.tolist())]
+    return float(np.interp(sign * threshold, isotonic_regression(chances).x, values))
