@@ -1,0 +1,80 @@
+"""Sweeps that move one column at a time, each in a few passes over the rows."""
+
+from __future__ import annotations
+
+import math
+
+from priorwise.inference.sampling.density import Records
+from priorwise.inference.wide.lines import (
+    HEIGHT,
+    PRECISION,
+    WIDTH,
+    draw_width,
+    propose,
+    settle,
+    slide,
+    width_odds,
+)
+from priorwise.inference.wide.state import precision_of, unit_of
+from priorwise.inference.wide.system import Chain, System
+from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.compiler import routine
+from priorwise.numerics.streams import Stream, uniform
+
+_EAGERNESS = 4.0  # a visit is certain once a prior variance times the information is 1 over this
+
+
+@routine
+def list_widths(
+    priors: Records, tables: Floats, scale: Floats, j: int, candidates: Floats, count: int
+) -> None:
+    """Fill in the candidates' precisions and heights, from their widths."""
+    for k in range(count):
+        width = candidates[WIDTH, k]
+        candidates[PRECISION, k], candidates[HEIGHT, k] = precision_of(priors, scale, j, width), 1.0
+        if count > 1:
+            odds = width_odds(priors, tables, j, unit_of(priors, scale, j), width)
+            candidates[HEIGHT, k] = odds * math.sqrt(candidates[PRECISION, k])
+
+
+@routine
+def sweep(
+    system: System,
+    chain: Chain,
+    order: Integers,
+    diligence: float,
+    level: float,
+    normal: bool,
+    stream: Stream,
+) -> float:
+    """Visit the listed columns. Returns the log likelihood, as `settle` does.
+
+    A visit in which both the old and the new variance are too small for the data to see changes
+    nothing else, so only a share `diligence` of those is made.
+    """
+    priors, candidates, work, scale = system.priors, chain.candidates, chain.work, chain.scale
+    certain = normal and len(system.sites) == 0
+    for j in order:
+        prior, count, z = priors[j], 1, chain.theta[j]
+        candidates[WIDTH, 0] = chain.widths[j]
+        if prior["table"] >= 0:
+            unit, count = unit_of(priors, scale, j), 2
+            candidates[WIDTH, 1] = draw_width(priors, j, unit, stream)
+            size = unit * max(candidates[WIDTH, 0], candidates[WIDTH, 1])
+            chance = diligence + _EAGERNESS * prior["information"] * size * size
+            if chance < 1 and uniform(stream) >= chance:
+                continue
+        list_widths(priors, system.tables, scale, j, candidates, count)
+        line = system.columns[j]
+        proposal = propose(work, candidates, count, line, z, (0.0, 0.0), stream)
+        chosen, step = proposal[0], proposal[1]
+        if not prior["low"] <= z + step <= prior["high"]:
+            continue
+        if certain:
+            slide(work, line, step)
+        else:
+            passed, level = settle(system, chain, count, line, z, proposal, level, normal, stream)
+            if not passed:
+                continue
+        chain.theta[j], chain.widths[j] = z + step, candidates[WIDTH, chosen]
+    return level

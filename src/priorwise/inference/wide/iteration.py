@@ -1,0 +1,84 @@
+"""One chain's iterations: a sweep, shifts of the scales, and now and then a joint move."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from priorwise.inference.sampling.reference import pick
+from priorwise.inference.wide.columns import sweep
+from priorwise.inference.wide.joint import list_site, move_jointly
+from priorwise.inference.wide.lines import CHANCE, HEIGHT, PRECISION
+from priorwise.inference.wide.shifts import shift_scale
+from priorwise.inference.wide.state import predict, reweigh
+from priorwise.inference.wide.system import ETA, Chain, System
+from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.compiler import kernel, routine
+from priorwise.numerics.streams import Stream, uniform
+
+_RARE = 0.25  # the share of iterations with a shift that seldom helps
+_REFRESH = 16  # iterations, after which eta is cleared of rounding
+
+
+class Plan(NamedTuple):
+    """The moves of one iteration."""
+
+    order: Integers  # of the sweep; a column may come several times
+    diligence: float  # see `sweep`
+    bar: float  # see `joint`
+    joint_rate: float  # the share of iterations that have a joint move
+    normal: bool  # whether to take the rows for normal, which is exact if they are
+
+
+@routine
+def _draw_components(system: System, chain: Chain, stream: Stream) -> None:
+    """Each site's component, given its value."""
+    candidates = chain.candidates
+    for s in range(len(system.sites)):
+        count, total = list_site(system, chain, s), 0.0
+        half_square = 0.5 * chain.work[ETA, system.rows.shape[1] + s] ** 2
+        for k in range(count):
+            excess = candidates[PRECISION, k] - candidates[PRECISION, count - 1]
+            candidates[CHANCE, k] = candidates[HEIGHT, k] * math.exp(-excess * half_square)
+            total += candidates[CHANCE, k]
+        chosen = pick(candidates[CHANCE], count, uniform(stream) * total)
+        chain.component[s] = system.sites[s]["first"] + chosen
+
+
+@routine
+def _shift_scales(system: System, chain: Chain, level: float, stream: Stream) -> float:
+    for move in range(len(system.shifts)):
+        shift = system.shifts[move]
+        # Where sigma has a balanced shift, which comes last, that does most of the work.
+        second = shift["place"] == system.sigma and move < len(system.shifts) - 1
+        if second and system.shifts[-1]["balanced"] and uniform(stream) > _RARE:
+            continue
+        level = shift_scale(system, chain, move, 0.1 + 0.9 * uniform(stream) ** 2, stream)
+        if shift["stop"] > shift["start"] and uniform(stream) < _RARE:
+            level = shift_scale(system, chain, move, np.inf, stream)
+    return level
+
+
+@kernel
+def advance(
+    system: System, plan: Plan, chain: Chain, thin: int, stream: Stream, out: Floats
+) -> None:
+    """Fill `out` (draws, len(θ)), with `thin` iterations for each draw."""
+    level = 0.0
+    for iteration in range(len(out) * thin):
+        if iteration % _REFRESH == 0:
+            predict(system, chain)
+            reweigh(system, chain)
+        if iteration % _REFRESH == 0 or len(system.sites):
+            _draw_components(system, chain, stream)
+            level = reweigh(system, chain)
+        level = sweep(system, chain, plan.order, plan.diligence, level, plan.normal, stream)
+        if uniform(stream) < plan.joint_rate:
+            level = move_jointly(system, chain, plan.bar, level, plan.normal, stream)
+        level = _shift_scales(system, chain, level, stream)
+        if (iteration + 1) % thin == 0:
+            row = out[iteration // thin]
+            for i in range(len(row)):
+                row[i] = chain.theta[i]
