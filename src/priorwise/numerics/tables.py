@@ -3,7 +3,8 @@
 A table holds a quintic for each of 16 intervals in every octave of 1 + |x|/unit, on each side of
 zero. The bits of that number give the interval, so a look-up needs no logarithm and is quicker
 than the function itself. There are knots at 0 and ±unit, where a density may have a kink.
-Log densities are reproduced to about 1e-9, and polynomials up to rounding.
+Polynomials are reproduced up to rounding, and the default shapes to 1e-7. The worst case is just
+past the kink of an LPTN whose rho nears its lower limit: 5e-4 at rho = 0.7.
 """
 
 from __future__ import annotations

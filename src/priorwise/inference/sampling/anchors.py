@@ -136,7 +136,7 @@ def _expand(problem: Problem, eta: Floats, theta: Floats, final: bool = False) -
 def _against_bounds(problem: Problem, expansion: Floats, theta: Floats) -> Floats:
     """Add a row for each bound that the data press on, so that the rest can be placed given it.
 
-    Pressed with a force μ, a coefficient is exponential with mean and sd 1/μ. So is it under the row.
+    Pressed with a force μ, a coefficient has mean and sd 1/μ, and the row gives it those too.
     """
     target, limits = problem.target, problem.target.limits
     if not len(limits):

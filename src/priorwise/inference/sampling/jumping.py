@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from priorwise.inference.sampling import jumps, rotation
@@ -54,7 +56,9 @@ class JumpingChains:
     @property
     def cost(self) -> float:
         plan, width = self.plan, self.problem.width
-        moves = len(plan.proposals) + plan.flips["rate"].sum() + 2 * len(plan.swept) / plan.block
+        moves = (
+            len(plan.proposals) + plan.flips["rate"][:, 0].sum() + 2 * len(plan.swept) / plan.block
+        )
         factor = 60 * width + 0.1 * len(self.target.sites) * width**2
         return float((moves + 1) * factor + (moves + plan.steps) * self.problem.cost)
 
@@ -62,13 +66,13 @@ class JumpingChains:
         for chain, stream, into in zip(self.chains, self.streams, out, strict=True):
             jumps.advance(self.target, self.reference, self.plan, chain, thin, stream, into)
 
-    def warm_up(self) -> None:
+    def warm_up(self, advance: Callable[[Floats, int], None] | None = None) -> None:
         """Adapt the rotating steps, the size of a sweep's block, and the scales' proposals."""
         problem, chains = self.problem, len(self.chains)
         history = []
         for window in (*_WINDOWS, *[_WINDOWS[-1]] * 5):
             record = np.empty((chains, -(-window // chains), len(problem.guess)))
-            self.advance(record, 1)
+            (advance or self.advance)(record, 1)
             history.append(
                 record[..., problem.width : problem.free].reshape(record[..., 0].size, -1)
             )
@@ -80,7 +84,7 @@ class JumpingChains:
             block = -(-self.plan.block // (2 if accepted[jumps.SWEEP] < 0.5 else 1))
             settled = steps <= self.plan.steps and block == self.plan.block
             self.plan = self.plan._replace(steps=steps, block=block)
-            _adapt_proposals(self.plan.proposals, np.vstack(history[len(history) // 2 :]), accepted)
+            adapt_proposals(self.plan.proposals, np.vstack(history[len(history) // 2 :]), accepted)
             if settled and len(history) >= len(_WINDOWS):
                 break
 
@@ -98,7 +102,7 @@ def _first_proposals(problem: Problem, modes: Modes) -> Records:
     return proposals
 
 
-def _adapt_proposals(proposals: Records, scales: Floats, accepted: Floats) -> None:
+def adapt_proposals(proposals: Records, scales: Floats, accepted: Floats) -> None:
     leap, walk = accepted[jumps.SCALES :: 2], accepted[jumps.SCALES + 1 :: 2]
     learned = proposals[: scales.shape[1]]
     learned["centre"] = scales.mean(axis=0)
@@ -111,11 +115,13 @@ def _flips(
     problem: Problem, modes: Modes, swept: Booleans
 ) -> tuple[Records, Integers, Floats, Floats]:
     """A flip for each barred mode, over the sites that differ. Equal flips are listed once."""
-    sites, peaks = problem.target.sites, modes.peaks
-    exists = np.arange(modes.chances.shape[2]) < (sites["last"] - sites["first"])[:, None]
-    share = np.exp(modes.mass) / np.exp(modes.mass).sum()
+    peaks = modes.peaks
     flips: dict[object, list] = {}
-    members, chances, shifts = [np.zeros(0, np.int64)], [np.zeros((0, 2, exists.shape[1]))], []
+    members, chances, shifts = (
+        [np.zeros(0, np.int64)],
+        [np.zeros((0, 2, modes.chances.shape[2]))],
+        [],
+    )
     for mode in np.flatnonzero(modes.barred):
         ends = [modes.neighbour[mode], mode]
         moved = np.flatnonzero(swept & (modes.chances[ends].min(axis=0).sum(axis=1) < 0.7))
@@ -127,16 +133,20 @@ def _flips(
         )
         label = (turned.tobytes(), moved.tobytes(), sides, np.round(np.abs(4 * shift)).tobytes())
         if label not in flips:
-            both = modes.chances[ends][:, moved] + 1e-5 * exists[moved]
+            both = modes.chances[ends][:, moved]
+            both[both < 1e-3] = 0  # so that a chain at neither end spends nothing on it
             chances.append((both / both.sum(axis=2, keepdims=True)).swapaxes(0, 1))
             start = sum(map(len, members))
             members.append(moved)
             shifts.append(shift)
-            flips[label] = [start, start + len(moved), anchor, 0.0]
-        flips[label][-1] += max(share[mode], 0.1 * np.exp(modes.mass[mode]))
+            flips[label] = [start, start + len(moved), anchor, np.zeros(2)]
+        flips[label][-1] += np.exp(modes.mass[mode] - 0.5 * modes.mass[ends[0]])
     records = np.array([tuple(flip) for flip in flips.values()], jumps.FLIP)
-    rate = np.clip(30 * records["rate"], 0.03, 0.9)
-    records["rate"] = rate * min(1, _MOST_FLIPS / max(rate.sum(), 1))
+    rate = np.clip(10 * records["rate"][:, 0], 0.01, 0.9)  # a light mode is left at once
+    records["rate"][:, 0], records["rate"][:, 1] = (
+        rate * min(1, _MOST_FLIPS / max(rate.sum(), 1)),
+        0.9,
+    )
     learned = problem.free - problem.width
     all_chances = np.ascontiguousarray(np.concatenate(chances))
     return records, np.concatenate(members), all_chances, np.reshape(shifts, (len(shifts), learned))

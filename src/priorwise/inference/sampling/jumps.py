@@ -32,8 +32,10 @@ PROPOSAL = np.dtype(
         ("wander", float),
     ]
 )
-# A flip joins two modes, its ends. It is tried in a share `rate` of the iterations.
-FLIP = np.dtype([("start", np.int64), ("stop", np.int64), ("anchor", np.int64, 2), ("rate", float)])
+# A flip joins two modes, its ends. A chain at either end tries it at that end's rate.
+FLIP = np.dtype(
+    [("start", np.int64), ("stop", np.int64), ("anchor", np.int64, 2), ("rate", float, 2)]
+)
 ROTATION, SWEEP, SCALES = 0, 1, 2  # rows of the tally; each scale has two, the walk's second
 
 
@@ -62,7 +64,7 @@ class Chain(NamedTuple):
 
 
 @routine
-def _log_share(
+def log_share(
     target: Target, reference: Reference, plan: Plan, theta: Floats, anchor: int
 ) -> float:
     """log P(anchor | θ), by Student kernels. It keeps each anchor to the region that it fits."""
@@ -84,9 +86,9 @@ def _log_share(
 
 
 @routine
-def _propose_scalar(plan: Plan, h: int, walk: bool, stream: Stream, state: Floats) -> float:
+def propose_scalar(proposals: Records, h: int, walk: bool, stream: Stream, state: Floats) -> float:
     """Returns log Q(back) - log Q(forth), as every proposal does."""
-    proposal, noise = plan.proposals[h], normal_pair(stream)[0]
+    proposal, noise = proposals[h], normal_pair(stream)[0]
     row, column = proposal["row"], proposal["column"]
     if walk:
         state[row, column] += proposal["step"] * noise
@@ -120,9 +122,9 @@ def _propose_flip(
     """Draw the end that the chain is at, and propose the other."""
     flip = plan.flips[f]
     near, far = _flip_odds(target, plan, f, component)
-    if near + far == 0:
-        return -np.inf
     end = 1 if uniform(stream) * (near + far) < near else 0
+    if near + far == 0 or uniform(stream) >= flip["rate"][1 - end]:
+        return -np.inf
     for e in range(flip["start"], flip["stop"]):
         site = target.sites[plan.flip_sites[e]]
         k = pick(plan.flip_chances[e, end], site["last"] - site["first"], uniform(stream))
@@ -132,7 +134,9 @@ def _propose_flip(
     for h in range(plan.flip_shifts.shape[1]):
         scales[h] += (2 * end - 1) * plan.flip_shifts[f, h]
     new_near, new_far = _flip_odds(target, plan, f, component)
-    return math.log(near + far) - math.log(new_near + new_far)
+    return math.log(
+        (near + far) * flip["rate"][end] / ((new_near + new_far) * flip["rate"][1 - end])
+    )
 
 
 @routine
@@ -181,11 +185,9 @@ def advance(
     sweeps = -(-len(plan.swept) // plan.block)
     now, inverted = 0, False  # which root is the state's, and whether the basis is its inverse
     value, volume = locate(target, reference, component, chain.roots[now], state)
-    value += _log_share(target, reference, plan, state[THETA], component[-1])
+    value += log_share(target, reference, plan, state[THETA], component[-1])
     for iteration in range(len(out) * thin):
         for move in range(jumps + sweeps + 1):
-            if learned <= move < jumps and uniform(stream) >= plan.flips[move - learned]["rate"]:
-                continue
             _copy(chain, 0)
             scales, spare, row = trial[THETA, width:], chain.roots[1 - now], -1
             if move >= jumps and not inverted:
@@ -194,9 +196,11 @@ def advance(
             if move < learned:
                 walk = uniform(stream) < plan.proposals[move]["wander"]
                 row = SCALES + 2 * move + walk
-                log_ratio = _propose_scalar(plan, move, walk, stream, trial)
+                log_ratio = propose_scalar(plan.proposals, move, walk, stream, trial)
             elif move < jumps:
                 log_ratio = _propose_flip(target, plan, move - learned, stream, proposed, scales)
+                if log_ratio == -np.inf:
+                    continue
             elif move < jumps + sweeps:
                 row, inverted = SWEEP, False
                 _deal(plan, stream, chain.choices)
@@ -213,7 +217,7 @@ def advance(
                     _centre_given_bounded(target, reference, state)
                 frame = (reference.centre, reference.basis, plan.steps, stream)
                 new_value, log_ratio = rotate(target, component, *frame, state, trial)
-            new_value += _log_share(target, reference, plan, trial[THETA], proposed[-1])
+            new_value += log_share(target, reference, plan, trial[THETA], proposed[-1])
             chance = acceptance(new_value - new_volume - value + volume + log_ratio)
             if row >= 0:
                 chain.tally[row, 0] += chance

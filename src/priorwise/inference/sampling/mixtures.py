@@ -35,7 +35,7 @@ def shape_table(shape: Shape) -> Floats:
 @functools.lru_cache(maxsize=64)
 def fit_mixture(shape: Shape) -> Mixture:
     """Take normals tangent to g at widening steps, then fit their heights to the relative error."""
-    z = shape.kink * np.concatenate([np.linspace(0.2, 2, 28), np.geomspace(2.1, 2.0**63, 500)])
+    z = shape.kink * np.concatenate([np.linspace(0.2, 2, 28), np.geomspace(2.1, 2.0**63, 1500)])
     z = z[shape.log_density(z) > _DEEPEST]
     log_g = shape.log_density(z)
     precision, height = np.ones(1), np.exp(shape.log_density(np.zeros(1)))

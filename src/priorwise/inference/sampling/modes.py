@@ -32,7 +32,7 @@ class Modes(NamedTuple):
     peaks: Peaks
     mass: Floats  # in logarithms, the first being 0
     kept: Booleans  # (modes, sites)
-    chances: Floats  # (modes, sites, components): P(k | the rest), within the side that it is on
+    chances: Floats  # (modes, sites, components): P(k | the rest); a held site stays on its side
     neighbour: Integers  # the nearest heavier mode
     barred: Booleans  # whether it needs a flip to get there
 
@@ -166,8 +166,9 @@ def _arrange(problem: Problem, found: list[Peaks]) -> Modes:
     chances[:, ~problem.heavy, 0] = 1
     same = (np.arange(chances.shape[2]) < core[:, None]) == kept[..., None]
     stay, leave = np.sum(chances * same, axis=2) + _TINY, np.sum(chances * ~same, axis=2) + _TINY
-    chances *= same / stay[..., None]
-    own = np.take_along_axis(chances, chosen[..., None], axis=2)[..., 0]
+    own = np.take_along_axis(chances, chosen[..., None], axis=2)[..., 0] / stay
+    chances *= same | (stay > leave)[..., None]
+    chances /= chances.sum(axis=2, keepdims=True) + _TINY
     mass = peaks.score - np.log(np.fmax(own, 0.01)).sum(axis=1)
     mass = np.nan_to_num(mass, nan=-1e300, neginf=-1e300)
 

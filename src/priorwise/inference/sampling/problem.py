@@ -111,7 +111,7 @@ def pose(model: Model) -> Problem:
         centre, columns = centre[arranged], columns[arranged]
         priors = priors._replace(weights=priors.weights[:, arranged])
     guess = np.zeros(place[-1] + 1)
-    guess[place[:-1]] = _first_scales(model)
+    guess[place[:-1]] = first_scales(model)
 
     tables = [model.family.options()]
     sites, entries, components, remainders, order = _site_records(priors, centre, place, tables)
@@ -124,7 +124,7 @@ def pose(model: Model) -> Problem:
         if index in learned:
             floor = np.log(scale.floor) if scale.floor else -np.inf
             scales[place[index] - width] = (sum(map(len, tables)), at, floor)
-            tables.append(_scale_table(model, index, at, int(owned)))
+            tables.append(scale_table(model, index, at, int(owned)))
         else:
             constant += _normaliser(model, index, np.array([at]))[0] - owned * at
 
@@ -223,7 +223,7 @@ def _feasible_share(sites: Records, entries: Records, width: int, limits: Floats
     return share
 
 
-def _first_scales(model: Model) -> Floats:
+def first_scales(model: Model) -> Floats:
     """Rough log scales: the residuals' for sigma, and each prior's own mode for the rest."""
     grid = np.arange(-60.0, 60.0)
     guesses = np.zeros(len(model.scales))
@@ -265,7 +265,7 @@ def _normaliser(model: Model, index: int, log_scale: Floats) -> Floats:
     return model.family.total_normaliser(rows.response, rows.size, rows.frequency, log_scale)
 
 
-def _scale_table(model: Model, index: int, centre: float, owned: int) -> Floats:
+def scale_table(model: Model, index: int, centre: float, owned: int) -> Floats:
     scale = model.scales[index]
 
     def log_density(shift: Floats) -> Floats:

@@ -89,7 +89,7 @@ def factorise(
 
 
 @routine
-def _confine(mean: float, sd: float, position: float, limits: Floats) -> tuple[float, float]:
+def confine(mean: float, sd: float, position: float, limits: Floats) -> tuple[float, float]:
     """A smooth map from a position to the limits' inside, and its slope.
 
     A standard normal position gives nearly N(mean, sd²) cut at the limits, wherever the mean is.
@@ -122,7 +122,7 @@ def locate(
         bound = i - width + len(target.limits)
         if bound >= 0:
             sd, position = 1 / root[i, i], state[POSITION, i]
-            theta[i], slope = _confine(theta[i] - sd * position, sd, position, target.limits[bound])
+            theta[i], slope = confine(theta[i] - sd * position, sd, position, target.limits[bound])
             log_determinant -= math.log(slope / sd)
     return log_density(target, theta, component, state[GRADIENT]), log_determinant
 

@@ -1,0 +1,103 @@
+"""Modes in more dimensions than a grid can hold, where orthogonal columns allow an oracle."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import linalg, signal, special
+
+import priorwise as pw
+from priorwise.inference.sampling import mixtures, problem
+from priorwise.numerics.tables import tabulate
+from tests.oracles import LIMIT, Marginal, assert_matches, log_standard, misses, quadrature
+
+STEP = 0.002
+GRID = STEP * np.arange(-1500, 1501)
+
+
+def orthogonal(estimates, rows=32):
+    """Rows whose least squares are these, with X'X = rows × I and residuals of about one."""
+    columns = linalg.hadamard(rows).astype(float)
+    x = columns[:, 1 : len(estimates) + 1]
+    names = [f"x{j}" for j in range(len(estimates))]
+    y = x @ estimates + columns[:, 0] * np.sqrt(1 - len(estimates) / rows)
+    return pd.DataFrame(x, columns=names).assign(y=y), names
+
+
+def density(beliefs, grid):
+    kinds = [(type(b).__name__.lower(), (grid - b.loc) / b.scale, b) for b in beliefs]
+    return np.exp(sum(log_standard(*kind) for kind in kinds))
+
+
+def oracle(estimates, priors, total=(), rows=32):
+    """The first coefficient and sigma. Given sigma the rest are independent, so sums convolve."""
+    sigmas, mass = np.geomspace(0.5, 5, 120), []
+    own = [density(beliefs, GRID) for beliefs in priors]
+    for sigma in sigmas:
+        parts = [
+            g * np.exp(-0.5 * rows * ((GRID - e) / sigma) ** 2)
+            for g, e in zip(own, estimates, strict=True)
+        ]
+        others = np.prod([part.sum() for part in parts[1:]])
+        if total:
+            rest = parts[1]
+            for part in parts[2:]:
+                rest = signal.fftconvolve(rest, part)
+            reach = len(parts) * (len(GRID) // 2)
+            others = signal.correlate(
+                density(total, STEP * np.arange(-reach, reach + 1)), rest, "valid"
+            )
+        mass.append(
+            parts[0] * others * sigma**-rows * np.exp(-0.5 * (rows - len(parts)) / sigma**2)
+        )
+    mass = np.array(mass) / np.sum(mass)
+    return {"x0": Marginal(GRID, mass.sum(axis=0)), "sigma": Marginal(sigmas, mass.sum(axis=1))}
+
+
+def fit(estimates, priors, total=()):
+    data, names = orthogonal(np.array(estimates))
+    keyed = dict(zip(names, priors, strict=True)) | ({" + ".join(names): total} if total else {})
+    return pw.fit("y ~ 0 + " + " + ".join(names), data, priors=keyed, draws=4000, seed=1)
+
+
+@pytest.mark.parametrize("sources", [1, 2, 3])
+def test_parts_against_their_sum(sources):
+    estimates = [0.2, 0.15, 0.1, 0.25, 0.15]
+    parts = [[pw.LPTN(0, scale)] for scale in (0.01, 0.02, 0.01, 0.03, 0.015)]
+    total = [pw.LPTN(1.2, 0.01 * (1 + source)) for source in range(sources)]
+    draws = fit(estimates, parts, total).draws
+    assert_matches(draws, oracle(estimates, parts, total))
+    assert max(misses(draws, oracle(estimates, parts)).values()) > LIMIT
+
+
+@pytest.mark.parametrize("estimate", [0.75, 0.85, 0.95])
+def test_a_camp_that_stands_or_falls_with_sigma(estimate):
+    """Either all twelve beliefs hold and sigma is large, or none does."""
+    estimates = np.full(12, estimate / 2)
+    priors = [[pw.CTN(0, 0.02 + 0.002 * j, rho=0.9)] for j in range(12)]
+    assert_matches(fit(estimates, priors).draws, oracle(estimates, priors))
+
+
+def test_rival_camps_on_each_of_ten_coefficients():
+    estimates = np.linspace(0.01, -0.02, 10)
+    priors = [
+        [pw.LPTN(loc, 0.01 + 0.001 * j) for loc in (-0.5, -0.51, 0.5, 0.51)] for j in range(10)
+    ]
+    assert_matches(fit(estimates, priors).draws, oracle(estimates, priors))
+
+
+@pytest.mark.parametrize("corrected", [True, False])
+def test_a_poor_mixture_is_corrected(monkeypatch, corrected):
+    def poor(shape):
+        precision, height = np.array([1.0, 0.0]), np.array([0.4, 0.1])  # four times the plateau
+
+        def log_w(z):
+            log_q = special.logsumexp(-0.5 * np.outer(z**2, precision), b=height, axis=1)
+            return corrected * (shape.log_density(z) - log_q)
+
+        return mixtures.Mixture(precision, height, 1, tabulate(log_w, shape.kink))
+
+    monkeypatch.setattr(problem, "fit_mixture", poor)
+    data, names = orthogonal(np.array([0.2]))
+    priors = {"x0": pw.CTN(0, 0.01)}
+    draws = pw.fit("y ~ 0 + x0", data, priors=priors, draws=4000, seed=1).draws
+    assert (max(misses(draws, quadrature(data, names, priors)).values()) < LIMIT) == corrected
