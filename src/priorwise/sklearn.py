@@ -49,7 +49,7 @@ class _Estimator(BaseEstimator):
         named = set(re.findall(r"\w+", str([*keys, *(self.bounds or ())])))
         mentioned = [named.issuperset(re.findall(r"\w+", name)) for name in names]
         self._used = np.flatnonzero(np.logical_or(varies, mentioned))
-        used = [names[j] for j in self._used]
+        used = [names[j].replace("`", "'") for j in self._used]  # keys ignore quotes
         response, weights = (_unused_name(name, names) for name in ("y", "weight"))
         table = np.column_stack(
             [X[:, self._used], y, np.ones(len(y)) if weight is None else weight]
@@ -146,7 +146,7 @@ class BayesianRegressor(RegressorMixin, _Estimator):
             return self.priors
         given = dict(self.priors or {})
         keys = [name for key in given for name in (key if isinstance(key, tuple) else [key])]
-        if set(names) - {str(key).strip("`") for key in keys}:
+        if set(names) - {str(key).strip("`").replace("`", "'") for key in keys}:
             given.setdefault("*", Ridge())
         return given
 

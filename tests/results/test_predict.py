@@ -52,6 +52,12 @@ def test_gaussian_intervals_match_weighted_least_squares(data):
     np.testing.assert_allclose(sampled, known, atol=0.13)
 
 
+def test_one_residual_degree_of_freedom_still_predicts_the_fitted_line():
+    fit = pw.fit("y ~ x", {"x": [1, 2, 3], "y": [0, 2, 1]})
+    for intervals in (True, False):
+        np.testing.assert_allclose(fit.predict({"x": 4}, intervals=intervals)["mean"], 2)
+
+
 def test_counts_use_the_new_offset_and_the_mixtures_quantiles(data):
     fit = pw.fit("count ~ x + offset(log(w))", data, family="poisson", seed=1)
     row = fit.predict({"x": 1.0, "w": 12}).iloc[0]

@@ -48,10 +48,9 @@ def estimates_section(result: Result) -> Section:
     names = [*_most_wanted(result, coefficients), *list(draws.learned)[:MOST_ROWS]]
     rows = [
         (name, beside(mean, sd), number(sd), *(beside(end, sd) for end in ends))
-        for name, (mean, sd, _, *ends) in zip(names, estimates(result, names), strict=True)
+        for name, (mean, sd, *ends) in zip(names, estimates(result, names), strict=True)
     ]
-    labels = [label for label in description_labels(0.95) if label != "median"]
-    parts: list[Table | Paragraph] = [Table(("", *labels), rows)]
+    parts: list[Table | Paragraph] = [Table(("", *description_labels(0.95)), rows)]
     if warning := convergence_warning(result.posterior.convergence):
         parts.insert(0, Paragraph(warning, warning=True))
     if hidden := len(draws) - len(names):

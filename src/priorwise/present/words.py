@@ -12,7 +12,7 @@ def number(value: float, digits: int = 3) -> str:
         return "n/a" if math.isnan(value) else f"{value + 0.0:g}"
     scientific = f"{value:.{digits - 1}e}"
     exponent = int(scientific.partition("e")[2])
-    if not -5 <= exponent < max(9, digits):
+    if not -5 <= exponent < max(6, digits):
         return scientific
     return f"{value:.{max(digits - 1 - exponent, 0)}f}"
 
@@ -43,9 +43,10 @@ def count(amount: int, noun: str) -> str:
 
 def rounded(value: float, spread: float) -> str:
     """A value to the second digit of a spread."""
-    if not (1e-5 < spread < 1e9 and abs(value) < min(1e9, 1e12 * spread)):
+    shown = number(spread, 2)
+    if "e" in shown or not abs(value) < min(1e9, 1e12 * spread) or math.isinf(spread):
         return beside(value, spread)
-    decimals = len(number(spread, 2).partition(".")[2])
+    decimals = len(shown.partition(".")[2])
     return f"{value:z.{decimals}f}"
 
 

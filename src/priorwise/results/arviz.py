@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from priorwise.data.rows import Rows
-from priorwise.errors import PriorwiseError
+from priorwise.errors import PriorwiseError, require
 from priorwise.numerics.arrays import Floats
 from priorwise.results.pointwise import fitted_rows, log_likelihoods, replicates
 from priorwise.results.predictor import take
@@ -23,11 +23,7 @@ _SAMPLE = ("chain", "draw")
 
 def to_arviz(result: Result, pointwise: bool = True) -> DataTree:
     """The posterior and, if `pointwise`, the groups that have an entry for each row."""
-    try:
-        import xarray
-    except ImportError as error:
-        raise PriorwiseError('to_arviz needs an extra: pip install ".[arviz]"') from error
-
+    xarray = require("xarray", "arviz", "to_arviz")
     chains, draws = result.posterior.scales.shape[:2]
     sample = {"chain": np.arange(chains), "draw": np.arange(draws)}
     attributes = {"inference_library": "priorwise", "sample_dims": list(_SAMPLE)}

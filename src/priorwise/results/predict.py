@@ -14,6 +14,7 @@ from priorwise.numerics.arrays import Floats
 from priorwise.results.intervals import percent, select_quantiles, tails
 from priorwise.results.predictor import (
     Predictor,
+    centre,
     distinct,
     exact_chunks,
     mean_predictor,
@@ -63,11 +64,11 @@ def row_intervals(result: Result, rows: Rows, ends: tuple[float, float]) -> Floa
     for part in predictor.chunks(len(first)):
         eta = predictor(rows, first[part])
         mean = eta if family.location_scale else family.mean(eta)
-        centre = mean.mean(1)
-        deviation = mean - centre[:, None]
-        table[part, 0] = centre
+        average = mean.mean(1)
+        deviation = mean - average[:, None]
+        table[part, 0] = average
         table[part, 1] = np.sqrt(np.vecdot(deviation, deviation) / (predictor.count - 1))
-        table[part, 4:] = observer.interval(eta, centre, rows.size[first[part]]).T
+        table[part, 4:] = observer.interval(eta, average, rows.size[first[part]]).T
         table[part, 2:4] = select_quantiles(mean, ends).T
     table = table[place]
     if family.location_scale:
@@ -80,7 +81,7 @@ def _exact(exact: Exact, rows: Rows, part: slice, ends: tuple[float, float]) -> 
     new = exact.linear(rows.matrix[part], noise=1 / rows.size[part])
     offset = rows.offset[part]
     bounds = [law.ppf(end) + offset for law in (mean, new) for end in ends]
-    return np.column_stack([mean.mean + offset, mean.sd, *bounds])
+    return np.column_stack([centre(mean) + offset, mean.sd, *bounds])
 
 
 class _Observer:

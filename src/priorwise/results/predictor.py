@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from priorwise.data.rows import GroupRows, Rows
+from priorwise.inference.posterior import Marginals
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.results.result import Result
 
@@ -65,12 +66,18 @@ def mean_predictor(result: Result, rows: Rows) -> Floats:
         coefficients = posterior.coefficients.mean((0, 1))
         eta = rows.matrix @ coefficients + rows.offset
     else:
-        parts = (posterior.exact.linear(rows.matrix[part]).mean for part in exact_chunks(rows))
+        parts = (centre(posterior.exact.linear(rows.matrix[part])) for part in exact_chunks(rows))
         eta = np.concatenate([np.empty(0), *parts]) + rows.offset
     for group, effects in zip(rows.groups, posterior.effects, strict=True):
         means = effects.mean((0, 1))[np.maximum(group.level, 0)]
         eta += np.where(group.level < 0, 0.0, group.value * means)
     return eta
+
+
+def centre(law: Marginals) -> Floats:
+    """The mean, or the median where one residual degree of freedom leaves no mean."""
+    mean = law.mean
+    return mean if np.isfinite(mean).all() else law.ppf(0.5)
 
 
 def slices(rows: int, length: int) -> Iterator[slice]:

@@ -15,7 +15,6 @@ from priorwise.model.describe import brief
 from priorwise.model.model import Site
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import Belief
-from priorwise.results.discounted import core_share
 from priorwise.results.modes import Mode, two_modes
 from priorwise.results.result import Result
 from priorwise.studies.verdicts import CONFLICT, WARNING, Evidence, holm, verdict
@@ -139,10 +138,12 @@ def _judge(result: Result, sites: list[Site], without: Without | None) -> list[C
 
 
 def _kept(belief: Belief, values: Floats, sigma: Floats) -> float:
+    """The posterior mean of min(1, g(0) exp(-z²/2) / g(z)), for the belief's standard density g."""
     if belief.shape.normal:
         return 1.0
     z = (values - belief.loc) / (belief.scale * (sigma if belief.per_sigma else 1.0))
-    return float(core_share(belief.shape.log_density, z).mean())
+    log_share = belief.shape.log_density(np.zeros(1)) - 0.5 * z**2 - belief.shape.log_density(z)
+    return float(np.exp(np.minimum(log_share, 0.0)).mean())
 
 
 def _rival(own: Conflict, sources: list[Conflict]) -> Conflict | None:
