@@ -66,7 +66,8 @@ def test_parts_against_their_sum(sources):
     total = [pw.LPTN(1.2, 0.01 * (1 + source)) for source in range(sources)]
     draws = fit(estimates, parts, total).draws
     assert_matches(draws, oracle(estimates, parts, total))
-    assert max(misses(draws, oracle(estimates, parts)).values()) > LIMIT
+    wrong = oracle(estimates, [[pw.LPTN(0, 0.015)], *parts[1:]], total)
+    assert max(misses(draws, wrong).values()) > LIMIT
 
 
 @pytest.mark.parametrize("estimate", [0.75, 0.85, 0.95])

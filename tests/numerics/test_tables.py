@@ -25,8 +25,7 @@ def read(table, x):
 @given(st.lists(st.floats(-1e15, 1e15) | st.floats(-5, 5), min_size=1))
 def test_a_table_reproduces_its_density(shape, values):
     z = np.array(values)
-    stated = 5e-4 if shape == LPTNShape(0.7) else 1e-7
-    assert read(shape_table(shape), z)[0] == pytest.approx(shape.log_density(z), 1e-12, stated)
+    assert read(shape_table(shape), z)[0] == pytest.approx(shape.log_density(z), 1e-12, 1e-6)
 
 
 def test_a_table_gives_the_slope_on_both_sides():

@@ -3,8 +3,8 @@
 A table holds a quintic for each of 16 intervals in every octave of 1 + |x|/unit, on each side of
 zero. The bits of that number give the interval, so a look-up needs no logarithm and is quicker
 than the function itself. There are knots at 0 and ±unit, where a density may have a kink.
-Polynomials are reproduced up to rounding, and the default shapes to 1e-7. The worst case is just
-past the kink of an LPTN whose rho nears its lower limit: 5e-4 at rho = 0.7.
+A function that bends sharply there gets 256 intervals. Polynomials are reproduced up to rounding,
+and the log densities of beliefs to 1e-6.
 """
 
 from __future__ import annotations
@@ -16,9 +16,7 @@ import numpy as np
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.compiler import routine
 
-_PER_OCTAVE = 16
-_SHIFT = 48  # leaves a float's exponent and the first four bits of its fraction
-_FIRST = 1023 * _PER_OCTAVE  # those bits of 1.0
+_ONE = 1023 << 52  # the bits of 1.0
 _ROW = 8  # six coefficients, the interval's start and 1/width; the first row is a header
 _FLOOR = -1e150
 
@@ -28,8 +26,12 @@ _FIT = np.linalg.inv(np.vander(_NODES, increasing=True)).T
 
 def tabulate(function: Callable[[Floats], Floats], unit: float = 1.0, octaves: int = 64) -> Floats:
     """The table of a log density, which is taken to be -inf beyond unit × 2^octaves."""
-    octave, step = np.divmod(np.arange(octaves * _PER_OCTAVE + 1), _PER_OCTAVE)
-    knots = unit * (2.0**octave * (1 + step / _PER_OCTAVE) - 1)
+    with np.errstate(all="ignore"):
+        past_kink = function(unit * (1 + np.arange(7) / 48))
+        sharp = abs(np.diff(past_kink, 6)[0]) > 1e-5 + 1e-9 * abs(past_kink[0])
+    bits = 8 if sharp and octaves > 8 else 4  # of a float's fraction, to pick an interval
+    octave, step = np.divmod(np.arange((octaves << bits) + 1), 1 << bits)
+    knots = unit * (2.0**octave * (1 + step / (1 << bits)) - 1)
     start = np.outer(knots[:-1], [1, -1]).reshape(-1, 1)
     width = np.outer(np.diff(knots), [1, -1]).reshape(-1, 1)
     with np.errstate(all="ignore"):
@@ -38,14 +40,15 @@ def tabulate(function: Callable[[Floats], Floats], unit: float = 1.0, octaves: i
     coefficients[:, 0] = values[:, 0]
     coefficients[values.min(axis=1) <= _FLOOR] = [_FLOOR, 0, 0, 0, 0, 0]
     header = np.zeros(_ROW)
-    header[:2] = 1 / unit, octaves * _PER_OCTAVE
+    header[:3] = 1 / unit, octaves << bits, 52 - bits
     return np.concatenate([header, np.hstack([coefficients, start, 1 / width]).ravel()])
 
 
 @routine
 def look_up(tables: Floats, table: int, x: float) -> tuple[float, float]:
     """The value and the derivative at x of the table that starts at tables[table]."""
-    interval = (np.float64(abs(x) * tables[table] + 1.0).view(np.int64) >> _SHIFT) - _FIRST
+    bits = np.float64(abs(x) * tables[table] + 1.0).view(np.int64)
+    interval = (bits - _ONE) >> int(tables[table + 2])
     if not 0 <= interval < tables[table + 1]:
         return -np.inf, 0.0
     row = np.uint64(table + _ROW * (1 + 2 * interval + (x < 0)))  # unsigned: no wrap-around test
