@@ -160,8 +160,9 @@ class _Parser:
             return PriorwiseError("The formula ends too soon. Add the missing term or bracket.")
         if token in ("|", "||"):
             return PriorwiseError("Put a group term in brackets, as in `y ~ x + (1 | g)`.")
+        text = token if isinstance(token, str) else token.label
         return PriorwiseError(
-            f"Unexpected `{str(getattr(token, 'label', token))[:60]}` in the formula. Join terms with "
+            f"Unexpected `{text[:60]}` in the formula. Join terms with "
             "+, put arithmetic inside I(...), and put `backticks` around an unusual name."
         )
 
@@ -170,7 +171,10 @@ class _Parser:
             add = True
             while sign := self._take("+", "-"):
                 add ^= sign == "-"
-            if self._take("0"):
+            if isinstance(node := self.tokens[-1], Node) and self.tokens[-2] in ("+", "-", ""):
+                self.tokens.pop()  # a lone factor, as in most of a long formula, needs no descent
+                operand = self._factor(node)
+            elif self._take("0"):
                 add, operand = not add, _only(())
             else:
                 operand = self._product()
@@ -276,7 +280,8 @@ class _Parser:
         if bar is None:
             raise self._unexpected()
         keys = list(self._sum({}).values())
-        if not slopes or not keys or () in keys:
+        nested = any(label in self.groupings for label in chain(*slopes, *keys))
+        if nested or not slopes or not keys or () in keys:
             raise PriorwiseError("A group term needs an effect and a column, as in (1 | g).")
         if bar == "|" and len(slopes) > 1:
             effects = " + ".join(":".join(slope) or "1" for slope in slopes)
@@ -284,7 +289,8 @@ class _Parser:
                 "Correlated group effects are not supported. For independent ones, write "
                 f"({'0 + ' * (() not in slopes)}{effects} || {' + '.join(map(':'.join, keys))})."
             )
-        self._spend(len(keys) * len(slopes), len(keys) * len(slopes))
+        pairs = len(keys) * len(slopes)
+        self._spend(pairs * (max(map(len, keys)) + max(map(len, slopes))), pairs)
         groupings = [Grouping(slope, key) for key in keys for slope in slopes]
         label = f"`{groupings}`"  # no column's name holds a backtick
         self.groupings[label] = groupings

@@ -51,6 +51,7 @@ class Learner:
 
     def __init__(self, recipe: Recipe, sample: Table, each_part: Pass) -> None:
         self.recipe, self.sample, self.each_part = recipe, sample, each_part
+        self.columns = 0
         self.notes = [
             f"`{name}` is a date: as a number, it counts days from 1970-01-01."
             for name, column in sample.columns.items()
@@ -117,6 +118,10 @@ class Learner:
         roots = [formula.response, *(formula.factors[label] for label in formula.used)]
         nodes = chain(*(root.walk() for root in roots if root.arguments))
         waiting = {node.label: node for node in nodes if node.operation in TRANSFORMS}
+        if sum(TRANSFORMS[n.operation].summary is Tally for n in waiting.values()) > limits.BASES:
+            raise PriorwiseError(
+                f"A formula may have {limits.BASES:,} splines, polynomials and quantiles at most."
+            )
         while waiting:
             ready, tallied = [], False
             for node in waiting.values():
@@ -135,6 +140,7 @@ class Learner:
             except (TypeError, ValueError) as error:
                 raise PriorwiseError(f"Cannot compute `{node.label}`: {error}.") from error
             self.recipe.states[node.label] = state
+            self._count_columns(len(state.get("fields", ())))
 
         return _Question(partial(_summarise, node, self.recipe.weights.freq_weights), answer)
 
@@ -168,6 +174,15 @@ class Learner:
         if "NA" in present:
             self.notes.append(f"In `{name}`, NA is a level. A missing label is an empty cell.")
         self.recipe.states[name] = {"levels": levels}
+        self._count_columns(len(levels) - 1)
+
+    def _count_columns(self, more: int) -> None:
+        """Stop learning as soon as the model is sure to be too wide."""
+        self.columns += more
+        if self.columns > limits.COLUMNS:
+            raise PriorwiseError(
+                f"The formula's factors and bases have over {limits.COLUMNS:,} columns. Use fewer."
+            )
 
     def _group(self, grouping: Grouping) -> _Question:
         def answer(seen: Seen) -> None:

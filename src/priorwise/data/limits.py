@@ -8,6 +8,7 @@ PRODUCTS = 200_000  # pairs of terms multiplied while a formula is expanded
 INTERACTING_FACTORS = 8  # categorical factors in one term
 COLUMNS = 20_000
 BASIS_SIZE = 200  # columns of one spline
+BASES = 1_000  # splines, polynomials and quantiles in one formula
 DEGREE = 30  # of a polynomial or a B-spline
 LEVELS = 2_000  # of a factor
 GROUP_LEVELS = 2_000_000

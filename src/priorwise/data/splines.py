@@ -150,6 +150,6 @@ def _place_knots(
         if frequency is None or (np.diff([low, *inner, high]) <= 0).any():
             inner = np.quantile(values[inside], shares)
     knots = np.array([low, *inner, high], dtype=float)
-    if (np.diff(knots) <= 0).any() or not len(values[inside]):
+    if not (np.diff(knots) > 0).all() or not len(values[inside]):
         raise ValueError(f"it needs distinct knots, and values that vary, from {low:g} to {high:g}")
     return knots

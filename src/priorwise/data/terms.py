@@ -58,6 +58,8 @@ def _new_scopes(
     term: Term, factors: Mapping[str, Factor], spanned: set[frozenset[tuple[str, bool]]]
 ) -> list[Scope]:
     """A full factor spans 1 + its reduced form. Multiply out, and keep what is new."""
+    if len(term) == 1 and not factors[term[0]].reduced:
+        return [((term[0], False),)]
     choices = [
         [((label, True),), ()] if factors[label].reduced else [((label, False),)] for label in term
     ]
@@ -120,6 +122,11 @@ def _products(
     for factor, _ in parts:
         if factor.node.label not in values:
             values[factor.node.label] = _values(factor, evaluator)
+    if len(parts) == 1:
+        factor, coding = parts[0]
+        for at in range(len(coding.names)):
+            yield _column(factor, coding, values[factor.node.label], at)
+        return
     for choice in product(*(range(len(coding.names)) for _, coding in reversed(parts))):
         first, *others = (
             _column(factor, coding, values[factor.node.label], at)
