@@ -2,7 +2,8 @@
 
 A part takes some unknowns out of the model: their columns go, and each scale that it updates is
 given a number (a first guess) in place of its prior. The scales keep their numbering. A part may
-take sigma, and must if its own priors depend on sigma. What is left is the core, and
+take sigma, and must if its own priors depend on sigma; its update of sigma then has to allow for
+the likelihood and for the core's `per_sigma` sites and blocks. What is left is the core, and
 
     posterior, (draws_of_part,) = composite.run.sample_parts(core, [part], draws, chains, seed)
 

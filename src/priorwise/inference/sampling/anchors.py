@@ -12,6 +12,7 @@ import numpy as np
 
 from priorwise.data.rows import Rows
 from priorwise.data.triangle import reduce_rows
+from priorwise.families.base import Family
 from priorwise.inference.sampling.climbing import FREE, climb, root_at
 from priorwise.inference.sampling.density import FREQUENCY, OFFSET, RESPONSE, SIZE, evaluate
 from priorwise.inference.sampling.problem import Problem
@@ -104,15 +105,14 @@ def _refine(
     return score, theta
 
 
-def _expand(problem: Problem, eta: Floats, theta: Floats, final: bool = False) -> Floats:
-    """The triangle of a weighted least-squares problem that has the likelihood's slope at eta.
+def linearise(
+    family: Family, response: Floats, size: Floats, eta: Floats, log_scale: float, final: bool
+) -> tuple[Floats, Floats]:
+    """The response and weights of a least-squares problem that has the likelihood's slope at eta.
 
     Error laws have kinks and bend both ways. On the way to a mode they get the weights of the EM
     algorithm, and at it their curvature averaged over about a sigma.
     """
-    family, target = problem.model.family, problem.target
-    response, size, offset, frequency = target.rows
-    log_scale = theta[target.sigma]
     unit = np.exp(log_scale) / np.sqrt(size) if family.location_scale else np.ones(1)
     probe = (0.8 if family.location_scale else 1e-3) * unit
     if family.location_scale:  # an exact fit would get an infinite weight under a Laplace law
@@ -127,8 +127,14 @@ def _expand(problem: Problem, eta: Floats, theta: Floats, final: bool = False) -
         if not np.any(np.abs(response - eta) > 0.03 * unit):  # no fit yet: least squares
             weight, slope = size / np.exp(2 * log_scale), 0 * slope
     weight = np.fmax(weight, 1e-10 * weight.max())
-    working = eta + slope / weight
-    weight *= np.exp(2 * log_scale * family.location_scale)
+    return eta + slope / weight, weight * np.exp(2 * log_scale * family.location_scale)
+
+
+def _expand(problem: Problem, eta: Floats, theta: Floats, final: bool = False) -> Floats:
+    """The triangle of the likelihood's least-squares problem at eta."""
+    family, target = problem.model.family, problem.target
+    response, size, offset, frequency = target.rows
+    working, weight = linearise(family, response, size, eta, theta[target.sigma], final)
     rows = Rows(target.columns.T, working, offset, weight, frequency, np.arange(len(eta)))
     return _against_bounds(problem, _square(reduce_rows(rows).factor), theta)
 

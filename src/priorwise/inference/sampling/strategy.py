@@ -35,11 +35,15 @@ def start_chains(
         steady.warm_up()
         if steady.steps <= _MOST_STEADY_STEPS or not problem.model.family.location_scale:
             return steady
-    beliefs = problem.heavy & (problem.source >= 0)
-    swept = jumpy | (beliefs & (beliefs.sum() <= _FEW_SITES))
-    jumping = JumpingChains(problem, anchors, modes, swept, calm, generators)
+    jumping = JumpingChains(problem, anchors, modes, choose_swept(problem, jumpy), calm, generators)
     jumping.warm_up()
     return jumping
+
+
+def choose_swept(problem: Problem, jumpy: Booleans) -> Booleans:
+    """The sites that get components, once there are to be jumps."""
+    beliefs = problem.heavy & (problem.source >= 0)
+    return jumpy | (beliefs & (beliefs.sum() <= _FEW_SITES))
 
 
 def judge_sites(problem: Problem, modes: Modes) -> tuple[Booleans, Floats]:
