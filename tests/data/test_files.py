@@ -67,6 +67,10 @@ def test_files_as_people_save_them_read_as_the_clean_one(save, variant):
     assert_frame_equal(read(save(SAVED[variant])), read(save(CLEAN, "clean.csv")))
 
 
+def test_a_semicolon_in_every_row_is_not_the_separator(save):
+    assert list(read(save("key,source\nx,Ng; Li\nz,Wu; Ito\n"))) == ["key", "source"]
+
+
 def test_one_column_with_decimal_commas(save):
     assert read(save("y\n1,5\n2,25\n"))["y"].tolist() == [1.5, 2.25]
 

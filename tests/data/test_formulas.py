@@ -144,6 +144,7 @@ def test_thousands_of_terms_parse():
         ("y ~ " + "(1 | " * 45 + "a" + ")" * 45, "needs an effect and a column"),
         ("y ~ " + "+".join(f"s(x+{k})" for k in range(1001)), "1,000 splines"),
         ("y ~ bs(x, knots=[None])", "distinct knots"),
+        ("b ~ x", 'family="binomial"'),
         ("y ~ x:offset(z)", "stand alone"),
         ("y ~ s(x):a", "fixed basis"),
         ("y ~ log(poly(x, 2))", "inside another"),

@@ -148,7 +148,7 @@ def _records(lines: list[str], separator: str) -> tuple[list[list[str]], list[in
 def _separator(lines: list[str], words: Collection[str]) -> str:
     """The one whose header has most of the expected words, and whose rows are most alike."""
 
-    def merit(separator: str) -> tuple[int, float]:
+    def merit(separator: str) -> tuple[float, ...]:
         try:
             records = _records(lines, separator)[0]
         except csv.Error:  # a wrong separator can make a whole line one over-long cell
@@ -160,7 +160,8 @@ def _separator(lines: list[str], words: Collection[str]) -> str:
         if header.row and all(map(is_number, names)):  # one column, with decimal commas
             return -1, 0
         sizes = Counter(len(record) for record in records[header.row :] if any(record))
-        return header.matches, round(sizes[len(names)] / sizes.total(), 1)
+        split_fully = not any(other in name for name in names for other in _SEPARATORS)
+        return header.matches, round(sizes[len(names)] / sizes.total(), 1), split_fully
 
     start = "".join(lines[:HEAD_ROWS])
     present = [separator for separator in _SEPARATORS if separator in start]

@@ -71,8 +71,19 @@ class Learner:
             questions.append(_Question(partial(_see, [formula.response]), answer))
         elif event is not None:
             raise PriorwiseError("event= applies only to a binomial response without trials.")
+        elif not binary and self._is_factor(formula.response):
+            self._check_text_response()
         self._ask(questions)
         return self.recipe
+
+    def _check_text_response(self) -> None:
+        response, evaluator = self.recipe.formula.response, Evaluator(self.sample, {})
+        labels = evaluator.labels(response) if response.operation == "column" else None
+        if labels and len(labels.values) == 2 and all(number_in(v) is None for v in labels.values):
+            raise PriorwiseError(
+                f"The response `{response.label}` holds the labels {listing(labels.values)}. "
+                'For a yes/no outcome, use family="binomial".'
+            )
 
     def _ask(self, questions: Sequence[_Question]) -> None:
         if questions:
@@ -208,7 +219,7 @@ class Learner:
         if len(levels) != 2:
             raise PriorwiseError(
                 f"A binary response needs two labels, and `{name}` has {len(levels):,}: "
-                f"{listing(levels)}. Correct it, or model one, as in I({name} == {levels[-1]!r})."
+                f"{listing(levels)}. Correct the others, or empty them if they are missing."
             )
         chosen = levels[1] if event is None else translate([np.asarray(event).item()], levels)[0]
         if chosen not in levels:

@@ -59,7 +59,9 @@ def _new_scopes(
 ) -> list[Scope]:
     """A full factor spans 1 + its reduced form. Multiply out, and keep what is new."""
     if len(term) == 1 and not factors[term[0]].reduced:
-        return [((term[0], False),)]
+        alone = ((term[0], False),)
+        spanned.add(frozenset(alone))
+        return [alone]
     choices = [
         [((label, True),), ()] if factors[label].reduced else [((label, False),)] for label in term
     ]
