@@ -82,4 +82,5 @@ def test_a_wide_model_prints_a_few_screens_with_its_largest_effects():
     text = str(pw.fit(formula, data, seed=1, draws=100))
     assert text.count("\n") < 80
     assert "\n  x149 " in text
+    assert "(151 coefficients in all)" in " ".join(text.split())
     assert "111 more parameters" in text

@@ -19,6 +19,7 @@ from priorwise.studies.conflicts import Conflict
 
 MOST_ROWS = 40
 MOST_NOTES = 10
+LONGEST_FORMULA = 500  # characters
 
 
 def overview(result: Result, found: Sequence[Conflict]) -> list[Section]:
@@ -30,7 +31,11 @@ def overview(result: Result, found: Sequence[Conflict]) -> list[Section]:
 def model_section(result: Result) -> Section:
     parts: list[Facts | Paragraph] = [Facts(model_facts(result))]
     parts += map(Paragraph, _first(result.notes))
-    return Section(f"Model: {' '.join(result.design.formula.split())}", parts)
+    formula = " ".join(result.design.formula.split())
+    if len(formula) > LONGEST_FORMULA:
+        start = formula[:LONGEST_FORMULA].rsplit("+", 1)[0].rstrip()
+        formula = f"{start} + ... ({count(len(result.model.names), 'coefficient')} in all)"
+    return Section(f"Model: {formula}", parts)
 
 
 def priors_section(result: Result) -> Section:
