@@ -201,12 +201,14 @@ def test_the_floor_follows_the_units_and_ignores_outliers_and_slopes(step, slope
 
 
 @pytest.mark.parametrize("family", ["lptn", "student"])
+@pytest.mark.filterwarnings("error::priorwise.PriorwiseWarning")
 def test_rounded_rows_do_not_collapse_sigma(family):
     data = pd.DataFrame({"y": [3.0] * 88 + [2, 4] * 6, "x": np.arange(100) % 7})
     assert pw.fit("y ~ x", data, family=family, seed=1).draws["sigma"].min() > 0.25
 
 
 @pytest.mark.parametrize("copies", [1, 3])
+@pytest.mark.filterwarnings("error::priorwise.PriorwiseWarning")
 def test_duplicated_rows_do_not_collapse_sigma(copies):
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 2)), columns=["x", "y"])
     data = pd.concat([data] * copies + [data[:4]])

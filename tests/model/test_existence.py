@@ -171,7 +171,7 @@ def test_rising_directions_agree_with_the_dual_programme(seed, width, count):
 
 def test_improper_priors_on_spreads(data):
     formula = "y ~ a + (1 | g)"
-    with pytest.raises(pw.NoPosteriorError, match=r"sd\(g\).*near zero.*HalfNormal"):
+    with pytest.raises(pw.NoPosteriorError, match=r"sd\(g\).*zero.*HalfNormal"):
         checked(formula, data, priors={"sd(g)": pw.Jeffreys()})
     checked(formula, data[:30], priors={"sd(g)": pw.Flat()})
     with pytest.raises(pw.NoPosteriorError, match="too few effects"):

@@ -52,11 +52,11 @@ def _median_residuals(matrix: Floats, target: Floats, frequency: Floats) -> tupl
     """The absolute residuals of a median regression by reweighting, and the matrix's rank."""
     length = np.linalg.norm(matrix, axis=0)
     basis = linalg.orth(matrix / np.where(length > 0, length, 1))
-    residuals, previous = target, np.inf
+    residuals, previous, exact = target, np.inf, 1e-30 * np.median(np.abs(target))
     for step in range(60):
         absolute = np.abs(residuals)
         middle = np.median(absolute)
-        if middle == 0 or (step > 4 and middle > 0.97 * previous):
+        if middle <= exact or (step > 4 and middle > 0.97 * previous):
             break
         weight = frequency / np.maximum(absolute / middle, 1e-6 if step else 1)
         weighted = basis.T * weight

@@ -56,7 +56,7 @@ def prior_driven(model: Model) -> tuple[str, ...]:
             "in the directions that the data do not reach.",
         )
     # A smooth's basis may overlap with other terms by design. Only its curve is read.
-    smooths = [block for block in model.blocks if block.key.startswith(("s(", "sd("))]
+    smooths = [block for block in model.blocks if block.key.startswith("s(")]
     freedom, sentences = Freedom.under(model, (), smooths), []
     for find, describe in ((collinear_columns, _collinearity), (separating_columns, _separation)):
         if len(columns := find(model, freedom)):

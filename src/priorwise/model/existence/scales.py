@@ -226,7 +226,7 @@ def _informed_effects(model: Model, index: int) -> float:
         if group.scale == index and rows is not None:
             level, value = rows.groups[number].level, rows.groups[number].value
             squares = np.bincount(level, value * value)
-            total += np.count_nonzero(squares)
+            total += int(np.count_nonzero(squares))
             for column in rows.matrix[:, flat.columns].T:
                 explained = (
                     np.bincount(level, value * column)[squares > 0] ** 2 / squares[squares > 0]

@@ -19,7 +19,7 @@ _NEGLIGIBLE = 1e-7  # of a unit vector
 def triangle_of(table: Floats, intercept: bool) -> Floats:
     """R of a table's QR. Columns far from zero keep their digits if the first is all ones."""
     centre = table[0] * (np.arange(table.shape[1]) > 0) * intercept
-    factor = np.linalg.qr(table - centre, "r")
+    factor = np.asarray(np.linalg.qr(table - centre, "r"))
     factor[0] += factor[0, 0] * centre
     return factor
 
