@@ -12,6 +12,7 @@ from priorwise.errors import PriorwiseWarning as PriorwiseWarning
 _HOMES = {
     "Average": "api.average",
     "average": "api.average",
+    "compare": "api.compare",
     "Fit": "api.fitted",
     "example": "api.example",
     "fit": "api.fit",
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from priorwise import families as families
     from priorwise.api.average import Average as Average
     from priorwise.api.average import average as average
+    from priorwise.api.compare import compare as compare
     from priorwise.api.example import example as example
     from priorwise.api.fit import fit as fit
     from priorwise.api.fitted import Fit as Fit

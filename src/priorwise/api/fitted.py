@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 
+from priorwise.api.options import whole_number
 from priorwise.api.threads import one_thread
+from priorwise.errors import PriorwiseWarning
 from priorwise.numerics.arrays import Floats
 from priorwise.present.document import Section
 from priorwise.present.notebook import as_html
@@ -29,6 +32,9 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
     from xarray import DataTree
 
+    from priorwise.priors import Belief
+    from priorwise.studies.evidence import Evidence
+    from priorwise.studies.loo import Loo
     from priorwise.studies.tipping import TippingPoint
 
 Answer = TypeVar("Answer")
@@ -140,6 +146,39 @@ class Fit:
 
         return prior_sample_size(self.result, key, source)
 
+    def loo(self, *, refit: int = 10, jobs: int = 1) -> Loo:
+        """Leave-one-out: `.elpd` and `.se`. Up to `refit` unreliable rows are refitted."""
+        found = self._loo(refit, jobs)
+        if found.unreliable:
+            warnings.warn(found.caveat, PriorwiseWarning, stacklevel=2)
+        return found
+
+    def log_evidence(self) -> Evidence:
+        """The log marginal likelihood: `.value`, and its Monte Carlo error `.mcse`."""
+        found = self._evidence()
+        if not found.stable:
+            warnings.warn(found.caveat, PriorwiseWarning, stacklevel=2)
+        return found
+
+    @one_thread()
+    def as_prior(
+        self,
+        keys: str | Sequence[str] | None = None,
+        *,
+        tails: str | Belief | type[Belief] = "lptn",
+        discount: float = 0.0,
+        new_group: bool | str | Sequence[str] = False,
+        label: str | None = None,
+    ) -> dict[str, Belief]:
+        """This posterior as `priors` for the next study, on decorrelated combinations.
+
+        `discount` is the share of its information to give up. `new_group` adds the variation
+        between groups, for a study that is not one of them.
+        """
+        from priorwise.results.reuse import as_prior
+
+        return as_prior(self.result, keys, tails, discount, new_group, label)
+
     def shrinkage(self, prob: float = 0.95) -> pd.DataFrame:
         """The share of the data's estimate that a g-prior keeps, or ridge in each direction."""
         return self._cached(shrinkage, prob).copy()
@@ -176,6 +215,17 @@ class Fit:
             with one_thread():
                 self._answers[overview] = overview(self.result, self._cached(conflicts))
         return self._answers[overview]
+
+    def _loo(self, refit: int, jobs: int) -> Loo:
+        from priorwise.studies.loo import loo
+        from priorwise.studies.parallel import check_jobs
+
+        return self._cached(loo, whole_number("refit", refit, 0), check_jobs(jobs))
+
+    def _evidence(self) -> Evidence:
+        from priorwise.studies.evidence import log_evidence
+
+        return self._cached(log_evidence)
 
     def _cached(self, function: Callable[..., Answer], *arguments: Hashable) -> Answer:
         """function(result, *arguments), worked out once. Copy what the caller could change."""

@@ -19,6 +19,7 @@ from priorwise.errors import PriorwiseError
 COMMANDS = {
     "fit": "Fit a regression, and say what became of each belief.",
     "average": "Average over the models that have some of the terms.",
+    "sensitivity": "Show how the conclusion moves with one belief's location, scale or tails.",
     "example": "List the data sets that come with priorwise, or write one out.",
 }
 MISTAKE, INTERRUPTED, PIPE_CLOSED = 2, 130, 141

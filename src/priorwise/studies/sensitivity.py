@@ -87,6 +87,7 @@ def default_values(curve: Curve) -> list[float]:
         if np.any(ends != reach):  # a far belief gets a coarser stretch of its own
             outer = _rounded(np.linspace(*ends, 21), gap)
             grid = np.append(grid, outer[(outer < grid[0]) | (outer > grid[-1])])
+        grid = grid[np.abs(grid - curve.current) > 0.1 * gap]
     elif curve.setting == "scale":
         grid = _significant(curve.current * np.geomspace(1 / 30, 30, 25), curve.current)
     else:

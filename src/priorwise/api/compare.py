@@ -1,0 +1,42 @@
+"""`compare`: several fits in; a table out."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from priorwise.api.fitted import Fit
+from priorwise.api.threads import one_thread
+from priorwise.errors import PriorwiseError, PriorwiseWarning
+from priorwise.studies.comparison import by_evidence, by_loo, check_comparable
+
+
+@one_thread()
+def compare(fits: Mapping[Any, Fit], *, refit: int = 10, jobs: int = 1) -> pd.DataFrame:
+    """Rank fits to the same rows by leave-one-out, with Bayes factors where those are valid.
+
+    Args:
+        fits: Two or more fits, by name.
+        refit: The most unreliable rows to refit for each.
+        jobs: Processes for those refits; -1 uses every core.
+    """
+    if not (
+        isinstance(fits, Mapping)
+        and len(fits) > 1
+        and all(isinstance(f, Fit) for f in fits.values())
+    ):
+        raise PriorwiseError(
+            'compare takes two or more fits by name, as in compare({"small": one, "large": other}).'
+        )
+    check_comparable({name: fit.result for name, fit in fits.items()})
+    loos = {name: fit._loo(refit, jobs) for name, fit in fits.items()}
+    for name, loo in loos.items():
+        if loo.unreliable:
+            warnings.warn(f"{name}: {loo.caveat}", PriorwiseWarning, stacklevel=3)
+    table = by_loo(loos)
+    ranked = {name: fits[name].result for name in table.index}
+    factors, errors, notes = by_evidence(ranked, lambda name: fits[name]._evidence())
+    return table.assign(log_bayes_factor=factors, bayes_factor_mcse=errors, note=notes)

@@ -1,0 +1,84 @@
+"""`priorwise sensitivity`."""
+
+from __future__ import annotations
+
+import math
+from json import dumps
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+import priorwise
+from priorwise.cli.options import ModelOptions, Switch, data_path
+from priorwise.errors import PriorwiseError
+
+
+def sensitivity(
+    data: str,
+    formula: str,
+    key: str | None = None,
+    *,
+    vary: str = "loc",
+    values: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    conclusion: str | None = None,
+    threshold: float | None = None,
+    source: str | None = None,
+    parameter: str | None = None,
+    jobs: int = 1,
+    model: ModelOptions | None = None,
+    json: Switch = False,
+) -> None:
+    """Show how the conclusion moves with one belief's location, scale or tails.
+
+    Args:
+        data: A CSV, Excel or Parquet file, or example:NAME for a shipped data set.
+        formula: The model, as in "log(sales) ~ log(price) + promo".
+        key: Whose belief to vary. It can be left out if only one key has any.
+        vary: loc, scale or tails.
+        values: The settings, as in "-1,0,1". By default they run from agreement to conflict.
+        conclusion: An event whose probability to follow, as in "promo > 0".
+        threshold: Also find the setting at which that probability crosses this one.
+        source: Which of several beliefs on the key, by its label or its number from 0.
+        parameter: What to describe, if not the key itself.
+        jobs: Processes for the refits; -1 uses every core.
+        json: Print the results as JSON, at full precision.
+    """
+    from priorwise.present.sensitivity import sensitivity_section
+    from priorwise.present.terminal import as_text
+
+    if threshold is not None and conclusion is None:
+        raise PriorwiseError('--threshold needs an event: add one like --conclusion "dose > 0".')
+    fitted = priorwise.fit(formula, data_path(data), **(model or ModelOptions()).keywords())
+    beliefs = [site for site in fitted.result.model.sites if not site.default]
+    key = key or _only_key([site.key for site in beliefs])
+    labelled = source in [site.belief.label for site in beliefs]
+    picked = int(source) if source and source.isdecimal() and not labelled else source
+    options: dict[str, Any] = {"event": conclusion, "source": picked, "jobs": jobs}
+    settings = None if values is None else values.split(",")
+    table = fitted.sensitivity(key, vary, settings, parameters=parameter, **options)
+    record: dict[str, Any] = {"seed": fitted.seed, "sensitivity": table.to_dict("records")}
+    remarks = []
+    if threshold is not None:
+        tipping = fitted.tipping_point(key, vary, threshold=threshold, **options)
+        record["tipping_points"] = [] if math.isnan(tipping) else [tipping.value, *tipping.others]
+        remarks.append(str(tipping))
+    if json:
+        print(dumps(record | {"sensitivity": _finite(record["sensitivity"])}, indent=2))
+    else:
+        print(as_text([sensitivity_section(table, remarks)]))
+
+
+def _only_key(keys: list[str]) -> str:
+    if len(set(keys)) == 1:
+        return keys[0]
+    if not keys:
+        raise PriorwiseError('There is no belief to vary. Give one: --prior "dose=LPTN(0.4, 0.1)".')
+    raise PriorwiseError(f"Say whose belief to vary, with --key: {', '.join(dict.fromkeys(keys))}.")
+
+
+def _finite(rows: list[dict[Any, Any]]) -> list[dict[Any, Any]]:
+    """JSON has no infinity, and a posterior may have no sd."""
+    return [
+        {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()}
+        for row in rows
+    ]

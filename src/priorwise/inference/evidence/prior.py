@@ -1,0 +1,158 @@
+"""Whether a model's prior gives it an evidence, and what that prior integrates to."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from priorwise.errors import PriorwiseError
+from priorwise.model.existence.span import listed
+from priorwise.model.model import Block, Bound, Model, Scale, Site
+from priorwise.numerics.arrays import Floats, Integers
+from priorwise.priors.base import Spread
+
+_LOO = "Or compare the models by loo(), which needs no such care."
+_ON_STEPS = np.sinh(np.linspace(0, 45, 45_001))
+
+
+@dataclass(frozen=True, eq=False)
+class Axes:
+    """Quantities weights @ β - origin that are independent under the prior, given the scales."""
+
+    weights: Floats
+    origin: Floats
+    owner: Integers  # the scale that multiplies each, or 0 for none
+
+
+def check_prior(model: Model) -> None:
+    """Refuse a prior under which the evidence is arbitrary, or counts the data twice."""
+    for site in model.sites:
+        if not site.belief.shape.proper:
+            raise _refusal(f"{site.belief!r} on {site.key} is improper", "Use LPTN, which is not.")
+        if site.default and not model.intercept:
+            cure = "Give every coefficient a prior of your own, such as Normal(0, 2.5)."
+            raise _refusal("without an intercept the default priors follow the response", cure)
+    for block in model.blocks:
+        if block.uses_response:
+            raise _refusal(f"{block.label} depends on the response", "Use GPrior() instead.")
+    own_spreads = {group.scale for group in model.groups}
+    own_spreads |= {block.scale for block in model.blocks if block.default and block.scale}
+    for index, scale in enumerate(model.scales[1:], 1):
+        cure = f"Give it a proper prior of your own, as in {{{scale.name!r}: HalfNormal(1)}}."
+        if scale.rule:
+            cure = "Fix it beforehand, or leave it to be learned under a prior."
+            raise _refusal(f"{scale.name} was chosen from the response", cure)
+        if isinstance(scale.prior, Spread) and not scale.prior.proper:
+            raise _refusal(f"the prior on {scale.name} is improper", cure)
+        if scale.default and index in own_spreads and model.family.location_scale:
+            raise _refusal(f"the default prior on {scale.name} follows the response's spread", cure)
+    if flat := [model.names[at] for at in flat_columns(model) if at or not model.intercept]:
+        cure = "Give each slope a proper prior, such as Normal(0, 1), or use priors=ZellnerSiow()."
+        raise _refusal(f"the prior on {listed(flat)} is flat", cure)
+
+
+def flat_columns(model: Model) -> list[int]:
+    """The coefficients that can go to infinity with no loss of prior density."""
+    free = np.ones(len(model.names), bool)
+    for block in model.blocks:
+        free[block.columns] = False
+    free[[bound.column for bound in model.bounds if np.isfinite(bound.high - bound.low)]] = False
+    weights = np.reshape([site.weights for site in model.sites], (-1, len(free)))
+    free &= ~weights[np.count_nonzero(weights, axis=1) == 1].any(axis=0)
+    weights = weights[:, free][weights[:, free].any(axis=1)]
+    if len(weights):
+        weights = weights / np.fmax(np.abs(weights).max(axis=0), 1e-300)
+        weights /= np.abs(weights).max(axis=1, keepdims=True)
+        _, values, directions = np.linalg.svd(weights, full_matrices=False)
+        free[free] = np.sum(directions[values > 1e-12 * values[0]] ** 2, axis=0) < 1 - 1e-10
+    return np.flatnonzero(free).tolist()
+
+
+def normalise(model: Model, level: Floats) -> tuple[Axes, float]:
+    """The prior's axes, and log ∫ prior. A flat intercept's axis is `level`, with density 1."""
+    width = len(model.names)
+    on_axis: dict[tuple[float, ...], list[Site]] = defaultdict(list)
+    for site in model.sites:
+        on_axis[tuple(site.weights / _pivot(site) + 0.0)].append(site)
+    limits, log_mass = {}, _log_floor_mass(model.scales[0])
+    for bound in model.bounds:
+        if block := next((b for b in model.blocks if bound.column in b.columns), None):
+            log_mass += _log_half(model, block, bound)
+        else:
+            axis = tuple(np.eye(1, width, bound.column)[0])
+            limits[axis] = (bound.low, bound.high)
+            on_axis.setdefault(axis, [])
+    rows, origin, owner = [*map(np.array, on_axis)], [0.0] * len(on_axis), [0] * len(on_axis)
+    for block in model.blocks:
+        root = np.diag(block.root) if block.root.ndim == 1 else block.root
+        rows += list(root @ np.eye(width)[block.columns])
+        origin += list(root @ block.mean)
+        owner += [block.scale or 0] * len(root)
+        log_mass += np.linalg.slogdet(root)[1]
+    if len(rows) < width:
+        rows, origin, owner = [*rows, level], [*origin, 0.0], [*owner, 0]
+    if len(rows) > width or not np.isfinite(log_volume := np.linalg.slogdet(rows)[1]):
+        raise overlap_refusal()
+    for axis, sites in on_axis.items():
+        log_mass += _log_axis_mass(sites, *limits.get(axis, (-np.inf, np.inf)))
+    return Axes(np.array(rows), np.array(origin), np.array(owner)), float(log_mass - log_volume)
+
+
+def overlap_refusal() -> PriorwiseError:
+    return _refusal(
+        "priors or bounds overlap, as those on a, b and a + b do, and their product cannot be "
+        "normalised",
+        "Keep as many quantities with priors as there are coefficients, with the sources on each "
+        "all in its own units.",
+    )
+
+
+def _refusal(cause: str, cure: str) -> PriorwiseError:
+    return PriorwiseError(f"The model has no usable evidence: {cause}. {cure} {_LOO}")
+
+
+def _pivot(site: Site) -> float:
+    return float(site.weights[np.flatnonzero(site.weights)[0]])
+
+
+def _log_half(model: Model, block: Block, bound: Bound) -> float:
+    """A bound at the centre of a symmetric prior keeps half of it, whatever the scale."""
+    centre = block.mean[list(block.columns).index(bound.column)]
+    if block.root.ndim == 1 and (bound.low, bound.high) in ((-np.inf, centre), (centre, np.inf)):
+        return -np.log(2)
+    raise _refusal(
+        f"the bound on {model.names[bound.column]} cuts off an unknown share of {block.label}",
+        "Give that coefficient a belief of its own.",
+    )
+
+
+def _log_floor_mass(scale: Scale) -> float:
+    if not (scale.floor and isinstance(scale.prior, Spread) and scale.prior.proper):
+        return 0.0
+    grid = np.log(scale.floor) + np.linspace(0, 100, 100_001)
+    return float(np.log(np.trapezoid(np.exp(scale.prior.log_density(grid)), grid)))
+
+
+def _log_axis_mass(sites: list[Site], low: float, high: float) -> float:
+    """log ∫ Π g_j(pivot_j t) dt over the limits."""
+    if not sites:  # uniform between two limits, or else a flat intercept
+        return float(np.log(high - low)) if np.isfinite(high - low) else 0.0
+    if len(sites) == 1 and (low, high) == (-np.inf, np.inf):
+        return float(-np.log(abs(_pivot(sites[0]))))
+    if any(site.belief.per_sigma for site in sites):
+        raise overlap_refusal()
+    if len(sites) == 1:  # by tail areas, since an LPTN keeps mass beyond any grid
+        belief, pivot = sites[0].belief, _pivot(sites[0])
+        ends = np.sort(pivot * np.array([low, high]) - belief.loc) / belief.scale
+        areas = belief.shape.tail(np.abs(ends))
+        if (mass := 1 - areas.sum() if ends[0] < 0 < ends[1] else np.ptp(areas)) > 1e-290:
+            return float(np.log(mass / abs(pivot)))
+    marks = [(site.belief.loc / _pivot(site), site.belief.scale / _pivot(site)) for site in sites]
+    marks += [(end, 1e-3 * marks[0][1]) for end in (low, high) if np.isfinite(end)]
+    grids = [at + side * scale * _ON_STEPS for at, scale in marks for side in (-1, 1)]
+    grid = np.unique(np.concatenate(grids).clip(low, high))
+    log_density = np.sum([site.belief.logpdf(_pivot(site) * grid) for site in sites], axis=0)
+    top = log_density.max()
+    return float(top + np.log(np.trapezoid(np.exp(log_density - top), grid)))

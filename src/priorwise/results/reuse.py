@@ -1,0 +1,163 @@
+"""A posterior as the next study's priors.
+
+A correlated normal is a product of independent ones: on the first quantity, on the second less its
+regression on the first, and so on. Each of those becomes a belief, which can be set aside alone.
+"""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from priorwise import priors
+from priorwise.errors import PriorwiseError
+from priorwise.model.assign import Keys
+from priorwise.model.keys import combination, dense, match, quote
+from priorwise.numerics.arrays import Floats
+from priorwise.priors import Belief
+from priorwise.results.result import Result
+
+MOST_QUANTITIES = 300
+# The correlation that rounding a key's number may leave: below Monte Carlo error, or next to none.
+_ROUNDING, _EXACT_ROUNDING = 1e-3, 1e-9
+
+
+def as_prior(
+    result: Result, keys: Any, tails: Any, discount: float, new_group: Any, label: str | None
+) -> dict[str, Belief]:
+    """Beliefs whose normal cores multiply to the posterior's mean and covariance."""
+    if isinstance(discount, bool) or not isinstance(discount, Real) or not 0 <= discount < 1:
+        raise PriorwiseError(
+            "discount is the share of the information to give up, from 0 (none) to below 1; it is "
+            f"{discount!r}."
+        )
+    template, weights = _template(tails), _quantities(result, keys)
+    mean, root = _moments(result, weights)
+    between = weights * _between_groups(result, new_group, weights)
+    root = np.linalg.qr(np.hstack([root, between]).T, "r").T / np.sqrt(1 - discount)
+    sd, spread = np.abs(np.diag(root)), np.linalg.norm(root, axis=1)
+    steps = linalg.solve_triangular(root / np.diag(root), np.eye(len(sd)), lower=True)
+    exact = result.posterior.exact is not None and template.shape.normal
+    rounding = _EXACT_ROUNDING if exact else _ROUNDING
+    beliefs = {}
+    for at, step in enumerate(steps):
+        places = -np.floor(np.log10(rounding * sd[at] / spread[:at]))
+        step[:at] = [round(x, int(n)) for x, n in zip(step[:at].tolist(), places, strict=True)]
+        key = _written(result.model.names, step @ weights, weights[at])
+        beliefs[key] = template.replace(loc=step @ mean, scale=sd[at], label=label)
+    return beliefs
+
+
+def _template(tails: Any) -> Belief:
+    kinds = {
+        name.lower(): kind
+        for name in priors.__all__
+        if isinstance(kind := getattr(priors, name), type)
+        and issubclass(kind, Belief)
+        and kind is not Belief
+    }
+    chosen = kinds.get(tails.lower().replace("_", "")) if isinstance(tails, str) else tails
+    if isinstance(chosen, type) and chosen in kinds.values():
+        return chosen(0, 1)
+    if isinstance(chosen, Belief):
+        return chosen.replace(per_sigma=False, correct_trace=False)
+    raise PriorwiseError(
+        f"tails must be one of {', '.join(map(repr, kinds))}, or a belief to copy the shape of, "
+        f"such as Student(0, 1, df=7); it is {reprlib.repr(tails)}."
+    )
+
+
+def _quantities(result: Result, keys: Any) -> Floats:
+    """A row of weights for each. By default the intercept is last, so that no slope involves it."""
+    reader, width = Keys(result.design), len(result.model.names)
+    found: list[dict[int, float]] = []
+    if keys is None:
+        order = np.roll(np.arange(width), -int(result.model.intercept))
+        found = [{at: 1.0} for at in order if at not in reader.penalised]
+    for key in [] if keys is None else keys if isinstance(keys, list | tuple) else [keys]:
+        read = reader.read(key) if isinstance(key, str) else ""
+        found += [{at: 1.0} for at in reader.columns(key)] if isinstance(read, str) else [read]
+    if not 0 < len(found) <= MOST_QUANTITIES:
+        raise PriorwiseError(
+            f"as_prior carries 1 to {MOST_QUANTITIES} quantities, and was asked for {len(found):,}. "
+            "Name those that matter with keys=."
+        )
+    weights = np.array([dense(terms, width) for terms in found])
+    if np.linalg.matrix_rank(weights / np.fmax(np.abs(weights).max(axis=0), 1e-300)) < len(found):
+        raise PriorwiseError("Some of the keys repeat or follow from the others. Leave those out.")
+    return weights
+
+
+def _moments(result: Result, weights: Floats) -> tuple[Floats, Floats]:
+    """The quantities' posterior means, and a square root of their covariance."""
+    values = result.posterior.coefficients.reshape(-1, weights.shape[1]) @ weights.T
+    exact, count = result.posterior.exact, len(weights)
+    if len(values) <= count * (1 if exact else 10):
+        raise PriorwiseError(
+            f"{len(values):,} draws cannot give the correlations of {count} quantities. Fit with "
+            "more draws, or name fewer with keys=."
+        )
+    mean = values.mean(axis=0)
+    root = np.linalg.qr(values - mean, "r").T / np.sqrt(len(values) - 1)
+    if exact is None:
+        return mean, root
+    # Covariances from the variances of sums, in a basis where no digits cancel.
+    white = linalg.solve_triangular(root, weights, lower=True)
+    sums = np.array([exact.linear(white + row).sd ** 2 for row in white])
+    if not np.isfinite(sums).all():
+        raise PriorwiseError(
+            "The posterior has too few rows behind it to have a variance. Give sigma a proper "
+            "prior, such as HalfNormal(1), or fit the rows together with the next study's."
+        )
+    own = np.diag(sums) / 4
+    return exact.linear(weights).mean, root @ np.linalg.cholesky((sums - own - own[:, None]) / 2)
+
+
+def _between_groups(result: Result, new_group: Any, weights: Floats) -> Floats:
+    """The sd by which each coefficient of a new group differs from the fitted one."""
+    model, variance = result.model, np.zeros(weights.shape[1])
+    if new_group is False or new_group is None:
+        return variance
+    factors = [group.name.rpartition("|")[2].strip() for group in model.groups]
+    asked = factors if new_group is True else np.ravel(new_group).tolist()
+    wanted = {match(name, factors) for name in asked}
+    if not wanted or None in wanted:
+        cure = f"Name one of {sorted(set(factors))}" if factors else "Fit a term like (1 | study)"
+        raise PriorwiseError(f"new_group={new_group!r} matches no group effects. {cure}.")
+    for group, factor in zip(model.groups, factors, strict=True):
+        # A new school has new classes, as in school:class.
+        if any(set(str(name).split(":")) <= set(factor.split(":")) for name in wanted):
+            column = group.name.rpartition("|")[0].strip() or "Intercept"
+            if (name := match(column, model.names)) is None:
+                raise PriorwiseError(
+                    f"The effects of ({group.name}) vary around no coefficient that could carry "
+                    f"them. Add {column} to the formula."
+                )
+            variance[model.names.index(name)] += np.mean(
+                result.posterior.scales[..., group.scale] ** 2
+            )
+    return np.sqrt(variance)
+
+
+def _written(names: Sequence[str], weights: Floats, first: Floats) -> str:
+    """A key, with the quantity's own coefficients first, and backticks only if they are needed."""
+    columns = sorted(np.flatnonzero(weights), key=lambda column: not first[column])
+    for spell in (str, quote):
+        terms = (
+            f"{'-' if weights[at] < 0 else '+'} "
+            + ("" if abs(weights[at]) == 1 else f"{abs(weights[at]):.15g}*")
+            + spell(names[at])
+            for at in columns
+        )
+        text = " ".join(terms).removeprefix("+ ")
+        try:
+            if np.allclose(combination(names, text)[0], weights, 1e-12, 0):
+                break
+        except PriorwiseError:
+            continue
+    return text

@@ -1,0 +1,78 @@
+"""The marginal likelihood: exact where it can be, and otherwise estimated with its error."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from priorwise.errors import PriorwiseError
+from priorwise.inference.evidence.bridge import bridge
+from priorwise.inference.evidence.prior import check_prior, normalise, overlap_refusal
+from priorwise.inference.exact.conjugate import Conjugate
+from priorwise.inference.posterior import Posterior
+from priorwise.inference.solve import solve
+from priorwise.results.result import Result
+
+MOST_PARAMETERS = 500
+_WISHED, _STABLE = 0.05, 0.25  # Monte Carlo errors: to draw more above, and to flag above
+_FEWEST_SHARED = 50  # draws, below which the error itself is a guess
+_CHAINS, _DRAWS = 4, 5000  # of a second, longer run
+
+
+@dataclass(frozen=True, repr=False)
+class Evidence:
+    """The logarithm of the marginal likelihood."""
+
+    value: float
+    mcse: float
+    method: str
+    stable: bool = True
+
+    def __float__(self) -> float:
+        return self.value
+
+    @property
+    def caveat(self) -> str:
+        """A sentence on an unstable estimate."""
+        if self.stable:
+            return ""
+        return (
+            "The log evidence is unstable, and may be off by more than its Monte Carlo error of "
+            f"{self.mcse:.2g}. Fit with many more draws, or compare the models by loo()."
+        )
+
+    def __repr__(self) -> str:
+        error = f" ± {self.mcse:.2g}" if self.mcse else ""
+        return f"log evidence {self.value:.3f}{error} ({self.method}). {self.caveat}".strip()
+
+
+def log_evidence(result: Result) -> Evidence:
+    """A flat intercept counts as a density of 1, and an improper prior on sigma as written."""
+    model, exact = result.model, result.posterior.exact
+    check_prior(model)
+    if isinstance(exact, Conjugate):
+        if np.isnan(exact.log_evidence):
+            raise overlap_refusal()
+        return Evidence(float(exact.log_evidence), 0.0, "exact")
+    size = len(model.names) + sum(len(group.levels) for group in model.groups)
+    if size > MOST_PARAMETERS:
+        raise PriorwiseError(
+            f"The evidence can be estimated for up to {MOST_PARAMETERS} coefficients and group "
+            f"effects, and this model has {size:,}. Compare the models by loo()."
+        )
+    axes, log_mass = normalise(model, result.prepared.column_mean)
+    generator = np.random.default_rng(result.stream("evidence"))
+
+    def estimate(posterior: Posterior) -> Evidence:
+        value, mcse, shared = bridge(model, posterior, axes, generator)
+        mixed = posterior.convergence is None or posterior.convergence.converged
+        stable = bool(mixed and mcse <= _STABLE and shared >= _FEWEST_SHARED)
+        return Evidence(value - log_mass, mcse, "bridge sampling", stable)
+
+    chains, draws = result.posterior.scales.shape[:2]
+    if draws >= 200 and chains * draws >= max(1000, 10 * size):
+        first = estimate(result.posterior)
+        if (first.stable and first.mcse <= _WISHED) or chains * draws >= _CHAINS * _DRAWS:
+            return first
+    return estimate(solve(model, _DRAWS, _CHAINS, result.stream("more draws for the evidence")))
