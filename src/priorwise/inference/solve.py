@@ -15,6 +15,12 @@ __all__ = ["settle", "solve"]
 
 def solve(model: Model, draws: int, chains: int, seed: np.random.SeedSequence) -> Posterior:
     """The posterior of a model for which one exists."""
+    if model.groups:
+        from priorwise.inference.groups.columns import as_columns
+
+        rewritten = as_columns(model)
+        if not rewritten.model.groups:
+            return rewritten.restore(solve(rewritten.model, draws, chains, seed))
     exact = closed_form(model)
     if exact is not None:
         return exact.sample(draws, chains, seed)
@@ -23,6 +29,10 @@ def solve(model: Model, draws: int, chains: int, seed: np.random.SeedSequence) -
         from priorwise.inference.wide.chains import sample_wide
 
         return sample_wide(model, draws, chains, seed)
+    if model.groups:
+        from priorwise.inference.composite.run import sample_parts
+
+        return sample_parts(model, [], draws, chains, seed)[0]
     from priorwise.inference.sampling.run import sample  # slow to import, and often not needed
 
     return sample(model, draws, chains, seed)
