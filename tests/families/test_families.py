@@ -60,9 +60,7 @@ def test_log_likelihood_matches_scipy(family, seed):
     eta, response, size, scale = simulated(family, seed)
     known = log_rows(family, response, eta, scale[:, None], size)
     found = family.log_likelihood(eta, response, size, scale)
-    # A table is least exact just beyond an LPTN's kink, when a low rho puts that near to 1.
-    error = 1e-5 if family == families.LPTN(0.8) else 1e-7
-    assert found == pytest.approx(known, rel=1e-7, abs=error)
+    assert found == pytest.approx(known, rel=1e-7, abs=1e-7)
 
 
 @each_family

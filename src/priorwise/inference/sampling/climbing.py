@@ -77,7 +77,13 @@ def _climb(
                 theta[width + h] = at + _PROBE
                 above = _score(target, reference, component, root, state)
                 peaks.curvature[m, h] = (2 * score - below - above) / _PROBE**2
-                step = _scale_step(below, score, above)
+                step, room = _scale_step(below, score, above), at - target.scales[h]["floor"]
+                if room < _PROBE:  # against its floor a scale is exponential
+                    force = max((score - above) / _PROBE, 1 / _PROBE)
+                    peaks.curvature[m, h] = force**2
+                    step = _PROBE if above > score else min(1 / force - room, 0.0)
+                else:
+                    step = max(step, _PROBE / 2 - room)
                 for attempt in range(6):
                     theta[width + h] = at + step if attempt < 5 else at
                     tried = _score(target, reference, component, root, state)

@@ -85,11 +85,12 @@ def calm_target(problem: Problem, modes: Modes, precision: Floats) -> tuple[Targ
 
 
 def _has_funnel(problem: Problem, modes: Modes) -> bool:
-    """Whether some scale is vague, or far better known given the coefficients than without them."""
+    """Whether some scale is vague, near its floor, or far better known given the coefficients."""
     sites, place = problem.target.sites, np.arange(problem.width, problem.free)[:, None]
     owned = np.sum((sites["owner"] == place) | (sites["sigma"] == place), axis=1)
     owned += problem.width * (place[:, 0] == problem.target.sigma)
-    return not np.all(modes.peaks.curvature[0] > np.fmax(16, 0.5 * owned))
+    room = modes.peaks.theta[0, place[:, 0]] - problem.target.scales["floor"]
+    return not np.all(modes.peaks.curvature[0] > np.fmax(np.fmax(16, 16 / room**2), 0.5 * owned))
 
 
 def _basis(
