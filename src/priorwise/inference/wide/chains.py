@@ -8,13 +8,15 @@ from priorwise.inference.posterior import Posterior
 from priorwise.inference.sampling.density import OFFSET, RESPONSE, SIZE
 from priorwise.inference.sampling.run import converge, generators_for
 from priorwise.inference.wide.iteration import advance
-from priorwise.inference.wide.system import arrange, new_chain
-from priorwise.inference.wide.tuning import row_curvature, tune
+from priorwise.inference.wide.system import Chain, arrange, new_chain
+from priorwise.inference.wide.tuning import row_curvature, set_curvature, tune
+from priorwise.inference.wide.whole import WholeMove
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.streams import stream_of
 
 _ROUGH_ROUNDS = 12
+_SWEEPS = 2  # between draws of all coefficients at once
 _WINDOWS = ((20, 2), (25, 4), (50, 4))  # draws of each chain, and iterations for each
 
 
@@ -26,39 +28,46 @@ class WideChains:
         self.generators, self.streams = generators, [stream_of(g) for g in generators]
         self.thetas = np.tile(self._first_theta(), (len(generators), 1))
         self.chains = [new_chain(self.system, theta) for theta in self.thetas]
-        self._set_curvature(self._fitting_eta(), self.thetas[:1])
+        self.whole: WholeMove | None = None
+        self._expand_at(self.chains[0])
         self.plan = tune(self.problem, self.system, self.thetas, True)
 
     @property
     def cost(self) -> float:
-        width, length = self.system.columns.shape
-        visit = 80 + (0.3 if self.plan.normal else 5) * length
-        members = min(width, 20 + self.system.priors["presence"].sum())
-        joint = members * (300 + visit + 0.3 * members * (length + 2 * members))
-        shifts = 8 * len(self.system.shifts) * visit + 15 * len(self.system.shifted)
-        return float(
-            len(self.plan.order) * (20 + 0.4 * visit) + self.plan.joint_rate * joint + shifts
-        )
+        if self.whole:
+            return WholeMove.cost(self.system) + _SWEEPS * self._sweep_cost()
+        return self._sweep_cost()
 
     def advance(self, out: Floats, thin: int) -> None:
-        for chain, stream, into in zip(self.chains, self.streams, out, strict=True):
-            advance(self.system, self.plan, chain, thin, stream, into)
+        for chain, generator, stream, into in zip(
+            self.chains, self.generators, self.streams, out, strict=True
+        ):
+            if self.whole is None:
+                advance(self.system, self.plan, chain, thin, stream, into)
+                continue
+            for iteration in range(len(into) * thin):
+                advance(
+                    self.system, self.plan, chain, _SWEEPS, stream, into[iteration // thin, None]
+                )
+                self.whole.update(chain, generator)
+                into[iteration // thin] = chain.theta
 
     def warm_up(self) -> None:
-        self.approach()
+        for _ in range(_ROUGH_ROUNDS):
+            self.approach()
+        self.adapt(self.thetas[:, None])
         for draws, thin in _WINDOWS:
-            self.adapt(self.run(draws, thin))
+            self.adapt(self.run(draws, 1 if self.whole else thin))
+        if self.whole:
+            self.run(_WINDOWS[0][0], 1)
+            self.whole.adapting = False
 
     def approach(self) -> None:
-        """Find the posterior by untested moves, which never stick: a noisy Newton's method."""
-        for _ in range(_ROUGH_ROUNDS):
-            for chain, stream in zip(self.chains, self.streams, strict=True):
-                rows = len(self.system.curvature)
-                eta = chain.theta[: self.problem.width] @ self.system.columns + chain.offset
-                self._set_curvature(eta[None, :rows], chain.theta[None], cautious=True)
-                advance(self.system, self.plan, chain, 1, stream, chain.theta[None].copy())
-            self.plan = tune(self.problem, self.system, self.thetas, True)
-        self.adapt(self.thetas[:, None])
+        """Go towards the posterior by untested moves, which never stick: a noisy Newton's method."""
+        for chain, stream in zip(self.chains, self.streams, strict=True):
+            self._expand_at(chain)
+            advance(self.system, self.plan, chain, 1, stream, chain.theta[None].copy())
+        self.plan = tune(self.problem, self.system, self.thetas, True)
 
     def run(self, draws: int, thin: int) -> Floats:
         record = np.empty((len(self.chains), draws, self.thetas.shape[1]))
@@ -67,23 +76,44 @@ class WideChains:
 
     def adapt(self, record: Floats) -> None:
         """Tune the moves on draws (chains, draws, len(θ))."""
-        thetas, rows = record.reshape(-1, record.shape[2]), len(self.system.curvature)
-        family = self.problem.model.family
-        if not family.gaussian:
-            some = record[:, :: -(-record.shape[1] // 8)]
+        problem, system, rows = self.problem, self.system, len(self.system.curvature)
+        thetas, normal = record.reshape(-1, record.shape[2]), problem.model.triangle is not None
+        if not normal:
+            some = record[:, :: -(-record.shape[1] // 16)]
             offsets = np.array([chain.offset[:rows] for chain in self.chains])[:, None]
-            eta = some[..., : self.problem.width] @ self.system.columns[:, :rows] + offsets
-            self._set_curvature(eta.reshape(-1, rows), some.reshape(-1, some.shape[2]))
-        self.plan = tune(self.problem, self.system, thetas, family.gaussian)
+            eta = some[..., : problem.width] @ system.columns[:, :rows] + offsets
+            some = some.reshape(-1, some.shape[2])
+            set_curvature(
+                problem, system, row_curvature(problem, system, eta.reshape(-1, rows), some), some
+            )
+        self.plan = tune(problem, system, thetas, problem.model.family.gaussian)
+        if normal and self.whole is None and record.shape[1] > 1:
+            # A column that moves alone needs about this many visits to cross its posterior.
+            visits = np.quantile(
+                thetas[:, : problem.width].var(axis=0) * system.priors["information"], 0.9
+            )
+            if visits > 3 and 4 * visits * self.cost > WholeMove.cost(system):
+                self.whole = WholeMove(problem, system)
 
-    def _set_curvature(self, eta: Floats, thetas: Floats, cautious: bool = False) -> None:
-        """If `cautious`, no less than where each row fits well, so that no step overshoots."""
-        log_sigma = thetas[:, self.system.sigma]
-        curvature = row_curvature(self.problem, self.system, eta, log_sigma)
-        if cautious:
-            fitting = row_curvature(self.problem, self.system, self._fitting_eta(), log_sigma)
-            curvature = np.fmax(curvature, fitting)
-        self.system.curvature[:] = curvature
+    def _sweep_cost(self) -> float:
+        (width, length), plan = self.system.columns.shape, self.plan
+        visit = 80 + (0.3 if plan.normal else 5) * length
+        members = min(width, 20 + self.system.priors["presence"].sum())
+        joint = members * (300 + visit + 0.3 * members * (length + 2 * members))
+        visits = 0.4 * (len(plan.order) + len(plan.swaps)) + 4 * len(plan.trades)
+        visits += 8 * len(self.system.shifts)
+        return float(
+            visits * visit + plan.joint_rate * joint + 20 * (width + len(self.system.shifted))
+        )
+
+    def _expand_at(self, chain: Chain) -> None:
+        """Take the curvature here, but no less than where each row fits, so no step overshoots."""
+        problem, system, rows = self.problem, self.system, len(self.system.curvature)
+        if problem.model.triangle is None:
+            eta = chain.theta[: problem.width] @ system.columns[:, :rows] + chain.offset[:rows]
+            both, theta = np.vstack([eta, self._fitting_eta()]), chain.theta[None]
+            curvature = row_curvature(problem, system, both, theta.repeat(2, 0)).max(axis=0)
+            set_curvature(problem, system, curvature[None], theta)
 
     def _fitting_eta(self) -> Floats:
         rows = self.system.rows

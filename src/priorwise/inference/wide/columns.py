@@ -10,12 +10,13 @@ from priorwise.inference.wide.lines import (
     PRECISION,
     WIDTH,
     draw_width,
+    expand,
     propose,
     settle,
     slide,
     width_odds,
 )
-from priorwise.inference.wide.state import precision_of, unit_of
+from priorwise.inference.wide.state import is_within, precision_of, unit_of
 from priorwise.inference.wide.system import Chain, System
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import routine
@@ -43,11 +44,10 @@ def sweep(
     chain: Chain,
     order: Integers,
     diligence: float,
-    level: float,
     normal: bool,
     stream: Stream,
-) -> float:
-    """Visit the listed columns. Returns the log likelihood, as `settle` does.
+) -> None:
+    """Visit the listed columns.
 
     A visit in which both the old and the new variance are too small for the data to see changes
     nothing else, so only a share `diligence` of those is made.
@@ -66,15 +66,13 @@ def sweep(
                 continue
         list_widths(priors, system.tables, scale, j, candidates, count)
         line = system.columns[j]
-        proposal = propose(work, candidates, count, line, z, (0.0, 0.0), stream)
+        pull, bend = expand(work, line)
+        proposal = propose(candidates, count, z, pull, bend, stream)
         chosen, step = proposal[0], proposal[1]
-        if not prior["low"] <= z + step <= prior["high"]:
+        if not is_within(priors, j, z + step):
             continue
         if certain:
             slide(work, line, step)
-        else:
-            passed, level = settle(system, chain, count, line, z, proposal, level, normal, stream)
-            if not passed:
-                continue
+        elif not settle(system, chain, count, line, z, proposal, normal, stream):
+            continue
         chain.theta[j], chain.widths[j] = z + step, candidates[WIDTH, chosen]
-    return level

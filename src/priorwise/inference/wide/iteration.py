@@ -1,4 +1,4 @@
-"""One chain's iterations: a sweep, shifts of the scales, and now and then a joint move."""
+"""One chain's iterations: a sweep, moves of pairs, shifts of the scales, and now and then a joint move."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from priorwise.inference.sampling.density import Records
 from priorwise.inference.sampling.reference import pick
 from priorwise.inference.wide.columns import sweep
-from priorwise.inference.wide.joint import list_site, move_jointly
-from priorwise.inference.wide.lines import CHANCE, HEIGHT, PRECISION
+from priorwise.inference.wide.joint import move_jointly
+from priorwise.inference.wide.lines import CHANCE, HEIGHT, PRECISION, list_site
+from priorwise.inference.wide.pairs import swap, trade
 from priorwise.inference.wide.shifts import shift_scale
-from priorwise.inference.wide.state import predict, reweigh
+from priorwise.inference.wide.state import predict, reweigh, weigh_site
 from priorwise.inference.wide.system import ETA, Chain, System
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import kernel, routine
@@ -27,6 +29,8 @@ class Plan(NamedTuple):
 
     order: Integers  # of the sweep; a column may come several times
     diligence: float  # see `sweep`
+    swaps: Records
+    trades: Records
     bar: float  # see `joint`
     joint_rate: float  # the share of iterations that have a joint move
     normal: bool  # whether to take the rows for normal, which is exact if they are
@@ -45,20 +49,23 @@ def _draw_components(system: System, chain: Chain, stream: Stream) -> None:
             total += candidates[CHANCE, k]
         chosen = pick(candidates[CHANCE], count, uniform(stream) * total)
         chain.component[s] = system.sites[s]["first"] + chosen
+        weigh_site(system, chain, s)
 
 
 @routine
-def _shift_scales(system: System, chain: Chain, level: float, stream: Stream) -> float:
+def _shift_scales(system: System, chain: Chain, normal: bool, stream: Stream) -> None:
     for move in range(len(system.shifts)):
         shift = system.shifts[move]
         # Where sigma has a balanced shift, which comes last, that does most of the work.
         second = shift["place"] == system.sigma and move < len(system.shifts) - 1
         if second and system.shifts[-1]["balanced"] and uniform(stream) > _RARE:
             continue
-        level = shift_scale(system, chain, move, 0.1 + 0.9 * uniform(stream) ** 2, stream)
-        if shift["stop"] > shift["start"] and uniform(stream) < _RARE:
-            level = shift_scale(system, chain, move, np.inf, stream)
-    return level
+        shift_scale(system, chain, move, 0.1 + 0.9 * uniform(stream) ** 2, stream)
+        if shift["stop"] > shift["start"]:
+            if not normal:  # separated rows let every coefficient grow at once
+                shift_scale(system, chain, move, 0.0, stream)
+            if not normal or uniform(stream) < _RARE:
+                shift_scale(system, chain, move, np.inf, stream)
 
 
 @kernel
@@ -66,18 +73,17 @@ def advance(
     system: System, plan: Plan, chain: Chain, thin: int, stream: Stream, out: Floats
 ) -> None:
     """Fill `out` (draws, len(θ)), with `thin` iterations for each draw."""
-    level = 0.0
     for iteration in range(len(out) * thin):
         if iteration % _REFRESH == 0:
             predict(system, chain)
             reweigh(system, chain)
-        if iteration % _REFRESH == 0 or len(system.sites):
-            _draw_components(system, chain, stream)
-            level = reweigh(system, chain)
-        level = sweep(system, chain, plan.order, plan.diligence, level, plan.normal, stream)
+        _draw_components(system, chain, stream)
+        sweep(system, chain, plan.order, plan.diligence, plan.normal, stream)
+        swap(system, chain, plan.swaps, plan.bar, plan.normal, stream)
+        trade(system, chain, plan.trades, plan.normal, stream)
         if uniform(stream) < plan.joint_rate:
-            level = move_jointly(system, chain, plan.bar, level, plan.normal, stream)
-        level = _shift_scales(system, chain, level, stream)
+            move_jointly(system, chain, plan.bar, plan.normal, stream)
+        _shift_scales(system, chain, plan.normal, stream)
         if (iteration + 1) % thin == 0:
             row = out[iteration // thin]
             for i in range(len(row)):

@@ -12,14 +12,27 @@ import numpy as np
 
 from priorwise.inference.sampling.density import Records
 from priorwise.inference.wide.columns import list_widths
-from priorwise.inference.wide.lines import HEIGHT, PRECISION, WIDTH, draw_width, propose, settle
-from priorwise.inference.wide.state import precision_of, site_stretch, unit_of, weigh_site
+from priorwise.inference.wide.lines import (
+    HEIGHT,
+    PRECISION,
+    WIDTH,
+    draw_width,
+    expand,
+    lift_site,
+    list_site,
+    propose,
+    settle,
+)
+from priorwise.inference.wide.state import (
+    is_within,
+    precision_of,
+    unit_of,
+    weigh_site,
+)
 from priorwise.inference.wide.system import (
-    ETA,
     LINE,
-    LOG_WIDTH,
     MOST_MEMBERS,
-    SLOPE,
+    NOTES,
     WEIGHT,
     Chain,
     System,
@@ -73,7 +86,8 @@ def _invert(system: System, chain: Chain, count: int) -> None:
         first = chain.gathered[0]
         multiply(system.gemv, PROJECT, first, m + 1, length, length, weighted, 0.0, matrix[m])
         matrix[m, m] *= 1 + _JITTER
-        matrix[m, m] += precision_of(system.priors, chain.scale, j, chain.widths[j])
+        chain.work[NOTES, m] = precision_of(system.priors, chain.scale, j, chain.widths[j])
+        matrix[m, m] += chain.work[NOTES, m]
         for k in range(m):
             matrix[k, m] = matrix[m, k]
     row = matrix[MOST_MEMBERS]
@@ -129,39 +143,46 @@ def _list_member(system: System, chain: Chain, j: int, bar: float, stream: Strea
 
 
 @routine
-def list_site(system: System, chain: Chain, s: int) -> int:
-    """List a site's components as candidates. Returns how many."""
-    first, stretch = system.sites[s]["first"], site_stretch(system, chain, s)
-    for k in range(system.sites[s]["last"] - first):
-        chain.candidates[PRECISION, k] = system.components[first + k]["precision"] * stretch**2
-        chain.candidates[HEIGHT, k] = system.components[first + k]["height"]
-    return system.sites[s]["last"] - first
-
-
-@routine
-def _within_bounds(system: System, chain: Chain, count: int, step: float) -> bool:
-    for m in range(count):
-        j = chain.members[m]
-        moved = chain.theta[j] + step * chain.covariance[MOST_MEMBERS, m]
-        if not system.priors[j]["low"] <= moved <= system.priors[j]["high"]:
-            return False
-    return True
-
-
-@routine
-def move_jointly(
-    system: System, chain: Chain, bar: float, level: float, normal: bool, stream: Stream
+def _move_term(
+    system: System, chain: Chain, count: int, term: int, bar: float, normal: bool, stream: Stream
 ) -> float:
-    """Draw members, and move each term once. Returns the log likelihood, as `settle` does."""
-    count = _enlist(system, chain, bar, stream)
-    _invert(system, chain, count)
+    """Move along the direction that was aimed. Returns the term's new variance, or NaN."""
     theta, work, members, candidates = chain.theta, chain.work, chain.members, chain.candidates
     length, direction = system.columns.shape[1], chain.covariance[MOST_MEMBERS]
-    line, precision = work[LINE, :length], work[LOG_WIDTH]
+    line, precision, s = work[LINE, :length], work[NOTES], term - count
+    multiply(system.gemv, COMBINE, chain.gathered[0], count, length, length, direction, 0.0, line)
+    if s < 0:
+        z, listed = theta[members[term]], _list_member(system, chain, members[term], bar, stream)
+    else:
+        z, listed = lift_site(system, chain, s), list_site(system, chain, s)
+    pull, bend = expand(work, line)
     for m in range(count):
-        precision[m] = precision_of(
-            system.priors, chain.scale, members[m], chain.widths[members[m]]
-        )
+        share = 0.0 if m == term else precision[m] * direction[m]
+        pull -= share * theta[members[m]]
+        bend += share * direction[m]
+    proposal = propose(candidates, listed, z, pull, bend, stream)
+    chosen, step = proposal[0], proposal[1]
+    for m in range(count):
+        if not is_within(system.priors, members[m], theta[members[m]] + step * direction[m]):
+            return np.nan
+    if not settle(system, chain, listed, line, z, proposal, normal, stream):
+        return np.nan
+    for m in range(count):
+        theta[members[m]] += step * direction[m]
+    if s < 0:
+        chain.widths[members[term]] = candidates[WIDTH, chosen]
+        precision[term] = candidates[PRECISION, chosen]
+    else:
+        chain.component[s] = system.sites[s]["first"] + chosen
+    return 1 / (bend + candidates[PRECISION, chosen])
+
+
+@routine
+def move_jointly(system: System, chain: Chain, bar: float, normal: bool, stream: Stream) -> None:
+    """Draw members, and move each term once."""
+    count = _enlist(system, chain, bar, stream)
+    _invert(system, chain, count)
+    direction = chain.covariance[MOST_MEMBERS]
     for term in range(count + len(system.sites)):
         s = term - count
         if s >= 0 and system.sites[s]["last"] - system.sites[s]["first"] == 1:
@@ -169,47 +190,10 @@ def move_jointly(
         variance = _aim(system, chain, count, term)
         if not 0 < variance < np.inf:
             continue
-        multiply(
-            system.gemv, COMBINE, chain.gathered[0], count, length, length, direction, 0.0, line
-        )
-        pull = bend = 0.0
-        for m in range(count):
-            share = 0.0 if m == term else precision[m] * direction[m]
-            pull -= share * theta[members[m]]
-            bend += share * direction[m]
-        if s < 0:
-            z, listed = (
-                theta[members[term]],
-                _list_member(system, chain, members[term], bar, stream),
-            )
-        else:
-            row = system.rows.shape[1] + s
-            z, listed = work[ETA, row], list_site(system, chain, s)
-            work[WEIGHT, row] = work[SLOPE, row] = 0.0
-        proposal = propose(work, candidates, listed, line, z, (pull, bend), stream)
-        chosen, step, passed = proposal[0], proposal[1], False
-        if _within_bounds(system, chain, count, step):
-            passed, level = settle(system, chain, listed, line, z, proposal, level, normal, stream)
-        if passed:
-            for m in range(count):
-                theta[members[m]] += step * direction[m]
-            if s < 0:
-                chain.widths[members[term]] = candidates[WIDTH, chosen]
-                precision[term] = candidates[PRECISION, chosen]
-            else:
-                chain.component[s] = system.sites[s]["first"] + chosen
-            change = 1 / (proposal[2] + candidates[PRECISION, chosen]) - variance
-            _revise(chain.covariance, count, change)
+        change = _move_term(system, chain, count, term, bar, normal, stream) - variance
         if s >= 0:
             weigh_site(system, chain, s)
-    return level
-
-
-@routine
-def _revise(matrix: Floats, count: int, change: float) -> None:
-    """Follow a change in the variance of the term that was last aimed at."""
-    direction = matrix[MOST_MEMBERS]
-    for m in range(count):
-        row, factor = matrix[m], change * direction[m]
-        for c in range(count):
-            row[c] += factor * direction[c]
+        for m in range(count if abs(change) > 0 else 0):
+            row, factor = chain.covariance[m], change * direction[m]
+            for c in range(count):
+                row[c] += factor * direction[c]

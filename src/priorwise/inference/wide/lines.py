@@ -46,7 +46,25 @@ def width_odds(priors: Records, tables: Floats, j: int, unit: float, width: floa
 
 
 @routine
-def _weigh(candidates: Floats, count: int, bend: float, centre: float) -> tuple[float, float]:
+def list_site(system: System, chain: Chain, s: int) -> int:
+    """List a site's components as candidates. Returns how many."""
+    first, stretch = system.sites[s]["first"], site_stretch(system, chain, s)
+    for k in range(system.sites[s]["last"] - first):
+        chain.candidates[PRECISION, k] = system.components[first + k]["precision"] * stretch**2
+        chain.candidates[HEIGHT, k] = system.components[first + k]["height"]
+    return system.sites[s]["last"] - first
+
+
+@routine
+def lift_site(system: System, chain: Chain, s: int) -> float:
+    """Take a site out of the expansion, until `weigh_site` puts it back. Returns its value."""
+    row = system.rows.shape[1] + s
+    chain.work[WEIGHT, row] = chain.work[SLOPE, row] = 0.0
+    return chain.work[ETA, row]
+
+
+@routine
+def weigh(candidates: Floats, count: int, bend: float, centre: float) -> tuple[float, float]:
     """Fill the candidates' chances. Returns their sum, which is short by exp(the second value)."""
     least = np.inf
     for k in range(count):
@@ -64,28 +82,23 @@ def _weigh(candidates: Floats, count: int, bend: float, centre: float) -> tuple[
 
 
 @routine
-def propose(
-    work: Floats,
-    candidates: Floats,
-    count: int,
-    line: Floats,
-    z: float,
-    others: tuple[float, float],
-    stream: Stream,
-) -> tuple[int, float, float, float]:
-    """A candidate and a step for z, then a and c.
-
-    `line` is eta's change for a unit of z, and `others` the slope and the curvature that other
-    columns' priors add.
-    """
-    (pull, bend), slope, weight = others, work[SLOPE], work[WEIGHT]
+def expand(work: Floats, line: Floats) -> tuple[float, float]:
+    """The slope and the curvature of the rows and sites, along a line in eta."""
+    pull, bend, slope, weight = 0.0, 0.0, work[SLOPE], work[WEIGHT]
     for i in range(len(line)):
         pull += line[i] * slope[i]
         bend += line[i] * line[i] * weight[i]
-    bend += _TINY
+    return pull, bend + _TINY
+
+
+@routine
+def propose(
+    candidates: Floats, count: int, z: float, pull: float, bend: float, stream: Stream
+) -> tuple[int, float, float, float]:
+    """A candidate and a step for z, then a and c, from the slope and curvature of all else."""
     centre, chosen = z + pull / bend, 0
     if count > 1:
-        total = _weigh(candidates, count, bend, centre)[0]
+        total = weigh(candidates, count, bend, centre)[0]
         chosen = pick(candidates[CHANCE], count, uniform(stream) * total)
     precision = bend + candidates[PRECISION, chosen]
     drawn = (centre * bend + math.sqrt(precision) * normal_pair(stream)[0]) / precision
@@ -102,18 +115,60 @@ def slide(work: Floats, line: Floats, step: float) -> None:
 
 
 @routine
-def site_change(system: System, chain: Chain, line: Floats, step: float) -> float:
+def _site_change(system: System, chain: Chain, line: Floats, step: float) -> float:
     """What a step does to the sites' log w."""
     change, rows = 0.0, system.rows.shape[1]
     for s in range(len(system.sites)):
         site = system.sites[s]
         if line[rows + s] != 0 and site["last"] - site["first"] > 1:
             stretch, at = site_stretch(system, chain, s), chain.work[ETA, rows + s]
-            change += look_up(system.tables, site["table"], stretch * (at + step * line[rows + s]))[
-                0
-            ]
+            moved = at + step * line[rows + s]
+            change += look_up(system.tables, site["table"], stretch * moved)[0]
             change -= look_up(system.tables, site["table"], stretch * at)[0]
     return change
+
+
+@routine
+def surprise(
+    system: System, chain: Chain, line: Floats, step: float, normal: bool
+) -> tuple[float, float]:
+    """By how much the log density after a step, and its slope, exceed the expansion's."""
+    excess, error = _site_change(system, chain, line, step), 0.0
+    if normal:
+        return excess, error
+    work, rows = chain.work, system.rows.shape[1]
+    eta, slope, weight = work[ETA], work[SLOPE], work[WEIGHT]
+    trial, trial_slope = work[TRIAL], work[TRIAL_SLOPE]
+    for i in range(rows):
+        trial[i] = eta[i] + step * line[i]
+    chain.levels[1] = log_likelihood(system, work, trial, chain.theta[system.sigma], trial_slope)
+    for i in range(rows):
+        bent = step * line[i] * weight[i]
+        excess -= step * line[i] * (slope[i] - 0.5 * bent)
+        error += line[i] * (trial_slope[i] - slope[i] + bent)
+    return excess + (chain.levels[1] - chain.levels[0]), error
+
+
+@routine
+def decide(
+    system: System,
+    chain: Chain,
+    line: Floats,
+    step: float,
+    log_ratio: float,
+    normal: bool,
+    stream: Stream,
+) -> bool:
+    """The Metropolis test of the step that `surprise` last saw. If it passes, eta moves."""
+    if not (log_ratio >= 0 or uniform(stream) < acceptance(log_ratio)):
+        return False
+    slide(chain.work, line, step)
+    if not normal:
+        slope, trial_slope = chain.work[SLOPE], chain.work[TRIAL_SLOPE]
+        for i in range(system.rows.shape[1]):
+            slope[i] = trial_slope[i]
+        chain.levels[0] = chain.levels[1]
+    return True
 
 
 @routine
@@ -124,38 +179,16 @@ def settle(
     line: Floats,
     z: float,
     proposal: tuple[int, float, float, float],
-    level: float,
     normal: bool,
     stream: Stream,
-) -> tuple[bool, float]:
-    """Test a proposal, and move eta if it passes. `level` is the log likelihood, and is returned.
-
-    If the rows are `normal`, it is not kept up to date.
-    """
-    work, rows = chain.work, system.rows.shape[1]
+) -> bool:
+    """Test what `propose` gave. The way back would be proposed from the new slope."""
     _, step, bend, centre = proposal
-    log_ratio = site_change(system, chain, line, step)
+    log_ratio, error = surprise(system, chain, line, step, normal)
     if not normal:
-        trial, trial_slope, error = work[TRIAL], work[TRIAL_SLOPE], 0.0
-        eta, slope, weight = work[ETA], work[SLOPE], work[WEIGHT]
-        for i in range(rows):
-            trial[i] = eta[i] + step * line[i]
-        new_level = log_likelihood(system, work, trial, chain.theta[system.sigma], trial_slope)
-        expected = 0.0  # the rows' change by the expansion; `error` is that of its slope
-        for i in range(rows):
-            bent = step * line[i] * weight[i]
-            expected += step * line[i] * (slope[i] - 0.5 * bent)
-            error += line[i] * (trial_slope[i] - slope[i] + bent)
         back = centre + error / bend
-        log_ratio += new_level - level - expected + error * (z - 0.5 * (centre + back))
-        forth_total, forth_top = _weigh(chain.candidates, count, bend, centre)
-        back_total, back_top = _weigh(chain.candidates, count, bend, back)
-        log_ratio += math.log(forth_total / back_total) + forth_top - back_top
-    if not (log_ratio >= 0 or uniform(stream) < acceptance(log_ratio)):
-        return False, level
-    slide(work, line, step)
-    if normal:
-        return True, level
-    for i in range(rows):
-        slope[i] = trial_slope[i]
-    return True, new_level
+        forth_total, forth_top = weigh(chain.candidates, count, bend, centre)
+        back_total, back_top = weigh(chain.candidates, count, bend, back)
+        log_ratio += error * (z - 0.5 * (centre + back)) + forth_top - back_top
+        log_ratio += math.log(forth_total / back_total)
+    return decide(system, chain, line, step, log_ratio, normal, stream)

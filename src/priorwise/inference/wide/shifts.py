@@ -16,7 +16,7 @@ from priorwise.inference.wide.state import log_likelihood, precision_of, reweigh
 from priorwise.inference.wide.system import (
     ETA,
     LINE,
-    LOG_WIDTH,
+    NOTES,
     TRIAL,
     TRIAL_SLOPE,
     Chain,
@@ -50,7 +50,7 @@ def _divide(
         prior, exponent = priors[j], 0.0
         carried = caution < np.inf and prior["low"] == -np.inf and prior["high"] == np.inf
         carried &= not (shift["balanced"] and system.follows[prior["owner"]] > 0)
-        if carried and prior["table"] >= 0:
+        if carried and caution > 0 and prior["table"] >= 0:
             size = unit_of(priors, chain.scale, j) * chain.widths[j]
             exponent, level = caution * prior["information"] * size * size, uniform(stream)
             carried = level < 1 - exponent or level < math.exp(-exponent)
@@ -59,7 +59,7 @@ def _divide(
             members[last] = j
             exponents += exponent
         else:
-            members[held], chain.work[LOG_WIDTH, held] = j, math.log(chain.widths[j])
+            members[held], chain.work[NOTES, held] = j, math.log(chain.widths[j])
             held += 1
     return held, exponents
 
@@ -97,7 +97,7 @@ def _log_columns(
         still = shift["balanced"] and follows[prior["owner"]] > 0  # sigma × τ stays as it is
         if m < held and not still:
             if prior["table"] >= 0:
-                log_width = chain.work[LOG_WIDTH, m] - delta
+                log_width = chain.work[NOTES, m] - delta
                 value += look_up(system.tables, prior["table"], log_width)[0]
             else:
                 value -= (
@@ -142,11 +142,8 @@ def _log_rest(system: System, chain: Chain, move: int, delta: float) -> float:
 
 
 @routine
-def shift_scale(system: System, chain: Chain, move: int, caution: float, stream: Stream) -> float:
-    """Make one of the system's shifts; an infinite caution holds every column.
-
-    Returns the log likelihood.
-    """
+def shift_scale(system: System, chain: Chain, move: int, caution: float, stream: Stream) -> None:
+    """Make one of the system's shifts; an infinite caution holds every column."""
     shift, priors, members = system.shifts[move], system.priors, chain.members
     count = shift["stop"] - shift["start"]
     held, exponents = _divide(system, chain, move, caution, stream)
@@ -166,7 +163,7 @@ def shift_scale(system: System, chain: Chain, move: int, caution: float, stream:
             break
         low, high = delta if delta < 0 else low, delta if delta > 0 else high
         delta = low + (high - low) * uniform(stream)
-    return reweigh(system, chain)
+    reweigh(system, chain)
 
 
 @routine

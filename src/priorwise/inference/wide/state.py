@@ -42,17 +42,19 @@ def weigh_site(system: System, chain: Chain, s: int) -> None:
 
 
 @routine
-def reweigh(system: System, chain: Chain) -> float:
-    """Follow a change of the scales or of eta. Returns the log likelihood."""
+def reweigh(system: System, chain: Chain) -> None:
+    """Follow a change of the scales or of eta."""
     theta, work, weight = chain.theta, chain.work, chain.work[WEIGHT]
+    log_factor = 0.0
     for h in range(len(system.columns), len(theta)):
         chain.scale[h] = math.exp(theta[h])
-    factor = math.exp(-2 * system.power * theta[system.sigma])
+        log_factor += system.powers[h] * theta[h]
+    factor = math.exp(log_factor)
     for i in range(len(system.curvature)):
         weight[i] = factor * system.curvature[i]
     for s in range(len(system.sites)):
         weigh_site(system, chain, s)
-    return log_likelihood(system, work, work[ETA], theta[system.sigma], work[SLOPE])
+    chain.levels[0] = log_likelihood(system, work, work[ETA], theta[system.sigma], work[SLOPE])
 
 
 @routine
@@ -76,3 +78,9 @@ def precision_of(priors: Records, scale: Floats, j: int, width: float) -> float:
     prior = priors[j]
     spread = scale[prior["owner"]] * width
     return (prior["root"] / scale[prior["sigma"]]) ** 2 * (spread**-2 + prior["softness"])
+
+
+@routine
+def is_within(priors: Records, j: int, value: float) -> bool:
+    """Whether a coefficient's bounds allow this value."""
+    return priors[j]["low"] <= value <= priors[j]["high"]

@@ -53,7 +53,7 @@ class System(NamedTuple):
     gemv: int
     likelihood: int
     sigma: int
-    power: float  # the rows' precision is curvature / sigma ** (2 power)
+    powers: Floats  # the rows' weights are curvature × exp(powers @ θ), for log scales only
     columns: Floats  # (coefficients, rows and sites)
     rows: Floats  # (4, rows), as in the dense target
     curvature: Floats  # of each row's log likelihood, on average
@@ -75,6 +75,7 @@ class Chain(NamedTuple):
     component: Integers  # of each site
     offset: Floats
     scale: Floats  # exp(θ), where θ is a log scale
+    levels: Floats  # the log likelihood, then a trial's; moves in normal rows leave it behind
     work: Floats  # (WORK_ROWS, at least rows + sites and columns)
     candidates: Floats  # (4, most): see `lines`
     members: Integers
@@ -82,7 +83,7 @@ class Chain(NamedTuple):
     covariance: Floats  # (MOST_MEMBERS + 1, MOST_MEMBERS)
 
 
-ETA, SLOPE, WEIGHT, LINE, TRIAL, TRIAL_SLOPE, DENSITY, SPARE, LOG_WIDTH = range(9)
+ETA, SLOPE, WEIGHT, LINE, TRIAL, TRIAL_SLOPE, DENSITY, SPARE, NOTES = range(9)
 WORK_ROWS = 9
 
 
@@ -109,7 +110,7 @@ def arrange(model: Model) -> tuple[Problem, System]:
         target.gemv,
         target.likelihood,
         target.sigma,
-        float(model.family.location_scale),
+        -2.0 * model.family.location_scale * (np.arange(len(follows)) == target.sigma),
         np.hstack([target.columns, _site_columns(problem)]),
         target.rows,
         np.ones(target.rows.shape[1]),
@@ -132,6 +133,7 @@ def new_chain(system: System, theta: Floats) -> Chain:
         system.sites["last"] - 1,
         np.append(system.rows[OFFSET], -system.sites["location"]),
         np.ones(len(theta)),
+        np.zeros(2),
         np.zeros((WORK_ROWS, max(length, width, MOST_MEMBERS))),
         np.zeros((4, most)),
         np.zeros(width, np.int64),
