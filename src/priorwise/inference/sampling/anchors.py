@@ -123,7 +123,7 @@ def linearise(
     weight = (before - after) / (2 * probe)
     if family.location_scale:
         secant = slope / (response - eta)
-        weight = np.fmax(weight, 0.1 * secant) if final else secant
+        weight = np.fmax(weight, 0.4 * secant) if final else secant
         if not np.any(np.abs(response - eta) > 0.03 * unit):  # no fit yet: least squares
             weight, slope = size / np.exp(2 * log_scale), 0 * slope
     weight = np.fmax(weight, 1e-10 * weight.max())

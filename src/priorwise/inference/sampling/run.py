@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
 from priorwise.inference.diagnostics import quick_check
 from priorwise.inference.posterior import Convergence, Posterior
+from priorwise.inference.sampling.polish import MOST_PARAMETERS, PolishedChains
 from priorwise.inference.sampling.problem import pose
 from priorwise.inference.sampling.strategy import start_chains
 from priorwise.model.model import Model
@@ -39,7 +42,10 @@ def sample(model: Model, draws: int, chains: int, seed: np.random.SeedSequence) 
     thetas = np.empty((chains, draws, len(problem.guess)))
     scales = sorted(zip(problem.place, (scale.name for scale in model.scales), strict=True))
     names = (*model.names, *(name for _, name in scales))[: problem.free]
-    convergence = converge(sampler, thetas, names)
+    small = problem.free <= MOST_PARAMETERS and chains * draws >= 1000
+    convergence = converge(
+        sampler, thetas, names, partial(PolishedChains, sampler) if small else None
+    )
     return Posterior(*problem.to_model(thetas), sampler.method, convergence=convergence)
 
 
@@ -50,10 +56,16 @@ def generators_for(seed: np.random.SeedSequence, chains: int) -> list[np.random.
     return [np.random.Generator(np.random.SFC64(child)) for child in seeds]
 
 
-def converge(sampler: Chains, out: Floats, names: tuple[str, ...]) -> Convergence:
+def converge(
+    sampler: Chains,
+    out: Floats,
+    names: tuple[str, ...],
+    remedy: Callable[[Floats], Chains] | None = None,
+) -> Convergence:
     """Fill `out`, checking its first len(names) parameters.
 
-    Chains that mix slowly run on, and all their draws so far are thinned to make room.
+    Chains that mix slowly start afresh as `remedy` makes them from their draws, if there is one.
+    Otherwise they run on, and all their draws so far are thinned to make room.
     """
     chains, draws, _ = out.shape
     total, thin = chains * draws, 1
@@ -67,6 +79,8 @@ def converge(sampler: Chains, out: Floats, names: tuple[str, ...]) -> Convergenc
         if not converged and thin == 1:
             room = max(room, 4)  # however dear an iteration is
         shortfall = max(_WISH * total / effective.min(), badness.max())
+        if remedy and shortfall > 0.8 and np.all(np.isfinite(r_hat)):
+            return converge(remedy(out), out, names)
         if shortfall <= 1 or room < 2:
             break
         factor = min(math.ceil(min(1.2 * shortfall, 8)), room)
