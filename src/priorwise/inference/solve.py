@@ -7,7 +7,7 @@ import numpy as np
 from priorwise.inference.exact import closed_form
 from priorwise.inference.exact.tuning import settle
 from priorwise.inference.posterior import Posterior
-from priorwise.inference.wide.choice import check_width, is_wide
+from priorwise.inference.wide.choice import check_width, is_wide, needs_core
 from priorwise.model.model import Model
 
 __all__ = ["settle", "solve"]
@@ -25,6 +25,10 @@ def solve(model: Model, draws: int, chains: int, seed: np.random.SeedSequence) -
     if exact is not None:
         return exact.sample(draws, chains, seed)
     check_width(model)
+    if is_wide(model) and needs_core(model):
+        from priorwise.inference.wide.part import sample_beside
+
+        return sample_beside(model, draws, chains, seed)
     if is_wide(model):
         from priorwise.inference.wide.chains import sample_wide
 

@@ -12,6 +12,7 @@ from scipy import special
 from priorwise.errors import NoPosteriorError
 from priorwise.inference.posterior import Posterior, Without
 from priorwise.inference.solve import solve
+from priorwise.inference.wide.choice import is_wide
 from priorwise.model.existence import check_existence
 from priorwise.model.model import Model, Site
 
@@ -65,6 +66,8 @@ def _exists(model: Model) -> bool:
 
 
 def _removal(model: Model, posterior: Posterior, generator: np.random.Generator) -> Removal | None:
+    if is_wide(model):
+        return None
     from priorwise.inference.sampling.problem import is_dense  # a closed form needs no compiler
     from priorwise.inference.sampling.removal import Removal
 

@@ -17,7 +17,9 @@ from priorwise.numerics.streams import stream_of
 
 _ROUGH_ROUNDS = 12
 _SWEEPS = 2  # between draws of all coefficients at once
-_WINDOWS = ((20, 2), (25, 4), (50, 4))  # draws of each chain, and iterations for each
+_CROWDED = 10  # visits, beyond which columns may be better drawn all at once
+_CURVATURE_DRAWS = 16  # of each chain
+_WINDOWS = ((20, 2), (25, 4), (25, 4), (50, 4))  # draws of each chain, and iterations for each
 
 
 class WideChains:
@@ -30,7 +32,7 @@ class WideChains:
         self.chains = [new_chain(self.system, theta) for theta in self.thetas]
         self.whole: WholeMove | None = None
         self._expand_at(self.chains[0])
-        self.plan = tune(self.problem, self.system, self.thetas, True)
+        self.plan = tune(self.problem, self.system, self.thetas)
 
     @property
     def cost(self) -> float:
@@ -46,28 +48,24 @@ class WideChains:
                 advance(self.system, self.plan, chain, thin, stream, into)
                 continue
             for iteration in range(len(into) * thin):
-                advance(
-                    self.system, self.plan, chain, _SWEEPS, stream, into[iteration // thin, None]
-                )
-                self.whole.update(chain, generator)
-                into[iteration // thin] = chain.theta
+                row = into[iteration // thin, None]
+                advance(self.system, self.plan, chain, _SWEEPS, stream, row)
+                self.whole.update(chain, generator, stream)
+                row[:] = chain.theta
 
     def warm_up(self) -> None:
-        for _ in range(_ROUGH_ROUNDS):
-            self.approach()
-        self.adapt(self.thetas[:, None])
+        self.approach(_ROUGH_ROUNDS)
         for draws, thin in _WINDOWS:
             self.adapt(self.run(draws, 1 if self.whole else thin))
-        if self.whole:
-            self.run(_WINDOWS[0][0], 1)
-            self.whole.adapting = False
 
-    def approach(self) -> None:
-        """Go towards the posterior by untested moves, which never stick: a noisy Newton's method."""
-        for chain, stream in zip(self.chains, self.streams, strict=True):
-            self._expand_at(chain)
-            advance(self.system, self.plan, chain, 1, stream, chain.theta[None].copy())
-        self.plan = tune(self.problem, self.system, self.thetas, True)
+    def approach(self, rounds: int) -> None:
+        """Near the posterior by untested moves, which never stick: a noisy Newton's method."""
+        for _ in range(rounds):
+            rough = self.plan._replace(normal=True)
+            for chain, stream in zip(self.chains, self.streams, strict=True):
+                self._expand_at(chain)
+                advance(self.system, rough, chain, 1, stream, chain.theta[None].copy())
+            self.plan = tune(self.problem, self.system, self.thetas)
 
     def run(self, draws: int, thin: int) -> Floats:
         record = np.empty((len(self.chains), draws, self.thetas.shape[1]))
@@ -77,22 +75,22 @@ class WideChains:
     def adapt(self, record: Floats) -> None:
         """Tune the moves on draws (chains, draws, len(θ))."""
         problem, system, rows = self.problem, self.system, len(self.system.curvature)
-        thetas, normal = record.reshape(-1, record.shape[2]), problem.model.triangle is not None
-        if not normal:
-            some = record[:, :: -(-record.shape[1] // 16)]
+        thetas = record.reshape(-1, record.shape[2])
+        if problem.model.triangle is None:
+            some = record[:, :: -(-record.shape[1] // _CURVATURE_DRAWS)]
             offsets = np.array([chain.offset[:rows] for chain in self.chains])[:, None]
             eta = some[..., : problem.width] @ system.columns[:, :rows] + offsets
             some = some.reshape(-1, some.shape[2])
-            set_curvature(
-                problem, system, row_curvature(problem, system, eta.reshape(-1, rows), some), some
-            )
-        self.plan = tune(problem, system, thetas, problem.model.family.gaussian)
-        if normal and self.whole is None and record.shape[1] > 1:
+            curvature = row_curvature(problem, system, eta.reshape(-1, rows), some)
+            set_curvature(problem, system, curvature, some)
+        self.plan = tune(problem, system, thetas)
+        if self.whole:
+            self.whole.adapt()
+        elif self.plan.normal:
             # A column that moves alone needs about this many visits to cross its posterior.
-            visits = np.quantile(
-                thetas[:, : problem.width].var(axis=0) * system.priors["information"], 0.9
-            )
-            if visits > 3 and 4 * visits * self.cost > WholeMove.cost(system):
+            freedom = thetas[:, : problem.width].var(axis=0) * system.priors["information"]
+            visits = np.quantile(freedom, 0.9)
+            if visits > _CROWDED and 2 * visits * self.cost > WholeMove.cost(system):
                 self.whole = WholeMove(problem, system)
 
     def _sweep_cost(self) -> float:

@@ -32,10 +32,24 @@ def is_wide(model: Model) -> bool:
 
 def check_width(model: Model) -> None:
     """Refuse a model that no sampler could finish."""
-    unshrunk = len(model.names) - sum(len(b.columns) for b in model.blocks if is_local(b))
+    unshrunk = _unshrunk(model)
     if unshrunk > MOST_UNSHRUNK:
         raise PriorwiseError(
             f"This model must be sampled, and {unshrunk:,} of its coefficients have no shrinkage "
             f"prior; the limit is {MOST_UNSHRUNK:,}. Give the many columns Horseshoe(), Lasso() or "
             "Ridge(), or write a factor of many levels as (1 | factor)."
         )
+
+
+def needs_core(model: Model) -> bool:
+    """Whether a wide model has group effects, bounds or rival modes beside its shrunk columns."""
+    if model.rows is None:
+        return False
+    slopes = _unshrunk(model) > model.intercept
+    rivals = sum(not site.belief.shape.normal for site in model.sites) > 1
+    rough = slopes and (bool(model.bounds) or not model.family.log_concave)
+    return bool(model.groups) or rivals or rough
+
+
+def _unshrunk(model: Model) -> int:
+    return len(model.names) - sum(len(block.columns) for block in model.blocks if is_local(block))

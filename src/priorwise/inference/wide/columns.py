@@ -17,7 +17,7 @@ from priorwise.inference.wide.lines import (
     width_odds,
 )
 from priorwise.inference.wide.state import is_within, precision_of, unit_of
-from priorwise.inference.wide.system import Chain, System
+from priorwise.inference.wide.system import CANDIDATES, Chain, System
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import routine
 from priorwise.numerics.streams import Stream, uniform
@@ -26,7 +26,7 @@ _EAGERNESS = 4.0  # a visit is certain once a prior variance times the informati
 
 
 @routine
-def list_widths(
+def _rate_widths(
     priors: Records, tables: Floats, scale: Floats, j: int, candidates: Floats, count: int
 ) -> None:
     """Fill in the candidates' precisions and heights, from their widths."""
@@ -36,6 +36,18 @@ def list_widths(
         if count > 1:
             odds = width_odds(priors, tables, j, unit_of(priors, scale, j), width)
             candidates[HEIGHT, k] = odds * math.sqrt(candidates[PRECISION, k])
+
+
+@routine
+def list_widths(system: System, chain: Chain, j: int, stream: Stream) -> int:
+    """List a column's λ and some new ones as candidates. Returns how many."""
+    priors, candidates = system.priors, chain.candidates
+    count = CANDIDATES if priors[j]["table"] >= 0 else 1
+    candidates[WIDTH, 0] = chain.widths[j]
+    for k in range(1, count):
+        candidates[WIDTH, k] = draw_width(priors, j, unit_of(priors, chain.scale, j), stream)
+    _rate_widths(priors, system.tables, chain.scale, j, candidates, count)
+    return count
 
 
 @routine
@@ -64,7 +76,7 @@ def sweep(
             chance = diligence + _EAGERNESS * prior["information"] * size * size
             if chance < 1 and uniform(stream) >= chance:
                 continue
-        list_widths(priors, system.tables, scale, j, candidates, count)
+        _rate_widths(priors, system.tables, scale, j, candidates, count)
         line = system.columns[j]
         pull, bend = expand(work, line)
         proposal = propose(candidates, count, z, pull, bend, stream)

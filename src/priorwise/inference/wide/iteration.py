@@ -1,4 +1,4 @@
-"""One chain's iterations: a sweep, moves of pairs, shifts of the scales, and now and then a joint move."""
+"""One chain's iterations: a sweep, moves of pairs, a joint move, and shifts of the scales."""
 
 from __future__ import annotations
 

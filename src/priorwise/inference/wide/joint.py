@@ -16,7 +16,6 @@ from priorwise.inference.wide.lines import (
     HEIGHT,
     PRECISION,
     WIDTH,
-    draw_width,
     expand,
     lift_site,
     list_site,
@@ -42,7 +41,6 @@ from priorwise.numerics.compiler import routine
 from priorwise.numerics.foreign import COMBINE, PROJECT, multiply
 from priorwise.numerics.streams import Stream, uniform
 
-_CANDIDATES = 6  # widths that a member chooses among
 _JITTER = 1e-13  # on the diagonal, so that copies of a column leave a pivot
 
 
@@ -132,11 +130,7 @@ def _aim(system: System, chain: Chain, count: int, term: int) -> float:
 def _list_member(system: System, chain: Chain, j: int, bar: float, stream: Stream) -> int:
     """List a member's candidates, allowing for its having been drawn. Returns how many."""
     priors, candidates = system.priors, chain.candidates
-    count = _CANDIDATES if priors[j]["table"] >= 0 else 1
-    candidates[WIDTH, 0] = chain.widths[j]
-    for k in range(1, count):
-        candidates[WIDTH, k] = draw_width(priors, j, unit_of(priors, chain.scale, j), stream)
-    list_widths(priors, system.tables, chain.scale, j, candidates, count)
+    count = list_widths(system, chain, j, stream)
     for k in range(count):
         candidates[HEIGHT, k] *= _membership(priors, chain.scale, j, candidates[WIDTH, k], bar)
     return count

@@ -6,6 +6,7 @@ neighbours. The core adds the dense sampler's jumps for the columns that no loca
 
 from __future__ import annotations
 
+from collections import deque
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +22,7 @@ from priorwise.numerics.arrays import Floats, Integers
 
 _ITERATIONS = 2  # in one update
 _ROUGH_ROUNDS = 3
+_REMEMBERED = 100  # updates, on which the moves are tuned
 _ROUNDING = 1e-12  # what is left of a site's weight, when centring cancels it
 
 
@@ -45,7 +47,7 @@ class WidePart(Part):
         self.core = replace(self.core, scales=tuple(scales))
         self.values = np.zeros((len(generators), len(self.outer)))
         self.cost = _ITERATIONS * self.sampler.cost
-        self.history: list[Floats] = []
+        self.history: deque[Floats] = deque(maxlen=_REMEMBERED)
         self.counted = np.zeros((len(generators), self.problem.width))  # what eta holds now
 
     def update(self, state: State) -> None:
@@ -59,9 +61,7 @@ class WidePart(Part):
         if state.rough:
             sampler.approach(_ROUGH_ROUNDS)
         else:
-            record = sampler.run(1, _ITERATIONS)
-            if sampler.adapting:
-                self.history.append(record)
+            self.history.append(sampler.run(1, _ITERATIONS))
         self.counted[:] = thetas[:, :width]
         np.add(offsets, self.counted @ columns, out=state.eta)
         state.coefficients[:, : len(inner)] = thetas[:, inner]
@@ -69,8 +69,7 @@ class WidePart(Part):
         self.values[:] = thetas[:, self.outer]
 
     def adapt(self, state: State) -> None:
-        self.sampler.adapt(np.concatenate(self.history, axis=1))
-        self.history.clear()
+        self.sampler.adapt(np.concatenate(list(self.history), axis=1))
         self.cost = _ITERATIONS * self.sampler.cost
 
 
@@ -110,6 +109,8 @@ def _core_of(model: Model, centre: Floats) -> tuple[Model, Integers]:
         blocks=tuple(
             replace(b, columns=place[b.columns]) for b in model.blocks if free[b.columns].all()
         ),
-        bounds=tuple(replace(b, column=int(place[b.column])) for b in model.bounds if free[b.column]),
+        bounds=tuple(
+            replace(b, column=int(place[b.column])) for b in model.bounds if free[b.column]
+        ),
     )
     return core, inner

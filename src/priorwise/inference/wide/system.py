@@ -44,6 +44,7 @@ SHIFT = np.dtype(
     [("place", np.int64), ("balanced", bool), ("start", np.int64), ("stop", np.int64)], align=True
 )
 MOST_MEMBERS = 96  # columns in one joint move
+CANDIDATES = 6  # widths that a column chooses among, where a visit is dear
 _WIDTH_OCTAVES = 7  # λ lies within a factor of exp(127) of 1
 
 
@@ -126,7 +127,7 @@ def arrange(model: Model) -> tuple[Problem, System]:
 
 def new_chain(system: System, theta: Floats) -> Chain:
     width, length = system.columns.shape
-    most = np.max(system.sites["last"] - system.sites["first"], initial=8)
+    most = np.max(system.sites["last"] - system.sites["first"], initial=CANDIDATES)
     return Chain(
         theta,
         system.priors["typical"].copy(),

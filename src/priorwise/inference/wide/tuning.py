@@ -36,7 +36,7 @@ def row_curvature(problem: Problem, system: System, eta: Floats, thetas: Floats)
 
 
 def set_curvature(problem: Problem, system: System, curvature: Floats, thetas: Floats) -> None:
-    """Fit curvature × exp(powers @ θ) to draws of the curvature. Only an error law knows its powers."""
+    """Fit curvature × exp(powers @ θ) to draws of it. Only an error law knows its powers."""
     scales = slice(problem.width, problem.free)
     if not problem.model.family.location_scale:
         logs = thetas[:, scales] - thetas[:, scales].mean(axis=0)
@@ -46,7 +46,7 @@ def set_curvature(problem: Problem, system: System, curvature: Floats, thetas: F
     system.curvature[:] = np.exp(-thetas @ system.powers) @ curvature / len(thetas)
 
 
-def tune(problem: Problem, system: System, thetas: Floats, normal: bool) -> Plan:
+def tune(problem: Problem, system: System, thetas: Floats) -> Plan:
     """Set the columns' records from draws (draws, len(θ)), and plan an iteration."""
     priors, width = system.priors, problem.width
     columns, square = system.columns[:, : len(system.curvature)], thetas[:, :width] ** 2
@@ -60,7 +60,8 @@ def tune(problem: Problem, system: System, thetas: Floats, normal: bool) -> Plan
     bar = max(4.0, _level_for(sizes, _LARGE_MEMBERS))
     large, believed = np.mean(sizes > bar, axis=0), _believed(problem, system)
     priors["boldness"] = np.minimum(0.03 + large, 0.5)
-    steady = (priors["root"] == 0) | believed.any(axis=1)
+    fixed = priors["table"] < 0  # in width; a smooth's or a small group's columns are among them
+    steady = believed.any(axis=1) | (fixed if fixed.sum() <= MOST_MEMBERS else priors["root"] == 0)
     prominence = np.where(steady, 1, large)
     leaders = np.argsort(-prominence - believed.any(axis=1))[:_LEADERS]
     leaders = leaders[prominence[leaders] > 0.05]
@@ -69,12 +70,12 @@ def tune(problem: Problem, system: System, thetas: Floats, normal: bool) -> Plan
     correlation[np.arange(len(leaders)), leaders] = 0
     correlation[np.abs(correlation) < _RELATED] = 0
     closeness = np.minimum(2 * prominence[leaders] @ np.square(correlation**2), 1)
-    presence = _cut(1.0 * steady, MOST_MEMBERS / 2) + _cut(closeness * ~steady, _NEIGHBOURS)
+    presence = _cut(1.0 * steady, 0.6 * MOST_MEMBERS) + _cut(closeness * ~steady, _NEIGHBOURS)
     priors["presence"] = np.minimum(presence + (1 if width <= _FEW else _STRANGERS / width), 1)
 
     trades = _trades(system, believed, leaders, correlation, thetas)
     needed = width <= _FEW or np.any(np.abs(correlation) > _ENTANGLED) or problem.heavy.any()
-    swaps = _swaps(priors, leaders, correlation)
+    swaps, normal = _swaps(priors, leaders, correlation), problem.model.family.gaussian
     return Plan(_order(large), _DILIGENCE, swaps, trades, bar, 1.0 if needed else 0.2, normal)
 
 
@@ -127,7 +128,7 @@ def _swaps(priors: Records, leaders: Integers, correlation: Floats) -> Records:
 def _trades(
     system: System, believed: Booleans, leaders: Integers, correlation: Floats, thetas: Floats
 ) -> Records:
-    """Pair each belief's column with the shrunk ones that could stand in for it, and embolden them."""
+    """Pair each belief's column with shrunk ones that could stand in for it, and embolden them."""
     priors, pairs = system.priors, []
     for row, site in np.argwhere(believed[leaders] & (priors["root"][leaders, None] == 0)):
         j, at = leaders[row], len(system.curvature) + site
