@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks import gibbs, subsets, waiting
+from benchmarks import gibbs, simulate, subsets, waiting
 from benchmarks.target import Run, target_of
 from benchmarks.workloads import WORKLOADS, Problem
 from priorwise.inference.diagnostics import diagnose
 
 AGREEMENT = 4.5  # standard errors, for the worst of up to 500 means
-OTHERS = ("subsets", "waiting", "help")
+OTHERS = ("subsets", "simulate", "waiting", "help")
 _ROW = "{:<15}{:>12}{:>13}{:>10}  {:<19}{:>7}{:>7}  {}"
 
 
@@ -85,6 +85,8 @@ def main() -> None:
         print(*compare(name, given.draws, given.seed, peer), sep="\n", flush=True)
     if "subsets" in chosen:
         print(subsets.compare(given.seed, peer), flush=True)
+    if "simulate" in chosen:
+        print(*simulate.compare(given.seed, peer), sep="\n", flush=True)
     if "waiting" in chosen:
         print(*waiting.compare(given.seed, peer), sep="\n", flush=True)
     if "help" in chosen:

@@ -83,7 +83,7 @@ def fit(
         "missing": missing,
         "sheet": sheet,
     }
-    _check_applicable(law, reading)
+    check_applicable(law, reading)
     with one_thread():
         prepared = prepare(formula, data, binary=law.binary, reduce=law.gaussian, **reading)
         _check_size(prepared, draws, chains)
@@ -106,7 +106,7 @@ def _snapshot(value: Any) -> Any:
     return copy.copy(value) if isinstance(value, list | np.ndarray) else value
 
 
-def _check_applicable(family: Family, options: Mapping[str, Any]) -> None:
+def check_applicable(family: Family, options: Mapping[str, Any]) -> None:
     for name, applies in (("trials", family.has_trials), ("event", family.binary)):
         if options[name] is not None and not applies:
             raise PriorwiseError(

@@ -1,0 +1,57 @@
+"""Rows whose response has yet to be observed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from priorwise.api.fit import check_applicable
+from priorwise.data.formula import parse_formula, words_in
+from priorwise.data.opening import open_source
+from priorwise.data.prepare import Prepared, prepare
+from priorwise.data.triangle import reduce_rows
+from priorwise.families.base import Family
+from priorwise.model.response import with_response
+from priorwise.results.syntax import split_outside
+
+
+def load(data: Any, formula: str = "", sheet: str | int | None = None, *more: Any) -> pd.DataFrame:
+    """Any table as a pandas frame. The formula and `more` hold names that help find its header."""
+    source = open_source(data, sheet, {*words_in(formula), *filter(None, more)})
+    return source.load(source.columns)
+
+
+def response_columns(formula: str, frame: pd.DataFrame) -> tuple[str, ...]:
+    """The columns that the formula's left side is made of."""
+    return tuple(parse_formula(formula, list(map(str, frame.columns))).response.variables())
+
+
+def prepare_planned(formula: str, frame: pd.DataFrame, family: Family, **reading: Any) -> Prepared:
+    """The rows with a stand-in response, which is on the scale of the formula's left side."""
+    check_applicable(family, {"event": None, **reading})
+    name = parse_formula(formula, list(map(str, frame.columns))).response.label.replace("`", "")
+    frame = frame.drop(columns=list(response_columns(formula, frame)), errors="ignore")
+    right = "~".join(split_outside(formula, "~")[0][1:])
+    frame = frame.assign(**{name: np.zeros(len(frame))})
+    prepared = prepare(f"`{name}` ~ {right}", frame, binary=family.binary, **reading)
+    return with_triangle(stand_in(prepared, family, 1), family)
+
+
+def with_triangle(prepared: Prepared, family: Family) -> Prepared:
+    """Check the rows, and reduce Gaussian ones. `prepare` would stream a large table for that."""
+    assert prepared.rows is not None
+    family.check(prepared.rows, prepared.design.response)
+    return replace(prepared, triangle=reduce_rows(prepared.rows)) if family.gaussian else prepared
+
+
+def stand_in(prepared: Prepared, family: Family, level: int) -> Prepared:
+    """A response that every family accepts. Levels 1 and 2 differ in mean and in spread."""
+    assert prepared.rows is not None
+    size = prepared.rows.size
+    if family.has_trials:
+        return with_response(prepared, size * (level - 1))
+    counts = np.random.default_rng(0).integers(1, 1000, len(size))
+    return with_response(prepared, level * counts.astype(float))

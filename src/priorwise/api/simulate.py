@@ -1,0 +1,177 @@
+"""`simulate`: how a design and its priors behave over many studies."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from priorwise.api.options import choose_seed, refuse_unknown, whole_number
+from priorwise.api.planned import load, prepare_planned
+from priorwise.api.threads import one_thread
+from priorwise.data.opening import check_columns
+from priorwise.errors import PriorwiseError, PriorwiseWarning
+from priorwise.families import resolve
+from priorwise.families.base import Family
+from priorwise.model.keys import combination
+from priorwise.model.model import Model
+from priorwise.priors import checks
+from priorwise.priors.base import Prior, Spread
+from priorwise.results.events import Comparison, Event, parse_event
+from priorwise.studies.parallel import check_jobs
+from priorwise.studies.simulation.analysis import Analysis
+from priorwise.studies.simulation.question import Question
+from priorwise.studies.simulation.run import COLUMNS, Case, run
+from priorwise.studies.simulation.truth import read_scenarios
+
+MOST_ROWS = 1_000_000  # in one study
+MOST_STUDIES = 100_000_000  # over all scenarios and priors
+
+
+def simulate(
+    formula: str,
+    design: Any,
+    *,
+    truth: Any,
+    priors: Mapping[Any, Any],
+    success: str,
+    family: str | Family = "gaussian",
+    threshold: float = 0.975,
+    studies: int = 1000,
+    seed: int | None = None,
+    estimand: str | None = None,
+    prob: float = 0.95,
+    sigma: Spread | float | None = None,
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+    trials: str | None = None,
+    freq_weights: str | None = None,
+    var_weights: str | None = None,
+    sheet: str | int | None = None,
+    jobs: int = 1,
+    **unknown: Any,
+) -> pd.DataFrame:
+    """Simulate studies under each truth, and analyse each study under each set of priors.
+
+    Args:
+        formula: As for `fit`, as are `family`, `sigma`, `bounds`, `trials` and `var_weights`.
+        design: One study's rows. They need no response.
+        truth: A table with a row for each scenario and a column for each parameter.
+        priors: Maps a label to what `fit` takes as `priors`; None is the default priors.
+        success: An event, such as `"treated > 0"`.
+        threshold: A study succeeds if the event's posterior probability is above this.
+        studies: How many to simulate for each scenario.
+        seed: Fixes the table, on any number of cores. It is kept in the table's `attrs`.
+        estimand: What bias and coverage are about; by default, what `success` first compares.
+        prob: The probability of the central interval whose coverage is counted.
+        freq_weights: A column that says how many independent rows each row stands for.
+        jobs: Processes to use, or -1 for every core.
+
+    Returns:
+        A row for each scenario and label: the truth, `priors`, `success_rate`, `mcse`, `bias`,
+        `bias_mcse`, `coverage`, `coverage_mcse` and the number of fits that `failed`.
+    """
+    refuse_unknown(simulate, unknown)
+    studies, seed, jobs = whole_number("studies", studies, 1), choose_seed(seed), check_jobs(jobs)
+    threshold, prob = checks.number(threshold, "threshold", 0, 1), checks.number(prob, "prob", 0, 1)
+    law, truth = resolve(family), load(truth)
+    frame = _repeat(load(design, formula, sheet, trials, freq_weights, var_weights), freq_weights)
+    _check_table(truth, priors, studies)
+    with one_thread():
+        reading = {"trials": trials, "var_weights": var_weights, "missing": "raise"}
+        prepared = prepare_planned(formula, frame, law, **reading)
+        cases = {}
+        for place, (label, given) in enumerate(priors.items()):
+            analysis = Analysis(prepared, law, {"priors": given, "sigma": sigma, "bounds": bounds})
+            model = _model(analysis, label)
+            event = parse_event(success, _names(model))
+            weights = _estimand(model, event, success, estimand)
+            for row, scenario in enumerate(read_scenarios(truth, prepared, model)):
+                error = Comparison(weights, -_true_value(weights, scenario.values), strict=True)
+                cases[row, place] = Case(
+                    scenario, analysis, Question(event, threshold, error, prob)
+                )
+        figures, reason = run([cases[key] for key in sorted(cases)], studies, seed, jobs)
+    table = truth.iloc[np.repeat(np.arange(len(truth)), len(priors))].reset_index(drop=True)
+    table = table.assign(priors=list(priors) * len(truth))
+    table = table.join(pd.DataFrame(figures, columns=COLUMNS))
+    table.attrs = {"success": success, "threshold": threshold, "studies": studies, "seed": seed}
+    if reason:
+        message = (
+            f"{table['failed'].sum():,} of {studies * len(table):,} fits failed. They count as "
+            f"studies without success or coverage. The first: {reason}"
+        )
+        warnings.warn(message, PriorwiseWarning, stacklevel=2)
+    return table
+
+
+def _check_table(truth: pd.DataFrame, priors: Any, studies: int) -> None:
+    if not isinstance(priors, Mapping) or not priors:
+        raise PriorwiseError(
+            "priors maps a label to each set of priors that is to be tried, as in "
+            '{"none": None, "robust": {"Intercept": LPTN(0, 0.1)}}.'
+        )
+    for name in truth.columns.intersection(["priors", *COLUMNS]):
+        raise PriorwiseError(f"The results have a column {name!r}. Rename that in truth.")
+    if studies * len(truth) * len(priors) > MOST_STUDIES:
+        raise PriorwiseError(
+            f"Studies × scenarios × priors may be at most {MOST_STUDIES:,}. Ask for fewer studies."
+        )
+
+
+def _repeat(frame: pd.DataFrame, column: str | None) -> pd.DataFrame:
+    """Each row as many times as the column says, since each gets a response of its own."""
+    counts = np.ones(len(frame))
+    if column is not None:
+        check_columns([column], list(map(str, frame.columns)))
+        counts = pd.to_numeric(frame[column], errors="coerce").to_numpy(float, na_value=np.nan)
+        frame = frame.drop(columns=column)
+    if not np.all((counts >= 0) & (counts == np.round(counts))):
+        raise PriorwiseError(f"`{column}` counts a design's rows, so it must hold whole numbers.")
+    if counts.sum() > MOST_ROWS:
+        raise PriorwiseError(
+            f"A simulated study may have at most {MOST_ROWS:,} rows. Merge equal rows with "
+            "trials=, var_weights= or an offset."
+        )
+    return frame.iloc[np.repeat(np.arange(len(frame)), counts.astype(int))]
+
+
+def _model(analysis: Analysis, label: Any) -> Model:
+    given = analysis.beliefs["priors"]
+    if isinstance(given, Prior | list) and label in (*analysis.prepared.design.names, "*"):
+        raise PriorwiseError(
+            f"{label!r} is a key, but simulate's priors map labels to sets of priors. "
+            f"Write priors={{'my label': {{{label!r}: {given!r}}}}}."
+        )
+    try:
+        return analysis.model()
+    except PriorwiseError as error:
+        raise type(error)(f"In the priors {label!r}: {error}") from None
+
+
+def _names(model: Model) -> list[str]:
+    learned = [scale.name for scale in model.scales if isinstance(scale.prior, Spread)]
+    return [*learned, *model.names]
+
+
+def _estimand(model: Model, event: Event, success: str, text: str | None) -> dict[str, float]:
+    """Its weights. In an event's first comparison, the name that is written first gets +1."""
+    if text is None:
+        weights = next(event.comparisons()).weights
+        lead = min(weights, key=lambda name: (success.find(name) % (len(success) + 1), -len(name)))
+        return {name: weight / weights[lead] for name, weight in weights.items()}
+    names = _names(model)
+    vector = combination(names, str(text))[0]
+    if not vector.any():
+        raise PriorwiseError(f"The estimand {text!r} depends on no parameter. Name one in it.")
+    return {names[at]: float(vector[at]) for at in np.flatnonzero(vector)}
+
+
+def _true_value(weights: Mapping[str, float], values: Mapping[str, float]) -> float:
+    for name in weights.keys() - values.keys():
+        raise PriorwiseError(
+            f"Bias and coverage need the true {name}. Add it to truth, or name another estimand."
+        )
+    return sum(weight * values[name] for name, weight in weights.items())

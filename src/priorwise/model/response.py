@@ -1,0 +1,30 @@
+"""The same rows with another response, and responses drawn from a model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from priorwise.data.prepare import Prepared
+from priorwise.data.rows import Rows
+from priorwise.data.triangle import reduce_rows
+from priorwise.model.model import Model
+from priorwise.numerics.arrays import Floats
+
+Holder = TypeVar("Holder", Model, Prepared)
+
+
+def with_response(holder: Holder, response: Floats) -> Holder:
+    """A model keeps its priors. To let default priors follow, rebuild it from prepared data."""
+    assert holder.rows is not None
+    rows = replace(holder.rows, response=response)
+    return replace(holder, rows=rows, triangle=holder.triangle and reduce_rows(rows))
+
+
+def linear_predictor(rows: Rows, coefficients: Floats, effects: Sequence[Floats]) -> Floats:
+    """eta (..., rows), for coefficients (..., columns) and each group's effects (..., levels)."""
+    eta = coefficients @ rows.matrix.T + rows.offset
+    for members, effect in zip(rows.groups, effects, strict=True):
+        eta = eta + members.value * effect[..., members.level]
+    return eta

@@ -1,0 +1,211 @@
+"""Independent draws of all parameters from a model's joint prior.
+
+Sources and bounds on one quantity merge into one law. Enough of the laws to fix every coefficient
+are drawn directly, and whatever overlaps them is met by rejection.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from priorwise.data.columns import listing
+from priorwise.errors import PriorwiseError
+from priorwise.inference.posterior import Posterior
+from priorwise.model.factors import Factor, factors_of, outside
+from priorwise.model.model import Model, Scale
+from priorwise.model.response import linear_predictor
+from priorwise.numerics.arrays import Floats
+from priorwise.priors.base import Shape, Spread
+from priorwise.studies.prior.lines import LARGEST, Line, line_of_logs, line_of_product
+
+_BATCH, _BUDGET = 2_000_000, 100_000_000  # numbers proposed at once, and in all
+
+
+def draw_prior(model: Model, draws: int, generator: np.random.Generator) -> Posterior:
+    """One chain of independent draws. An improper prior is refused by name."""
+    _refuse_improper(model)
+    basis, overlapping = _choose_basis(model, _merged(model))
+    lines = {
+        at: _scale_line(scale, sum(at in f.scales for law in overlapping for f in law.factors))
+        for at, scale in enumerate(model.scales)
+        if isinstance(scale.prior, Spread)
+    }
+    inverse = np.linalg.inv(np.reshape([law.weights for law in basis], (len(basis),) * 2))
+    width, kept, found, tried, count = len(basis) + len(model.scales), [], 0, 0, draws
+    while found < draws:
+        scales = np.column_stack([
+            np.exp(lines[at].draw(count, generator)) if at in lines else np.full(count, scale.prior)
+            for at, scale in enumerate(model.scales)
+        ])  # fmt: skip
+        values = [law.draw(scales, generator) for law in basis]
+        beta = np.reshape(values, (-1, count)).T @ inverse.T
+        chance = sum((law.log_height(beta, scales) for law in overlapping), np.zeros(count))
+        chance[outside(model.bounds, beta)] = -np.inf
+        kept.append(np.hstack([beta, scales])[chance >= -generator.exponential(size=count)])
+        found, tried = found + len(kept[-1]), tried + count
+        count = max(min(2 * tried, _BATCH // width), 1)
+        hopeless = draws * width * tried / (found + 3) > _BUDGET and found < tried / 100
+        if hopeless and tried * width > _BATCH:
+            raise _too_rare(model, overlapping)
+    beta, scales = np.split(np.concatenate(kept)[None, :draws], [len(basis)], axis=2)
+    effects = tuple(
+        scales[..., [group.scale]] * generator.standard_normal((1, draws, len(group.levels)))
+        for group in model.groups
+    )
+    return Posterior(beta, scales, "independent draws from the prior", effects)
+
+
+def draw_responses(
+    model: Model, parameters: Posterior, generator: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """For each draw of the parameters, the rows' means and new responses: (draws, rows) each."""
+    rows = model.rows
+    assert rows is not None
+    eta = np.concatenate(linear_predictor(rows, parameters.coefficients, parameters.effects))
+    scale = parameters.scales[..., 0].reshape(-1, 1)
+    with np.errstate(over="ignore"):
+        return model.family.mean(eta), model.family.sample(eta, rows.size, scale, generator)
+
+
+@dataclass(frozen=True, eq=False)
+class _Law:
+    """All that is believed of weights @ β: one factor, or several as a line."""
+
+    key: str
+    weights: Floats
+    factors: tuple[Factor, ...]
+    line: Line | None = None
+
+    @property
+    def rank(self) -> tuple[bool, bool, float]:
+        """Those that are hardest to meet by rejection come first."""
+        pole = any(factor.shape.pole for factor in self.factors)
+        width = min((factor.width for factor in self.factors), default=np.inf)
+        scaled = any(factor.scales for factor in self.factors)
+        return not pole, not scaled, width / np.linalg.norm(self.weights)
+
+    def draw(self, scales: Floats, generator: np.random.Generator) -> Floats:
+        count = len(scales)
+        if self.line is not None:
+            return self.line.draw(count, generator)
+        (factor,) = self.factors
+        width, shape = _width(factor, scales), factor.shape
+        if shape.pole:  # the variance is 1 / (1/(s λ)² + 1/(cap × sigma)²)
+            width = width * np.exp(_mixing(shape).draw(count, generator))
+            cap = shape.cap * (scales[:, 0] if factor.per_sigma else 1)
+            return factor.loc + generator.standard_normal(count) / np.hypot(1 / width, 1 / cap)
+        size = np.minimum(shape.inverse_tail((1 - generator.random(count)) / 2), LARGEST)
+        return factor.loc + width * size * generator.choice([-1.0, 1.0], count)
+
+    def log_height(self, beta: Floats, scales: Floats) -> Floats:
+        """Its log density less the largest that can be. The scales' own priors take the 1/s."""
+        value = beta @ self.weights
+        if self.line is not None:
+            return self.line.log_height(value)
+        (factor,) = self.factors
+        z = (value - factor.loc) / _width(factor, scales)
+        return factor.shape.log_density(z) - factor.shape.log_density(np.zeros(1))
+
+
+def _width(factor: Factor, scales: Floats) -> Floats:
+    return factor.width * scales[:, list(factor.scales)].prod(axis=1)
+
+
+@cache
+def _mixing(shape: Shape) -> Line:
+    return line_of_logs(lambda log_width: np.asarray(shape.log_mixing(log_width)))
+
+
+def _merged(model: Model) -> list[_Law]:
+    laws, alike = [], defaultdict(list)
+    for factor in factors_of(model):
+        if factor.scales or factor.shape.pole:
+            laws.append(_Law(factor.key, factor.weights, (factor,)))
+            continue
+        lead = factor.weights[np.flatnonzero(factor.weights)[0]]
+        unit = replace(factor, loc=factor.loc / lead, width=factor.width / abs(lead))
+        alike[tuple(factor.weights / lead)].append(unit)
+    limits = {}
+    for bound in model.bounds:
+        weights = tuple((np.arange(len(model.names)) == bound.column).astype(float))
+        if weights in alike or np.isfinite(bound.high - bound.low):
+            limits[weights] = bound.low, bound.high
+    for weights in dict.fromkeys([*alike, *limits]):
+        factors, line = tuple(alike[weights]), None
+        if len(factors) > 1 or weights in limits:
+            line = line_of_product(factors, *limits.get(weights, (-np.inf, np.inf)))
+        key = factors[0].key if factors else model.names[weights.index(1)]
+        laws.append(_Law(key, np.array(weights), factors, line))
+    return laws
+
+
+def _choose_basis(model: Model, laws: list[_Law]) -> tuple[list[_Law], list[_Law]]:
+    """Laws on independent quantities that fix the coefficients, and the other laws."""
+    size, basis, overlapping = len(model.names), [], []
+    unit, span = np.full(size, np.finfo(float).tiny), np.zeros((size, size))
+    for law in laws:
+        unit = np.maximum(unit, np.abs(law.weights))
+    for law in sorted(laws, key=lambda law: law.rank):
+        rest = law.weights / unit
+        rest /= np.linalg.norm(rest)
+        for _ in range(2):
+            rest -= (span[: len(basis)] @ rest) @ span[: len(basis)]
+        if np.linalg.norm(rest) > 1e-11:
+            span[len(basis)] = rest / np.linalg.norm(rest)
+            basis.append(law)
+        else:
+            overlapping.append(law)
+    if len(basis) < size:
+        free = [model.names[at] for at in np.flatnonzero(np.square(span).sum(axis=0) < 1 - 1e-9)]
+        raise PriorwiseError(
+            f"The prior is flat on {listing(free)}, and Flat() is improper, so nothing can be drawn "
+            f"from it. Give a proper prior, as in priors={{{free[0]!r}: Normal(loc, scale)}}."
+        )
+    return basis, overlapping
+
+
+def _scale_line(scale: Scale, divisions: int) -> Line:
+    """A scale's law, when that many overlapping factors are each divided by it."""
+    prior = scale.prior
+    assert isinstance(prior, Spread)
+    line = line_of_logs(lambda x: prior.log_density(x) + (scale.tilt - divisions) * x, scale.floor)
+    if divisions and line.grid[0] <= -np.log(LARGEST):
+        raise PriorwiseError(
+            f"Overlapping priors are each measured in {scale.name}, and with {prior!r} they pile "
+            f"up where it is zero. Give {scale.name} an InverseGamma prior or a known value, or "
+            "leave per_sigma out."
+        )
+    return line
+
+
+def _refuse_improper(model: Model) -> None:
+    for site in model.sites:
+        if not site.belief.shape.proper:
+            raise PriorwiseError(
+                f"{site.belief!r} on {site.key} is improper, so nothing can be drawn from it. "
+                "LPTN is robust and proper."
+            )
+    for scale in model.scales:
+        if isinstance(scale.prior, Spread) and not scale.prior.proper:
+            raise PriorwiseError(
+                f"{scale.prior!r}, the {'default ' * scale.default}prior on {scale.name}, is "
+                "improper, so nothing can be drawn from it. Give a proper one, such as "
+                "HalfNormal(scale), or a known value."
+            )
+        if scale.rule:
+            raise PriorwiseError(
+                f"{scale.rule!r} chooses {scale.name} from the response, so it is no prior to draw "
+                "from. Give a number or a prior."
+            )
+
+
+def _too_rare(model: Model, overlapping: list[_Law]) -> PriorwiseError:
+    keys = [*(law.key for law in overlapping), *(model.names[b.column] for b in model.bounds)]
+    return PriorwiseError(
+        f"The priors or bounds on {listing(list(dict.fromkeys(keys)))} leave too little of what "
+        "the other priors allow: nearly every draw breaks one. Reconcile them, or draw without one."
+    )

@@ -1,0 +1,1 @@
+"""How a design and its priors behave over simulated studies."""

@@ -1,0 +1,132 @@
+"""One way to analyse a design's studies: together where that is safe, and otherwise one by one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from priorwise.data.prepare import Prepared
+from priorwise.errors import PriorwiseError
+from priorwise.families.base import Family
+from priorwise.inference.solve import settle, solve
+from priorwise.model.build import build_model
+from priorwise.model.defaults import AT_MEANS
+from priorwise.model.existence import check_existence
+from priorwise.model.factors import factors_of
+from priorwise.model.model import Model
+from priorwise.model.response import with_response
+from priorwise.numerics.arrays import Booleans, Floats
+from priorwise.results.probability import probability
+from priorwise.results.result import Result
+from priorwise.studies.simulation import fast
+from priorwise.studies.simulation.likelihood import Likelihoods, reduce_studies
+from priorwise.studies.simulation.question import Question
+from priorwise.studies.simulation.target import Targets
+
+_CHAINS, _DRAWS, _BORDERLINE_DRAWS = 4, 500, 4000
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    prepared: Prepared  # its response is a stand-in
+    family: Family
+    beliefs: Mapping[str, Any]  # priors, sigma and bounds, as `fit` takes them
+
+    def model(self, response: Floats | None = None) -> Model:
+        """The model that `fit` would build for this response, default priors included."""
+        prepared = self.prepared if response is None else with_response(self.prepared, response)
+        return build_model(prepared, self.family, **self.beliefs)
+
+    def checked_model(self, response: Floats) -> Model:
+        """The same, after the checks that `fit` makes."""
+        model = self.model(response)
+        assert model.rows is not None
+        if not np.isfinite(response).all():
+            raise PriorwiseError("A simulated response overflows. Check the truth's units.")
+        self.family.check(model.rows, self.prepared.design.response)
+        check_existence(model)
+        return model
+
+    def answer(
+        self, responses: Floats, question: Question, seed: np.random.SeedSequence
+    ) -> tuple[Floats, str | None]:
+        """Each study's answer, and the reason for the first failure."""
+        assert self.prepared.rows is not None
+        generator, reason = np.random.default_rng(seed), None
+        answers = np.full((len(responses), 3), np.nan)
+        kind = first = np.arange(len(responses))
+        if fast.is_suited(model := self.model()):
+            with np.errstate(all="ignore"):  # what is not finite goes to a full fit
+                likelihoods = reduce_studies(self.family, self.prepared.rows, responses)
+                first, kind = likelihoods.distinct()
+                likelihoods, responses, answers = (
+                    likelihoods[first],
+                    responses[first],
+                    answers[first],
+                )
+                if len(safe := np.flatnonzero(self._exist(model, likelihoods, responses))):
+                    targets = self._targets(model, likelihoods[safe], responses[safe])
+                    copies = np.bincount(kind)[safe]
+                    answers[safe] = fast.answer(
+                        model, targets, responses[safe], copies, question, generator
+                    )
+        for study in np.flatnonzero(np.isnan(answers).any(axis=1)):
+            try:
+                answers[study] = self.fit(
+                    responses[study], question, int(generator.integers(2**62))
+                )
+            except PriorwiseError as error:
+                answers[study], reason = np.nan, reason or str(error)
+        return answers[kind], reason
+
+    def fit(self, response: Floats, question: Question, seed: int) -> Floats:
+        """One study's answer from a full fit, which runs longer if the study is borderline."""
+        model = settle(self.checked_model(response))
+        for draws in (_DRAWS, _BORDERLINE_DRAWS):
+            posterior = solve(model, draws, _CHAINS, np.random.SeedSequence([seed, draws]))
+            result, check = Result(self.prepared, model, posterior, seed, {}), posterior.convergence
+            chances = (probability(result, event) for event in (question.event, question.below))
+            found = np.array([*chances, question.error.margin(result.draws).mean()])
+            effective = np.array(check.effective_draws if check else _CHAINS * draws)
+            converged = check is None or check.converged
+            if converged and not question.borderline(found, effective, 2.5):
+                break
+        if not converged:
+            raise PriorwiseError("The chains did not converge.")
+        return found
+
+    def _exist(self, model: Model, likelihoods: Likelihoods, responses: Floats) -> Booleans:
+        """Which studies pass `fit`'s checks. Those that cannot differ share one check."""
+        held = [
+            f.weights for f in factors_of(model) if f.shape.proper and not f.key.endswith(AT_MEANS)
+        ]
+        held += [np.eye(len(model.names))[model.names.index(site.key.removesuffix(AT_MEANS))]
+                 for site in model.sites if site.default and site.key.endswith(AT_MEANS)]  # fmt: skip
+        alone = ~np.isfinite(responses).all(axis=1)
+        if not held or np.linalg.matrix_rank(np.array(held)) < len(model.names):
+            alone |= likelihoods.one_sided()
+        exist = np.zeros(len(responses), bool)
+        for studies in (np.flatnonzero(~alone), *np.flatnonzero(alone)[:, None]):
+            try:
+                if len(studies):
+                    self.checked_model(responses[studies[0]])
+                exist[studies] = True
+            except PriorwiseError:
+                continue  # each gets a full fit, which says why it fails
+        return exist
+
+    def _targets(self, model: Model, likelihoods: Likelihoods, responses: Floats) -> Targets:
+        assert model.rows is not None
+        models, kind = [model], np.zeros(len(responses), np.int64)
+        if any(site.default for site in model.sites):  # they follow the response's mean
+            totals = (
+                responses.sum(axis=1) if self.family.has_trials else responses @ model.rows.size
+            )
+            _, first, kind = np.unique(totals, return_index=True, return_inverse=True)
+            models = [self.model(response) for response in responses[first]]
+        table = np.array([[(f.loc, f.width) for f in factors_of(each)] for each in models])
+        loc, width = np.moveaxis(table.reshape(len(models), -1, 2)[kind], 2, 0)
+        return Targets(likelihoods, model.scales[0], model.bounds, factors_of(model), loc, width)

@@ -1,0 +1,186 @@
+"""Many studies' posteriors at once, by importance sampling on their true densities."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from priorwise.data.rows import Rows
+from priorwise.model.factors import factors_of
+from priorwise.model.model import Model
+from priorwise.numerics.arrays import Floats, Integers
+from priorwise.priors.base import Spread
+from priorwise.studies.simulation.proposal import BITS, MOST_ROBUST, Mixtures, fit_mixtures
+from priorwise.studies.simulation.question import Question
+from priorwise.studies.simulation.target import Targets
+
+MOST_COLUMNS = 20
+_PER_SLOT = 16  # points in the first round; each later round has four times as many
+_ENOUGH = 4096  # points for a borderline study, and as many again for each that equals it
+_FEWEST, _SHARE = 100, 0.05  # the least effective points, in number and as a share of all
+_ERRORS = 1.5  # binomial errors, which are several times those of stratified Sobol points
+_CELLS = 1 << 17  # numbers in a temporary array
+
+
+def is_suited(model: Model) -> bool:
+    """Whether the mixtures can be trusted to cover this model's posteriors."""
+    rows = model.rows
+    assert rows is not None
+    if model.groups or len(model.names) > MOST_COLUMNS:
+        return False
+    if any(isinstance(scale.prior, Spread) for scale in model.scales[1:]):
+        return False
+    if any(block.uses_response or block.shape.pole for block in model.blocks):
+        return False
+    if sum(not factor.shape.normal for factor in factors_of(model)) > MOST_ROBUST:
+        return False
+    length = np.linalg.norm(rows.matrix, axis=0)
+    if not length.all() or np.linalg.matrix_rank(rows.matrix / length, 1e-7) < len(length):
+        return False
+    if isinstance(model.scales[0].prior, Spread) and len(rows.matrix) < len(length) + 5:
+        return False
+    return model.family.log_concave or _support(rows) >= 10  # a few outliers can make a mode
+
+
+def answer(
+    model: Model,
+    targets: Targets,
+    responses: Floats,
+    copies: Integers,
+    question: Question,
+    generator: np.random.Generator,
+) -> Floats:
+    """Each study's answer, or NaN where only a full fit can be trusted.
+
+    `copies` says how many simulated studies each of these stands for.
+    """
+    answers = np.full((len(targets), 3), np.nan)
+    direction = [question.error.weights.get(name, 0.0) for name in _names(model, targets)]
+    centre, root = _first_guess(model, responses, targets.learned)
+    mixtures, settled = fit_mixtures(targets, centre, root, np.array(direction))
+    components = mixtures.centre.shape[1]
+    slots = max(16, 1 << math.ceil(math.log2(2 * components)))
+    shares = np.full((len(targets), components), 1 / components)
+    waiting, points = np.flatnonzero(settled), slots * _PER_SLOT
+    if components > 1:
+        for part in _batches(waiting, mixtures, components * _PER_SLOT):
+            shares[part] = _shares(targets[part], mixtures[part], generator)
+    effective, strain = np.zeros((2, len(targets)))
+    while len(waiting):
+        for part in _batches(waiting, mixtures, points):
+            counts = _allot(shares[part], slots)
+            theta, weight, strains, _ = _sample(
+                targets[part], mixtures[part], counts, points, generator
+            )
+            terms = question.terms(_values(model, targets, theta, question))
+            answers[part] = np.transpose([np.vecdot(weight, term) for term in terms])
+            effective[part], strain[part] = (
+                1 / np.vecdot(weight, weight),
+                np.vecdot(weight, strains),
+            )
+        poor = ~(effective >= max(_FEWEST, _SHARE * points))
+        answers[waiting[poor[waiting]]] = np.nan
+        points *= 4
+        allowed = points <= np.minimum(_ENOUGH * np.where(poor, 1, copies), 1 << BITS)
+        again = poor | question.borderline(answers, effective, _ERRORS) | (copies > points / 32)
+        waiting = waiting[(again & allowed)[waiting]]
+    answers[strain > _most_strain(model, targets)] = np.nan
+    return answers
+
+
+def _names(model: Model, targets: Targets) -> list[str]:
+    return [*model.names, *[targets.scale.name] * targets.learned]
+
+
+def _values(model: Model, targets: Targets, theta: Floats, question: Question) -> dict[str, Floats]:
+    values = dict(zip(_names(model, targets), theta.swapaxes(0, 1), strict=True))
+    if (name := targets.scale.name) in question.names:
+        values[name] = np.exp(values[name])
+    return values
+
+
+def _support(rows: Rows) -> float:
+    """The fewest rows that any fitted value rests on: one over the largest leverage."""
+    basis = np.linalg.qr(rows.matrix * np.sqrt(rows.size)[:, None])[0]
+    return float(1 / np.square(basis).sum(axis=1).max())
+
+
+def _most_strain(model: Model, targets: Targets) -> float:
+    """Priors that lose more nats than this might win a second mode, which calls the data noise.
+
+    A likelihood is concave until it has lost about a third of a nat for each row.
+    """
+    assert model.rows is not None
+    if model.family.log_concave and not targets.learned:
+        return np.inf
+    rows = len(model.rows.matrix) if model.family.log_concave else _support(model.rows)
+    return 0.2 * rows + 1 + len(targets.factors)
+
+
+def _first_guess(model: Model, responses: Floats, learned: bool) -> tuple[Floats, Floats]:
+    """Least squares on the link's scale, made resistant where the errors have heavy tails."""
+    rows, family, prior = model.rows, model.family, model.scales[0].prior
+    assert rows is not None
+    weight = np.sqrt(rows.size)
+    basis, triangle = np.linalg.qr(rows.matrix * weight[:, None])
+    net = (family.start(responses, rows.size) - rows.offset) * weight
+    if family.location_scale and not family.gaussian:
+        low, middle, high = np.quantile(net, [0.1, 0.5, 0.9], axis=1, keepdims=True)
+        net = np.clip(net, 2 * low - middle, 2 * high - middle)
+    fitted, inverse = net @ basis, np.linalg.inv(triangle)
+    scale = np.sqrt(np.mean(np.square(net - fitted @ basis.T), axis=1))
+    if not isinstance(prior, Spread):
+        scale[:] = prior
+    elif not family.location_scale:
+        scale = np.maximum(scale, 0.1)
+    centre, root = fitted @ inverse.T, scale[:, None, None] * inverse
+    if learned:
+        centre, root = (
+            np.column_stack([centre, np.log(scale)]),
+            np.pad(root, [(0, 0), (0, 1), (0, 1)]),
+        )
+        root[:, -1, -1] = (2 * len(weight)) ** -0.5
+    return centre, root
+
+
+def _batches(studies: Integers, mixtures: Mixtures, points: int) -> list[Integers]:
+    size = max(_CELLS // (points * mixtures.centre[0].size), 1)
+    return [studies[start : start + size] for start in range(0, len(studies), size)]
+
+
+def _sample(
+    targets: Targets,
+    mixtures: Mixtures,
+    counts: Integers,
+    points: int,
+    generator: np.random.Generator,
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Points, their normalised weights, the priors' strain, and each component's density."""
+    studies, components = counts.shape
+    slots = np.repeat(np.tile(np.arange(components), studies), counts.ravel()).reshape(studies, -1)
+    theta = mixtures.draw(slots, points, generator)
+    densities = mixtures.densities(theta)
+    log_density, strain = targets.log_density(theta)
+    weight = np.exp(log_density - log_density.max(axis=1, keepdims=True))
+    weight /= (counts[:, None].astype(float) @ densities)[:, 0]
+    return theta, weight / weight.sum(axis=1, keepdims=True), strain, densities
+
+
+def _shares(targets: Targets, mixtures: Mixtures, generator: np.random.Generator) -> Floats:
+    """The components' weights, by a few steps of EM on a small sample."""
+    counts = np.ones(mixtures.centre.shape[:2], np.int64)
+    _, weight, _, densities = _sample(
+        targets, mixtures, counts, counts.shape[1] * _PER_SLOT, generator
+    )
+    shares = counts / counts.shape[1]
+    for _ in range(4):
+        shares *= np.vecdot(densities, weight[:, None] / (shares[:, None] @ densities))
+    return np.where(np.isfinite(shares).all(axis=1, keepdims=True), shares, 1 / counts.shape[1])
+
+
+def _allot(shares: Floats, slots: int) -> Integers:
+    """One slot for every component, and the others in proportion."""
+    ends = shares.cumsum(axis=1)
+    ends = np.round(ends / ends[:, -1:] * (slots - shares.shape[1])).astype(np.int64)
+    return 1 + np.diff(ends, axis=1, prepend=0)

@@ -1,0 +1,154 @@
+"""The likelihoods of many studies of one design, each reduced to as few rows as it can be."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from priorwise.data.rows import Rows
+from priorwise.families.base import Family
+from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.numerics.compiler import kernel
+from priorwise.numerics.foreign import call
+from priorwise.numerics.rows import address_of
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihoods:
+    """Study s has the rows patterns[pattern[s]], padded at the end with frequencies of zero."""
+
+    family: Family
+    count: int  # of a study's rows, before they were reduced
+    patterns: Floats  # the distinct rows of the matrix, each followed by its offset and size
+    pattern: Integers  # (studies, rows), as are the next two
+    response: Floats
+    frequency: Floats
+
+    def __getitem__(self, studies: Integers | slice) -> Likelihoods:
+        return replace(
+            self,
+            pattern=self.pattern[studies],
+            response=self.response[studies],
+            frequency=self.frequency[studies],
+        )
+
+    def distinct(self) -> tuple[Integers, Integers]:
+        """The first study of each kind, and each study's kind. Counts often repeat."""
+        table = np.hstack([self.pattern, self.response, self.frequency])
+        whole = table.view(f"V{table.shape[1] * table.itemsize}")[:, 0]
+        return np.unique(whole, return_index=True, return_inverse=True)[1:]
+
+    def one_sided(self) -> Booleans:
+        """Which studies have a pattern whose rows set no limit on eta in one direction."""
+        side = self.family.open_side(self.response.ravel(), self.patterns[self.pattern.ravel(), -1])
+        studies, kinds = len(self.pattern), len(self.patterns)
+        cell = (self.pattern + kinds * np.arange(studies)[:, None]).ravel()
+        net, total = (
+            np.bincount(cell, self.frequency.ravel() * x, studies * kinds) for x in (side, 1)
+        )
+        return ((np.abs(net) == total) & (total > 0)).reshape(studies, kinds).any(axis=1)
+
+    def evaluate(self, beta: Floats, log_scale: Floats, slopes: bool = False) -> Floats:
+        """The kernel's sum, for beta (studies, columns, points) and log_scale (studies, points).
+
+        The result is (studies, 1, points). `slopes` appends derivatives by beta and log_scale.
+        """
+        studies, columns, points = beta.shape
+        out = np.zeros((studies, columns + 2 if slopes else 1, points))
+        _evaluate(
+            address_of(self.family.kernel),
+            np.require(self.family.options(), float, ["C", "W"]),
+            self.patterns,
+            self.pattern,
+            self.response,
+            self.frequency,
+            np.require(beta, float, ["C", "W"]),
+            np.require(log_scale, float, ["C", "W"]),
+            np.empty((columns + 6, self.pattern.shape[1])),
+            out,
+        )
+        return out
+
+    def normaliser(self, log_scale: Floats) -> Floats:
+        """The rest of the log likelihood, up to a constant for each study."""
+        if self.family.location_scale:
+            return -self.count * log_scale
+        given = zip(
+            self.response, self.patterns[self.pattern, -1], self.frequency, log_scale, strict=True
+        )
+        return np.array([self.family.total_normaliser(*study) for study in given])
+
+
+def reduce_studies(family: Family, rows: Rows, responses: Floats) -> Likelihoods:
+    """The likelihoods of responses (studies, rows). Every row's frequency must be 1."""
+    return (_rotate if family.gaussian else _tally)(family, rows, responses)
+
+
+def _rotate(family: Family, rows: Rows, responses: Floats) -> Likelihoods:
+    """With X = QR: the rows of R with responses Q'y, and a row of zeros with the residual."""
+    root = np.sqrt(rows.size)
+    basis, triangle = np.linalg.qr(rows.matrix * root[:, None])
+    net = (responses - rows.offset) * root
+    fitted = net @ basis
+    response = np.column_stack([fitted, np.linalg.norm(net - fitted @ basis.T, axis=1)])
+    patterns = np.pad(triangle, [(0, 1), (0, 2)])
+    patterns[:, -1] = 1
+    pattern = np.tile(np.arange(len(patterns)), (len(response), 1))
+    return Likelihoods(family, len(root), patterns, pattern, response, np.ones_like(response))
+
+
+def _tally(family: Family, rows: Rows, responses: Floats) -> Likelihoods:
+    """Equal rows with equal responses become one row, with a frequency."""
+    table = np.column_stack([rows.matrix, rows.offset, rows.size])
+    patterns, kind = np.unique(table, axis=0, return_inverse=True)
+    pairs = np.sort(kind.ravel() + 1j * responses, axis=1)
+    first = np.ones(pairs.shape, bool)
+    first[:, 1:] = pairs[:, 1:] != pairs[:, :-1]
+    place = first.cumsum(axis=1) - 1
+    studies, width = len(pairs), int(place.max()) + 1
+    cell = (place + width * np.arange(studies)[:, None]).ravel()
+    kept = np.repeat(pairs[:, -1], width)
+    kept[cell] = pairs.ravel()
+    kept = kept.reshape(studies, width)
+    frequency = np.bincount(cell, minlength=kept.size).reshape(kept.shape).astype(float)
+    pattern, response = kept.real.astype(np.int64), kept.imag.copy()
+    return Likelihoods(
+        family, len(table), np.ascontiguousarray(patterns), pattern, response, frequency
+    )
+
+
+@kernel
+def _evaluate(
+    address: int, options: Floats, patterns: Floats, pattern: Integers, response: Floats,
+    frequency: Floats, beta: Floats, log_scale: Floats, scratch: Floats, out: Floats,
+) -> None:  # fmt: skip
+    columns = beta.shape[1]
+    offset, size, eta = scratch[columns], scratch[columns + 1], scratch[columns + 2]
+    density, slope, scale_slope = scratch[columns + 3], scratch[columns + 4], scratch[columns + 5]
+    for study in range(len(beta)):
+        count, weight = 0, frequency[study]
+        while count < len(weight) and weight[count] > 0:
+            for j in range(columns + 2):
+                scratch[j, count] = patterns[pattern[study, count], j]
+            count += 1
+        for point in range(beta.shape[2]):
+            for i in range(count):
+                eta[i] = offset[i]
+            for j in range(columns):
+                value = beta[study, j, point]
+                for i in range(count):
+                    eta[i] += scratch[j, i] * value
+            given = (count, eta, response[study], size, log_scale[study, point], options)
+            call(address, (*given, density, slope, scale_slope))
+            total = 0.0
+            for i in range(count):
+                total += weight[i] * density[i]
+            out[study, 0, point] = total
+            for j in range(out.shape[1] - 1):
+                total = 0.0
+                for i in range(count):
+                    total += weight[i] * (
+                        slope[i] * scratch[j, i] if j < columns else scale_slope[i]
+                    )
+                out[study, j + 1, point] = total

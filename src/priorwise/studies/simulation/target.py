@@ -1,0 +1,99 @@
+"""The log posteriors of many studies at once.
+
+A point θ holds the coefficients, and then the log of the family's scale if that is learned.
+Arrays of points are (studies, dimension, points).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from priorwise.model.factors import Factor, outside
+from priorwise.model.model import Bound, Scale
+from priorwise.numerics.arrays import Floats, Integers
+from priorwise.priors.base import Spread
+from priorwise.studies.simulation.likelihood import Likelihoods
+
+_STEP = 1e-4  # of the log scale, for a derivative
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    likelihoods: Likelihoods
+    scale: Scale
+    bounds: tuple[Bound, ...]
+    factors: tuple[Factor, ...]
+    loc: Floats  # (studies, factors): default priors follow each study's response
+    width: Floats
+
+    def __getitem__(self, studies: Integers | slice) -> Targets:
+        return replace(
+            self,
+            likelihoods=self.likelihoods[studies],
+            loc=self.loc[studies],
+            width=self.width[studies],
+        )
+
+    def __len__(self) -> int:
+        return len(self.loc)
+
+    @property
+    def learned(self) -> bool:
+        return isinstance(self.scale.prior, Spread)
+
+    def log_density(self, theta: Floats) -> tuple[Floats, Floats]:
+        """The true log posterior, and how far the priors on coefficients are below their peak."""
+        beta, log_scale = self._split(theta)
+        z, strain = self._standardise(beta, log_scale)[0], np.zeros(log_scale.shape)
+        for at, factor in enumerate(self.factors):
+            strain += factor.shape.log_density(np.zeros(1)) - factor.shape.log_density(z[:, at])
+        total = self.likelihoods.evaluate(beta, log_scale)[:, 0] - strain
+        if self.learned:
+            total += self._of_scale(log_scale)
+        total[outside(self.bounds, beta)] = -np.inf
+        return total, strain
+
+    def normal_gradient(self, theta: Floats, precision: Floats) -> Floats:
+        """The gradient with no bounds, and exp(-precision z²/2) for each factor's shape."""
+        beta, log_scale = self._split(theta)
+        gradient = self.likelihoods.evaluate(beta, log_scale, slopes=True)[:, 1:]
+        z, per_width = self._standardise(beta, log_scale)
+        pull = precision[:, :, None] * z
+        gradient[:, :-1] -= self._weights().T @ (pull * per_width)
+        if not self.learned:
+            return gradient[:, :-1]
+        above, below = np.split(
+            self._of_scale(np.hstack([log_scale + _STEP, log_scale - _STEP])), 2, 1
+        )
+        gradient[:, -1] += (above - below) / (2 * _STEP) + (pull * z)[:, self._per_sigma()].sum(
+            axis=1
+        )
+        return gradient
+
+    def _split(self, theta: Floats) -> tuple[Floats, Floats]:
+        if isinstance(self.scale.prior, Spread):
+            return theta[:, :-1], theta[:, -1]
+        return theta, np.full(theta[:, 0].shape, np.log(self.scale.prior))
+
+    def _weights(self) -> Floats:
+        columns = self.likelihoods.patterns.shape[1] - 2
+        return np.array([factor.weights for factor in self.factors]).reshape(-1, columns)
+
+    def _per_sigma(self) -> list[int]:
+        return [at for at, factor in enumerate(self.factors) if factor.scales]
+
+    def _standardise(self, beta: Floats, log_scale: Floats) -> tuple[Floats, Floats]:
+        per_width = 1 / self.width[:, :, None]
+        if scaled := self._per_sigma():
+            per_width = np.repeat(per_width, log_scale.shape[1], axis=2)
+            per_width[:, scaled] *= np.exp(-log_scale)[:, None]
+        return (self._weights() @ beta - self.loc[:, :, None]) * per_width, per_width
+
+    def _of_scale(self, log_scale: Floats) -> Floats:
+        """The terms that depend on a learned scale alone."""
+        assert isinstance(self.scale.prior, Spread)
+        power = self.scale.tilt - len(self._per_sigma())
+        prior = self.scale.prior.log_density(log_scale) + power * log_scale
+        return prior + self.likelihoods.normaliser(log_scale)

@@ -1,0 +1,91 @@
+"""Scenarios: true parameters, and the responses that they give."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from priorwise.data.columns import listing
+from priorwise.data.prepare import Prepared
+from priorwise.errors import PriorwiseError
+from priorwise.model.assign import spread_key
+from priorwise.model.keys import Names
+from priorwise.model.model import Model
+from priorwise.model.response import linear_predictor
+from priorwise.numerics.arrays import Floats
+from priorwise.priors.base import Spread
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    values: Mapping[str, float]
+    coefficients: Floats
+    coefficient_sd: Floats  # not zero for a smooth that each study draws anew
+    group_sd: tuple[float, ...]
+    scale: float
+
+    def responses(self, model: Model, studies: int, generator: np.random.Generator) -> Floats:
+        """(studies, rows). Each study has group effects of its own."""
+        assert model.rows is not None
+        noise = generator.standard_normal((studies, len(self.coefficients)))
+        effects = [
+            generator.normal(0, sd, (studies, len(group.levels)))
+            for sd, group in zip(self.group_sd, model.groups, strict=True)
+        ]
+        eta = linear_predictor(model.rows, self.coefficients + self.coefficient_sd * noise, effects)
+        with np.errstate(over="ignore"):
+            return model.family.sample(eta, model.rows.size, np.array(self.scale), generator)
+
+
+def read_scenarios(truth: pd.DataFrame, prepared: Prepared, model: Model) -> list[Scenario]:
+    """One for each row. Columns that name no parameter are the caller's own labels."""
+    known = Names([*model.names, *(scale.name for scale in model.scales)])
+    found = [(known.find(str(column)), at) for at, column in enumerate(truth.columns)]
+    given = {name: _numbers(name, truth.iloc[:, at]) for name, at in found if name}
+    if len(given) < sum(bool(name) for name, _ in found) or not len(truth):
+        raise PriorwiseError("truth needs at least one row, and one column for each parameter.")
+    own = model.scales[0]
+    if not isinstance(own.prior, Spread):
+        given.setdefault(own.name, np.full(len(truth), own.prior))
+    drawn = {
+        model.names[column]: key
+        for smooth in prepared.design.smooths
+        for column in smooth.columns
+        if (key := spread_key(smooth.name)) in given and model.names[column] not in given
+    }
+    spreads = [model.scales[group.scale].name for group in model.groups]
+    needed = [*(name for name in model.names if name not in drawn), *spreads, own.name]
+    if missing := [name for name in needed if name not in given]:
+        raise PriorwiseError(
+            f"truth has no column for {listing(missing)}. It needs one for each of "
+            f"{listing(needed, 30)}, and it has {listing(list(truth.columns), 30)}."
+        )
+    for name in (own.name, *spreads, *drawn.values()):
+        if (given[name] < 0).any() or (name == own.name and not given[name].all()):
+            raise PriorwiseError(f"In truth, {name} is a scale, so it must be positive.")
+    rows = (
+        {name: float(column[row]) for name, column in given.items()} for row in range(len(truth))
+    )
+    return [
+        Scenario(
+            values,
+            np.array([values.get(name, 0.0) for name in model.names]),
+            np.array([values[drawn[name]] if name in drawn else 0.0 for name in model.names]),
+            tuple(values[name] for name in spreads),
+            values[own.name],
+        )
+        for values in rows
+    ]
+
+
+def _numbers(name: str, column: pd.Series) -> Floats:
+    values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+    if not np.isfinite(values).all():
+        row = int(np.isfinite(values).argmin())
+        raise PriorwiseError(
+            f"In truth, {name} is {column.tolist()[row]!r} in row {row + 1}. Give a finite number."
+        )
+    return values

@@ -1,0 +1,167 @@
+"""Each simulated study's answer, against quadrature and against full fits."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import special, stats
+
+import priorwise as pw
+from priorwise.api.planned import prepare_planned
+from priorwise.families import resolve
+from priorwise.results.events import Comparison, parse_event
+from priorwise.studies.simulation.analysis import Analysis
+from priorwise.studies.simulation.question import MEAN, PROBABILITY, Question
+
+ARMS = pd.DataFrame({"t": np.repeat([0.0, 1.0], [50, 100])})
+SEED = np.random.SeedSequence(1)
+
+
+def analysis_of(family, priors, design=ARMS, formula="y ~ t", sigma=None, bounds=None, **reading):
+    law = resolve(family)
+    reading = {"trials": None, "var_weights": None, **reading}
+    prepared = prepare_planned(formula, design, law, **reading)
+    return Analysis(prepared, law, {"priors": priors, "sigma": sigma, "bounds": bounds})
+
+
+def question_of(event="t > 0"):
+    names = ["sigma", "dispersion", "Intercept", "x", "t"]
+    return Question(parse_event(event, names), 0.975, Comparison({"t": 1.0}, -0.3, True), 0.95)
+
+
+@pytest.fixture
+def full_fits(monkeypatch):
+    """The responses that were given a full fit."""
+    seen, fit = [], Analysis.fit
+    monkeypatch.setattr(Analysis, "fit", lambda self, y, *a: seen.append(y) or fit(self, y, *a))
+    return seen
+
+
+def gaussian_oracle(y, belief):
+    """With sigma and the treated mean integrated out, one dimension is left: the control mean."""
+    control, treated = y[:50], y[50:]
+    mu = np.union1d(np.linspace(-9, 9, 9001), belief.loc + belief.scale * np.linspace(-9, 9, 999))
+    squares = 50 * (control.var() + (control.mean() - mu) ** 2) + 100 * treated.var()
+    log_weight = belief.logpdf(mu) - 149 / 2 * np.log(squares)
+    weight = np.exp(log_weight - log_weight.max()) * np.gradient(mu)
+    chance = special.stdtr(149, (treated.mean() - mu) / np.sqrt(squares / 149 / 100))
+    return np.array([chance, treated.mean() - mu - 0.3]) @ weight / weight.sum()
+
+
+def gaussian_studies(drifts, seed=0):
+    noise = np.random.default_rng(seed).standard_normal((len(drifts), 150))
+    return np.asarray(drifts)[:, None] + 0.3 * ARMS["t"].to_numpy() + noise
+
+
+BELIEFS = [
+    pw.Normal(0, 0.1),
+    pw.LPTN(0, 0.1),
+    pw.LPTN(0, 0.002),
+    pw.Student(0, 0.1),
+    pw.CTN(0, 0.1),
+    pw.CTN(0, 0.01),
+    pw.RobustMixture(0, 0.1),
+]
+
+
+@pytest.mark.parametrize("belief", BELIEFS, ids=repr)
+def test_studies_get_the_decision_that_quadrature_gives(belief, full_fits):
+    responses = gaussian_studies(np.linspace(-0.8, 1.2, 300))
+    analysis = analysis_of("gaussian", {"Intercept": belief})
+    found = analysis.answer(responses, question_of(), SEED)[0][:, [PROBABILITY, MEAN]]
+    exact = np.array([gaussian_oracle(y, belief) for y in responses])
+    assert len(full_fits) <= 3
+    error, near = found - exact, np.abs(exact[:, 0] - 0.975) < 0.004
+    assert np.all(np.abs(error.mean(axis=0)) < 4 * error.std(axis=0) / np.sqrt(300) + 2e-4)
+    assert np.all(error.std(axis=0) < 0.015)
+    assert np.abs(error[near, 0]).max(initial=0) < 0.004
+    assert np.sum((found[:, 0] > 0.975) != (exact[:, 0] > 0.975)) <= 2
+    wrong = np.array([gaussian_oracle(y, belief.replace(loc=0.03)) for y in responses[::10]])
+    assert np.abs(found[::10] - wrong).max() > 0.015
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(
+    st.sampled_from([pw.Normal, pw.LPTN, pw.Student, pw.CTN, pw.RobustMixture]),
+    st.floats(-2.5, 0.5),
+    st.floats(-6, 6),
+)
+def test_conflicts_of_any_size_match_quadrature(kind, log_scale, drift):
+    belief, responses = kind(0, 10**log_scale), gaussian_studies([drift]).repeat(500, axis=0)
+    found = analysis_of("gaussian", {"Intercept": belief}).answer(responses, question_of(), SEED)[0]
+    exact = gaussian_oracle(responses[0], belief)
+    assert found[0, [PROBABILITY, MEAN]] == pytest.approx(exact, abs=0.03)
+
+
+@pytest.mark.parametrize("drift", [2.0, 2.2, 2.4, 2.6, 2.8, 3.0, 3.4])
+def test_a_second_mode_that_inflates_sigma_is_not_missed(drift):
+    belief, responses = pw.Normal(0, 0.14), gaussian_studies([2 * drift])
+    found = analysis_of("gaussian", {"Intercept": belief}).answer(responses, question_of(), SEED)[0]
+    assert found[0, MEAN] == pytest.approx(gaussian_oracle(responses[0], belief)[1], abs=0.15)
+
+
+@pytest.mark.parametrize("belief", [None, pw.LPTN(-1, 0.2), pw.CTN(-1, 0.2)], ids=repr)
+def test_binomial_studies_match_quadrature_with_their_own_default_priors(belief, full_fits):
+    counts = np.array([[13, 42], [0, 9], [1, 2], [25, 66], [49, 100], [3, 20]], float)
+    design = pd.DataFrame({"t": [0, 1], "n": [50, 100]})
+    analysis = analysis_of("binomial", belief and {"Intercept": belief}, design, trials="n")
+    found = analysis.answer(counts.repeat(200, axis=0), question_of(), SEED)[0][::200]
+    assert not full_fits
+    a, t = np.meshgrid(np.linspace(-22, 14, 1441), np.arange(-10, 22, 0.025) + 0.0125, sparse=True)
+    for (control, treated), answer in zip(counts, found, strict=True):
+        log_weight = control * a - 50 * np.logaddexp(0, a)
+        log_weight = log_weight + treated * (a + t) - 100 * np.logaddexp(0, a + t)
+        for site in analysis.model(np.array([control, treated])).sites:
+            log_weight += site.belief.logpdf(site.weights[0] * a + site.weights[1] * t)
+        weight = np.exp(log_weight - log_weight.max()).sum(axis=1)
+        exact = np.array([t > 0, t < 0.3, t - 0.3])[..., 0] @ weight / weight.sum()
+        assert answer[:2] == pytest.approx(exact[:2], abs=0.003)
+        assert answer[2] == pytest.approx(exact[2], abs=0.02)
+
+
+RIVALS = {"Intercept": [pw.LPTN(0.5, 0.05), pw.LPTN(1.1, 0.05)], "t - x": pw.Student(0, 0.1)}
+CASES = [
+    *((name, {"Intercept": pw.LPTN(0.6, 0.1)}, {}) for name in ("student", "laplace", "lptn")),
+    *((name, None, {}) for name in ("poisson", "negative_binomial", "gamma")),
+    (pw.families.Binomial("probit"), {"Intercept": pw.CTN(0.5, 0.1)}, {}),
+    ("gaussian", RIVALS, {"var_weights": "w"}),
+    ("gaussian", {"t": pw.LPTN(0, 0.1, per_sigma=True)}, {"sigma": pw.HalfNormal(0.2)}),
+    ("gaussian", {"t": pw.CTN(0, 0.1, per_sigma=True, correct_trace=True)}, {"sigma": None}),
+    ("gaussian", pw.Lasso(20), {"sigma": 0.7}),
+    ("gaussian", pw.GPrior(1), {}),
+    ("gaussian", None, {"bounds": {"t": (None, 0.35), "x": (0, None)}}),
+]
+
+
+@pytest.mark.parametrize(("family", "priors", "options"), CASES, ids=lambda x: str(x)[:30])
+def test_the_fast_route_agrees_with_fit(family, priors, options, full_fits):
+    generator, law = np.random.default_rng(3), resolve(family)
+    design = ARMS.assign(x=generator.uniform(-1, 1, 150), o=generator.normal(0, 0.2, 150))
+    design["w"] = generator.uniform(0.5, 2, 150)
+    eta = (0.9 + 0.3 * design["t"] + 0.1 * design["x"] + design["o"]).to_numpy()
+    y, formula = law.sample(eta, 1, 0.7, generator), "y ~ t + x + offset(o)"
+    learned = law.scale_name and options.get("sigma") != 0.7
+    event = "t > 0.2 and x > 0" + f" and {law.scale_name} < 0.8" * bool(learned)
+    analysis = analysis_of(family, priors, design, formula, **options)
+    found = analysis.answer(np.tile(y, (300, 1)), question_of(event), SEED)[0][0]
+    assert not full_fits
+    fit = pw.fit(
+        formula, design.assign(y=y), family=law, priors=priors, **options, draws=5000, seed=1
+    )
+    row = fit.summary().loc["t"]
+    error = 4.5 / np.sqrt(min(row["ess_bulk"], 2000))
+    assert found[:2] == pytest.approx(
+        [fit.probability(e) for e in (event, "t < 0.3")], abs=error / 2
+    )
+    assert found[2] == pytest.approx(row["mean"] - 0.3, abs=error * row["sd"])
+
+
+def test_poor_weights_get_a_full_fit(full_fits):
+    analysis = analysis_of("gaussian", None, sigma=1.0, bounds={"t": (2, None)})
+    y = gaussian_studies([0.0])
+    found = analysis.answer(y, question_of(), SEED)[0]
+    centre, sd = y[0, 50:].mean() - y[0, :50].mean(), np.sqrt(0.03)
+    exact = stats.truncnorm((2 - centre) / sd, np.inf, centre, sd)
+    assert len(full_fits) == 1
+    assert found[0, MEAN] + 0.3 == pytest.approx(exact.mean(), abs=0.25 * exact.std())
