@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,11 @@ from priorwise.results.averaging import (
     predict_average,
     summarise_average,
 )
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    from matplotlib.figure import Figure
 
 FEWEST_DRAWS = 100
 MOST_VALUES = 10**9  # chains × draws × terms
@@ -92,6 +97,19 @@ class Average:
     def to_dict(self) -> dict[str, Any]:
         """All that the printout says, as plain values that JSON can hold."""
         return average_record(self.result, self.summary())
+
+    @one_thread()
+    def plot(self, kind: str = "inclusion", /, *values: Any, **options: Any) -> Figure:
+        """A matplotlib figure of the `"inclusion"` probabilities or of the `"coefficients"`."""
+        from priorwise.present.figures import draw
+
+        return draw("average", kind, (self.result, *values), options)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a file for `load`. It holds no rows."""
+        from priorwise.storage.saving import write
+
+        write(self.result, path)
 
     def __repr__(self) -> str:
         return as_text(average_overview(self.result, self.summary()))

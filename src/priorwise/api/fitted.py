@@ -18,6 +18,7 @@ from priorwise.present.notebook import as_html
 from priorwise.present.overview import overview
 from priorwise.present.record import record
 from priorwise.present.terminal import as_text
+from priorwise.priors.base import check_call
 from priorwise.results.arviz import to_arviz
 from priorwise.results.contrast import contrast
 from priorwise.results.discounted import discounted
@@ -29,6 +30,9 @@ from priorwise.results.summary import summarise
 from priorwise.studies.conflicts import conflict_table, conflicts
 
 if TYPE_CHECKING:
+    from os import PathLike
+
+    from matplotlib.figure import Figure
     from numpy.typing import ArrayLike
     from xarray import DataTree
 
@@ -200,6 +204,40 @@ class Fit:
     def to_arviz(self, *, pointwise: bool = True) -> DataTree:
         """An ArviZ data tree. Without `pointwise` it has only the posterior, and nothing by row."""
         return to_arviz(self.result, pointwise)
+
+    @one_thread()
+    def plot(self, kind: str | None = None, /, *values: Any, **options: Any) -> Figure:
+        """A matplotlib figure. By default it shows the beliefs, or else the coefficients.
+
+        The kinds are `"beliefs"`, `"coefficients"`, `"effects"`, `"predictive"` and `"traces"`,
+        and `"sensitivity"`, which takes the arguments of `sensitivity`.
+        """
+        from priorwise.present.figures import draw
+
+        if kind == "sensitivity":
+            check_call("A figure of sensitivity", self.sensitivity, values, options)
+            return draw("table", kind, (self.sensitivity(*values, **options),), {})
+        if kind in (None, "beliefs"):
+            found = self._cached(conflicts)
+            kind = kind or ("beliefs" if found else "coefficients")
+            values = (found, *values) if kind == "beliefs" else values
+        return draw("fit", kind, (self.result, *values), options)
+
+    @one_thread()
+    def report(
+        self, path: str | PathLike[str], *, event: str | None = None, title: str | None = None
+    ) -> None:
+        """Write one self-contained HTML page. With an `event`, it leads with its probability."""
+        from priorwise.present.report import write_report
+
+        write_report(self.result, self._cached(conflicts), path, event, title)
+
+    @one_thread()
+    def save(self, path: str | PathLike[str], *, rows: bool = False) -> None:
+        """Write a file for `load`. It holds the fitted rows only if `rows` is true."""
+        from priorwise.storage.saving import save_fit
+
+        save_fit(self.result, self._cached(conflicts), path, rows)
 
     def __repr__(self) -> str:
         return as_text(self._overview())

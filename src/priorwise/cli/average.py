@@ -8,6 +8,7 @@ from pathlib import Path
 
 import priorwise
 from priorwise.cli.options import Repeated, Switch, data_path
+from priorwise.cli.outputs import check_outputs
 
 
 def average(
@@ -26,6 +27,7 @@ def average(
     draws: int = 2000,
     chains: int = 4,
     seed: int | None = None,
+    save: Path | None = None,
     json: Switch = False,
 ) -> None:
     """Average over the models that have some of the formula's terms.
@@ -45,11 +47,13 @@ def average(
         draws: Kept draws in each chain, if the models are sampled.
         chains: How many chains sample them.
         seed: Fixes the draws.
+        save: Write the average to this file, for `priorwise predict`.
         json: Print the results as JSON, at full precision.
     """
     from priorwise.cli import parsing
     from priorwise.priors.zellner import Zellner
 
+    check_outputs([save], [data_path(data), priors])
     beliefs = dict(parsing.priors(list(prior), priors) or {})
     slopes = beliefs.pop("*") if isinstance(beliefs.get("*"), Zellner) else priorwise.ZellnerSiow()
     over_models: str | float = model_prior
@@ -70,4 +74,6 @@ def average(
         chains=chains,
         seed=seed,
     )
+    if save:
+        averaged.save(save)
     print(dumps(averaged.to_dict(), indent=2, allow_nan=False) if json else averaged)

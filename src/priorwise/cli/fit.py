@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 from json import dumps
+from pathlib import Path
 
 import priorwise
 from priorwise.cli.options import ModelOptions, Switch, data_path
+from priorwise.cli.outputs import check_outputs
+from priorwise.errors import PriorwiseError
 
 
 def fit(
-    data: str, formula: str, /, *, model: ModelOptions | None = None, json: Switch = False
+    data: str,
+    formula: str,
+    /,
+    *,
+    model: ModelOptions | None = None,
+    json: Switch = False,
+    save: Path | None = None,
+    save_rows: Switch = False,
+    report: Path | None = None,
+    conclusion: str | None = None,
 ) -> None:
     """Fit a regression, and say what became of each belief.
 
@@ -17,6 +29,18 @@ def fit(
         data: A CSV, Excel or Parquet file, or example:NAME for a shipped data set.
         formula: The model, as in "log(sales) ~ log(price) + promo".
         json: Print the results as JSON, at full precision.
+        save: Write the fit to this file, for `priorwise predict`.
+        save_rows: Keep the fitted rows in that file. By default they are left out.
+        report: Write a report to this HTML file.
+        conclusion: An event, such as "dose > 0", with whose probability the report leads.
     """
-    fitted = priorwise.fit(formula, data_path(data), **(model or ModelOptions()).keywords())
+    model = model or ModelOptions()
+    if (save_rows and not save) or (conclusion and not report):
+        raise PriorwiseError("--save-rows needs --save FILE, and --conclusion needs --report FILE.")
+    check_outputs([save, report], [data_path(data), model.priors])
+    fitted = priorwise.fit(formula, data_path(data), **model.keywords())
+    if save:
+        fitted.save(save, rows=save_rows)
+    if report:
+        fitted.report(report, event=conclusion)
     print(dumps(fitted.to_dict(), indent=2, allow_nan=False) if json else fitted)

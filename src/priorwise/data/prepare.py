@@ -26,6 +26,7 @@ from priorwise.errors import PriorwiseError, PriorwiseWarning
 from priorwise.numerics.arrays import Floats
 
 BLOCK_CELLS = 4_000_000  # of the design matrix, held at once while streaming
+GLIMPSE_ROWS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,7 @@ class Prepared:
     column_mean: Floats  # both weighted by frequency
     column_sd: Floats
     notes: tuple[str, ...]  # sentences for the printout
+    glimpse: Table | None = None  # some rows of the variables, which show where their values lie
 
 
 def prepare(
@@ -85,7 +87,16 @@ def prepare(
         digest.moments.mean,
         digest.moments.sd(),
         (*_report(passes.left_out, digest.count), *learner.notes),
+        _glimpse(recipe.select(sample)[0] if streamed else passes.table),
     )
+
+
+def _glimpse(table: Table) -> Table:
+    """A copy of the rows, or of some that are spread by the golden ratio, which no cycle fits."""
+    most = max(min(GLIMPSE_ROWS, 200 * GLIMPSE_ROWS // max(len(table.columns), 1)), 30)
+    if len(table) <= most:
+        return table[np.arange(len(table))]
+    return table[(np.arange(most) * (5**0.5 - 1) / 2 % 1 * len(table)).astype(np.int64)]
 
 
 def _parse(text: str, columns: Sequence[str], weights: Weights) -> Formula:

@@ -18,7 +18,7 @@ _URGENCY = ("overrides data", "undecided", "set aside", "unused", "untestable", 
 
 def beliefs_section(found: Sequence[Conflict]) -> Section:
     """The table, a paragraph for each belief in trouble, and the caveats."""
-    urgent = sorted(found, key=lambda each: _URGENCY.index(each.verdict))
+    urgent = by_urgency(found)
     shown = found if len(found) <= MOST_ROWS else urgent[:MOST_ROWS]
     header = ("", "verdict", "belief", "without it", "kept", "p-value")
     legend = (
@@ -42,6 +42,11 @@ def beliefs_section(found: Sequence[Conflict]) -> Section:
     if caveat := chance_caveat(found):
         parts.append(Paragraph(caveat))
     return Section(f"Beliefs: {tally(found)}", parts)
+
+
+def by_urgency(found: Sequence[Conflict]) -> list[Conflict]:
+    """The most troubled first."""
+    return sorted(found, key=lambda each: _URGENCY.index(each.verdict))
 
 
 def tally(found: Sequence[Conflict]) -> str:

@@ -47,10 +47,9 @@ def priors_section(result: Result) -> Section:
 
 
 def estimates_section(result: Result) -> Section:
-    draws, design = result.draws, result.design
-    basis = {column for smooth in design.smooths for column in smooth.columns}
-    coefficients = [name for name, column in draws.columns.items() if column not in basis]
-    names = [*_most_wanted(result, coefficients), *list(draws.learned)[:MOST_ROWS]]
+    draws = result.draws
+    coefficients = readable_coefficients(result)
+    names = [*most_wanted(result, coefficients), *list(draws.learned)[:MOST_ROWS]]
     rows = [
         (name, beside(mean, sd), number(sd), *(beside(end, sd) for end in ends))
         for name, (mean, sd, *ends) in zip(names, estimates(result, names), strict=True)
@@ -59,7 +58,11 @@ def estimates_section(result: Result) -> Section:
     if warning := convergence_warning(result.posterior.convergence):
         parts.insert(0, Paragraph(warning, warning=True))
     if hidden := len(draws) - len(names):
-        kind = "spline coefficient" if hidden == len(basis) else "parameter"
+        kind = (
+            "spline coefficient"
+            if hidden == len(draws.columns) - len(coefficients)
+            else "parameter"
+        )
         note = f"summary() has {count(hidden, f'more {kind}')}."
         if len(coefficients) > MOST_ROWS:
             note += " Those shown have beliefs, or lie the most standard deviations from zero."
@@ -70,6 +73,8 @@ def estimates_section(result: Result) -> Section:
 
 def caveats(result: Result) -> list[str]:
     """Sentences on what only the priors identify, and on the rows that were discounted."""
+    if "caveats" in result.stored:
+        return list(result.stored["caveats"])
     sentences = list(prior_driven(result.model))
     if discounts_rows(result.model.family):
         places = [str(position + 1) for position in discounted(result).index]
@@ -85,7 +90,13 @@ def caveats(result: Result) -> list[str]:
     return sentences
 
 
-def _most_wanted(result: Result, names: list[str]) -> list[str]:
+def readable_coefficients(result: Result) -> list[str]:
+    """All but a smooth's penalised ones, which mean nothing on their own."""
+    basis = {column for smooth in result.design.smooths for column in smooth.columns}
+    return [name for name, column in result.draws.columns.items() if column not in basis]
+
+
+def most_wanted(result: Result, names: list[str]) -> list[str]:
     """All the coefficients, or else those with beliefs and then those farthest from zero."""
     if len(names) <= MOST_ROWS:
         return names

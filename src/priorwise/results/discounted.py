@@ -7,6 +7,7 @@ import pandas as pd
 
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
+from priorwise.results.pointwise import fitted_rows
 from priorwise.results.predictor import Predictor, mean_predictor
 from priorwise.results.result import Result
 
@@ -22,14 +23,14 @@ def discounts_rows(family: Family) -> bool:
 
 def discounted(result: Result) -> pd.DataFrame:
     """The discounted rows, farthest first, indexed by their places in the data from 0."""
-    family, rows = result.model.family, result.model.rows
-    if not discounts_rows(family) or rows is None:
+    family = result.model.family
+    if not discounts_rows(family):
         raise PriorwiseError(
             f"The {family.name} family gives every row its full weight. To discount outliers in a "
             'continuous response, use family="lptn" or family="student".'
         )
 
-    predictor = Predictor(result, DRAWS)
+    rows, predictor = fitted_rows(result), Predictor(result, DRAWS)
     residual = rows.response - mean_predictor(result, rows)
     sigmas = residual * np.sqrt(rows.size) / np.median(predictor.scale)
     far = np.flatnonzero(np.abs(sigmas) > NEAR)

@@ -15,11 +15,29 @@ from priorwise.results.result import Result
 
 def fitted_rows(result: Result) -> Rows:
     """The rows that the model was fitted to."""
+    if result.model.rows is None and result.stored:
+        raise PriorwiseError(
+            "This needs the fitted rows, and the fit was saved without them. Fit again, and to "
+            "keep the rows, use save(path, rows=True) or --save-rows."
+        )
     if result.model.rows is None:
         raise PriorwiseError(
             "This needs the fitted rows, which were streamed and not kept. Fit a data frame."
         )
     return result.model.rows
+
+
+def can_refit(result: Result) -> bool:
+    """Whether the likelihood is at hand. A fit that was saved without its rows may lack it."""
+    model = result.model
+    return model.rows is not None or (model.triangle is not None and not model.groups)
+
+
+def refittable(result: Result) -> Result:
+    """The result, unless its likelihood is lost."""
+    if not can_refit(result):
+        fitted_rows(result)
+    return result
 
 
 def log_likelihoods(result: Result, rows: Rows) -> Iterator[tuple[slice, Floats]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,7 @@ class Result:
     posterior: Posterior
     seed: int
     arguments: Mapping[str, Any]  # the keyword arguments of `fit`, as given, but for the seed
+    stored: Mapping[str, Any] = field(default_factory=dict)  # answers that came with a saved fit
 
     @property
     def design(self) -> Design:

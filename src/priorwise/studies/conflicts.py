@@ -74,6 +74,8 @@ class Conflict:
 
 def conflicts(result: Result) -> tuple[Conflict, ...]:
     """A record for each belief that the user gave, grouped by key."""
+    if "conflicts" in result.stored:
+        return result.stored["conflicts"]
     by_key: dict[str, list[Site]] = defaultdict(list)
     for site in result.model.sites:
         if not site.default:

@@ -1,0 +1,57 @@
+"""`priorwise predict`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import priorwise
+from priorwise.cli.options import Repeated, data_path
+from priorwise.cli.outputs import check_outputs
+from priorwise.errors import PriorwiseError
+
+
+def predict(
+    fit: Path,
+    data: str,
+    /,
+    *,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    keep: Repeated = (),  # type: ignore[assignment]
+    prob: float = 0.95,
+    intervals: bool = True,
+    sheet: str | None = None,
+) -> None:
+    """Predict each row of a table from a saved fit.
+
+    Args:
+        fit: A file from `fit --save` or `average --save`.
+        data: A CSV, Excel or Parquet file, or example:NAME. It needs no response column.
+        output: A .csv, .tsv or .parquet file. Without it, CSV is printed.
+        keep: A column of the data to put before the predictions. Repeatable. By default, all.
+        prob: The intervals' probability.
+        intervals: Without them only the mean is computed, which is much quicker.
+        sheet: The sheet of an Excel file, by name.
+    """
+    from priorwise.data.opening import check_columns
+    from priorwise.data.writing import check_format, write_delimited, write_table
+
+    check_outputs([output], [fit, data_path(data)])
+    if output:
+        check_format(output)
+    fitted, table = priorwise.load(fit), priorwise.read(data_path(data), sheet)
+    check_columns(list(keep), list(table.columns))
+    if not len(table):
+        raise PriorwiseError(f"{data} has no rows to predict.")
+    found = fitted.predict(table, prob, intervals=intervals)
+    table = table[list(dict.fromkeys(keep))] if keep else table
+    while table.columns.intersection(found.columns).size:
+        found = found.add_prefix("predicted_")
+    table = table.join(found)
+    if output:
+        write_table(table, output)
+    else:
+        write_delimited(table, sys.stdout)

@@ -1,0 +1,109 @@
+"""Whether the model fits the data, and whether the chains agree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from priorwise.numerics.arrays import Floats
+from priorwise.present.figures import style
+from priorwise.present.overview import most_wanted, readable_coefficients
+from priorwise.results.pointwise import fitted_rows
+from priorwise.results.predictor import Predictor, take
+from priorwise.results.result import Result
+
+MOST_ROWS = 5000
+REPLICATES = 200
+MOST_TRACES = 6
+MOST_CHAINS = 8
+_BINS = 25
+_BAND = (0.025, 0.975)
+
+
+def predictive(result: Result, /) -> Figure:
+    """The observed responses beside replicates of them: overall, and by fitted value."""
+    rows, family = fitted_rows(result), result.model.family
+    generator = np.random.default_rng(result.stream("predictive check"))
+    whole = bool((rows.frequency % 1 == 0).all())
+    copies = (rows.frequency if whole else np.ones(len(rows.frequency))).astype(np.int64).cumsum()
+    picks = generator.choice(copies[-1], min(copies[-1], MOST_ROWS), replace=False)
+    rows = take(rows, np.searchsorted(copies, picks, "right"))
+    predictor = Predictor(result, REPLICATES)
+    eta = predictor(rows, slice(None)).T
+    new = family.sample(eta, rows.size, predictor.scale[:, None], generator)
+    trials = rows.size**family.has_trials
+    design, unit = result.design, " per trial" * bool((trials > 1).any())
+    label = style.text(design.response + (f" (1 is {design.event})" if design.event else unit), 30)
+    observed, new = rows.response / np.maximum(trials, 1), new / np.maximum(trials, 1)
+    figure, (overall, by_fit) = style.panels(2, 2, 2.9)
+    _histogram(overall, observed, new)
+    overall.set(xlabel=label, ylabel="rows")
+    _calibration(by_fit, np.median(family.mean(eta), axis=0), observed, new)
+    by_fit.set(xlabel="fitted value, in groups of rows", ylabel="mean of observed − fitted")
+    style.legend(figure, overall)
+    some = f" These are {MOST_ROWS:,} random rows." * bool(copies[-1] > MOST_ROWS)
+    style.note(figure, f"Where the model fits, about 19 points in 20 lie within their bars.{some}")
+    return figure
+
+
+def _histogram(axes: Axes, observed: Floats, new: Floats) -> None:
+    low = min(observed.min(), np.quantile(new, 0.01, method="lower"))
+    high = max(observed.max(), np.quantile(new, 0.99, method="higher"))
+    bins = min(_BINS, max(int(np.sqrt(len(observed))), 6))
+    edges = np.histogram_bin_edges([low, high], bins)
+    if (new % 1 == 0).all() and high < 1e15:
+        step = np.ceil((high - low + 1) / _BINS)
+        edges = np.arange(low - 0.5, high + step, step)
+        axes.locator_params(axis="x", integer=True)
+    counts = np.array([np.histogram(values, edges)[0] for values in (observed, *new)])
+    _against(axes, (edges[1:] + edges[:-1]) / 2, counts, 0.85 * np.diff(edges))
+    axes.set_ylim(bottom=0)
+
+
+def _calibration(axes: Axes, fitted: Floats, observed: Floats, new: Floats) -> None:
+    cuts = np.quantile(fitted, np.linspace(0, 1, min(max(len(fitted) // 8, 2), 12) + 1)[1:-1])
+    group = np.unique(np.searchsorted(np.unique(cuts), fitted), return_inverse=True)[1]
+    shares = np.eye(group.max() + 1)[group] / np.bincount(group)
+    centres = fitted @ shares
+    width = 0.025 * (np.ptp(centres) or 1)
+    axes.axhline(0, color=style.GREY, linewidth=0.8)
+    _against(axes, centres, np.vstack([observed, new]) @ shares - centres, width)
+
+
+def _against(axes: Axes, x: Floats, values: Floats, width: Floats | float) -> None:
+    """The first row of values as points, over the range of the other rows."""
+    low, high = np.quantile(values[1:], _BAND, axis=0)
+    axes.use_sticky_edges = False
+    label = "95% of data sets drawn from the model"
+    axes.bar(x, high - low, width, low, color=style.BLUE, alpha=0.35, label=label)
+    axes.plot(x, values[0], "o", color=style.DARK, markersize=4, label="observed", clip_on=False)
+
+
+def traces(result: Result, /, parameters: str | Iterable[str] | None = None) -> Figure:
+    """Each chain's draws in order, and their distribution. Troubled parameters come first."""
+    draws, check, more = result.draws, result.posterior.convergence, ""
+    if parameters is None:
+        troubled = [name for name in (check.troubled if check else ()) if name in draws]
+        slopes = most_wanted(result, readable_coefficients(result))
+        ordered = [*troubled, *slopes[: MOST_TRACES - 2], *draws.learned, *slopes]
+        parameters = list(dict.fromkeys(ordered))[:MOST_TRACES]
+        more = style.of_total(len(parameters), len(draws), "parameters")
+    names = style.chosen(parameters, draws.resolve)
+    figure, grid = style.panels(2 * len(names), 2, 1.25, sharey="row", width_ratios=[4, 1])
+    for name, trace, shares in zip(names, grid[::2], grid[1::2], strict=True):
+        for number, chain in enumerate(draws[name][:MOST_CHAINS]):
+            look = style.series(number)
+            trace.plot(chain, color=look["color"], linewidth=0.4, alpha=0.7)
+            ranks = np.linspace(0, 1, len(chain))
+            shares.plot(ranks, np.sort(chain), **look, linewidth=1.2, label=f"chain {number + 1}")
+        trace.set_title(style.text(name, 70, 1), loc="left", fontsize=10)
+        trace.margins(x=0)
+    grid[-2].set_xlabel("draw")
+    grid[-1].set_xlabel("share below")
+    figure.set_figheight(figure.get_figheight() + 0.6)
+    style.legend(figure, grid[1])
+    style.note(figure, f"Chains that agree overlap on both sides.{more}")
+    return figure

@@ -1,0 +1,101 @@
+"""Tables as curves: sensitivity to a belief, and a design's behaviour over simulated studies."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, PercentFormatter
+
+from priorwise.errors import PriorwiseError
+from priorwise.present.figures import style
+from priorwise.present.words import listing
+
+MOST_PANELS = 12
+_SETTINGS = {"loc": "centre", "df": "degrees of freedom"}
+_MEASURES = {"success_rate": "success rate", "bias": "bias", "coverage": "coverage"}
+
+
+def sensitivity(table: pd.DataFrame, /) -> Figure:
+    """A panel for each parameter, and one for the event's probability."""
+    if len(table[["key", "vary"]].drop_duplicates()) > 1:
+        raise PriorwiseError("Draw the sensitivity to one belief and one setting at a time.")
+    curves = list(table.sort_values("value").groupby("parameter", sort=False))[:MOST_PANELS]
+    low, high = (name for name in table.columns if str(name).endswith("%"))
+    has_event = "probability" in table
+    figure, grid = style.panels(len(curves) + has_event, 2, 2.7)
+    for axes, (name, curve) in zip(grid, curves, strict=False):
+        band = {"color": style.BLUE, "alpha": 0.18, "label": f"{low} to {high}"}
+        axes.plot(curve["value"], curve["median"], color=style.BLUE, label="posterior median")
+        axes.fill_between(curve["value"], curve[low], curve[high], linewidth=0, **band)  # type: ignore[arg-type]
+        axes.set_ylabel(style.text(name, 28))
+        _setting(axes, table, curve, "median")
+    if has_event:
+        curve, event = curves[0][1], table.attrs.get("event") or "the event"
+        grid[-1].plot(curve["value"], curve["probability"], color=style.BLUE)
+        grid[-1].set(ylim=(-0.03, 1.03), ylabel=style.text(f"P({event})", 28))
+        _setting(grid[-1], table, curve, "probability")
+    style.legend(figure, grid[0])
+    return figure
+
+
+def _setting(axes: Axes, table: pd.DataFrame, curve: pd.DataFrame, column: str) -> None:
+    """The horizontal axis, with the belief as it was given, and any setting that failed."""
+    setting = table.attrs.get("setting") or table["vary"].iloc[0]
+    name = _SETTINGS.get(setting, setting)
+    axes.set_xlabel(style.text(f"{name} of the belief on {table['key'].iloc[0]}"))
+    for value in curve.loc[curve["current"], "value"][:1]:
+        axes.axvline(value, color=style.ORANGE, linestyle="--", label="as given")
+    if len(failed := curve[~curve["converged"]]):
+        axes.plot(failed["value"], failed[column], "x", color=style.DARK, label="not converged")
+    if setting in ("scale", "df"):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        if np.ptp(np.log10(curve["value"])) > 1:
+            axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+def simulation(table: pd.DataFrame, /, x: str | None = None) -> Figure:
+    """Success, bias and coverage against the true value of `x`, with a line for each prior."""
+    truth = list(table.columns[: table.columns.get_loc("priors")])
+    changing = [name for name in truth if table[name].nunique() > 1]
+    if x is None and truth:
+        x = max(truth, key=lambda name: table[name].nunique())
+    if x not in truth:
+        raise PriorwiseError(f"x must name a column of the truth: {listing(truth, 20)}.")
+    others = [name for name in changing if name != x]
+    # Where the rest of the truth just follows x, it needs no panels of its own.
+    apart = bool(table.duplicated([x, "priors"]).any() and others)
+    scenarios = list(table.groupby(others)) if apart else [((), table)]
+    if len(scenarios) > MOST_PANELS:
+        raise PriorwiseError(
+            f"{listing(others)} take {len(scenarios):,} settings, and a figure holds "
+            f"{MOST_PANELS}. Select some of the table's rows."
+        )
+    measures = [name for name in _MEASURES if name in table]
+    figure, grid = style.panels(len(scenarios) * len(measures), len(measures), 2.6, sharey="col")
+    for row, (values, part) in enumerate(scenarios):
+        for column, measure in enumerate(measures):
+            _measure(grid[row * len(measures) + column], part, x, measure)
+        held = ", ".join(f"{name} = {value:g}" for name, value in zip(others, values, strict=False))
+        grid[row * len(measures)].set_title(style.text(held, 30), loc="left", fontsize=10)
+    figure.set_figheight(figure.get_figheight() + 0.3)
+    style.legend(figure, grid[0])
+    style.note(figure, "Bands reach two Monte Carlo errors on each side of the success rate.")
+    return figure
+
+
+def _measure(axes: Axes, table: pd.DataFrame, x: str, measure: str) -> None:
+    for number, (label, rows) in enumerate(table.groupby("priors", sort=False)):
+        rows, look = rows.sort_values(x), style.series(number)
+        marks = {"marker": style.marker(number), "markersize": 3.5}
+        axes.plot(rows[x], rows[measure], **look, **marks, label=style.text(label, 30, 1))
+        if measure == "success_rate":
+            ends = ((rows[measure] + side * rows["mcse"]).clip(0, 1) for side in (-2, 2))
+            axes.fill_between(rows[x], *ends, color=look["color"], alpha=0.16, linewidth=0)
+    if measure == "bias":
+        axes.axhline(0, color=style.GREY, linewidth=0.8)
+    else:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set(xlabel=style.text(f"true {x}", 26), ylabel=_MEASURES[measure])

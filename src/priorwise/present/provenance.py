@@ -1,0 +1,61 @@
+"""What is needed to repeat a fit."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import platform
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from priorwise.results.result import Result
+
+_PACKAGES = ("priorwise", "numpy", "scipy", "numba", "pandas")
+_USUAL = {"missing": "drop", "family": "gaussian"}
+
+
+def provenance(result: Result) -> Mapping[str, str]:
+    """The call, the versions and a digest of the data. A loaded fit gives those of its making."""
+    if "provenance" in result.stored:
+        return result.stored["provenance"]
+    versions = [f"{name} {version(name)}" for name in _PACKAGES]
+    return {
+        "call": _call(result),
+        "versions": ", ".join([*versions, f"Python {platform.python_version()}"]),
+        "digest": _digest(result),
+    }
+
+
+def _call(result: Result) -> str:
+    """Python that repeats the fit, after `from priorwise import *`."""
+    options = [
+        f"{name}={_written(value, name == 'family')}"
+        for name, value in {**result.arguments, "seed": result.seed}.items()
+        if value is not None and not (isinstance(value, str) and value == _USUAL.get(name))
+    ]
+    lines = [repr(result.design.formula), "data", *options]
+    return "fit(\n" + "".join(f"    {line},\n" for line in lines) + ")"
+
+
+def _written(value: Any, family: bool = False) -> str:
+    if family and not isinstance(value, str):
+        return f"families.{value.__name__ if inspect.isclass(value) else repr(value)}"
+    if isinstance(value, Mapping):
+        entries = (f"        {_written(key)}: {_written(each)},\n" for key, each in value.items())
+        return "{\n" + "".join(entries) + "    }"
+    return repr(value.tolist() if isinstance(value, np.ndarray | np.generic) else value)
+
+
+def _digest(result: Result) -> str:
+    """SHA-256 of the numbers that were fitted: the rows, or their triangle if they streamed."""
+    rows, triangle, digest = result.model.rows, result.model.triangle, hashlib.sha256()
+    arrays: list[np.ndarray] = [triangle.factor] if triangle else []
+    if rows is not None:
+        arrays = [*rows.matrix.T, rows.response, rows.offset, rows.size, rows.frequency]
+        arrays += [array for group in rows.groups for array in (group.level, group.value)]
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array, "<f8").data)
+    return digest.hexdigest()

@@ -1,0 +1,87 @@
+"""Whether a loaded record's parts fit together. Compiled code trusts their sizes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from priorwise.data.rows import Rows
+from priorwise.families.base import Family
+from priorwise.model.model import Model
+from priorwise.priors import Belief, Shape, Spread
+from priorwise.results.averaging import Averaging
+from priorwise.results.result import Result
+
+
+def check_fit(result: Result) -> None:
+    """Raise ValueError unless the design, the model and the draws agree."""
+    design, model, posterior = result.design, result.model, result.posterior
+    width, sample = len(model.names), posterior.scales.shape[:2]
+    _need(design.names == model.names and isinstance(model.family, Family), "model")
+    _need([g.levels for g in design.groups] == [g.levels for g in model.groups], "groups")
+    _need(isinstance(result.seed, int) and result.seed >= 0 and min(sample) > 0, "draws")
+    _numbers(posterior.coefficients, (*sample, width), "draws")
+    _numbers(posterior.scales, (*sample, len(model.scales)), "draws")
+    for group, effects in zip(model.groups, posterior.effects, strict=True):
+        _numbers(effects, (*sample, len(group.levels)), "group effects")
+    _check_priors(model)
+    if model.triangle is not None:
+        _numbers(model.triangle.factor, (len(model.triangle.factor), width + 1), "triangle")
+    if model.rows is not None:
+        _check_rows(model, model.rows)
+
+
+def check_average(result: Averaging) -> None:
+    """Raise ValueError unless the design, the models and their weights agree."""
+    space, found, terms = result.space, result.findings, len(result.terms)
+    width = len(result.columns)
+    _places(result.columns, len(result.design.names), "columns")
+    _need(sorted(result.term_order) == list(range(terms)) and space.terms == terms, "terms")
+    _need(space.starts[-1] == width == len(space.believed) == len(space.term_of), "columns")
+    _numbers(space.factor, (len(space.factor), width + 1), "triangle")
+    _numbers(found.inclusion, (terms,), "probabilities")
+    _need(found.members.shape == (len(found.weights), terms), "models")
+    if found.states is not None:
+        _places(found.states.model, len(found.members), "draws")
+
+
+def _check_priors(model: Model) -> None:
+    width, scales = len(model.names), range(len(model.scales))
+    _need(all(isinstance(scale.prior, Spread | float | int) for scale in model.scales), "scales")
+    _need(all(group.scale in scales for group in model.groups), "groups")
+    _need(all(bound.column in range(width) for bound in model.bounds), "bounds")
+    for site in model.sites:
+        _need(isinstance(site.belief, Belief), "beliefs")
+        _numbers(site.weights, (width,), "beliefs")
+    for block in model.blocks:
+        size = len(block.columns)
+        _need(isinstance(block.shape, Shape) and block.scale in (None, *scales), "priors")
+        _need(block.root.shape in ((size,), (size, size)), "priors")
+        _places(block.columns, width, "priors")
+        _numbers(block.mean, (size,), "priors")
+
+
+def _check_rows(model: Model, rows: Rows) -> None:
+    count = len(rows.position)
+    _numbers(rows.matrix, (count, len(model.names)), "rows")
+    values = [members.value for members in rows.groups]
+    for column in (rows.response, rows.offset, rows.size, rows.frequency, *values):
+        _numbers(column, (count,), "rows")
+    for group, members in zip(model.groups, rows.groups, strict=True):
+        _need(len(members.level) == count, "rows")
+        _places(members.level, len(group.levels), "rows")
+
+
+def _numbers(array: Any, shape: tuple[int, ...], part: str) -> None:
+    _need(array.shape == shape and array.dtype == np.float64, part)
+
+
+def _places(array: Any, size: int, part: str) -> None:
+    _need(array.ndim == 1 and array.dtype.kind == "i", part)
+    _need(((array >= 0) & (array < size)).all(), part)
+
+
+def _need(holds: Any, part: str) -> None:
+    if not holds:
+        raise ValueError(f"its {part} and the rest do not match")

@@ -1,0 +1,120 @@
+"""Records as JSON, and back. Only the classes listed here are ever rebuilt.
+
+A file knows a class by its tag and a field by its name, so modules may move freely. A field added
+later needs a default, and a renamed one needs an entry in `_STORED_AS`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from priorwise import families, priors
+from priorwise.data.design import Design
+from priorwise.data.prepare import Prepared
+from priorwise.data.rows import GroupRows, Rows
+from priorwise.data.triangle import Triangle
+from priorwise.errors import PriorwiseError
+from priorwise.inference.posterior import Convergence, Posterior
+from priorwise.inference.subsets.factors import Grid
+from priorwise.inference.subsets.findings import Findings, Listed, States
+from priorwise.inference.subsets.space import Space
+from priorwise.model.model import Block, Bound, Group, Model, Scale, Site
+from priorwise.priors import shapes
+from priorwise.priors.base import Powered
+from priorwise.results.averaging import Averaging
+from priorwise.results.extents import Extent
+from priorwise.results.modes import Mode
+from priorwise.results.result import Result
+from priorwise.storage.archive import NewerFileError
+from priorwise.studies.conflicts import Conflict
+
+
+def _exported(module: Any, kind: str) -> dict[str, type]:
+    named = {f"{kind} {name}": getattr(module, name) for name in module.__all__}
+    return {tag: cls for tag, cls in named.items() if dataclasses.is_dataclass(cls)}  # type: ignore[misc]
+
+
+_CLASSES: dict[str, type] = {
+    **{"fit": Result, "data": Prepared, "model": Model, "posterior": Posterior},
+    **{"rows": Rows, "group rows": GroupRows, "triangle": Triangle, "extent": Extent},
+    **{"belief": Site, "scale": Scale, "block": Block, "group": Group, "bound": Bound},
+    **{"convergence": Convergence, "conflict": Conflict, "mode": Mode},
+    **{"average": Averaging, "model space": Space, "prior on g": Grid},
+    **{"findings": Findings, "best models": Listed, "model draws": States},
+    "prior Powered": Powered,
+    **_exported(priors, "prior"),
+    **_exported(shapes, "shape"),
+    **_exported(families, "family"),
+}
+_TAGS = {cls: tag for tag, cls in _CLASSES.items()}
+_STORED_AS = {(families.Binomial, "link_name"): "link"}  # the constructor's word for a field
+
+
+def _fields(cls: Any) -> dict[str, str]:
+    """Each field's attribute, by its name in the file."""
+    names = getattr(cls, "_fields", None) or [field.name for field in dataclasses.fields(cls)]
+    return {_STORED_AS.get((cls, name), name): name for name in names}
+
+
+class Encoder:
+    """Turns values into JSON, and collects their arrays. One that is shared is stored once."""
+
+    def __init__(self) -> None:
+        self.arrays: list[np.ndarray] = []
+        self._numbers: dict[int, int] = {}
+
+    def __call__(self, value: Any) -> Any:
+        if (tag := _TAGS.get(type(value))) is not None:
+            fields = _fields(type(value)).items()
+            return {"record": [tag, {key: self(getattr(value, name)) for key, name in fields}]}
+        match value:
+            case np.generic():
+                return self(value.item())
+            case None | bool() | int() | str():
+                return value
+            case float():
+                return value if math.isfinite(value) else {"number": str(value)}
+            case np.ndarray():
+                if self._numbers.setdefault(id(value), len(self.arrays)) == len(self.arrays):
+                    self.arrays.append(value)
+                return {"array": self._numbers[id(value)]}
+            case tuple() | list():
+                return [*map(self, value)]
+            case Mapping():
+                return {"mapping": {key: self(entry) for key, entry in value.items()}}
+            case Design():
+                return {"design": value.to_dict()}
+        raise PriorwiseError(
+            f"This fit cannot be saved: {type(value).__name__} is not part of priorwise, and a "
+            "saved file holds no code. Use the library's own priors and families, or pickle it."
+        )
+
+
+def decode(value: Any, arrays: Sequence[np.ndarray]) -> Any:
+    """The inverse of `Encoder`. Lists become tuples."""
+    match value:
+        case None | bool() | int() | float() | str():
+            return value
+        case list():
+            return tuple(decode(entry, arrays) for entry in value)
+        case {"number": str(text)}:
+            return float(text)
+        case {"array": int(number)}:
+            return arrays[number]
+        case {"mapping": dict(entries)}:
+            return {key: decode(entry, arrays) for key, entry in entries.items()}
+        case {"design": dict(saved)}:
+            return Design.from_dict(saved)
+        case {"record": [str(tag), dict(fields)]}:
+            if tag not in _CLASSES:
+                raise NewerFileError(f"a {reprlib.repr(tag)}, which this release lacks")
+            if unknown := fields.keys() - _fields(_CLASSES[tag]):
+                raise NewerFileError(f"{reprlib.repr(min(unknown))} in its {tag}")
+            return _CLASSES[tag](**{key: decode(entry, arrays) for key, entry in fields.items()})
+    raise ValueError(f"{reprlib.repr(value)} means nothing")

@@ -1,0 +1,85 @@
+"""What goes into a saved file, and what is rebuilt from it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from priorwise.errors import PriorwiseError
+from priorwise.inference.exact import closed_form
+from priorwise.present.overview import caveats
+from priorwise.present.provenance import provenance
+from priorwise.results.averaging import Averaging
+from priorwise.results.extents import extents
+from priorwise.results.pointwise import fitted_rows
+from priorwise.results.result import Result
+from priorwise.storage.archive import NewerFileError, read_archive, write_archive
+from priorwise.storage.checks import check_average, check_fit
+from priorwise.storage.records import Encoder, decode
+from priorwise.studies.conflicts import Conflict
+
+
+def save_fit(
+    result: Result, found: Sequence[Conflict], path: str | os.PathLike[str], rows: bool
+) -> None:
+    """Write a fit, with the answers that could not be worked out again without its rows."""
+    kept = fitted_rows(result) if rows else None
+    stored = {
+        "conflicts": found,
+        "caveats": caveats(result),
+        "extents": extents(result),
+        "provenance": provenance(result),
+        "exact": result.posterior.exact is not None,
+    }
+    plain = {key: v for key, v in result.arguments.items() if isinstance(v, str | int | None)}
+    bare = replace(
+        result,
+        prepared=replace(result.prepared, rows=kept, glimpse=None),
+        model=replace(result.model, rows=kept),
+        posterior=replace(result.posterior, exact=None),
+        arguments=plain,
+        stored=stored,
+    )
+    write(bare, path)
+
+
+def write(record: Result | Averaging, path: str | os.PathLike[str]) -> None:
+    """Write a record as it is."""
+    encoder = Encoder()
+    write_archive(path, encoder(record), encoder.arrays)
+
+
+def read(path: str | os.PathLike[str]) -> Result | Averaging:
+    """The record in a file, or an error that says what is wrong with the file."""
+    if not isinstance(path, str | os.PathLike):
+        raise PriorwiseError(f"load needs a file's path, not a {type(path).__name__}.")
+    name = os.path.expanduser(path)  # noqa: PTH111, as Path's own raises on an unknown user
+    if not os.path.isfile(name):  # noqa: PTH113, as Path's own raises on a long name
+        raise PriorwiseError(f"There is no file {name[:200]}. Check its name and folder.")
+    try:
+        return _rebuilt(decode(*read_archive(name)))
+    except NewerFileError as error:
+        raise PriorwiseError(
+            f"{name} comes from a newer priorwise: it has {error}. Upgrade priorwise to load it."
+        ) from error
+    except (PermissionError, MemoryError) as error:
+        reason = getattr(error, "strerror", "there is not enough memory")
+        raise PriorwiseError(f"Cannot read {name}: {reason}.") from error
+    except Exception as error:  # damage surfaces as almost any exception, from zipfile onwards
+        raise PriorwiseError(
+            f"{Path(name).name} is damaged, or is not a saved fit ({str(error)[:200]}). Copy it "
+            "again from where it came, or fit and save again."
+        ) from error
+
+
+def _rebuilt(record: object) -> Result | Averaging:
+    if isinstance(record, Averaging):
+        check_average(record)
+        return record
+    if not isinstance(record, Result):
+        raise ValueError("it holds neither a fit nor an average")
+    check_fit(record)
+    exact = closed_form(record.model) if record.stored["exact"] else None
+    return replace(record, posterior=replace(record.posterior, exact=exact))

@@ -1,0 +1,115 @@
+"""The density of a quantity under its beliefs, under the data alone, and under both."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from priorwise.inference.posterior import Posterior
+from priorwise.inference.solve import solve
+from priorwise.model.model import Model
+from priorwise.model.sources import sites_on
+from priorwise.numerics.arrays import Floats
+from priorwise.results.pointwise import can_refit
+from priorwise.results.result import Result
+from priorwise.studies.conflicts import Conflict
+from priorwise.studies.without import drop_sites
+
+_DRAWS, _CHAINS = 1000, 4  # of a refit
+_KERNELS = 500
+_NEIGHBOURS = 30  # kernels on one side, whose span sets a kernel's width
+
+
+class Density(NamedTuple):
+    """Heights at increasing points, and the stretches (low, high) that hold its mass."""
+
+    x: Floats
+    height: Floats
+    bulk: list[tuple[float, float]]
+    approximate: bool = False
+
+
+def posterior_density(result: Result, key: str) -> Density:
+    return _density(result.model, result.posterior, _weights(result.model, key))
+
+
+def data_density(result: Result, conflict: Conflict) -> Density | None:
+    """Without any belief on the key, or None where that leaves no posterior."""
+    if math.isnan(conflict.p_value):
+        return None
+    if not can_refit(result):
+        mean, sd, z = conflict.without_mean, conflict.without_sd, np.linspace(-5, 5, 201)
+        return Density(mean + sd * z, np.exp(-z * z / 2), [(mean - 3 * sd, mean + 3 * sd)], True)
+    model = drop_sites(result.model, sites_on(result.model, conflict.key))
+    posterior = solve(model, _DRAWS, _CHAINS, result.stream("data alone"))
+    return _density(model, posterior, _weights(result.model, conflict.key))
+
+
+def belief_density(conflict: Conflict) -> Density:
+    """Relative to its peak, which an improper belief has too."""
+    loc, scale, z = conflict.belief.loc, conflict.scale, np.sinh(np.linspace(-25, 25, 2001))
+    log_height = conflict.belief.shape.log_density(z)
+    bulk = [(loc - 3 * scale, loc + 3 * scale)]
+    return Density(loc + scale * z, np.exp(log_height - log_height.max()), bulk)
+
+
+def _weights(model: Model, key: str) -> Floats:
+    return model.sites[sites_on(model, key)[0]].weights
+
+
+def _density(model: Model, posterior: Posterior, weights: Floats) -> Density:
+    draws = (posterior.coefficients @ weights).ravel()
+    limits = [
+        end * weights[bound.column]
+        for bound in model.bounds
+        if np.array_equal(np.flatnonzero(weights), [bound.column])
+        for end in (bound.low, bound.high)
+    ]
+    found = smoothed(draws, *sorted(limits))
+    if posterior.exact is None:
+        return found
+    x = np.linspace(found.x[0], found.x[-1], 201)
+    below = posterior.exact.linear(np.tile(weights, (len(x), 1))).cdf(x)
+    return found._replace(x=x, height=np.gradient(below, x))
+
+
+def smoothed(draws: Floats, low: float = -np.inf, high: float = np.inf) -> Density:
+    """Normal kernels as wide as the draws near each are sparse, reflected at hard limits.
+
+    One width for all would flatten a narrow spike, or else shatter a wide mode beside it.
+    """
+    centres = np.quantile(draws, (np.arange(_KERNELS) + 0.5) / _KERNELS, method="inverted_cdf")
+    spans, none = centres[_NEIGHBOURS:] - centres[:-_NEIGHBOURS], np.full(_NEIGHBOURS, np.inf)
+    nearest = np.minimum(np.append(none, spans), np.append(spans, none))
+    widths = np.clip(1.8 * nearest, np.spacing(np.abs(centres).max()), None)
+    widths = np.minimum(widths, _widest(centres, widths))
+    reach = centres[:, None] + widths[:, None] * np.array([-4, -3, -2, -1, 0, 1, 2, 3, 4])
+    x = np.unique(reach.clip(low, high))
+    x = np.append(x[:-1:4], x[-1])
+    mirrored = [x, *(2 * end - x for end in (low, high) if math.isfinite(end))]
+    height = sum(
+        np.exp(-0.5 * ((at[:, None] - centres) / widths) ** 2) @ (1 / widths) for at in mirrored
+    )
+    inner = slice(2, -2)
+    bulk = zip(
+        (centres - widths)[inner].clip(low), (centres + widths)[inner].clip(None, high), strict=True
+    )
+    return Density(x, height / (_KERNELS * math.sqrt(2 * math.pi)), merged(list(bulk)))
+
+
+def _widest(centres: Floats, widths: Floats) -> float:
+    """A cap for the tails, where sparse draws would otherwise fatten the curve."""
+    return float(max(0.3 * centres.std(), np.median(widths)))
+
+
+def merged(stretches: list[tuple[float, float]], gap: float = 0.0) -> list[tuple[float, float]]:
+    """The stretches in order, joined wherever no more than this gap parts them."""
+    joined: list[tuple[float, float]] = []
+    for low, high in sorted(stretches):
+        if joined and low - joined[-1][1] <= gap:
+            joined[-1] = joined[-1][0], max(joined[-1][1], high)
+        else:
+            joined.append((low, high))
+    return joined
