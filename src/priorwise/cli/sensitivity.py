@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from json import dumps
 from typing import Annotated, Any
 
@@ -36,19 +37,23 @@ def sensitivity(
         key: Whose belief to vary. It can be left out if only one key has any.
         vary: loc, scale or tails.
         values: The settings, as in "-1,0,1". By default they run from agreement to conflict.
-        conclusion: An event whose probability to follow, as in "promo > 0".
+        conclusion: An event whose probability to follow, as in "promo > 0". --event does too.
         threshold: Also find the setting at which that probability crosses this one.
         source: Which of several beliefs on the key, by its label or its number from 0.
         parameter: What to describe, if not the key itself.
         jobs: Processes for the refits; -1 uses every core.
         json: Print the results as JSON, at full precision.
     """
+    from priorwise.present.record import finite
     from priorwise.present.sensitivity import sensitivity_section
     from priorwise.present.terminal import as_text
 
+    keywords = (model or ModelOptions()).keywords()
+    if conclusion is None and re.search(r"\S\s*[<>]", keywords["event"] or ""):
+        conclusion = keywords.pop("event")  # a comparison, so not a label of the response
     if threshold is not None and conclusion is None:
         raise PriorwiseError('--threshold needs an event: add one like --conclusion "dose > 0".')
-    fitted = priorwise.fit(formula, data_path(data), **(model or ModelOptions()).keywords())
+    fitted = priorwise.fit(formula, data_path(data), **keywords)
     beliefs = [site for site in fitted.result.model.sites if not site.default]
     key = key or _only_key([site.key for site in beliefs])
     labelled = source in [site.belief.label for site in beliefs]
@@ -63,7 +68,7 @@ def sensitivity(
         record["tipping_points"] = [] if math.isnan(tipping) else [tipping.value, *tipping.others]
         remarks.append(str(tipping))
     if json:
-        print(dumps(record | {"sensitivity": _finite(record["sensitivity"])}, indent=2))
+        print(dumps(finite(record), indent=2))
     else:
         print(as_text([sensitivity_section(table, remarks)]))
 
@@ -74,11 +79,3 @@ def _only_key(keys: list[str]) -> str:
     if not keys:
         raise PriorwiseError('There is no belief to vary. Give one: --prior "dose=LPTN(0.4, 0.1)".')
     raise PriorwiseError(f"Say whose belief to vary, with --key: {', '.join(dict.fromkeys(keys))}.")
-
-
-def _finite(rows: list[dict[Any, Any]]) -> list[dict[Any, Any]]:
-    """JSON has no infinity, and a posterior may have no sd."""
-    return [
-        {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()}
-        for row in rows
-    ]

@@ -78,13 +78,13 @@ def _quantities(result: Result, keys: Any) -> Floats:
     found: list[dict[int, float]] = []
     if keys is None:
         order = np.roll(np.arange(width), -int(result.model.intercept))
-        found = [{at: 1.0} for at in order if at not in reader.penalised]
+        found = [{at: 1.0} for at in order.tolist() if at not in reader.penalised]
     for key in [] if keys is None else keys if isinstance(keys, list | tuple) else [keys]:
         read = reader.read(key) if isinstance(key, str) else ""
         found += [{at: 1.0} for at in reader.columns(key)] if isinstance(read, str) else [read]
     if not 0 < len(found) <= MOST_QUANTITIES:
         raise PriorwiseError(
-            f"as_prior carries 1 to {MOST_QUANTITIES} quantities, and was asked for {len(found):,}. "
+            f"as_prior carries 1 to {MOST_QUANTITIES} quantities, not {len(found):,}. "
             "Name those that matter with keys=."
         )
     weights = np.array([dense(terms, width) for terms in found])
@@ -103,7 +103,7 @@ def _moments(result: Result, weights: Floats) -> tuple[Floats, Floats]:
             "more draws, or name fewer with keys=."
         )
     mean = values.mean(axis=0)
-    root = np.linalg.qr(values - mean, "r").T / np.sqrt(len(values) - 1)
+    root = np.transpose(np.linalg.qr(values - mean, "r")) / np.sqrt(len(values) - 1)
     if exact is None:
         return mean, root
     # Covariances from the variances of sums, in a basis where no digits cancel.
@@ -146,7 +146,7 @@ def _between_groups(result: Result, new_group: Any, weights: Floats) -> Floats:
 
 def _written(names: Sequence[str], weights: Floats, first: Floats) -> str:
     """A key, with the quantity's own coefficients first, and backticks only if they are needed."""
-    columns = sorted(np.flatnonzero(weights), key=lambda column: not first[column])
+    columns = sorted(np.flatnonzero(weights).tolist(), key=lambda column: not first[column])
     for spell in (str, quote):
         terms = (
             f"{'-' if weights[at] < 0 else '+'} "

@@ -39,20 +39,21 @@ def prior_sample_size(result: Result, key: str, source: int | str | None) -> flo
     # The data's variance for w @ β is |u|², for the shortest u with root' u = w.
     lengths = np.linalg.norm(root, axis=0)
     lengths[lengths == 0] = 1
-    root, weights = np.linalg.qr(root / lengths, "r"), site.weights / lengths
-    u = np.linalg.lstsq(root.T, weights, rcond=1e-11)[0]
-    if np.linalg.norm(root.T @ u - weights) > 1e-6 * np.linalg.norm(weights):
+    transposed, weights = np.transpose(np.linalg.qr(root / lengths, "r")), site.weights / lengths
+    u = np.linalg.lstsq(transposed, weights, rcond=1e-11)[0]
+    if np.linalg.norm(transposed @ u - weights) > 1e-6 * np.linalg.norm(weights):
         raise PriorwiseError(
             f"No number of rows like these could estimate {site.key}, so the belief cannot be "
             "counted in rows. Drop the columns that are collinear with it."
         )
     scale = belief.scale * scales[0] ** belief.per_sigma
-    return float(location_information(belief.shape.log_density) / scale**2 * count * (u @ u))
+    information = location_information(belief.shape.log_density, belief.shape.kink) / scale**2
+    return float(information * count * (u @ u))
 
 
-def location_information(log_density: Callable[[Floats], Floats]) -> float:
+def location_information(log_density: Callable[[Floats], Floats], kink: float = 1.0) -> float:
     """E[-(log g)''] for a symmetric g, as 4 ∫ (√g)'², which counts the curvature in a kink too."""
-    z = np.append(0, np.geomspace(1e-6, 1e9, 200_001))
+    z = kink * np.append(0, np.geomspace(1e-6, 1e9, 150_001))  # with a node on the kink
     return float(8 * np.sum(np.diff(np.exp(log_density(z) / 2)) ** 2 / np.diff(z)))
 
 

@@ -39,8 +39,7 @@ def check_comparable(results: Mapping[Hashable, Result]) -> None:
                 f"{other.design.response}), so they cannot be compared. Fit both to the same "
                 'values in the same order; family="gamma" can stand in for taking logarithms.'
             )
-        trials = [r.size**x.model.family.has_trials for r, x in ((rows, first), (theirs, other))]
-        if not (np.array_equal(rows.frequency, theirs.frequency) and np.array_equal(*trials)):
+        if not np.array_equal(_multiples(first), _multiples(other)):
             raise PriorwiseError(
                 f"{pair} have different freq_weights or trials, so they describe different data. "
                 "Give both the same."
@@ -117,6 +116,12 @@ def _arbitrary_parts(result: Result) -> tuple[object, ...]:
     if isinstance(sigma.prior, Spread) and not sigma.prior.proper:
         return level, sigma.name, sigma.prior, sigma.tilt
     return (level,)
+
+
+def _multiples(result: Result) -> Floats:
+    """How many times each row counts, and its trials."""
+    rows = fitted_rows(result)
+    return np.array([rows.frequency, rows.size**result.model.family.has_trials])
 
 
 def _counts(family: Family) -> bool:

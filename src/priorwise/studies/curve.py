@@ -21,6 +21,7 @@ from priorwise.priors import Belief, Spread, Student
 from priorwise.results.draws import Draws
 from priorwise.results.events import Event
 from priorwise.results.intervals import describe_law, tails
+from priorwise.results.pointwise import refittable
 from priorwise.results.probability import probability
 from priorwise.results.result import Result
 from priorwise.results.summary import estimates
@@ -29,8 +30,9 @@ from priorwise.studies.reweighting import Judge, Sample, Weighing
 from priorwise.studies.without import drop_sites
 
 SETTINGS = ("loc", "scale", "tails")
-_CHAINS, _DRAWS = 4, 500  # of a refit
-_POOL_DRAWS, _EXACT_POOL_DRAWS = 2000, 5000  # in each chain, without the key's beliefs
+_CHAINS, _FEWEST_DRAWS = 4, 500  # of a refit, which otherwise has half the fit's draws
+_POOL, _EXACT_POOL = 4, 10  # refits' worth of draws without the key's beliefs
+_POOL_VALUES = 20_000_000  # and the most numbers that they may hold
 _STRIDE = 4  # one in this many settings is refitted first, to serve or to check its neighbours
 
 
@@ -91,7 +93,8 @@ class Curve:
             raise PriorwiseError(
                 f'vary must be "loc", "scale" or "tails"; it is {reprlib.repr(vary)}.'
             )
-        self.result, self.number, self.prob, self.jobs = result, number, prob, check_jobs(jobs)
+        self.result, self.number = refittable(result), number
+        self.prob, self.jobs = prob, check_jobs(jobs)
         self.site = site = result.model.sites[number]
         self.levels = (0.5, *tails(prob))
         self.template, self.setting = site.belief, vary
@@ -105,6 +108,7 @@ class Curve:
             self.setting = "df"
         self.reader = _Reader(site.key, site.weights, tuple(names) or (site.key,), event)
         self.own = self.reader.read(result.model, result.posterior)
+        self.draws = max(_FEWEST_DRAWS, len(self.own.t) // (2 * _CHAINS))
         self.refits: dict[float, Sample] = {}
 
     def belief(self, value: float) -> Belief:
@@ -118,7 +122,9 @@ class Curve:
         """Draws without any belief on the key, if that posterior exists."""
         model = drop_sites(self.result.model, sites_on(self.result.model, self.site.key))
         try:
-            draws = _POOL_DRAWS if closed_form(model) is None else _EXACT_POOL_DRAWS
+            draws = self.draws * (_POOL if closed_form(model) is None else _EXACT_POOL)
+            size = len(model.names) + sum(len(group.levels) for group in model.groups)
+            draws = max(self.draws, min(draws, _POOL_VALUES // (_CHAINS * size)))
             sample = self.reader.refit(model, draws, self.result.stream("without the key"))
         except NoPosteriorError:
             return None
@@ -140,7 +146,10 @@ class Curve:
         if (exact := closed_form(model)) is None:
             return None
         event = self.reader.event
-        draws = 1 if event is None else _POOL_DRAWS
+        linear = event is None or (
+            len(list(event.comparisons())) == 1 and set(event.names) <= set(model.names)
+        )
+        draws = 1 if linear else _POOL * self.draws  # other events may have no closed form
         posterior = exact.sample(draws, _CHAINS, self.result.stream("sensitivity"))
         result = replace(self.result, model=model, posterior=posterior)
         rows = [
@@ -186,7 +195,7 @@ class Curve:
 
     def _refit(self, values: list[float]) -> dict[float, Weighing]:
         new = [value for value in dict.fromkeys(values) if value not in self.refits]
-        tasks = [(self._model(v), _DRAWS, self.result.stream(f"refit at {v!r}")) for v in new]
+        tasks = [(self._model(v), self.draws, self.result.stream(f"refit at {v!r}")) for v in new]
         samples = spread(self.reader.refit, tasks, self.jobs, f"Refitting for {self.setting}")
         self.refits.update(zip(new, samples, strict=True))
         return {value: _even(self.refits[value]) for value in values}
@@ -211,7 +220,7 @@ class Curve:
             count = model.triangle.count if model.triangle else self.result.prepared.count
             df = min(df, count - len(model.names))
         df = min([df, *(len(group.levels) - 2 for group in model.groups)])
-        return Judge(self.pool.t, max(df, 1.0), _CHAINS * _DRAWS)
+        return Judge(self.pool.t, max(df, 1.0), _CHAINS * self.draws)
 
     @cached_property
     def _may_hide_modes(self) -> bool:

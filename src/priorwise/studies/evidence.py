@@ -12,6 +12,7 @@ from priorwise.inference.evidence.prior import check_prior, normalise, overlap_r
 from priorwise.inference.exact.conjugate import Conjugate
 from priorwise.inference.posterior import Posterior
 from priorwise.inference.solve import solve
+from priorwise.results.pointwise import refittable
 from priorwise.results.result import Result
 
 MOST_PARAMETERS = 500
@@ -49,7 +50,7 @@ class Evidence:
 
 def log_evidence(result: Result) -> Evidence:
     """A flat intercept counts as a density of 1, and an improper prior on sigma as written."""
-    model, exact = result.model, result.posterior.exact
+    model, exact = refittable(result).model, result.posterior.exact
     check_prior(model)
     if isinstance(exact, Conjugate):
         if np.isnan(exact.log_evidence):

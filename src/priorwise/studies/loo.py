@@ -125,7 +125,7 @@ def _screen(result: Result, rows: Rows, table: Floats) -> None:
 
     Their log likelihoods are all but normal, so a mean and a variance give both densities.
     """
-    predictor = Predictor(result, _SCREENING_DRAWS)
+    predictor = Predictor(result, max(_SCREENING_DRAWS, int(_MANY / len(rows.response))))
     for part in predictor.chunks(len(rows.response)):
         values = _log_likelihood(result, predictor, rows, part)
         mean = values.mean(axis=0)
@@ -171,9 +171,9 @@ def _refit(result: Result, row: int) -> float:
         return np.nan
     if posterior.convergence and not posterior.convergence.converged:
         return np.nan
-    refitted, alone = replace(result, model=model, posterior=posterior), take(rows, np.array([row]))
-    exact = posterior.exact
-    if isinstance(exact, Conjugate) and exact.system.scalar is None:
-        return float(leave_out(exact, replace(alone, frequency=np.zeros(1)), slice(None))[1][0])
-    values = _log_likelihood(refitted, Predictor(refitted), alone, slice(None))
+    whole, rest = result.posterior.exact, posterior.exact
+    if isinstance(whole, Conjugate) and isinstance(rest, Conjugate) and rows.frequency[row] >= 1:
+        return float(whole.scalars.log_evidence - rest.scalars.log_evidence)
+    refitted = replace(result, model=model, posterior=posterior)
+    values = _log_likelihood(refitted, Predictor(refitted), rows, np.array([row]))
     return float(special.logsumexp(values) - np.log(values.size))

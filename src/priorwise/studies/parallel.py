@@ -20,7 +20,7 @@ _controller = cache(ThreadpoolController)
 
 def check_jobs(jobs: Any) -> int:
     """The number of processes, as joblib counts them."""
-    if isinstance(jobs, bool) or not isinstance(jobs, Integral) or not (jobs == -1 or jobs > 0):
+    if isinstance(jobs, bool) or not isinstance(jobs, Integral) or int(jobs) < -1 or not jobs:
         raise PriorwiseError(
             f"jobs must be a number of processes, or -1 for every core; it is {jobs!r}."
         )
@@ -39,6 +39,7 @@ def spread(
         return []
     from joblib import Parallel, delayed
 
+    # Dask scatters a large bare argument, and loses it with its worker. In a tuple it is safe.
     calls = (delayed(_on_one_thread)(function, task) for task in tasks)
     with closing(Parallel(check_jobs(jobs), return_as="generator")(calls)) as answers:
         return list(_with_progress(answers, len(tasks), label))

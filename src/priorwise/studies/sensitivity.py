@@ -83,7 +83,7 @@ def default_values(curve: Curve) -> list[float]:
         centre, _, gap = data_alone(curve)
         reach = centre + _REACH * gap * np.array([-1, 1])
         ends = min(reach[0], curve.current - gap), max(reach[1], curve.current + gap)
-        grid = _rounded(np.linspace(*reach, 41), gap)
+        grid = _rounded(np.linspace(reach[0], reach[1], 41), gap)
         if np.any(ends != reach):  # a far belief gets a coarser stretch of its own
             outer = _rounded(np.linspace(*ends, 21), gap)
             grid = np.append(grid, outer[(outer < grid[0]) | (outer > grid[-1])])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -60,10 +61,10 @@ def tipping_point(
     warn_of_unconverged(points)
     sides = _sides(points, threshold)
     clear = np.flatnonzero(sides)
-    brackets = [(a, b) for a, b in zip(clear, clear[1:], strict=False) if sides[a] != sides[b]]
+    brackets = [(a, b) for a, b in pairwise(clear) if sides[a] != sides[b]]
     flips = [_refine(curve, values[a], values[b], threshold) for a, b in brackets]
-    ratios = curve.setting == "scale"
-    flips.sort(key=lambda at: abs(np.log(at / curve.current) if ratios else at - curve.current))
+    axis = {"scale": np.log, "df": np.reciprocal}.get(curve.setting, np.positive)
+    flips.sort(key=lambda flip: abs(axis(flip) - axis(curve.current)))
     now = values.index(curve.current)
     chance, searched = points[now].probability, (values[0], values[-1])
     standing = ("within Monte Carlo error of", "above", "below")[int(sides[now])]

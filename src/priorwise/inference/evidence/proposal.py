@@ -45,7 +45,7 @@ class Coordinates:
         values = points[:, : len(self.owner)] * self._stretch(scales)
         first, *effects = np.split(values, np.cumsum(self.sizes)[:-1], axis=1)
         coefficients = np.linalg.solve(self.axes.weights, (first + self.axes.origin).T).T
-        return Posterior(coefficients, scales, "proposal", tuple(effects))
+        return Posterior(coefficients.astype(float), scales, "proposal", tuple(effects))
 
     def log_jacobian(self, draws: Posterior) -> Floats:
         """What turns a density of these coordinates into one of the model's parameters."""

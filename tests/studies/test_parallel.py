@@ -1,0 +1,98 @@
+"""Tasks give the same answers wherever they run."""
+
+import io
+import os
+import sys
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+
+import priorwise as pw
+from priorwise.studies.parallel import spread
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.fixture(scope="module")
+def curve():
+    """A curve whose belief is so tight that most settings are refitted."""
+    a, noise = np.random.default_rng(1).normal(size=(2, 40))
+    data = pd.DataFrame({"a": a, "y": noise})
+    fit = pw.fit("y ~ a", data, priors={"a": pw.LPTN(0, 1e-4)}, seed=1)
+    return lambda jobs: fit.sensitivity("a", values=np.linspace(-0.5, 0.5, 12), jobs=jobs)
+
+
+@pytest.fixture(scope="module")
+def simulation():
+    """Studies that are answered together, and others that each get a full fit."""
+    plan = {
+        "truth": {"Intercept": [0, 0.5], "a": 0.4, "sigma": 1},
+        "priors": {"robust": {"Intercept": pw.LPTN(0, 0.1)}, "g": pw.HyperG()},
+        "success": "a > 0",
+    }
+    design = {"a": [0, 1] * 20}
+    return lambda jobs: pw.simulate("y ~ a", design, **plan, studies=24, seed=1, jobs=jobs)
+
+
+def test_progress_shows_on_a_terminal_only(capsys, monkeypatch):
+    tasks = [(2, power) for power in range(5)]
+    assert spread(pow, tasks, 1, "Powers") == [1, 2, 4, 8, 16]
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    assert spread(pow, tasks, 1, "Powers [b]") == [1, 2, 4, 8, 16]
+    assert "Powers [b]" in terminal.getvalue()
+    assert capsys.readouterr().out == ""
+
+
+def test_an_interrupt_stops_the_rest():
+    started = []
+
+    def task(number):
+        started.append(number)
+        if number == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        spread(task, [(number,) for number in range(50)], 1, "")
+    assert started == [0, 1, 2]
+
+
+def test_two_processes_give_the_table_of_one(curve):
+    alone = curve(1)
+    assert (alone["method"] == "refitted").sum() > 4
+    pd.testing.assert_frame_equal(curve(2), alone, check_exact=True)
+
+
+@pytest.mark.parametrize("job", ["curve", "simulation"])
+def test_a_cluster_gives_the_same_table_though_it_loses_a_worker(job, request, tmp_path):
+    table = request.getfixturevalue(job)
+    distributed = pytest.importorskip("distributed")
+    mark, parent = tmp_path / "lost", os.getpid()
+
+    class Crash(distributed.WorkerPlugin):
+        """Ends the first worker that starts a task."""
+
+        def transition(self, key, start, finish, **details):
+            if finish == "executing" and os.getpid() != parent:
+                try:
+                    mark.touch(exist_ok=False)
+                except FileExistsError:
+                    return
+                os._exit(1)
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        client.register_plugin(Crash())
+        with joblib.parallel_config(backend="dask"):
+            spread_out = table(-1)
+    assert mark.exists()
+    pd.testing.assert_frame_equal(spread_out, table(1), check_exact=True)
