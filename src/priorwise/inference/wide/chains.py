@@ -15,9 +15,8 @@ from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.streams import stream_of
 
-_ROUGH_ROUNDS = 12
-_SWEEPS = 2  # between draws of all coefficients at once
-_CROWDED = 10  # visits, beyond which columns may be better drawn all at once
+_ROUGH_ROUNDS, _MOST_APPROACHES = 10, 12
+_CROWDED, _LOOSE = 10, 6  # steps to cross the posterior, for a column and for sigma
 _CURVATURE_DRAWS = 16  # of each chain
 _WINDOWS = ((20, 2), (25, 4), (25, 4), (50, 4))  # draws of each chain, and iterations for each
 
@@ -31,32 +30,38 @@ class WideChains:
         self.thetas = np.tile(self._first_theta(), (len(generators), 1))
         self.chains = [new_chain(self.system, theta) for theta in self.thetas]
         self.whole: WholeMove | None = None
+        self.period = 1.0  # iterations for each whole move
         self._expand_at(self.chains[0])
         self.plan = tune(self.problem, self.system, self.thetas)
 
     @property
     def cost(self) -> float:
-        if self.whole:
-            return WholeMove.cost(self.system) + _SWEEPS * self._sweep_cost()
-        return self._sweep_cost()
+        return self._sweep_cost() + (self.whole.cost / self.period if self.whole else 0)
 
     def advance(self, out: Floats, thin: int) -> None:
-        for chain, generator, stream, into in zip(
-            self.chains, self.generators, self.streams, out, strict=True
-        ):
+        runs = zip(self.chains, self.generators, self.streams, out, strict=True)
+        for chain, generator, stream, into in runs:
             if self.whole is None:
                 advance(self.system, self.plan, chain, thin, stream, into)
                 continue
-            for iteration in range(len(into) * thin):
-                row = into[iteration // thin, None]
-                advance(self.system, self.plan, chain, _SWEEPS, stream, row)
-                self.whole.update(chain, generator, stream)
-                row[:] = chain.theta
+            for draw in range(len(into)):
+                left = thin
+                while left:  # a whole move follows an iteration with chance 1/period
+                    gap = int(generator.geometric(1 / self.period))
+                    advance(self.system, self.plan, chain, min(gap, left), stream, into[draw, None])
+                    if gap <= left:
+                        self.whole.update(chain, generator, stream)
+                    left -= min(gap, left)
+                into[draw] = chain.theta
 
     def warm_up(self) -> None:
-        self.approach(_ROUGH_ROUNDS)
+        for _ in range(_MOST_APPROACHES):  # until sigma has stopped falling
+            before = self.thetas[:, self.system.sigma].copy()
+            self.approach(_ROUGH_ROUNDS)
+            if np.all(self.thetas[:, self.system.sigma] > before - 0.5):
+                break
         for draws, thin in _WINDOWS:
-            self.adapt(self.run(draws, 1 if self.whole else thin))
+            self.adapt(self.run(draws, thin))
 
     def approach(self, rounds: int) -> None:
         """Near the posterior by untested moves, which never stick: a noisy Newton's method."""
@@ -84,14 +89,23 @@ class WideChains:
             curvature = row_curvature(problem, system, eta.reshape(-1, rows), some)
             set_curvature(problem, system, curvature, some)
         self.plan = tune(problem, system, thetas)
-        if self.whole:
-            self.whole.adapt()
-        elif self.plan.normal:
-            # A column that moves alone needs about this many visits to cross its posterior.
-            freedom = thetas[:, : problem.width].var(axis=0) * system.priors["information"]
-            visits = np.quantile(freedom, 0.9)
-            if visits > _CROWDED and 2 * visits * self.cost > WholeMove.cost(system):
-                self.whole = WholeMove(problem, system)
+        if self.plan.normal:
+            self._choose_whole(thetas)
+
+    def _choose_whole(self, thetas: Floats) -> None:
+        """Spend on whole moves if single steps are far shorter than the posterior is wide."""
+        problem, system = self.problem, self.system
+        # To cross its posterior, a typical column needs about this many steps, and sigma that many.
+        variance = thetas.var(axis=0)
+        column = np.quantile(variance[: problem.width] * system.priors["information"], 0.9)
+        sigma = 2 * len(system.curvature) * variance[system.sigma]
+        whole = self.whole or WholeMove(problem, system)
+        whole.adapt(self.chains[0])
+        ratio = whole.cost / self._sweep_cost()
+        crowded = column > _CROWDED and 2 * column > ratio
+        loose = problem.width > len(system.curvature) and sigma > _LOOSE
+        self.whole = whole if crowded or loose else None
+        self.period = max(1.0, ratio / 8 if crowded else ratio)
 
     def _sweep_cost(self) -> float:
         (width, length), plan = self.system.columns.shape, self.plan
@@ -118,18 +132,20 @@ class WideChains:
         return self.problem.model.family.start(rows[RESPONSE], rows[SIZE])[None]
 
     def _first_theta(self) -> Floats:
-        """The response's level, with the scales of local blocks low enough to fit no noise."""
+        """The response's level, with a sigma and local scales at which no column fits noise."""
         problem, priors, rows = self.problem, self.system.priors, self.system.rows
-        theta = problem.guess.copy()
-        if problem.model.intercept and problem.model.triangle is None:
+        theta, triangle = problem.guess.copy(), problem.model.triangle
+        count = triangle.count if triangle else rows.shape[1]
+        if triangle and self.system.sigma < problem.free:
+            spread = np.linalg.norm(rows[RESPONSE, int(problem.model.intercept) :]) / count**0.5
+            theta[self.system.sigma] = np.log(max(spread, np.exp(theta[self.system.sigma])))
+        if problem.model.intercept and not triangle:
             theta[0] = np.median(self._fitting_eta() - rows[OFFSET])
         columns = self.system.columns[:, : rows.shape[1]]
-        spread = np.einsum("ji,ji->j", columns, columns) / (
-            problem.model.triangle.count if problem.model.triangle else rows.shape[1]
-        )
+        square = np.einsum("ji,ji->j", columns, columns) / count
         for place in np.unique(priors["owner"][priors["owner"] < problem.free]):
             own = priors["owner"] == place
-            variance = np.sum(spread[own] * (priors["typical"][own] / priors["root"][own]) ** 2)
+            variance = square[own] @ (priors["typical"][own] / priors["root"][own]) ** 2
             theta[place] = min(theta[place], -0.5 * np.log(variance + 1e-300))
         theta[: problem.width] = np.clip(theta[: problem.width], priors["low"], priors["high"])
         return theta

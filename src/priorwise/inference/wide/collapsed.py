@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from priorwise.inference.sampling.reference import pick
 from priorwise.inference.wide.columns import list_widths
-from priorwise.inference.wide.lines import CHANCE, PRECISION, WIDTH, weigh
+from priorwise.inference.wide.lines import CHANCE, HEIGHT, PRECISION, WIDTH, weigh
 from priorwise.inference.wide.system import LINE, Chain, System
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import kernel
@@ -23,11 +23,12 @@ def move_widths(
     system: System,
     chain: Chain,
     order: Integers,
+    floor: Floats,
     precision: Floats,
     response: Floats,
     stream: Stream,
 ) -> None:
-    """Visit the listed columns. `precision` is P, and is kept up to date."""
+    """Visit the listed columns, keeping each λ above its floor. `precision` is P, and is revised."""
     length, candidates = len(response), chain.candidates
     pulled = chain.work[LINE]
     for j in order:
@@ -38,6 +39,8 @@ def move_widths(
             square += pulled[i] * column[i]
             product += pulled[i] * response[i]
         count = list_widths(system, chain, j, stream)
+        for k in range(count):
+            candidates[HEIGHT, k] *= candidates[WIDTH, k] > floor[j]
         variance = 1 / candidates[PRECISION, 0]
         rest = 1 - variance * square
         if not (square > 0 and rest > _FEW_DIGITS):

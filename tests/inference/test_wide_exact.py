@@ -1,0 +1,176 @@
+"""Each shrinkage prior against quadrature on two coefficients, through each way to sample it."""
+
+import functools
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+from tests.oracles import LIMIT, Marginal, assert_matches, log_rows, log_standard, misses
+
+import priorwise as pw
+from priorwise.data.prepare import prepare
+from priorwise.families import resolve
+from priorwise.inference.sampling.run import generators_for, sample
+from priorwise.inference.wide.chains import WideChains
+from priorwise.inference.wide.part import sample_beside
+from priorwise.inference.wide.whole import WholeMove
+from priorwise.model.build import build_model
+
+SIGMA = pw.HalfNormal(2)
+
+
+@functools.cache
+def table(family, correlation=0.6, rows=14):
+    generator = np.random.default_rng(5)
+    a, noise = generator.standard_normal((2, rows))
+    b = correlation * a + np.sqrt(1 - correlation**2) * noise
+    a, b = a / a.std(ddof=1), b / b.std(ddof=1)
+    if family == "binomial":
+        y = generator.binomial(1, special.expit(a))
+    elif family == "poisson":
+        y = generator.poisson(np.exp(0.8 * a))
+    else:
+        y = 1.2 * a + 0.7 * generator.standard_normal(rows)
+    return pd.DataFrame({"a": a, "b": b, "y": y})
+
+
+def density(prior, beta, sigma, scale):
+    """(values, scales): the prior as its documentation defines it."""
+    b = np.abs(beta[:, None]) / sigma
+    if isinstance(prior, pw.Ridge):
+        return stats.norm.pdf(b, 0, scale) / sigma
+    if isinstance(prior, pw.Lasso):
+        return stats.laplace.pdf(b, 0, scale) / sigma
+    if isinstance(prior, pw.DoublePareto):
+        return stats.lomax.pdf(b, prior.shape, 0, scale) / (2 * sigma)
+    if isinstance(prior, pw.Horseshoe):
+        widths = np.exp(np.arange(-16, 16, 0.5))
+        variance = 1 / ((scale[:, None] * widths) ** -2 + (prior.slab or np.inf) ** -2)
+        normal = np.exp(-0.5 * b[..., None] ** 2 / variance) / np.sqrt(2 * np.pi * variance)
+        return normal @ (widths / (np.pi * (1 + widths**2))) / sigma
+    z = (beta[:, None] - prior.loc) / prior.scale
+    return np.exp(log_standard(type(prior).__name__.lower(), z, prior)) + 0 * scale
+
+
+def quadrature(data, first, second, family="gaussian", fixed=None):
+    """Marginals of a, b, sigma and the shared scale, which is half-Cauchy unless it is fixed."""
+    even = np.linspace(-1, 1, 280)
+    grids = [getattr(p, "loc", 0) + 1e-4 * np.sinh(12 * even) for p in (first, second)]
+    sigmas = np.exp(np.linspace(-1.6, 1.4, 32)) if resolve(family).location_scale else np.ones(1)
+    scales = np.exp(np.linspace(-9, 7, 48)) if fixed is None else np.array([fixed])
+    eta = grids[0][:, None, None] * data.a.values + grids[1][:, None] * data.b.values
+    masses = {"a": 0, "b": 0, "scale": 0, "sigma": []}
+    for sigma in sigmas:
+        rows = np.exp(log_rows(family, data.y.values, eta, sigma).sum(axis=-1))
+        rows *= np.outer(*[np.cosh(12 * even)] * 2) * sigma * np.exp(-(sigma**2) / 8)
+        one = density(first, grids[0], sigma, scales)
+        two = one if first == second else density(second, grids[1], sigma, scales)
+        one = one * scales / (1 + scales**2)
+        by_a = one * (rows @ two)
+        masses["a"] += by_a.sum(axis=1)
+        masses["b"] += (two * (rows.T @ one)).sum(axis=1)
+        masses["scale"] += by_a.sum(axis=0)
+        masses["sigma"].append(by_a.sum())
+    values = {"a": grids[0], "b": grids[1], "scale": np.log(scales), "sigma": sigmas}
+    return {
+        name: Marginal(values[name], np.divide(mass, np.sum(mass)))
+        for name, mass in masses.items()
+        if len(mass) > 1
+    }
+
+
+def draw(engine, data, priors, family="gaussian", draws=2000):
+    law, seed = resolve(family), np.random.SeedSequence(3)
+    prepared = prepare("y ~ 0 + a + b", data, binary=law.binary, reduce=law.gaussian)
+    model = build_model(prepared, law, priors=priors, sigma=SIGMA if law.location_scale else None)
+    if engine in (sample, sample_beside):
+        posterior = engine(model, draws // 2, 4, seed)
+        coefficients, scales = posterior.coefficients, posterior.scales
+    else:
+        chains = WideChains(model, generators_for(seed, 4))
+        chains.warm_up()
+        chains.whole, thin = None, 20
+        if engine == "columns":
+            chains.plan = chains.plan._replace(joint_rate=0.0)
+        if engine == "whole":  # and nothing else
+            chains.whole, thin, draws = WholeMove(chains.problem, chains.system), 3, draws // 8
+            chains.whole.steps[:], chains.period = 1, 1
+            chains.system = chains.system._replace(shifts=chains.system.shifts[:0])
+            none = {name: getattr(chains.plan, name)[:0] for name in ("order", "swaps", "trades")}
+            chains.plan = chains.plan._replace(joint_rate=0.0, **none)
+        coefficients, scales = chains.problem.to_model(chains.run(draws, thin))
+    found = {"sigma": scales[..., 0], "scale": np.log(scales[..., -1])}
+    return {"a": coefficients[..., 0], "b": coefficients[..., 1], **found}
+
+
+@functools.cache
+def truth(prior, family="gaussian"):
+    return quadrature(table(family), prior, prior, family)
+
+
+SMOOTH = [pw.Lasso(), pw.DoublePareto(2, None), pw.Ridge()]
+POLES = [pw.Horseshoe(), pw.Horseshoe(slab=0.7)]
+
+
+@pytest.mark.parametrize("engine", ["columns", "joint", "whole"])
+@pytest.mark.parametrize("prior", SMOOTH + POLES, ids=repr)
+def test_each_prior_matches_quadrature(prior, engine):
+    assert_matches(draw(engine, table("gaussian"), prior), truth(prior), efficiency=0.4)
+
+
+@pytest.mark.parametrize("prior", SMOOTH, ids=repr)
+def test_the_dense_sampler_matches_it_too(prior):
+    assert_matches(draw(sample, table("gaussian"), prior), truth(prior))
+
+
+@pytest.mark.parametrize("engine", ["columns", "joint"])
+@pytest.mark.parametrize(
+    ("family", "prior"),
+    [("binomial", POLES[1]), ("poisson", POLES[0]), ("student", SMOOTH[0])],
+    ids=repr,
+)
+def test_other_families_are_exact_on_few_rows(family, prior, engine):
+    assert_matches(draw(engine, table(family), prior, family), truth(prior, family), 0.4)
+
+
+@pytest.mark.parametrize("wrong", [pw.Lasso(), pw.Horseshoe(slab=2), pw.DoublePareto(1, None)])
+def test_a_wrong_target_fails(wrong):
+    found = draw("joint", table("gaussian"), wrong)
+    assert max(misses(found, truth(pw.Horseshoe()), 0.4).values()) > 2 * LIMIT
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_near_copies_share_a_signal_under_a_sharp_prior(family):
+    data, prior = table(family, 0.995, 30), pw.Horseshoe(0.01)
+    oracle = quadrature(data, prior, prior, family, fixed=0.01)
+    assert 0.2 < oracle["a"].mass[oracle["a"].values > 0.3].sum() < 0.8
+    assert_matches(draw("columns", data, prior, family), oracle, 0.4)
+
+
+@pytest.mark.parametrize(
+    ("engine", "family"), [("columns", "gaussian"), ("joint", "poisson"), (sample_beside, "gaussian")]
+)
+def test_a_belief_is_weighed_against_a_shrunk_neighbour(engine, family):
+    rows, scale = (14, 0.003) if family == "gaussian" else (40, 0.0001)
+    data, belief, prior = table(family, 0.98, rows), pw.LPTN(0, 0.02), pw.Horseshoe(scale)
+    oracle = quadrature(data, belief, prior, family, fixed=scale)
+    assert 0.1 < oracle["a"].mass[np.abs(oracle["a"].values) < 0.1].sum() < 0.9
+    assert_matches(draw(engine, data, {"a": belief, "b": prior}, family), oracle)
+
+
+@pytest.mark.parametrize("engine", ["joint", "whole"])
+def test_a_belief_beside_a_learned_scale(engine):
+    data, belief, prior = table("gaussian"), pw.LPTN(0.4, 0.2), pw.Horseshoe()
+    found = draw(engine, data, {"a": belief, "b": prior})
+    assert_matches(found, quadrature(data, belief, prior))
+
+
+@pytest.mark.parametrize("prior", [pw.Lasso(), pw.DoublePareto(0.3), pw.DoublePareto(40), POLES[0]])
+def test_a_shape_is_the_mixture_that_it_claims(prior):
+    prepared = prepare("y ~ 0 + a + b", table("gaussian"), reduce=True)
+    shape = build_model(prepared, resolve("gaussian"), priors=prior).blocks[0].shape
+    logs, z = np.arange(-40, 40, 0.02), np.geomspace(1e-3, 8, 9)
+    terms = stats.norm.logpdf(z[:, None], 0, np.exp(logs)) + shape.log_mixing(logs)
+    mixed = special.logsumexp(terms, axis=1) + np.log(0.02)
+    assert mixed == pytest.approx(shape.log_density(z), abs=1e-7)
