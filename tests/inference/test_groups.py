@@ -16,7 +16,16 @@ from tests.oracles import LIMIT, Marginal, assert_matches, log_rows, log_standar
 
 pytestmark = pytest.mark.filterwarnings("error::priorwise.PriorwiseWarning")
 
-FAMILIES = "gaussian student laplace lptn binomial poisson negative_binomial gamma".split()
+FAMILIES = [
+    "gaussian",
+    "student",
+    "laplace",
+    "lptn",
+    "binomial",
+    "poisson",
+    "negative_binomial",
+    "gamma",
+]
 
 
 @pytest.fixture

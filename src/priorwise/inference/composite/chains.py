@@ -80,15 +80,16 @@ class CompositeChains:
         return model
 
     def _search(self) -> None:
-        """Alternate the core's mode with rough updates of the parts, until sigma has settled."""
+        """Alternate the core's mode with rough updates of the parts, until the scales settle."""
         state = self.state
         for number in range(1, _MOST_ROUNDS + 1):
-            before, whole = state.log_scales[0, 0], self._with_loans()
+            before, whole = state.log_scales.copy(), self._with_loans()
             if whole.names:
                 Core(whole, state)
             for part in [*self.parts] * _ROUGH_UPDATES:
                 part.update(state)
-            if number >= _FEWEST_ROUNDS and state.log_scales[0, 0] > before - 0.02:
+            change = np.median(state.log_scales - before, axis=0)
+            if number >= _FEWEST_ROUNDS and change[0] > -0.02 and np.abs(change).max() < 1:
                 break
 
     def _warm_up(self) -> None:

@@ -113,7 +113,7 @@ class Core:
         rows = replace(model.rows, offset=offsets[0])
         self.problem = pose(replace(model, rows=rows, triangle=None, scales=scales))
         self.anchors = find_anchors(self.problem, state.generators[0])
-        self.state = state
+        self.state, state.core = state, self.problem
         self._leave(np.tile(self.anchors.theta[0], (len(offsets), 1)), offsets)
 
     def _enter(self) -> tuple[Floats, Floats]:

@@ -19,6 +19,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from priorwise.inference.sampling.problem import Problem
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
 
@@ -31,6 +32,7 @@ class State:
     coefficients: Floats  # the core's own, as reported, then any that parts have lent it
     log_scales: Floats  # all of the model's
     generators: list[np.random.Generator]
+    core: Problem | None = None  # the core with its loans, as the dense sampler has posed it
     rough: bool = True  # the chains are still looking for the posterior, so moves need not be exact
 
 

@@ -13,18 +13,19 @@ from priorwise.inference.groups import moves
 from priorwise.inference.groups.columns import add_columns
 from priorwise.inference.groups.loans import find_bases
 from priorwise.inference.groups.nests import Terms, find_nests, inform
-from priorwise.inference.sampling import density, jumps
+from priorwise.inference.groups.setting import make_setting
+from priorwise.inference.groups.spreads import Followers, make_followers
 from priorwise.inference.sampling.anchors import linearise
 from priorwise.inference.sampling.jumping import adapt_proposals
-from priorwise.inference.sampling.problem import first_scales, scale_table
+from priorwise.inference.sampling.problem import first_scales
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
-from priorwise.numerics.rows import address_of
 from priorwise.numerics.streams import stream_of
 from priorwise.priors.base import Spread
 
 _WATCHED = 16  # effects of each term that take the convergence check
-_REMEMBERED = 600  # draws of the log spreads, to which their proposals are fitted
+_REMEMBERED = 600  # draws of the log spreads and the coefficients, on which moves are tuned
+_CORRELATED = 0.3  # with a spread, for the coefficients to follow it
 _ROUGH_STEPS = (1.0, 0.25, 0.05)  # of a log spread, in a rough update
 _LONGEST_STEP = 1.5  # of a row's eta under a link, in a rough update
 
@@ -48,8 +49,8 @@ class GroupPart(Part):
             np.array([group.scale for group in self.groups]),
         )
         self.nests = find_nests(self.terms)
-        guess = first_scales(model)
-        self.setting = _make_setting(model, self.terms, guess)
+        guess = _first_spreads(model, self.terms)
+        self.setting = make_setting(model, self.terms, guess)
         self.scales = tuple(self.terms.scale[self.setting.priors["table"] >= 0])
         scales = tuple(
             replace(scale, prior=float(np.exp(guess[index]))) if index in self.scales else scale
@@ -67,6 +68,7 @@ class GroupPart(Part):
         self.cost = by_row * depth * count + by_level * len(self.nests) * starts[-1]
         self.basis, self.lent = np.zeros((0, starts[-1])), slice(0)
         self.history: deque[Floats] = deque(maxlen=-(-_REMEMBERED // chains))
+        self.followers: Followers | None = None
         self.summed = 0  # the draws in the setting's sums
 
     def split(self, values: Floats) -> tuple[Floats, ...]:
@@ -97,29 +99,47 @@ class GroupPart(Part):
         if state.rough:
             self._approach(state)
         else:
-            self._advance(state, self.family.gaussian)
-            self.history.append(state.log_scales[:, self.terms.scale])
-            self.summed += len(self.values) * len(self.nests)
+            (self._draw if self.family.gaussian else self._step)(state)
+            own = state.coefficients[:, : len(self.core.names)]
+            self.history.append(np.hstack([state.log_scales[:, self.terms.scale], own]))
         lent[:] = self.values @ self.basis.T
 
     def adapt(self, state: State) -> None:
         """Fit the spreads' proposals to their draws, and regress each row's slope on its eta."""
         setting = self.setting
+        log_spreads, coefficients = np.hsplit(np.vstack(self.history), [len(self.groups)])
         accepted = (setting.tally[:, 0] + 0.5) / (setting.tally[:, 1] + 1)
-        adapt_proposals(setting.proposals, np.vstack(self.history), accepted)
+        adapt_proposals(setting.proposals, log_spreads, accepted)
         setting.tally[:] = 0
         if self.family.gaussian:
             return
         x, square, slope, product = setting.sums / self.summed
         weight = (x * slope - product) / np.fmax(square - x * x, 1e-300)
-        weight = np.fmax(weight, 1e-3 * setting.weight)
-        self._stand_in(setting.centre + x, slope, weight)
+        self._stand_in(setting.centre + x, slope, np.fmax(weight, 1e-3 * setting.weight))
+        slopes = np.zeros((len(self.groups), state.coefficients.shape[1]))
+        slopes[:, : len(self.core.names)] = _regress(coefficients, np.exp(log_spreads))
+        assert state.core is not None
+        self.followers = make_followers(state.core, slopes)
 
-    def _advance(self, state: State, exact: bool) -> None:
+    def _draw(self, state: State) -> None:
         for chain, generator in enumerate(state.generators):
             own = self.values[chain], state.eta[chain], state.log_scales[chain : chain + 1]
             for nest in self.nests:
-                moves.advance(self.terms, nest, self.setting, exact, stream_of(generator), *own)
+                moves.draw(self.terms, nest, self.setting, stream_of(generator), *own)
+
+    def _step(self, state: State) -> None:
+        assert state.core is not None
+        if self.followers is None:
+            still = np.zeros((len(self.groups), state.core.width))
+            self.followers = make_followers(state.core, still)
+        thetas = state.core.from_model(state.coefficients, np.exp(state.log_scales))
+        for chain, generator in enumerate(state.generators):
+            given = self.setting, self.followers, stream_of(generator), self.values[chain]
+            own = state.eta[chain], thetas[chain], state.log_scales[chain : chain + 1]
+            for nest in self.nests:
+                moves.step(self.terms, nest, *given, *own)
+        state.coefficients[:] = state.core.to_model(thetas)[0]
+        self.summed += len(self.values) * len(self.nests)
 
     def _approach(self, state: State) -> None:
         """Damped Newton steps with noise, about the first chain's eta."""
@@ -128,7 +148,7 @@ class GroupPart(Part):
             proposals["step"], proposals["wander"] = step, 1
             self._linearise(state.eta[0], state, final=False)
             before = self.values.copy()
-            self._advance(state, exact=True)
+            self._draw(state)
             if not self.family.location_scale:
                 reach = np.full(terms.starts[-1], 1e-100)
                 np.maximum.at(reach, terms.level.ravel(), np.abs(terms.value).ravel())
@@ -153,29 +173,21 @@ class GroupPart(Part):
             inform(self.terms, nest, weight)
 
 
-def _make_setting(model: Model, terms: Terms, guess: Floats) -> moves.Setting:
-    assert model.rows is not None
-    rows, (count, length) = model.rows, terms.level.shape
-    tables, priors = [model.family.options()], np.zeros(count, density.SCALE)
-    priors["table"], priors["centre"] = -1, guess[terms.scale]
-    for term, index in enumerate(terms.scale):
-        if isinstance(model.scales[index].prior, Spread):
-            priors["table"][term] = sum(map(len, tables))
-            tables.append(scale_table(model, index, guess[index], 0))
-    proposals = np.zeros(count, jumps.PROPOSAL)
-    proposals["column"] = terms.scale
-    return moves.Setting(
-        likelihood=address_of(model.family.kernel),
-        rows=np.array([rows.response, rows.size, rows.offset, rows.frequency]),
-        tables=np.concatenate(tables),
-        power=float(model.family.location_scale),
-        weight=np.zeros(length),
-        centre=np.zeros(length),
-        pull=np.zeros(length),
-        priors=priors,
-        proposals=proposals,
-        tally=np.zeros((jumps.SCALES + 2 * count, 2)),
-        sums=np.zeros((4, length)),
-        points=np.zeros((2, moves.DIRECTION + 1, length)),
-        by_level=np.zeros((moves.GAIN + 1, terms.starts[-1])),
-    )
+def _first_spreads(model: Model, terms: Terms) -> Floats:
+    """Log scales to start from. A spread begins no wider than the rows' own, whatever its prior."""
+    guess = first_scales(model)
+    unit = guess[0] * model.family.location_scale
+    for index, value in zip(terms.scale, terms.value, strict=True):
+        prior, start = model.scales[index].prior, unit - 0.5 * np.log(np.mean(value**2) or 1.0)
+        if isinstance(prior, Spread):
+            guess[index] = min(guess[index], start) if prior.proper else start
+    return guess
+
+
+def _regress(coefficients: Floats, spreads: Floats) -> Floats:
+    """The coefficients' slopes on each spread, or zeros where it explains little of any."""
+    x, y = spreads - spreads.mean(axis=0), coefficients - coefficients.mean(axis=0)
+    norm = np.linalg.norm(x, axis=0) + 1e-9 * spreads[0]
+    slopes = np.linalg.lstsq(x / norm, y, rcond=1e-3)[0]
+    strong = np.any(np.abs(slopes) > _CORRELATED * np.linalg.norm(y, axis=0), axis=1)
+    return slopes * (strong / norm)[:, None]
