@@ -108,6 +108,15 @@ def test_a_row_that_dominates_is_refitted_or_named():
     assert mended.pointwise["elpd"][3] == pytest.approx(exact.pointwise["elpd"][3], abs=0.3)
 
 
+def test_a_refit_with_a_closed_form_is_exact():
+    data, prior = table(), pw.Ridge(pw.Gamma(1, 1), standardize=False)
+    data.loc[3, ["a", "y"]] = 30, 5
+    found = pw.fit("y ~ a", data, priors=prior, seed=1).loo()
+    whole, rest = (pw.fit("y ~ a", d, priors=prior).log_evidence() for d in (data, data.drop(3)))
+    assert found.refitted == (3,)
+    assert found.pointwise["elpd"][3] == pytest.approx(whole.value - rest.value)
+
+
 def test_a_row_that_no_other_can_predict_is_named():
     fit = pw.fit("y ~ a + only", table().assign(only=np.arange(25) == 6), seed=1)
     with pytest.warns(pw.PriorwiseWarning, match="proper priors"):
@@ -115,9 +124,11 @@ def test_a_row_that_no_other_can_predict_is_named():
 
 
 def test_loo_needs_rows_and_a_prior_free_of_them():
-    result = pw.fit("y ~ a", table()).result
-    with pytest.raises(pw.PriorwiseError, match="needs the fitted rows"):
-        pw.Fit(replace(result, model=replace(result.model, rows=None))).loo()
+    result = pw.fit("count ~ a", table(), family="poisson", seed=1).result
+    bare = pw.Fit(replace(result, model=replace(result.model, rows=None)))
+    for ask in (bare.loo, bare.log_evidence, lambda: bare.sensitivity("a")):
+        with pytest.raises(pw.PriorwiseError, match="rows"):
+            ask()
     with pytest.raises(pw.PriorwiseError, match="GPrior"):
         pw.fit("y ~ a", table(), priors=pw.UnitInformation()).loo()
 
@@ -137,9 +148,9 @@ def test_roaches(reference):
     published = json.loads((reference / "published/roaches.json").read_text())["published"]
     formula = "y ~ roach100 + treatment + senior + offset(log(exposure2))"
     fits = {f: pw.fit(formula, data, family=f, seed=1) for f in ("poisson", "negative_binomial")}
-    with pytest.warns(pw.PriorwiseWarning, match="poisson: Leave-one-out is unreliable"):
-        found = pw.compare(fits, refit=2)
-    wanted = published["loo_vignette"]["negbin_after_refit"]
+    with pytest.warns(pw.PriorwiseWarning, match="Leave-one-out is unreliable"):
+        found = pw.compare(fits, refit=0)  # as published
+    wanted = published["loo_vignette"]["negbin"]
     np.testing.assert_allclose(
         found[["elpd", "se"]].iloc[0], [wanted["elpd_loo"], wanted["se"]], atol=1
     )

@@ -111,6 +111,27 @@ def test_counts_with_an_offset():
     assert worst_miss(fit.sensitivity("a", values=values), oracles) < 4
 
 
+@pytest.mark.parametrize(
+    ("formula", "others", "options"),
+    [
+        ("y ~ a + (1 | g)", {}, {"var_weights": "w"}),
+        ("y ~ a + s(b)", {}, {"family": "student"}),
+        ("y ~ a + b", {"b": pw.Horseshoe()}, {"freq_weights": "w"}),
+        ("y ~ a", {}, {"bounds": {"a": (None, 0.2)}}),
+    ],
+)
+def test_any_model_agrees_with_fits_made_one_by_one(formula, others, options):
+    data = table().assign(g=np.arange(60) % 6, w=1 + np.arange(60) % 2)
+
+    def fit(loc):
+        return pw.fit(formula, data, priors={"a": pw.LPTN(loc, 0.1)} | others, seed=1, **options)
+
+    for row in fit(0).sensitivity("a", values=[-0.5, 0.3, 2]).itertuples():
+        draws = fit(row.value).draws["a"]
+        assert row.mean == pytest.approx(draws.mean(), abs=0.15 * draws.std())
+        assert row.sd == pytest.approx(draws.std(), rel=0.15)
+
+
 def test_closed_forms_stay_exact_and_a_normal_gets_student_tails():
     data, key = table(), "a - 2*b"
     fit = pw.fit("y ~ a + b", data, priors={key: pw.Normal(0, 0.2)}, seed=1)

@@ -40,12 +40,6 @@ def refittable(result: Result) -> Result:
     return result
 
 
-def check_refittable(result: Result) -> None:
-    """Refuse a fit that holds neither its rows nor a factor that stands for them."""
-    if result.model.triangle is None or result.model.groups:
-        fitted_rows(result)
-
-
 def log_likelihoods(result: Result, rows: Rows) -> Iterator[tuple[slice, Floats]]:
     """Chunks of shape (draws, rows). Each is for one copy of a row, whatever its frequency."""
     predictor, family = Predictor(result), result.model.family
