@@ -134,8 +134,8 @@ def test_a_response_in_the_design_is_ignored_and_the_truth_keeps_its_labels():
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"truth": TRUTH.drop(columns="sigma")}, "no column for 'sigma'"),
-        ({"truth": TRUTH.rename(columns={"treated": "treatd"})}, "no column for 'treated'"),
+        ({"truth": TRUTH.drop(columns="sigma")}, "no column for sigma"),
+        ({"truth": TRUTH.rename(columns={"treated": "treatd"})}, "no column for treated"),
         ({"truth": TRUTH.assign(sigma=0)}, "must be positive"),
         ({"truth": TRUTH.assign(treated=[0, None])}, "row 2"),
         ({"truth": TRUTH[:0]}, "at least one row"),
@@ -149,6 +149,7 @@ def test_a_response_in_the_design_is_ignored_and_the_truth_keeps_its_labels():
         ({"studies": 10**9}, "at most"),
         ({"design": ARMS.assign(n=0.5)}, "whole numbers"),
         ({"design": ARMS.assign(n=10**9)}, "at most"),
+        ({"family": "poisson", "truth": TRUTH.assign(Intercept=100)}, "logarithm"),
         ({"trials": "n"}, "no meaning"),
         ({"n_jobs": 2}, "Did you mean 'jobs'"),
     ],

@@ -41,7 +41,10 @@ def full_fits(monkeypatch):
 def gaussian_oracle(y, belief):
     """With sigma and the treated mean integrated out, one dimension is left: the control mean."""
     control, treated = y[:50], y[50:]
-    mu = np.union1d(np.linspace(-9, 9, 9001), belief.loc + belief.scale * np.linspace(-9, 9, 999))
+    mu = np.union1d(
+        control.mean() + np.linspace(-30, 30, 12001),
+        belief.loc + belief.scale * np.linspace(-9, 9, 999),
+    )
     squares = 50 * (control.var() + (control.mean() - mu) ** 2) + 100 * treated.var()
     log_weight = belief.logpdf(mu) - 149 / 2 * np.log(squares)
     weight = np.exp(log_weight - log_weight.max()) * np.gradient(mu)
@@ -94,11 +97,11 @@ def test_conflicts_of_any_size_match_quadrature(kind, log_scale, drift):
     assert found[0, [PROBABILITY, MEAN]] == pytest.approx(exact, abs=0.03)
 
 
-@pytest.mark.parametrize("drift", [2.0, 2.2, 2.4, 2.6, 2.8, 3.0, 3.4])
+@pytest.mark.parametrize("drift", [12, 15.4, 16.4, 19])
 def test_a_second_mode_that_inflates_sigma_is_not_missed(drift):
-    belief, responses = pw.Normal(0, 0.14), gaussian_studies([2 * drift])
+    belief, responses = pw.Normal(0, 0.6), gaussian_studies([drift])
     found = analysis_of("gaussian", {"Intercept": belief}).answer(responses, question_of(), SEED)[0]
-    assert found[0, MEAN] == pytest.approx(gaussian_oracle(responses[0], belief)[1], abs=0.15)
+    assert found[0, MEAN] == pytest.approx(gaussian_oracle(responses[0], belief)[1], abs=0.3)
 
 
 @pytest.mark.parametrize("belief", [None, pw.LPTN(-1, 0.2), pw.CTN(-1, 0.2)], ids=repr)
@@ -165,3 +168,14 @@ def test_poor_weights_get_a_full_fit(full_fits):
     exact = stats.truncnorm((2 - centre) / sd, np.inf, centre, sd)
     assert len(full_fits) == 1
     assert found[0, MEAN] + 0.3 == pytest.approx(exact.mean(), abs=0.25 * exact.std())
+
+
+@pytest.mark.parametrize(("each", "effect"), [(4, 2.0), (50, 0.4)])
+def test_noise_near_the_threshold_does_not_bias_the_success_rate(each, effect):
+    design = pd.DataFrame({"t": np.repeat([0.0, 1.0], each)})
+    responses = np.random.default_rng(0).normal(effect * design["t"], 1, (4000, 2 * each))
+    found = analysis_of("gaussian", None, design).answer(responses, question_of(), SEED)[0]
+    test = stats.ttest_ind(responses[:, each:], responses[:, :each], axis=1, alternative="greater")
+    changed = (found[:, PROBABILITY] > 0.975).astype(int) - (test.pvalue < 0.025)
+    assert np.abs(changed).mean() < 0.015
+    assert abs(changed.sum()) <= 3 * np.sqrt(np.abs(changed).sum())

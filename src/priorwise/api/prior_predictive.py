@@ -45,14 +45,15 @@ class PriorPredictive:
         """
         tail = (1 - checks.number(prob, "prob", 0, 1)) / 2
         levels = {"low": tail, "median": 0.5, "high": 1 - tail}
-        columns = {}
+        columns: dict[str, Any] = {}
         for name, draws in (("mean", self.mean), ("response", self.response)):
             found = np.quantile(draws, list(levels.values()), axis=0, method="inverted_cdf")
             columns.update(zip((f"{name}_{level}" for level in levels), found, strict=True))
         return pd.DataFrame(columns, index=self.mean.columns)
 
     def __repr__(self) -> str:
-        return f"{len(self.mean):,} draws from the prior, with 95% intervals:\n{self.summary()}"
+        table = self.summary().to_string(max_rows=20, float_format="{:.4g}".format)
+        return f"{len(self.mean):,} draws from the prior, with 95% intervals:\n{table}"
 
 
 def prior_predictive(

@@ -145,7 +145,8 @@ def _merged(model: Model) -> list[_Law]:
 
 def _choose_basis(model: Model, laws: list[_Law]) -> tuple[list[_Law], list[_Law]]:
     """Laws on independent quantities that fix the coefficients, and the other laws."""
-    size, basis, overlapping = len(model.names), [], []
+    basis: list[_Law] = []
+    size, overlapping = len(model.names), []
     unit, span = np.full(size, np.finfo(float).tiny), np.zeros((size, size))
     for law in laws:
         unit = np.maximum(unit, np.abs(law.weights))
@@ -153,7 +154,7 @@ def _choose_basis(model: Model, laws: list[_Law]) -> tuple[list[_Law], list[_Law
         rest = law.weights / unit
         rest /= np.linalg.norm(rest)
         for _ in range(2):
-            rest -= (span[: len(basis)] @ rest) @ span[: len(basis)]
+            rest = rest - np.dot(span[: len(basis)] @ rest, span[: len(basis)])
         if np.linalg.norm(rest) > 1e-11:
             span[len(basis)] = rest / np.linalg.norm(rest)
             basis.append(law)
@@ -162,8 +163,8 @@ def _choose_basis(model: Model, laws: list[_Law]) -> tuple[list[_Law], list[_Law
     if len(basis) < size:
         free = [model.names[at] for at in np.flatnonzero(np.square(span).sum(axis=0) < 1 - 1e-9)]
         raise PriorwiseError(
-            f"The prior is flat on {listing(free)}, and Flat() is improper, so nothing can be drawn "
-            f"from it. Give a proper prior, as in priors={{{free[0]!r}: Normal(loc, scale)}}."
+            f"The prior is flat on {listing(free)}, and Flat() is improper, so nothing can be "
+            f"drawn. Give a proper prior, as in priors={{{free[0]!r}: Normal(loc, scale)}}."
         )
     return basis, overlapping
 

@@ -18,7 +18,7 @@ from priorwise.model.existence import check_existence
 from priorwise.model.factors import factors_of
 from priorwise.model.model import Model
 from priorwise.model.response import with_response
-from priorwise.numerics.arrays import Booleans, Floats
+from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.results.probability import probability
 from priorwise.results.result import Result
 from priorwise.studies.simulation import fast
@@ -54,31 +54,17 @@ class Analysis:
         self, responses: Floats, question: Question, seed: np.random.SeedSequence
     ) -> tuple[Floats, str | None]:
         """Each study's answer, and the reason for the first failure."""
-        assert self.prepared.rows is not None
         generator, reason = np.random.default_rng(seed), None
-        answers = np.full((len(responses), 3), np.nan)
-        kind = first = np.arange(len(responses))
+        answers, kind = np.full((len(responses), 3), np.nan), np.arange(len(responses))
         if fast.is_suited(model := self.model()):
             with np.errstate(all="ignore"):  # what is not finite goes to a full fit
-                likelihoods = reduce_studies(self.family, self.prepared.rows, responses)
-                first, kind = likelihoods.distinct()
-                likelihoods, responses, answers = (
-                    likelihoods[first],
-                    responses[first],
-                    answers[first],
-                )
-                if len(safe := np.flatnonzero(self._exist(model, likelihoods, responses))):
-                    targets = self._targets(model, likelihoods[safe], responses[safe])
-                    copies = np.bincount(kind)[safe]
-                    answers[safe] = fast.answer(
-                        model, targets, responses[safe], copies, question, generator
-                    )
+                responses, answers, kind = self._together(model, responses, question, generator)
         for study in np.flatnonzero(np.isnan(answers).any(axis=1)):
             try:
                 answers[study] = self.fit(
                     responses[study], question, int(generator.integers(2**62))
                 )
-            except PriorwiseError as error:
+            except (PriorwiseError, np.linalg.LinAlgError) as error:
                 answers[study], reason = np.nan, reason or str(error)
         return answers[kind], reason
 
@@ -98,15 +84,27 @@ class Analysis:
             raise PriorwiseError("The chains did not converge.")
         return found
 
+    def _together(
+        self, model: Model, responses: Floats, question: Question, generator: np.random.Generator
+    ) -> tuple[Floats, Floats, Integers]:
+        """A response of each distinct kind, its answer if it has one yet, and each study's kind."""
+        assert model.rows is not None
+        likelihoods = reduce_studies(self.family, model.rows, responses)
+        first, kind = likelihoods.distinct()
+        likelihoods, responses = likelihoods[first], responses[first]
+        answers = np.full((len(first), 3), np.nan)
+        if len(safe := np.flatnonzero(self._exist(model, likelihoods, responses))):
+            targets = self._targets(model, likelihoods[safe], responses[safe])
+            copies = np.bincount(kind)[safe]
+            answers[safe] = fast.answer(
+                model, targets, responses[safe], copies, question, generator
+            )
+        return responses, answers, kind
+
     def _exist(self, model: Model, likelihoods: Likelihoods, responses: Floats) -> Booleans:
         """Which studies pass `fit`'s checks. Those that cannot differ share one check."""
-        held = [
-            f.weights for f in factors_of(model) if f.shape.proper and not f.key.endswith(AT_MEANS)
-        ]
-        held += [np.eye(len(model.names))[model.names.index(site.key.removesuffix(AT_MEANS))]
-                 for site in model.sites if site.default and site.key.endswith(AT_MEANS)]  # fmt: skip
         alone = ~np.isfinite(responses).all(axis=1)
-        if not held or np.linalg.matrix_rank(np.array(held)) < len(model.names):
+        if not _held_by_priors(model):
             alone |= likelihoods.one_sided()
         exist = np.zeros(len(responses), bool)
         for studies in (np.flatnonzero(~alone), *np.flatnonzero(alone)[:, None]):
@@ -130,3 +128,11 @@ class Analysis:
         table = np.array([[(f.loc, f.width) for f in factors_of(each)] for each in models])
         loc, width = np.moveaxis(table.reshape(len(models), -1, 2)[kind], 2, 0)
         return Targets(likelihoods, model.scales[0], model.bounds, factors_of(model), loc, width)
+
+
+def _held_by_priors(model: Model) -> bool:
+    """Whether proper priors fix every coefficient. The default on the level holds only its own."""
+    unit = np.eye(len(model.names))
+    levels = {name + AT_MEANS: row for name, row in zip(model.names, unit, strict=True)}
+    held = [levels.get(f.key, f.weights) for f in factors_of(model) if f.shape.proper]
+    return bool(held) and np.linalg.matrix_rank(np.array(held)) == len(unit)

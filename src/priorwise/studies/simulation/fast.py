@@ -18,7 +18,8 @@ from priorwise.studies.simulation.target import Targets
 MOST_COLUMNS = 20
 _PER_SLOT = 16  # points in the first round; each later round has four times as many
 _ENOUGH = 4096  # points for a borderline study, and as many again for each that equals it
-_FEWEST, _SHARE = 100, 0.05  # the least effective points, in number and as a share of all
+_FEWEST, _SHARE = 200, 0.05  # the least effective points, in number and as a share of all
+_PER_COPY = 50  # effective points for each study that shares an answer, and so its error
 _ERRORS = 1.5  # binomial errors, which are several times those of stratified Sobol points
 _CELLS = 1 << 17  # numbers in a temporary array
 
@@ -55,37 +56,32 @@ def answer(
 
     `copies` says how many simulated studies each of these stands for.
     """
-    answers = np.full((len(targets), 3), np.nan)
     direction = [question.error.weights.get(name, 0.0) for name in _names(model, targets)]
     centre, root = _first_guess(model, responses, targets.learned)
     mixtures, settled = fit_mixtures(targets, centre, root, np.array(direction))
-    components = mixtures.centre.shape[1]
-    slots = max(16, 1 << math.ceil(math.log2(2 * components)))
-    shares = np.full((len(targets), components), 1 / components)
-    waiting, points = np.flatnonzero(settled), slots * _PER_SLOT
-    if components > 1:
-        for part in _batches(waiting, mixtures, components * _PER_SLOT):
-            shares[part] = _shares(targets[part], mixtures[part], generator)
-    effective, strain = np.zeros((2, len(targets)))
+    waiting, components = np.flatnonzero(settled), mixtures.centre.shape[1]
+    slots = max(16, 1 << math.ceil(math.log2(1.5 * components)))
+    counts = np.zeros((len(targets), components), np.int64)
+    for part in _batches(waiting, mixtures, components * _PER_SLOT):
+        counts[part] = _allot(_shares(targets[part], mixtures[part], generator), slots)
+    answers, effective = np.full((len(targets), 3), np.nan), np.zeros(len(targets))
+    points = slots * _PER_SLOT
     while len(waiting):
         for part in _batches(waiting, mixtures, points):
-            counts = _allot(shares[part], slots)
-            theta, weight, strains, _ = _sample(
-                targets[part], mixtures[part], counts, points, generator
+            theta, weight, _ = _sample(
+                targets[part], mixtures[part], counts[part], points, generator
             )
             terms = question.terms(_values(model, targets, theta, question))
             answers[part] = np.transpose([np.vecdot(weight, term) for term in terms])
-            effective[part], strain[part] = (
-                1 / np.vecdot(weight, weight),
-                np.vecdot(weight, strains),
-            )
+            effective[part] = 1 / np.vecdot(weight, weight)
+            centre[part] = np.vecdot(theta, weight[:, None])
         poor = ~(effective >= max(_FEWEST, _SHARE * points))
         answers[waiting[poor[waiting]]] = np.nan
         points *= 4
         allowed = points <= np.minimum(_ENOUGH * np.where(poor, 1, copies), 1 << BITS)
-        again = poor | question.borderline(answers, effective, _ERRORS) | (copies > points / 32)
-        waiting = waiting[(again & allowed)[waiting]]
-    answers[strain > _most_strain(model, targets)] = np.nan
+        rough = question.borderline(answers, effective, _ERRORS) | (effective < _PER_COPY * copies)
+        waiting = waiting[((poor | rough) & allowed)[waiting]]
+    answers[targets.strain(centre[..., None])[:, 0] > _most_strain(model, targets)] = np.nan
     return answers
 
 
@@ -107,7 +103,7 @@ def _support(rows: Rows) -> float:
 
 
 def _most_strain(model: Model, targets: Targets) -> float:
-    """Priors that lose more nats than this might win a second mode, which calls the data noise.
+    """Priors under more strain than this might win a second mode, which calls the data noise.
 
     A likelihood is concave until it has lost about a third of a nat for each row.
     """
@@ -155,22 +151,22 @@ def _sample(
     counts: Integers,
     points: int,
     generator: np.random.Generator,
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """Points, their normalised weights, the priors' strain, and each component's density."""
+) -> tuple[Floats, Floats, Floats]:
+    """Points, their normalised weights, and each component's density."""
     studies, components = counts.shape
     slots = np.repeat(np.tile(np.arange(components), studies), counts.ravel()).reshape(studies, -1)
     theta = mixtures.draw(slots, points, generator)
     densities = mixtures.densities(theta)
-    log_density, strain = targets.log_density(theta)
+    log_density = targets.log_density(theta)
     weight = np.exp(log_density - log_density.max(axis=1, keepdims=True))
     weight /= (counts[:, None].astype(float) @ densities)[:, 0]
-    return theta, weight / weight.sum(axis=1, keepdims=True), strain, densities
+    return theta, weight / weight.sum(axis=1, keepdims=True), densities
 
 
 def _shares(targets: Targets, mixtures: Mixtures, generator: np.random.Generator) -> Floats:
     """The components' weights, by a few steps of EM on a small sample."""
-    counts = np.ones(mixtures.centre.shape[:2], np.int64)
-    _, weight, _, densities = _sample(
+    counts: Integers = np.ones(mixtures.centre.shape[:2], np.int64)
+    _, weight, densities = _sample(
         targets, mixtures, counts, counts.shape[1] * _PER_SLOT, generator
     )
     shares = counts / counts.shape[1]

@@ -108,9 +108,8 @@ def _tally(family: Family, rows: Rows, responses: Floats) -> Likelihoods:
     place = first.cumsum(axis=1) - 1
     studies, width = len(pairs), int(place.max()) + 1
     cell = (place + width * np.arange(studies)[:, None]).ravel()
-    kept = np.repeat(pairs[:, -1], width)
-    kept[cell] = pairs.ravel()
-    kept = kept.reshape(studies, width)
+    kept = np.repeat(pairs[:, -1:], width, axis=1)
+    kept.flat[cell] = pairs.ravel()
     frequency = np.bincount(cell, minlength=kept.size).reshape(kept.shape).astype(float)
     pattern, response = kept.real.astype(np.int64), kept.imag.copy()
     return Likelihoods(

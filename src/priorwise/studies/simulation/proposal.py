@@ -1,7 +1,8 @@
 """For each study, a heavy-tailed mixture that covers its posterior.
 
 A robust belief is kept, loosened or dropped. Each combination of those states gives a posterior
-with one mode, and so one component. The fit affects the weights' spread, and not their target.
+with one mode, and so one component. A wider copy of the last covers a skewed posterior's long tail.
+The fit affects the weights' spread, and not their target.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from priorwise.studies.simulation.target import Targets
 MOST_ROBUST = 5  # beliefs; the components number 3^m up to three of them, and then 2^m
 BITS = 16  # of a quasi-random coordinate, so that there are at most 2^16 points
 _DF = 7  # of the Student law along each axis of a component
+_WIDER, _FAR = 2.5, 1e30
 _MOST_STEPS = 25
 
 
@@ -63,8 +65,10 @@ class Mixtures:
 def states_of(factors: Sequence[Factor]) -> Floats:
     """Each component's precision for each factor, as a share of its normal core's."""
     robust = sum(not factor.shape.normal for factor in factors)
-    states = (1, 1 / 9, 0) if robust <= 3 else (1, 0)
-    options = ((1,) if factor.shape.normal else states for factor in factors)
+    held = (1, 1 / 9) if robust <= 3 else (1,)
+    # Far out, log g(z) is about -precision z²/2. That is zero, unless the tails are normal.
+    tails = (-2 * factor.shape.log_density(np.array(_FAR)) / _FAR**2 for factor in factors)
+    options = ((1,) if f.shape.normal else (*held, t) for f, t in zip(factors, tails, strict=True))
     return np.array(list(itertools.product(*options)), float)
 
 
@@ -92,8 +96,10 @@ def fit_mixtures(
     axis /= np.linalg.norm(axis, axis=1, keepdims=True)
     root -= 2 * (root @ axis[..., None]) * axis[:, None]
     root = root.reshape(*shape, *root.shape[1:])
-    mixtures = Mixtures(centre.reshape(*shape, -1), root, np.linalg.inv(root))
-    return mixtures, settled.reshape(shape).all(axis=1)
+    centre = centre.reshape(*shape, -1)
+    centre, root = np.hstack([centre, centre[:, -1:]]), np.hstack([root, _WIDER * root[:, -1:]])
+    inverse = np.asarray(np.linalg.inv(root), float)
+    return Mixtures(centre, root, inverse), np.asarray(settled.reshape(shape).all(axis=1))
 
 
 def _step(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from priorwise.numerics.arrays import Floats
+from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.results.events import Comparison, Event
 
 # A study's answer is a row of three numbers, which are NaN if its fit failed:
@@ -31,12 +31,12 @@ class Question:
     def names(self) -> set[str]:
         return {*self.event.names, *self.error.weights}
 
-    def terms(self, values: Mapping[str, Floats]) -> tuple[Floats, ...]:
+    def terms(self, values: Mapping[str, Floats]) -> tuple[Booleans, Booleans, Floats]:
         """The three functions of the parameters whose posterior means are the answer."""
         error = self.error.margin(values)
         return self.event.holds(values), error < 0, error
 
-    def borderline(self, answers: Floats, effective: Floats, errors: float) -> Floats:
+    def borderline(self, answers: Floats, effective: Floats, errors: float) -> Booleans:
         """Whether a probability is within so many binomial errors of changing a conclusion."""
         tail = (1 - self.prob) / 2
         cuts = np.array([self.threshold, tail, 1 - tail])

@@ -64,8 +64,8 @@ def _run_part(case: Case, part: range, seed: int) -> tuple[Floats, str | None]:
 def _figures(answers: Floats, question: Question) -> tuple[float, ...]:
     """A failed fit is no success and covers nothing. It has no estimate, so it has no bias."""
     studies, errors = len(answers), answers[~np.isnan(answers[:, MEAN]), MEAN]
-    success = np.mean(answers[:, PROBABILITY] > question.threshold)
-    coverage = np.mean(np.abs(answers[:, BELOW] - 0.5) <= question.prob / 2)
+    success = float(np.mean(answers[:, PROBABILITY] > question.threshold))
+    coverage = float(np.mean(np.abs(answers[:, BELOW] - 0.5) <= question.prob / 2))
     return (
         success,
         np.sqrt(success * (1 - success) / studies),

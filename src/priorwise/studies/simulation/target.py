@@ -16,7 +16,7 @@ from priorwise.numerics.arrays import Floats, Integers
 from priorwise.priors.base import Spread
 from priorwise.studies.simulation.likelihood import Likelihoods
 
-_STEP = 1e-4  # of the log scale, for a derivative
+_STEP = 1e-4  # of a logarithm, for a derivative
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +43,20 @@ class Targets:
     def learned(self) -> bool:
         return isinstance(self.scale.prior, Spread)
 
-    def log_density(self, theta: Floats) -> tuple[Floats, Floats]:
-        """The true log posterior, and how far the priors on coefficients are below their peak."""
+    def log_density(self, theta: Floats) -> Floats:
+        """The true log posterior, up to a constant for each study."""
         beta, log_scale = self._split(theta)
-        z, strain = self._standardise(beta, log_scale)[0], np.zeros(log_scale.shape)
-        for at, factor in enumerate(self.factors):
-            strain += factor.shape.log_density(np.zeros(1)) - factor.shape.log_density(z[:, at])
-        total = self.likelihoods.evaluate(beta, log_scale)[:, 0] - strain
+        total = self.likelihoods.evaluate(beta, log_scale)[:, 0]
+        total += self._of_factors(self._standardise(beta, log_scale)[0])
         if self.learned:
             total += self._of_scale(log_scale)
         total[outside(self.bounds, beta)] = -np.inf
-        return total, strain
+        return total
+
+    def strain(self, theta: Floats) -> Floats:
+        """How hard the priors pull: the sum of -d log g / d log z², which is z²/2 for a normal."""
+        z = self._standardise(*self._split(theta))[0]
+        return (self._of_factors(z) - self._of_factors(z * np.exp(_STEP))) / (2 * _STEP)
 
     def normal_gradient(self, theta: Floats, precision: Floats) -> Floats:
         """The gradient with no bounds, and exp(-precision z²/2) for each factor's shape."""
@@ -90,6 +93,10 @@ class Targets:
             per_width = np.repeat(per_width, log_scale.shape[1], axis=2)
             per_width[:, scaled] *= np.exp(-log_scale)[:, None]
         return (self._weights() @ beta - self.loc[:, :, None]) * per_width, per_width
+
+    def _of_factors(self, z: Floats) -> Floats:
+        terms = (factor.shape.log_density(z[:, at]) for at, factor in enumerate(self.factors))
+        return sum(terms, np.zeros(z.shape[::2]))
 
     def _of_scale(self, log_scale: Floats) -> Floats:
         """The terms that depend on a learned scale alone."""

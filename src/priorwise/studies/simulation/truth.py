@@ -18,6 +18,8 @@ from priorwise.model.response import linear_predictor
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import Spread
 
+_LARGEST_MEAN = 1e17  # NumPy draws no counts far beyond this
+
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
@@ -36,6 +38,11 @@ class Scenario:
             for sd, group in zip(self.group_sd, model.groups, strict=True)
         ]
         eta = linear_predictor(model.rows, self.coefficients + self.coefficient_sd * noise, effects)
+        if not model.family.location_scale and model.family.mean(eta).max() > _LARGEST_MEAN:
+            raise PriorwiseError(
+                f"The truth gives a mean above {_LARGEST_MEAN:g}. Its coefficients are on the "
+                f"link's scale ({model.family.describe()}), so give the logarithm of a mean."
+            )
         with np.errstate(over="ignore"):
             return model.family.sample(eta, model.rows.size, np.array(self.scale), generator)
 
