@@ -16,7 +16,7 @@ from priorwise.studies.conflicts import Conflict
 
 MOST_ESTIMATES = 5
 _OUTCOMES = {
-    "overrides data": "The data contradict, and are overridden by,",
+    "overrides data": "Against the data, the estimate follows",
     "undecided": "The data neither confirm nor overrule",
     "set aside": "The fit set aside",
     "unused": "The fit made little use of",

@@ -29,6 +29,7 @@ from priorwise.present.provenance import provenance
 from priorwise.present.words import beside, number
 from priorwise.results.extents import extents, varying
 from priorwise.results.pointwise import can_refit
+from priorwise.results.probability import event_of
 from priorwise.results.result import Result
 from priorwise.results.summary import diagnostics
 from priorwise.studies.conflicts import Conflict
@@ -96,8 +97,8 @@ def _sensitivity(result: Result, found: Sequence[Conflict], event: str | None) -
     if not can_refit(result):
         yield Paragraph("This fit was saved without its rows, so other beliefs cannot be tried.")
         return
-    named = [each for each in by_urgency(found) if each.key in (event or "")]
-    varied = [*named, *(each for each in by_urgency(found) if each.key not in (event or ""))]
+    named = () if event is None else event_of(result, event).names
+    varied = sorted(by_urgency(found), key=lambda each: each.key not in named)
     words = "Each belief is moved, narrowed and widened in turn, while the others stay as given."
     if len(found) > MOST_VARIED:
         words += f" These are {MOST_VARIED} of {len(found):,}; sensitivity() gives any other."

@@ -63,15 +63,20 @@ def mean_predictor(result: Result, rows: Rows) -> Floats:
     """The posterior mean of eta, without its draws. A new group's effect has mean zero."""
     posterior = result.posterior
     if posterior.exact is None:
-        coefficients = posterior.coefficients.mean((0, 1))
+        coefficients = _mean(posterior.coefficients)
         eta = rows.matrix @ coefficients + rows.offset
     else:
         parts = (centre(posterior.exact.linear(rows.matrix[part])) for part in exact_chunks(rows))
         eta = np.concatenate([np.empty(0), *parts]) + rows.offset
     for group, effects in zip(rows.groups, posterior.effects, strict=True):
-        means = effects.mean((0, 1))[np.maximum(group.level, 0)]
+        means = _mean(effects)[np.maximum(group.level, 0)]
         eta += np.where(group.level < 0, 0.0, group.value * means)
     return eta
+
+
+def _mean(draws: Floats) -> Floats:
+    """Summed in one order whatever the layout in memory, so that a loaded fit rounds alike."""
+    return np.ascontiguousarray(draws).mean((0, 1))
 
 
 def centre(law: Marginals) -> Floats:

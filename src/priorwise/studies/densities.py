@@ -12,6 +12,7 @@ from priorwise.inference.solve import solve
 from priorwise.model.model import Model
 from priorwise.model.sources import sites_on
 from priorwise.numerics.arrays import Floats
+from priorwise.results.modes import two_modes
 from priorwise.results.pointwise import can_refit
 from priorwise.results.result import Result
 from priorwise.studies.conflicts import Conflict
@@ -81,27 +82,23 @@ def smoothed(draws: Floats, low: float = -np.inf, high: float = np.inf) -> Densi
     One width for all would flatten a narrow spike, or else shatter a wide mode beside it.
     """
     centres = np.quantile(draws, (np.arange(_KERNELS) + 0.5) / _KERNELS, method="inverted_cdf")
-    spans, none = centres[_NEIGHBOURS:] - centres[:-_NEIGHBOURS], np.full(_NEIGHBOURS, np.inf)
-    nearest = np.minimum(np.append(none, spans), np.append(spans, none))
-    widths = np.clip(1.8 * nearest, np.spacing(np.abs(centres).max()), None)
-    widths = np.minimum(widths, _widest(centres, widths))
-    reach = centres[:, None] + widths[:, None] * np.array([-4, -3, -2, -1, 0, 1, 2, 3, 4])
-    x = np.unique(reach.clip(low, high))
-    x = np.append(x[:-1:4], x[-1])
+    cuts = [round(mode.share * _KERNELS) for mode in two_modes(draws)[:1]]
+    widths = np.concatenate([_widths(side) for side in np.split(centres, cuts)])
+    x = np.sort((centres[:, None] + widths[:, None] * np.arange(-4, 5)).clip(low, high), axis=None)
+    x = np.unique([*x[::4], x[-1]])
     mirrored = [x, *(2 * end - x for end in (low, high) if math.isfinite(end))]
-    height = sum(
-        np.exp(-0.5 * ((at[:, None] - centres) / widths) ** 2) @ (1 / widths) for at in mirrored
-    )
-    inner = slice(2, -2)
-    bulk = zip(
-        (centres - widths)[inner].clip(low), (centres + widths)[inner].clip(None, high), strict=True
-    )
-    return Density(x, height / (_KERNELS * math.sqrt(2 * math.pi)), merged(list(bulk)))
+    kernels = (np.exp(-0.5 * ((at[:, None] - centres) / widths) ** 2) for at in mirrored)
+    height = np.sum([each @ (1 / widths) for each in kernels], axis=0)
+    bulk = np.column_stack([centres - widths, centres + widths])[2:-2].clip(low, high)
+    return Density(x, height / (_KERNELS * math.sqrt(2 * math.pi)), merged(bulk.tolist()))
 
 
-def _widest(centres: Floats, widths: Floats) -> float:
-    """A cap for the tails, where sparse draws would otherwise fatten the curve."""
-    return float(max(0.3 * centres.std(), np.median(widths)))
+def _widths(centres: Floats) -> Floats:
+    """For one mode: the usual share of its spread, or less where the draws crowd together."""
+    spans, none = centres[_NEIGHBOURS:] - centres[:-_NEIGHBOURS], np.full(_NEIGHBOURS, np.inf)
+    nearest = np.minimum(np.append(none, spans), np.append(spans, none))[: len(centres)]
+    widths = np.minimum(2.2 * nearest, 0.25 * centres.std())
+    return widths.clip(np.spacing(np.abs(centres).max()) + 1e-300)
 
 
 def merged(stretches: list[tuple[float, float]], gap: float = 0.0) -> list[tuple[float, float]]:

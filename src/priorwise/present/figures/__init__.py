@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from priorwise.errors import PriorwiseError, require
@@ -19,7 +19,7 @@ def draw(subject: str, kind: Any, values: Sequence[Any], options: Mapping[str, A
     require("matplotlib", "plot", "A figure")
     from priorwise.present.figures import beliefs, checks, curves, effects, estimates
 
-    kinds: dict[str, dict[str, Callable[..., Figure]]] = {
+    kinds: dict[str, dict[str, Any]] = {
         "fit": {
             "beliefs": beliefs.beliefs,
             "coefficients": estimates.coefficients,

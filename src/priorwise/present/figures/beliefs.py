@@ -27,7 +27,8 @@ MOST_KEYS = 6
 MOST_SOURCES = 8
 _FAR = 3  # an empty stretch this many times as long as all that is filled is cut out
 _VAGUE = 1.5  # a vague belief is shown this many widths of the other curves beyond them
-_FAINT = 0.15  # a second mode lower than this gets heights on a square-root scale
+_FAINT = 0.15  # heights are shown as their roots, to lift a second mode above this
+_ROOTS = {1.0: "density", 0.5: "√density", 0.25: "∜density"}
 
 
 def beliefs(
@@ -69,7 +70,7 @@ def _panel(part: SubFigure, result: Result, sources: list[Conflict]) -> None:
     grid = outer[0].subgridspec(1, len(windows), width_ratios=ratios, wspace=0.02)
     peak = posterior.height.max()
     tops = [np.interp(mode.location, posterior.x, posterior.height) / peak for mode in first.modes]
-    power = 0.5 if min(tops, default=1) < _FAINT else 1.0
+    power = next((each for each in _ROOTS if min(tops, default=1) ** each > _FAINT), min(_ROOTS))
     for place, window in enumerate(windows):
         axes = style.plain(part.add_subplot(grid[place]))
         _curves(axes, window, power, posterior, data, zip(sources, priors, strict=True))
@@ -77,7 +78,7 @@ def _panel(part: SubFigure, result: Result, sources: list[Conflict]) -> None:
             spot = mode.location, top**power + 0.04
             axes.annotate(f"{mode.share:.0%}", spot, ha="center", fontsize=9, color=style.BLUE)
         _frame(axes, window, place, len(windows))
-    part.axes[0].set_ylabel("density" if power == 1 else "√density", fontsize=9)
+    part.axes[0].set_ylabel(_ROOTS[power], fontsize=9)
     key = part.add_subplot(outer[1])
     key.axis("off")
     key.legend(
@@ -118,7 +119,7 @@ def _curves(
         return x, np.interp(x, curve.x, curve.height.clip(0) / curve.height.max(), 0, 0) ** power
 
     for number, (source, curve) in enumerate(priors):
-        label = f"belief: {style.text(source.source, 19, 2)}"
+        label = f"belief: {style.text(source.source, 18, 2)}"
         if source.sources > 1:
             label += f"\n({source.verdict})"
         look = style.series((1, 2, 4, 8, 12, 16, 17, 19)[number])  # none blue, solid or dotted

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, PercentFormatter
+from matplotlib.ticker import NullFormatter
 
 from priorwise.errors import PriorwiseError
 from priorwise.present.figures import style
@@ -27,13 +27,13 @@ def sensitivity(table: pd.DataFrame, /) -> Figure:
     figure, grid = style.panels(len(curves) + has_event, 2, 2.7)
     for axes, (name, curve) in zip(grid, curves, strict=False):
         band = {"color": style.BLUE, "alpha": 0.18, "label": f"{low} to {high}"}
-        axes.plot(curve["value"], curve["median"], color=style.BLUE, label="posterior median")
+        axes.plot(curve["value"], curve["median"], ".-", color=style.BLUE, label="posterior median")
         axes.fill_between(curve["value"], curve[low], curve[high], linewidth=0, **band)  # type: ignore[arg-type]
         axes.set_ylabel(style.text(name, 28))
         _setting(axes, table, curve, "median")
     if has_event:
         curve, event = curves[0][1], table.attrs.get("event") or "the event"
-        grid[-1].plot(curve["value"], curve["probability"], color=style.BLUE)
+        grid[-1].plot(curve["value"], curve["probability"], ".-", color=style.BLUE)
         grid[-1].set(ylim=(-0.03, 1.03), ylabel=style.text(f"P({event})", 28))
         _setting(grid[-1], table, curve, "probability")
     style.legend(figure, grid[0])
@@ -77,25 +77,26 @@ def simulation(table: pd.DataFrame, /, x: str | None = None) -> Figure:
     figure, grid = style.panels(len(scenarios) * len(measures), len(measures), 2.6, sharey="col")
     for row, (values, part) in enumerate(scenarios):
         for column, measure in enumerate(measures):
-            _measure(grid[row * len(measures) + column], part, x, measure)
+            _measure(grid[row * len(measures) + column], part, str(x), measure)
         held = ", ".join(f"{name} = {value:g}" for name, value in zip(others, values, strict=False))
         grid[row * len(measures)].set_title(style.text(held, 30), loc="left", fontsize=10)
     figure.set_figheight(figure.get_figheight() + 0.3)
     style.legend(figure, grid[0])
-    style.note(figure, "Bands reach two Monte Carlo errors on each side of the success rate.")
+    style.note(figure, "Bands reach two Monte Carlo errors on each side.")
     return figure
 
 
 def _measure(axes: Axes, table: pd.DataFrame, x: str, measure: str) -> None:
     for number, (label, rows) in enumerate(table.groupby("priors", sort=False)):
         rows, look = rows.sort_values(x), style.series(number)
-        marks = {"marker": style.marker(number), "markersize": 3.5}
-        axes.plot(rows[x], rows[measure], **look, **marks, label=style.text(label, 30, 1))
-        if measure == "success_rate":
-            ends = ((rows[measure] + side * rows["mcse"]).clip(0, 1) for side in (-2, 2))
-            axes.fill_between(rows[x], *ends, color=look["color"], alpha=0.16, linewidth=0)
+        look |= {"marker": style.marker(number), "markersize": 3.5}
+        axes.plot(rows[x], rows[measure], **look, label=style.text(label, 30, 1))
+        error = rows.get(f"{measure}_mcse".removeprefix("success_rate_"), 0)
+        limits = (None, None) if measure == "bias" else (0, 1)
+        ends = ((rows[measure] + side * error).clip(*limits) for side in (-2, 2))
+        axes.fill_between(rows[x], *ends, color=look["color"], alpha=0.16, linewidth=0)
     if measure == "bias":
         axes.axhline(0, color=style.GREY, linewidth=0.8)
     else:
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
     axes.set(xlabel=style.text(f"true {x}", 26), ylabel=_MEASURES[measure])
