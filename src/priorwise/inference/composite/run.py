@@ -9,12 +9,15 @@ import numpy as np
 
 from priorwise.inference.composite.chains import CompositeChains
 from priorwise.inference.composite.parts import Part
-from priorwise.inference.groups.columns import as_columns
+from priorwise.inference.groups.barriers import find_barriers
+from priorwise.inference.groups.columns import as_columns, has_room
 from priorwise.inference.groups.part import GroupPart
 from priorwise.inference.posterior import Posterior
-from priorwise.inference.sampling.run import converge, generators_for
+from priorwise.inference.sampling.run import converge, generators_for, sample
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
+
+_SLOW, _IMPASSABLE = 2.5, 5.0  # nats of a barrier between two modes of a spread
 
 
 def sample_parts(
@@ -22,24 +25,45 @@ def sample_parts(
 ) -> tuple[Posterior, list[Floats]]:
     """The core's posterior, and the draws of each part's values."""
     rewritten = as_columns(core)
-    model = rewritten.model
-    if not model.groups:
-        posterior, values = _sample(model, parts, draws, chains, seed)
-        return rewritten.restore(posterior), values
-    groups = GroupPart(model, chains)
-    posterior, values = _sample(groups.core, [*parts, groups], draws, chains, seed)
-    return rewritten.restore(replace(posterior, effects=groups.split(values.pop()))), values
+    model, given = rewritten.model, (draws, chains, seed)
+    if model.groups:
+        posterior, values = _sample_groups(model, parts, *given)
+    elif parts:
+        posterior, values = _fill(
+            CompositeChains(model, parts, generators_for(seed, chains)), draws
+        )
+    else:
+        posterior, values = sample(model, *given), []
+    return rewritten.restore(posterior), values
 
 
-def _sample(
+def _sample_groups(
     model: Model, parts: Sequence[Part], draws: int, chains: int, seed: np.random.SeedSequence
 ) -> tuple[Posterior, list[Floats]]:
-    sampler = CompositeChains(model, parts, generators_for(seed, chains))
-    edges = np.cumsum([len(sampler.names), *(part.values.shape[1] for part in parts)])
-    out = np.empty((chains, draws, edges[-1]))
+    """By level, unless a spread has modes that only the dense sampler's jumps can join."""
+    groups = GroupPart(model, chains)
+    sampler = CompositeChains(groups.core, [*parts, groups], generators_for(seed, chains))
+    barriers = find_barriers(model, groups, sampler.state)
+    slow = [term for term, depth in barriers.items() if depth > _SLOW]
+    if slow and not parts and has_room(model, slow):
+        rewritten = as_columns(model, slow)
+        posterior, values = sample_parts(rewritten.model, parts, draws, chains, seed)
+        return rewritten.restore(posterior), values
+    posterior, values = _fill(sampler, draws)
+    check = posterior.convergence
+    assert check is not None
+    if stuck := [model.groups[term].scale for term in slow if barriers[term] > _IMPASSABLE]:
+        troubled = dict.fromkeys([*(model.scales[index].name for index in stuck), *check.troubled])
+        check = replace(check, converged=False, troubled=tuple(troubled))
+    return replace(posterior, effects=groups.split(values.pop()), convergence=check), values
+
+
+def _fill(sampler: CompositeChains, draws: int) -> tuple[Posterior, list[Floats]]:
+    edges = np.cumsum([len(sampler.names), *(part.values.shape[1] for part in sampler.parts)])
+    out = np.empty((len(sampler.state.eta), draws, edges[-1]))
     convergence = converge(sampler, out, sampler.names)
     checked, *values = np.split(out, edges[:-1], axis=2)
-    width = len(model.names)
+    width = len(sampler.model.names)
     log_scales = np.tile(sampler.state.log_scales[:, None], (1, draws, 1))
     log_scales[..., sampler.learned] = checked[..., width : width + len(sampler.learned)]
     coefficients, scales = checked[..., :width].copy(), np.exp(log_scales)

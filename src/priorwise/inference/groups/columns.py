@@ -10,15 +10,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from priorwise.data.rows import GroupRows
 from priorwise.data.triangle import reduce_rows
 from priorwise.inference.posterior import Posterior
 from priorwise.model.model import Block, Group, Model
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import NormalShape
 
-_FEW, _MOST = 40, 200  # levels in all
-_DROPPING = 8.0  # nats that it typically costs to drop a belief
+_FEW = 40  # levels in all
+_MOST_COLUMNS, _MOST_ENTRIES = 400, 5e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,18 +41,27 @@ class Rewritten:
         return replace(posterior, coefficients=coefficients, effects=effects, exact=None)
 
 
-def as_columns(model: Model) -> Rewritten:
-    """Rewrite the smallest terms, as many as the dense sampler has room for."""
+def has_room(model: Model, terms: list[int]) -> bool:
+    """Whether the dense sampler could take these terms at all, however slowly."""
+    assert model.rows is not None
+    width = len(model.names) + sum(len(model.groups[term].levels) for term in terms)
+    return width <= _MOST_COLUMNS and width * len(model.rows.response) <= _MOST_ENTRIES
+
+
+def as_columns(model: Model, chosen: list[int] | None = None) -> Rewritten:
+    """Rewrite the chosen terms: by default the smallest, as many as cost little."""
     assert model.rows is not None
     terms, members = model.groups, model.rows.groups
+    if chosen is None:
+        sizes = np.array([len(group.levels) for group in terms])
+        order = np.argsort(sizes, kind="stable")
+        chosen = [int(term) for term in order[np.cumsum(sizes[order]) <= _FEW]]
     wider, columns = model, {}
-    for term in sorted(range(len(terms)), key=lambda term: len(terms[term].levels)):
-        group, start = terms[term], len(wider.names)
-        stop = start + len(group.levels)
-        if stop - len(model.names) <= _room(model, members[term], len(group.levels)):
-            matrix = np.zeros((len(members[term].level), len(group.levels)))
-            matrix[np.arange(len(matrix)), members[term].level] = members[term].value
-            wider, columns[term] = add_columns(wider, group, matrix), slice(start, stop)
+    for term in chosen:
+        matrix = np.zeros((len(members[term].level), len(terms[term].levels)))
+        matrix[np.arange(len(matrix)), members[term].level] = members[term].value
+        columns[term] = slice(len(wider.names), len(wider.names) + matrix.shape[1])
+        wider = add_columns(wider, terms[term], matrix)
     assert wider.rows is not None
     left = [term for term in range(len(terms)) if term not in columns]
     rows = replace(wider.rows, groups=tuple(members[term] for term in left))
@@ -75,23 +83,3 @@ def add_columns(model: Model, group: Group, matrix: Floats) -> Model:
     sites = tuple(replace(s, weights=np.append(s.weights, np.zeros(count))) for s in model.sites)
     blocks = (*model.blocks, block)
     return replace(model, names=names, rows=rows, triangle=None, sites=sites, blocks=blocks)
-
-
-def _room(model: Model, members: GroupRows, levels: int) -> float:
-    """How many levels may be columns. Beliefs that the effects could absorb make room for more.
-
-    If dropping them costs c nats, a wider spread may buy them back. That second mode lies behind
-    a barrier of about c² / (4 × levels) nats, unless the spread jumps with them.
-    """
-    assert model.rows is not None
-    if not _FEW < levels <= _MOST:
-        return _FEW
-    squares = np.bincount(members.level, members.value**2, levels) + 1e-300
-    absorbed = np.zeros(len(model.names), bool)
-    for number, column in enumerate(model.rows.matrix.T):
-        varying = column - column.mean() * (model.intercept and np.ptp(members.value) == 0 < number)
-        between = np.bincount(members.level, members.value * varying, levels) ** 2 / squares
-        absorbed[number] = between.sum() > 0.9 * (varying @ varying)
-    held = [site for site in model.sites if not (site.default or site.belief.shape.normal)]
-    cost = _DROPPING * sum(bool(site.weights[absorbed].any()) for site in held)
-    return min(max(_FEW, cost**2 / 10), _MOST)

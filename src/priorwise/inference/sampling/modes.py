@@ -72,7 +72,10 @@ class _Search:
         theta, sites = self.anchors.theta, self.target.sites
         anchor = np.arange(len(theta))
         kept = np.zeros((len(theta), len(sites)), bool)
-        starts = [(theta, kept), (theta, ~kept), (self._inflated(theta, anchor), ~kept)]
+        # Scales first fit the data alone: a wide spread could hide a conflict, and so stay wide.
+        given = (theta, self._components(kept, anchor), self.order[:0], theta[:, :0])
+        alone = climb(self.target, self.anchors.reference, *given).theta
+        starts = [(alone, kept), (theta, ~kept), (self._inflated(theta, anchor), ~kept)]
         theta, kept = (np.vstack(part) for part in zip(*starts, strict=True))
         component = self._components(kept, np.tile(anchor, 3))
         return self._climb(theta, component, np.ones_like(kept))
