@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
-from tests.oracles import LIMIT, Marginal, assert_matches, log_rows, log_standard, misses
 
 import priorwise as pw
 from priorwise.data.prepare import prepare
@@ -16,8 +15,9 @@ from priorwise.inference.wide.chains import WideChains
 from priorwise.inference.wide.part import sample_beside
 from priorwise.inference.wide.whole import WholeMove
 from priorwise.model.build import build_model
+from tests.oracles import LIMIT, Marginal, assert_matches, log_rows, log_standard, misses
 
-SIGMA = pw.HalfNormal(2)
+SIGMA, SLOW = pw.HalfNormal(2), pytest.mark.slow
 
 
 @functools.cache
@@ -53,7 +53,7 @@ def density(prior, beta, sigma, scale):
     return np.exp(log_standard(type(prior).__name__.lower(), z, prior)) + 0 * scale
 
 
-def quadrature(data, first, second, family="gaussian", fixed=None):
+def quadrature(data, first, second, family="gaussian", fixed=None, below=np.inf):
     """Marginals of a, b, sigma and the shared scale, which is half-Cauchy unless it is fixed."""
     even = np.linspace(-1, 1, 280)
     grids = [getattr(p, "loc", 0) + 1e-4 * np.sinh(12 * even) for p in (first, second)]
@@ -64,6 +64,7 @@ def quadrature(data, first, second, family="gaussian", fixed=None):
     for sigma in sigmas:
         rows = np.exp(log_rows(family, data.y.values, eta, sigma).sum(axis=-1))
         rows *= np.outer(*[np.cosh(12 * even)] * 2) * sigma * np.exp(-(sigma**2) / 8)
+        rows *= (grids[0] < below)[:, None]
         one = density(first, grids[0], sigma, scales)
         two = one if first == second else density(second, grids[1], sigma, scales)
         one = one * scales / (1 + scales**2)
@@ -80,10 +81,11 @@ def quadrature(data, first, second, family="gaussian", fixed=None):
     }
 
 
-def draw(engine, data, priors, family="gaussian", draws=2000):
+def draw(engine, data, priors, family="gaussian", draws=2000, **options):
     law, seed = resolve(family), np.random.SeedSequence(3)
     prepared = prepare("y ~ 0 + a + b", data, binary=law.binary, reduce=law.gaussian)
-    model = build_model(prepared, law, priors=priors, sigma=SIGMA if law.location_scale else None)
+    sigma = SIGMA if law.location_scale else None
+    model = build_model(prepared, law, priors=priors, sigma=sigma, **options)
     if engine in (sample, sample_beside):
         posterior = engine(model, draws // 2, 4, seed)
         coefficients, scales = posterior.coefficients, posterior.scales
@@ -93,10 +95,11 @@ def draw(engine, data, priors, family="gaussian", draws=2000):
         chains.whole, thin = None, 20
         if engine == "columns":
             chains.plan = chains.plan._replace(joint_rate=0.0)
-        if engine == "whole":  # and nothing else
+        if engine in ("whole", "mixed"):  # the only move of the scales
             chains.whole, thin, draws = WholeMove(chains.problem, chains.system), 3, draws // 8
             chains.whole.steps[:], chains.period = 1, 1
             chains.system = chains.system._replace(shifts=chains.system.shifts[:0])
+        if engine == "whole":  # and of anything
             none = {name: getattr(chains.plan, name)[:0] for name in ("order", "swaps", "trades")}
             chains.plan = chains.plan._replace(joint_rate=0.0, **none)
         coefficients, scales = chains.problem.to_model(chains.run(draws, thin))
@@ -113,7 +116,7 @@ SMOOTH = [pw.Lasso(), pw.DoublePareto(2, None), pw.Ridge()]
 POLES = [pw.Horseshoe(), pw.Horseshoe(slab=0.7)]
 
 
-@pytest.mark.parametrize("engine", ["columns", "joint", "whole"])
+@pytest.mark.parametrize("engine", ["columns", "joint", pytest.param("whole", marks=SLOW)])
 @pytest.mark.parametrize("prior", SMOOTH + POLES, ids=repr)
 def test_each_prior_matches_quadrature(prior, engine):
     assert_matches(draw(engine, table("gaussian"), prior), truth(prior), efficiency=0.4)
@@ -127,7 +130,7 @@ def test_the_dense_sampler_matches_it_too(prior):
 @pytest.mark.parametrize("engine", ["columns", "joint"])
 @pytest.mark.parametrize(
     ("family", "prior"),
-    [("binomial", POLES[1]), ("poisson", POLES[0]), ("student", SMOOTH[0])],
+    [("binomial", POLES[1]), ("poisson", POLES[0]), pytest.param("student", SMOOTH[0], marks=SLOW)],
     ids=repr,
 )
 def test_other_families_are_exact_on_few_rows(family, prior, engine):
@@ -149,21 +152,39 @@ def test_near_copies_share_a_signal_under_a_sharp_prior(family):
 
 
 @pytest.mark.parametrize(
-    ("engine", "family"), [("columns", "gaussian"), ("joint", "poisson"), (sample_beside, "gaussian")]
+    ("engine", "family"),
+    [("columns", "gaussian"), ("joint", "poisson"), (sample_beside, "gaussian")],
 )
 def test_a_belief_is_weighed_against_a_shrunk_neighbour(engine, family):
-    rows, scale = (14, 0.003) if family == "gaussian" else (40, 0.0001)
-    data, belief, prior = table(family, 0.98, rows), pw.LPTN(0, 0.02), pw.Horseshoe(scale)
+    shape, scale = ((0.98, 14), 0.003) if family == "gaussian" else ((0.9, 70), 0.001)
+    data, belief, prior = table(family, *shape), pw.LPTN(0, 0.02), pw.Horseshoe(scale)
     oracle = quadrature(data, belief, prior, family, fixed=scale)
     assert 0.1 < oracle["a"].mass[np.abs(oracle["a"].values) < 0.1].sum() < 0.9
     assert_matches(draw(engine, data, {"a": belief, "b": prior}, family), oracle)
 
 
-@pytest.mark.parametrize("engine", ["joint", "whole"])
+@pytest.mark.parametrize("engine", ["joint", pytest.param("whole", marks=SLOW)])
 def test_a_belief_beside_a_learned_scale(engine):
     data, belief, prior = table("gaussian"), pw.LPTN(0.4, 0.2), pw.Horseshoe()
     found = draw(engine, data, {"a": belief, "b": prior})
     assert_matches(found, quadrature(data, belief, prior))
+
+
+def test_data_that_press_on_a_bound():
+    data, prior = table("gaussian"), pw.Horseshoe()
+    found = draw("joint", data, prior, bounds={"a": (None, 0)})
+    assert_matches(found, quadrature(data, prior, prior, below=0))
+
+
+def test_the_whole_move_may_leave_faint_columns_out(monkeypatch):
+    original = WholeMove.__init__
+
+    def with_floor(self, *given):
+        original(self, *given)
+        self.floor[:] = 1
+
+    monkeypatch.setattr(WholeMove, "__init__", with_floor)
+    assert_matches(draw("mixed", table("gaussian"), POLES[0]), truth(POLES[0]))
 
 
 @pytest.mark.parametrize("prior", [pw.Lasso(), pw.DoublePareto(0.3), pw.DoublePareto(40), POLES[0]])

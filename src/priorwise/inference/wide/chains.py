@@ -17,6 +17,7 @@ from priorwise.numerics.streams import stream_of
 
 _ROUGH_ROUNDS, _MOST_APPROACHES = 10, 12
 _CROWDED, _LOOSE = 10, 6  # steps to cross the posterior, for a column and for sigma
+_SLOW_WINDOWS = 3  # more, where whole moves are needed
 _CURVATURE_DRAWS = 16  # of each chain
 _WINDOWS = ((20, 2), (25, 4), (25, 4), (50, 4))  # draws of each chain, and iterations for each
 
@@ -62,6 +63,9 @@ class WideChains:
                 break
         for draws, thin in _WINDOWS:
             self.adapt(self.run(draws, thin))
+        for _ in range(_SLOW_WINDOWS):  # sigma may have a long way to go
+            if self.whole:
+                self.adapt(self.run(_WINDOWS[0][0], round(2 * self.period)))
 
     def approach(self, rounds: int) -> None:
         """Near the posterior by untested moves, which never stick: a noisy Newton's method."""
@@ -147,7 +151,11 @@ class WideChains:
             own = priors["owner"] == place
             variance = square[own] @ (priors["typical"][own] / priors["root"][own]) ** 2
             theta[place] = min(theta[place], -0.5 * np.log(variance + 1e-300))
-        theta[: problem.width] = np.clip(theta[: problem.width], priors["low"], priors["high"])
+        # A coefficient that stands right on its bound could not be stretched away from it.
+        margin = 1e-6 * np.exp(theta[self.system.sigma]) / np.sqrt(square + (square == 0))
+        margin = np.minimum(margin, (priors["high"] - priors["low"]) / 2)
+        beta = theta[: problem.width]
+        np.clip(beta, priors["low"] + margin, priors["high"] - margin, out=beta)
         return theta
 
 

@@ -28,7 +28,7 @@ def move_widths(
     response: Floats,
     stream: Stream,
 ) -> None:
-    """Visit the listed columns, keeping each λ above its floor. `precision` is P, and is revised."""
+    """Visit the listed columns, keeping each λ above its floor. This revises P, `precision`."""
     length, candidates = len(response), chain.candidates
     pulled = chain.work[LINE]
     for j in order:

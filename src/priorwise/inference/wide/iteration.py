@@ -10,6 +10,7 @@ import numpy as np
 from priorwise.inference.sampling.density import Records
 from priorwise.inference.sampling.reference import pick
 from priorwise.inference.wide.columns import sweep
+from priorwise.inference.wide.edges import stretch
 from priorwise.inference.wide.joint import move_jointly
 from priorwise.inference.wide.lines import CHANCE, HEIGHT, PRECISION, list_site
 from priorwise.inference.wide.pairs import swap, trade
@@ -29,6 +30,7 @@ class Plan(NamedTuple):
 
     order: Integers  # of the sweep; a column may come several times
     diligence: float  # see `sweep`
+    bounded: Integers  # columns, each as often as it is to be stretched
     swaps: Records
     trades: Records
     bar: float  # see `joint`
@@ -79,6 +81,7 @@ def advance(
             reweigh(system, chain)
         _draw_components(system, chain, stream)
         sweep(system, chain, plan.order, plan.diligence, plan.normal, stream)
+        stretch(system, chain, plan.bounded, plan.normal, stream)
         swap(system, chain, plan.swaps, plan.bar, plan.normal, stream)
         trade(system, chain, plan.trades, plan.normal, stream)
         if uniform(stream) < plan.joint_rate:

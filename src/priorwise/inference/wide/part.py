@@ -39,7 +39,7 @@ class WidePart(Part):
         self.watched = {model.names[column]: at for at, column in enumerate(self.outer)}
         shifted = np.isin(self.problem.place, self.sampler.system.shifts["place"])
         left = {block.scale for block in self.core.blocks}
-        self.scales = tuple(index for index in np.flatnonzero(shifted) if index not in left)
+        self.scales = tuple(i for i in np.flatnonzero(shifted).tolist() if i not in left)
         scales = list(model.scales)
         for index in self.scales:
             guess = float(np.exp(self.sampler.thetas[0, self.problem.place[index]]))

@@ -65,18 +65,27 @@ def tune(problem: Problem, system: System, thetas: Floats) -> Plan:
     prominence = np.where(steady, 1, large)
     leaders = np.argsort(-prominence - believed.any(axis=1))[:_LEADERS]
     leaders = leaders[prominence[leaders] > 0.05]
-    norm = np.sqrt(np.fmax(information, 1e-300))
-    correlation = (columns[leaders] * weight / norm[leaders, None]) @ columns.T / norm
-    correlation[np.arange(len(leaders)), leaders] = 0
-    correlation[np.abs(correlation) < _RELATED] = 0
+    correlation = _correlations(columns, weight, information, leaders)
     closeness = np.minimum(2 * prominence[leaders] @ np.square(correlation**2), 1)
-    presence = _cut(1.0 * steady, 0.6 * MOST_MEMBERS) + _cut(closeness * ~steady, _NEIGHBOURS)
+    presence = _cut(steady.astype(float), 0.6 * MOST_MEMBERS) + _cut(
+        closeness * ~steady, _NEIGHBOURS
+    )
     priors["presence"] = np.minimum(presence + (1 if width <= _FEW else _STRANGERS / width), 1)
 
     trades = _trades(system, believed, leaders, correlation, thetas)
     needed = width <= _FEW or np.any(np.abs(correlation) > _ENTANGLED) or problem.heavy.any()
     swaps, normal = _swaps(priors, leaders, correlation), problem.model.family.gaussian
-    return Plan(_order(large), _DILIGENCE, swaps, trades, bar, 1.0 if needed else 0.2, normal)
+    bounded = np.flatnonzero(np.isfinite(priors["low"]) | np.isfinite(priors["high"])).repeat(2)
+    moves = (_order(large), _DILIGENCE, bounded, swaps, trades)
+    return Plan(*moves, bar, 1.0 if needed else 0.2, normal)
+
+
+def _correlations(columns: Floats, weight: Floats, square: Floats, leaders: Integers) -> Floats:
+    """Of each leader with every other column; 0 where they are not related."""
+    norm = np.sqrt(np.fmax(square, 1e-300))
+    correlation = (columns[leaders] * weight / norm[leaders, None]) @ columns.T / norm
+    correlation[np.arange(len(leaders)), leaders] = 0
+    return correlation * (np.abs(correlation) >= _RELATED)
 
 
 def _level_for(sizes: Floats, count: int) -> float:

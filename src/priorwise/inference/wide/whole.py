@@ -1,7 +1,7 @@
 """A move of the scales and widths with the coefficients integrated out, for normal errors.
 
 Where many columns together fit the rows closely, none can move alone and sigma is tied to them.
-Columns whose λ is under a floor stay out, if that loses little of the prior variance.
+Columns whose λ is under a floor stay out, if they are faint enough to move alone.
 """
 
 from __future__ import annotations
@@ -17,9 +17,10 @@ from priorwise.numerics.arrays import Floats
 from priorwise.numerics.streams import Stream
 
 _TRIES = 6  # proposals for the scales
+_LONGEST = 8.0  # step in a log scale
 _MOST_GROUPS = 8  # of columns whose variances change in proportion, and which share a Gram matrix
 _CHOSEN = 3  # columns above the floor, for each row
-_LOSS = 0.1  # the share of the prior variance that may lie under it
+_FAINT = 2.0  # standard errors, which no prior standard deviation under the floor may pass
 _VISIT_WORK = 1e7  # rows² × the widths that move in one update
 
 
@@ -65,7 +66,7 @@ class WholeMove:
             scale = np.exp(chain.theta[own["sigma"]] + chain.theta[own["owner"]])
             unit = scale * np.sqrt(own["information"]) / own["root"]
             sizes = np.sort(unit * chain.widths[mixed])
-            if np.sum(sizes[:-count] ** 2) < _LOSS * np.sum(sizes**2):
+            if sizes[-count] < _FAINT:
                 self.floor[mixed] = sizes[-count] / unit
                 self.chosen -= len(sizes) - count
 
@@ -92,7 +93,8 @@ class WholeMove:
     def _move_scales(self, subset: Subset, law: Law, generator: np.random.Generator) -> Law:
         value = self._log_prior(law.theta) + law.log_mass
         for move in generator.integers(len(self.steps), size=_TRIES * bool(len(self.steps))):
-            shift, step = self.system.shifts[move], self.steps[move] * generator.standard_normal()
+            shift = self.system.shifts[move]
+            step = np.clip(self.steps[move] * generator.standard_cauchy(), -_LONGEST, _LONGEST)
             theta = law.theta - step * shift["balanced"] * self.system.follows
             theta[shift["place"]] += step
             if not self.proportional:
@@ -109,7 +111,7 @@ class WholeMove:
         self, subset: Subset, law: Law, generator: np.random.Generator, stream: Stream
     ) -> Law | None:
         chain, chance = subset.chain, subset.priors["boldness"] * (subset.priors["table"] >= 0)
-        count = min(np.count_nonzero(chance), self.visits)
+        count = min(int(np.count_nonzero(chance)), self.visits)
         if not count:
             return law
         chain.scale[self.problem.width :] = np.exp(law.theta[self.problem.width :])

@@ -1,0 +1,180 @@
+"""Shrinkage priors on many columns, as users meet them."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import priorwise as pw
+from priorwise.data.prepare import prepare
+from priorwise.families import resolve
+from priorwise.inference import solve
+from priorwise.inference.diagnostics import diagnose
+from priorwise.inference.sampling import run
+from priorwise.inference.wide import chains
+from priorwise.inference.wide.choice import is_wide
+from priorwise.model.build import build_model
+from tests.oracles import LIMIT
+
+pytestmark = pytest.mark.filterwarnings("error::priorwise.PriorwiseWarning")
+
+
+def table(rows, width, correlation=0.0, seed=0):
+    """y = 3 + 1.5 x0 - x(width/2) + noise. Neighbouring columns have this correlation."""
+    generator = np.random.default_rng(seed)
+    x = generator.standard_normal((rows, width))
+    for j in range(1, width):
+        x[:, j] = correlation * x[:, j - 1] + np.sqrt(1 - correlation**2) * x[:, j]
+    y = 3 + 1.5 * x[:, 0] - x[:, width // 2] + generator.standard_normal(rows)
+    return pd.DataFrame(x + 2).add_prefix("x").assign(y=y)
+
+
+def formula(data):
+    return "y ~ " + " + ".join(data.filter(like="x"))
+
+
+def fit(data, priors, terms="", draws=250, **options):
+    return pw.fit(formula(data) + terms, data, priors=priors, draws=draws, seed=1, **options)
+
+
+def model_of(data, priors, family="gaussian"):
+    law = resolve(family)
+    prepared = prepare(formula(data), data, binary=law.binary, reduce=law.gaussian)
+    return build_model(prepared, law, priors=priors)
+
+
+def assert_agree(one, other):
+    """Two fits' shares of draws below their common quartiles differ by Monte Carlo error only."""
+    for name in set(one.draws) & set(other.draws):
+        pair = [one.draws[name], other.draws[name]]
+        cuts = np.quantile(np.concatenate(pair, axis=None), [0.25, 0.5, 0.75])
+        below = [1.0 * (draws[..., None] < cuts) for draws in pair]
+        error = np.hypot(*(diagnose(side)["mcse_mean"] for side in below))
+        gap = below[0].mean(axis=(0, 1)) - below[1].mean(axis=(0, 1))
+        assert np.all(np.abs(gap) < LIMIT * error), name
+
+
+def by_both_engines(monkeypatch, *given, **options):
+    for wide in (True, False):
+        monkeypatch.setattr(solve, "is_wide", lambda _, wide=wide: wide)
+        yield fit(*given, **options)
+
+
+@pytest.mark.parametrize(
+    "family", ["gaussian", "laplace", "lptn", "binomial", "negative_binomial", "gamma"]
+)
+def test_wide_and_dense_agree_on_blocks_beside_beliefs(monkeypatch, family):
+    data = table(60, 8, 0.7)
+    counts = np.random.default_rng(1).poisson(np.exp(data.y / 2))
+    responses = {"binomial": data.y > 3, "negative_binomial": counts, "gamma": np.exp(data.y / 2)}
+    data["y"] = responses.get(family, data.y)
+    priors = {
+        "x0": pw.LPTN(1, 0.1),
+        "x1 - x2": pw.Normal(0, 0.2),
+        ("x3", "x4"): pw.DoublePareto(2, pw.HalfNormal(1)),
+        ("x5", "x6", "x7"): pw.Lasso(pw.Gamma(2, 1)),
+    }
+    assert_agree(*by_both_engines(monkeypatch, data, priors, family=family))
+
+
+def test_rival_sources_bounds_and_a_joint_prior_beside_shrunk_columns(monkeypatch):
+    rivals = [pw.LPTN(1.3, 0.01), pw.LPTN(1.7, 0.01)]
+    priors = {"x0": rivals, "x1": pw.Flat(), ("x2", "x3"): pw.ZellnerSiow(), "*": pw.Lasso()}
+    options = {"bounds": {"x1": (0.3, None)}}
+    assert_agree(*by_both_engines(monkeypatch, table(60, 8, 0.3), priors, **options))
+
+
+@pytest.mark.slow
+def test_many_groups_beside_shrunk_columns(monkeypatch):
+    data, level = table(150, 6), np.arange(150) % 50
+    data = data.assign(g=level.astype(str), y=data.y + np.sin(level**2))
+    assert_agree(*by_both_engines(monkeypatch, data, pw.Lasso(), " + (1 | g)"))
+
+
+def test_a_belief_beside_a_horseshoe_has_its_row_in_the_conflict_table():
+    data = table(80, 30, 0.9)
+    found = fit(data, {"x0": pw.LPTN(-1, 0.05), "*": pw.Horseshoe()}).conflicts().iloc[0]
+    without = fit(data, {"x0": pw.Flat(), "*": pw.Horseshoe()}).draws["x0"]
+    assert found.verdict == "set aside"
+    assert found.without_mean == pytest.approx(without.mean(), abs=0.25 * without.std())
+
+
+@pytest.mark.parametrize("wide", [True, False])
+def test_the_bayesian_lasso_gives_the_published_penalty(reference, monkeypatch, wide):
+    monkeypatch.setattr(solve, "is_wide", lambda _: wide)
+    case = json.loads((reference / "published/diabetes.json").read_text())
+    lasso = pw.Lasso(pw.Gamma(1, 1.78, squared=True), standardize="length")
+    found = pw.fit(case["formula"], reference / "published/diabetes.csv", priors=lasso, seed=1)
+    published = case["published"]["hyperprior"]["lambda_median"]
+    assert np.median(found.draws["penalty"]) == pytest.approx(published, abs=0.02)
+
+
+@settings(max_examples=4, derandomize=True, deadline=None)
+@given(st.integers(-9, 9), st.integers(-9, 9), st.sampled_from([None, 1.0]))
+def test_conclusions_do_not_depend_on_units(y_power, x_power, slab):
+    data, prior = table(40, 6), pw.Horseshoe(slab=slab)
+    plain = fit(data, prior)
+    scaled = fit(data.assign(y=data.y * 10.0**y_power, x0=data.x0 * 10.0**x_power), prior)
+    units = {"x0": y_power - x_power, "x1": y_power, "sigma": y_power, "global_scale": 0}
+    restored = {name: scaled.draws[name] / 10.0**power for name, power in units.items()}
+    assert_agree(plain, type("Restored", (), {"draws": restored}))
+
+
+def test_twelve_rows_keep_the_prior_variance_in_unobserved_directions():
+    data = table(12, 900)
+    found = fit(data, pw.Lasso(5.0), sigma=1.0, draws=100)
+    slopes = np.stack([found.draws[f"x{j}"] * data[f"x{j}"].std() for j in range(900)])
+    assert slopes.var(axis=(1, 2)).mean() == pytest.approx(2 / 25 * (1 - 11 / 900), rel=0.02)
+
+
+def test_copies_of_a_column_share_its_signal_evenly():
+    data = table(80, 40)
+    found = fit(data.assign(x40=data.x0, x41=-2 * data.x0), pw.Horseshoe()).draws
+    parts = np.array([found["x0"], found["x40"], -2 * found["x41"]])
+    assert parts.sum(axis=0).std() < 0.2
+    assert parts.mean(axis=(1, 2)) == pytest.approx(parts.mean(), abs=0.15)
+
+
+def test_a_nearly_exact_fit_is_found():
+    data = table(60, 20, 0.9)
+    noise = 1e-7 * np.random.default_rng(1).standard_normal(60)
+    found = fit(data.assign(y=data.x0 + data.x2 + noise), pw.Horseshoe()).draws
+    assert np.abs(found["x0"] - 1).max() < 1e-6
+
+
+def test_stuck_chains_are_named_and_a_fixed_scale_is_not(monkeypatch):
+    advance = chains.WideChains.advance
+
+    def stuck(self, out, thin):
+        advance(self, out, thin)
+        out[..., 2] = 0.0
+
+    monkeypatch.setattr(chains.WideChains, "advance", stuck)
+    monkeypatch.setattr(run, "_MOST_STEPS", 16)
+    with pytest.warns(pw.PriorwiseWarning, match="did not converge for x1:"):
+        assert not fit(table(40, 4), pw.Horseshoe(0.1)).converged
+
+
+@pytest.mark.parametrize(("correlation", "most"), [(0.5, 25), (0.99, 40)])
+def test_every_coefficient_mixes_within_a_few_sweeps(correlation, most):
+    model = model_of(table(200, 400, correlation), pw.Horseshoe())
+    sampler = chains.WideChains(model, run.generators_for(np.random.SeedSequence(1), 4))
+    sampler.warm_up()
+    effective = diagnose(sampler.run(250, 4)[..., :402])["ess_bulk"]
+    assert 4000 / effective.min() < most
+
+
+def test_the_engine_follows_sizes_and_shapes():
+    few, many = table(30, 10), table(30, 150)
+    assert is_wide(model_of(few, pw.Horseshoe()))
+    assert is_wide(model_of(many, pw.Lasso()))
+    assert not is_wide(model_of(few, pw.Lasso()))
+    assert not is_wide(model_of(many, pw.Ridge()))
+
+
+def test_a_model_too_wide_for_any_sampler_is_refused():
+    with pytest.raises(pw.PriorwiseError, match=r"1,101 of its coefficients.*Horseshoe"):
+        fit(table(20, 1100), pw.Student(0, 1), sigma=1.0)
