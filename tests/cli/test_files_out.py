@@ -28,6 +28,14 @@ def test_predictions_follow_the_input_columns(output, capsys):
     np.testing.assert_allclose(found["new_2.5%"], expected["new_2.5%"], rtol=1e-12)
 
 
+def test_identifiers_keep_their_digits(capsys):
+    rows = ["007,12345678901234567,1.5,clay", "010,,2.5,sand"]
+    Path("new.csv").write_text("\n".join(["id,card,x,soil", rows[0], ",,,", rows[1]]))
+    assert main(["predict", "fit.pw", "new.csv", "--no-intervals"]) == 0
+    lines = capsys.readouterr().out.splitlines()[1:]
+    assert [line.rsplit(",", 2)[0] for line in lines] == rows
+
+
 def test_an_average_is_saved_and_predicts(capsys):
     assert main(["average", "data.csv", "y ~ x + z", "--save", "average.pw"]) == 0
     capsys.readouterr()

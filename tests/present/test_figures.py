@@ -142,8 +142,8 @@ def test_mistakes_are_named(odd, ask, message):
 def test_pyplot_and_the_settings_are_left_alone():
     script = (
         "import sys, matplotlib, priorwise as pw;"
-        "before = dict.copy(matplotlib.rcParams);"
+        "before = [*dict.items(matplotlib.rcParams)];"
         "pw.fit('poverty ~ urban', pw.example('poverty')).plot()._repr_png_();"
-        "assert 'matplotlib.pyplot' not in sys.modules and before == dict.copy(matplotlib.rcParams)"
+        "assert 'matplotlib.pyplot' not in sys.modules and before == [*dict.items(matplotlib.rcParams)]"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -37,7 +37,7 @@ def predict(
         sheet: The sheet of an Excel file, by name.
     """
     from priorwise.data.opening import check_columns
-    from priorwise.data.writing import check_format, write_delimited, write_table
+    from priorwise.data.writing import check_format, with_identifiers, write_delimited, write_table
 
     check_outputs([output], [fit, data_path(data)])
     if output:
@@ -48,6 +48,8 @@ def predict(
         raise PriorwiseError(f"{data} has no rows to predict.")
     found = fitted.predict(table, prob, intervals=intervals)
     table = table[list(dict.fromkeys(keep))] if keep else table
+    if data_path(data).is_file():  # a pipe cannot be read twice
+        table = with_identifiers(table, data_path(data), sheet)
     while table.columns.intersection(found.columns).size:
         found = found.add_prefix("predicted_")
     table = table.join(found)

@@ -8,10 +8,22 @@ from typing import Any, TextIO
 import pandas as pd
 
 from priorwise.data.atomic import atomic_write
-from priorwise.data.files import PARQUET
+from priorwise.data.delimited import TextSource
+from priorwise.data.files import PARQUET, open_file
 from priorwise.errors import PriorwiseError, require
 
+_CODE = r"0\d+|\d{16,}"  # digits that a number would lose
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
+
+
+def with_identifiers(table: pd.DataFrame, path: Path, sheet: str | None) -> pd.DataFrame:
+    """A file's table, with codes such as 007 as they were written and not as numbers."""
+    source, numeric = open_file(path, sheet), list(table.select_dtypes("number"))
+    if not (numeric and isinstance(source, TextSource)):
+        return table
+    written = source.verbatim(numeric).head(len(table))
+    codes = [name for name in numeric if written[name].astype(str).str.fullmatch(_CODE).any()]
+    return table.assign(**written[codes])
 
 
 def check_format(path: Path) -> None:

@@ -95,10 +95,15 @@ def smoothed(draws: Floats, low: float = -np.inf, high: float = np.inf) -> Densi
 
 def _widths(centres: Floats) -> Floats:
     """For one mode: the usual share of its spread, or less where the draws crowd together."""
-    spans, none = centres[_NEIGHBOURS:] - centres[:-_NEIGHBOURS], np.full(_NEIGHBOURS, np.inf)
-    nearest = np.minimum(np.append(none, spans), np.append(spans, none))[: len(centres)]
-    widths = np.minimum(2.2 * nearest, 0.25 * centres.std())
+    widths = np.minimum(2.2 * _span(centres, _NEIGHBOURS), 0.25 * centres.std())
+    widths = np.maximum(widths, _span(centres, min(2, len(centres) // 2)))  # a stray is no spike
     return widths.clip(np.spacing(np.abs(centres).max()) + 1e-300)
+
+
+def _span(centres: Floats, neighbours: int) -> Floats:
+    """How far each must reach to take in this many others, on its more crowded side."""
+    spans, none = centres[neighbours:] - centres[:-neighbours], np.full(neighbours, np.inf)
+    return np.minimum(np.append(none, spans), np.append(spans, none))[: len(centres)]
 
 
 def merged(stretches: list[tuple[float, float]], gap: float = 0.0) -> list[tuple[float, float]]:
