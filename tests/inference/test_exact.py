@@ -296,9 +296,10 @@ def test_cross_validation_counts_a_frequency_as_copies():
     np.testing.assert_allclose(chosen_penalties(weighted), chosen_penalties(copied), rtol=1e-3)
 
 
-def test_a_rule_that_cannot_apply_is_refused():
-    with pytest.raises(pw.PriorwiseError, match=r"Use Ridge\(\)"):
-        pw.fit(*table(20, 3), priors={"x0": pw.LPTN(0, 1), "*": pw.Ridge("cv")})
+def test_a_rule_with_nothing_to_go_on_is_refused():
+    formula, data = table(20, 2)
+    with pytest.raises(pw.PriorwiseError, match=r"nothing to go on"):
+        pw.fit(formula, data.assign(x1=data.x0), priors={"x0": pw.Flat(), "x1": pw.Ridge("cv")})
 
 
 def test_a_normal_gamma_posterior_carries_over_to_further_rows():

@@ -15,6 +15,7 @@ from priorwise.errors import NoPosteriorError, PriorwiseError
 from priorwise.families import resolve
 from priorwise.model.build import build_model
 from priorwise.model.describe import effective_priors
+from priorwise.model.existence import check_existence
 
 BELIEF, OTHER = p.LPTN(1, 2), p.Normal(3, 4)
 COUNT = 30
@@ -266,7 +267,7 @@ def test_groups_and_smooths_get_spreads_that_follow_the_units():
     model = build({"sd(g|soil)": p.HalfNormal(2), "sd(soil)": 3}, formula)
     assert [model.scales[group.scale].prior for group in model.groups] == [3, p.HalfNormal(2)]
     with pytest.raises(NoPosteriorError, match="HalfNormal"):
-        build({"sd(soil)": p.Jeffreys()}, formula)
+        check_existence(build({"sd(soil)": p.Jeffreys()}, formula))
 
 
 def test_bounds_overlap():
@@ -303,7 +304,6 @@ def test_bounds_overlap():
         ({"priors": p.UnitInformation(), "sigma": 1}, "includes a prior on sigma"),
         ({"priors": p.UnitInformation(), "family": "student"}, "Use GPrior"),
         ({"priors": p.ZellnerSiow(), "family": "gamma"}, "Use Ridge"),
-        ({"priors": p.Ridge("cv"), "family": "gamma"}, r"Use Ridge\(\)"),
         ({"priors": p.LPTN(0, 1, per_sigma=True), "family": "gamma"}, r"Use LPTN\(0, 1\)"),
         ({"sigma": 1, "family": "gamma"}, "no meaning for the gamma"),
         ({"sigma": 0}, "above 0"),

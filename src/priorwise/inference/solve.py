@@ -5,12 +5,28 @@ from __future__ import annotations
 import numpy as np
 
 from priorwise.inference.exact import closed_form
-from priorwise.inference.exact.tuning import settle
+from priorwise.inference.exact.tuning import can_tune, tune
 from priorwise.inference.posterior import Posterior
 from priorwise.inference.wide.choice import check_width, is_wide, needs_core
 from priorwise.model.model import Model
 
-__all__ = ["settle", "solve"]
+_PILOT_DRAWS, _PILOT_CHAINS = 250, 4
+
+
+def settle(model: Model) -> Model:
+    """The model with every scale that has a `rule` fixed at the value that the rule chooses.
+
+    Where there is no closed form, the rule judges a stand-in. That comes from a pilot fit, which
+    learns those scales and has a seed of its own, so that the choice depends on the data alone.
+    """
+    if not any(scale.rule for scale in model.scales):
+        return model
+    if can_tune(model):
+        return tune(model, model)
+    from priorwise.inference.exact.stand_in import stand_in
+
+    pilot = solve(model, _PILOT_DRAWS, _PILOT_CHAINS, np.random.SeedSequence(0))
+    return tune(model, stand_in(model, pilot))
 
 
 def solve(model: Model, draws: int, chains: int, seed: np.random.SeedSequence) -> Posterior:

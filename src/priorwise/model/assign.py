@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from priorwise.data.design import Design
-from priorwise.errors import NoPosteriorError, PriorwiseError
+from priorwise.errors import PriorwiseError
 from priorwise.model.keys import CONSTANT, Names, Weights, read_combination
 from priorwise.priors import Belief, Flat, Joint, Prior, Spread
 from priorwise.priors.checks import positive
@@ -222,11 +222,4 @@ class _Sorter:
     def _on_spread(self, key: str, spread: Spread | float) -> None:
         if key in self.assignment.spreads:
             raise PriorwiseError(f"{key} has two priors. Keep one.")
-        # The likelihood stays positive as the spread falls to zero, so the prior must integrate.
-        conjugate = spread.conjugate if isinstance(spread, Spread) else None
-        if conjugate and conjugate[0] >= 0 and not conjugate[1]:
-            raise NoPosteriorError(
-                f"{spread!r} on {key} puts infinite mass at zero, so no posterior exists. "
-                "Use HalfNormal(scale) or HalfCauchy(scale)."
-            )
         self.assignment.spreads[key] = spread

@@ -75,11 +75,6 @@ class Ridge(Shrinkage):
         if isinstance(self.penalty, tuple):
             return [Part(root * np.sqrt(columns.spread_out(self.penalty, "Ridge's penalty")))]
         rule = self.penalty if isinstance(self.penalty, str) else None
-        if rule and not columns.gaussian:
-            raise PriorwiseError(
-                f"Ridge({rule!r}) needs the gaussian family, not {columns.family}. "
-                "Use Ridge(), which learns the penalty under a prior, or give a number."
-            )
         tuning = self._tuning("penalty", None if rule else self.penalty, -2, columns)
         if self.each:
             return [Part(root[[place]], tuning=tuning, only=place) for place in range(len(root))]

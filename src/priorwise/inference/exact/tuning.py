@@ -13,6 +13,7 @@ import numpy as np
 
 from priorwise.errors import PriorwiseError
 from priorwise.inference.exact.conjugate import Conjugate, closed_form
+from priorwise.inference.exact.system import build_system
 from priorwise.model.model import Model, Scale
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import Spread
@@ -29,17 +30,24 @@ class _Unknown(Spread):
         return np.zeros_like(log_scale)
 
 
-def settle(model: Model) -> Model:
-    """The model with every scale that has a `rule` fixed at the value that the rule chooses."""
+def can_tune(model: Model) -> bool:
+    """Whether the model has a closed form once all but one of its tuned scales are fixed."""
+    first, *others = (index for index, scale in enumerate(model.scales) if scale.rule)
+    trial = _with_priors(model, {**dict.fromkeys(others, 1.0), first: _Unknown()})
+    return build_system(trial) is not None
+
+
+def tune(model: Model, judge: Model) -> Model:
+    """The model with every scale that has a `rule` fixed at the value that suits `judge` best."""
     tuned = [index for index, scale in enumerate(model.scales) if scale.rule]
     values = dict.fromkeys(tuned, 1.0)
-    for _ in range(_MOST_ROUNDS if len(tuned) > 1 else len(tuned)):
+    for _ in range(_MOST_ROUNDS if len(tuned) > 1 else 1):
         before = np.log(list(values.values()))
         for index in tuned:
-            values[index] = _best(_with_priors(model, {**values, index: _Unknown()}), index)
+            values[index] = _best(_with_priors(judge, {**values, index: _Unknown()}), index)
         if np.abs(np.log(list(values.values())) - before).max() < 1e-3:
             break
-    return _with_priors(model, dict(values)) if tuned else model
+    return _with_priors(model, dict(values))
 
 
 def _with_priors(model: Model, priors: dict[int, Spread | float]) -> Model:
@@ -49,12 +57,7 @@ def _with_priors(model: Model, priors: dict[int, Spread | float]) -> Model:
 
 def _best(model: Model, index: int) -> float:
     exact, scale = closed_form(model), model.scales[index]
-    if exact is None:
-        raise _refusal(
-            scale,
-            "needs Gaussian errors, a conjugate or known sigma, and no groups, bounds, other "
-            "learned scales or beliefs but Normal(..., per_sigma=True)",
-        )
+    assert exact is not None
     d = exact.spectrum.d[exact.spectrum.d > 0]
     if not len(d):
         raise _refusal(scale, "has nothing to go on, as the data do not inform these columns")
