@@ -161,3 +161,36 @@ def test_accountants_negatives_and_totals(save):
         frame = read(save("item,y\na,(1.50)\nb,2.25-\nc,$10\nTotal,6.25\n"))
     assert frame["y"].tolist() == [-1.5, -2.25, 10]
     assert len(read(save("brand,y\nShell,1\nEsso,2\nTotal,4\n"))) == 3
+
+
+@pytest.mark.parametrize("stray", ["soon", "2024-02-30"])
+def test_a_stray_cell_among_dates_is_refused_by_its_row(save, stray):
+    path = save(f"y,day\n1,2024-01-05\n2,2024-01-05\n3,{stray}\n4,2024-01-06\n5,2024-01-06\n")
+    with pytest.raises(PriorwiseError, match=f"Row 3 of `day` holds '{stray}', in a column of dat"):
+        prepare("y ~ day", path)
+    assert len(prepare("y ~ C(day)", path).design.names) == 3
+
+
+@pytest.mark.parametrize("separator", ",;")
+@pytest.mark.parametrize("copies", [1, 20_000])
+def test_a_bare_na_is_missing_where_all_text_is_quoted(save, separator, copies):
+    rows = '"1",1e-04,"NA"\n"2",NA,NA\n"3",3,"a,NA,""b""\nNA\n,c"\n"4",4,NA\n'
+    frame = read(save(('"","y","region"\n' + rows * copies).replace(",", separator)))
+    long = 'a,NA,"b"\nNA\n,c'.replace(",", separator)
+    labels = frame["region"].fillna("?").str.split().tolist()
+    assert labels == [["NA"], ["?"], long.split(), ["?"]] * copies
+    assert frame["y"].isna().tolist() == [False, True, False, False] * copies
+
+
+def test_a_quoted_header_alone_leaves_na_a_label(save):
+    assert read(save('"y","region"\n1,NA\n2,EU\n'))["region"].tolist() == ["NA", "EU"]
+
+
+def test_group_effects_alone_are_refused():
+    with pytest.raises(PriorwiseError, match="Keep the intercept"):
+        prepare("y ~ 0 + (1 | g)", {"y": [1, 2, 3, 4], "g": list("abab")})
+
+
+@pytest.mark.parametrize("label", ["Süd", "España", "São", "£", "µg", "Île", "è", "it\u2019s"])
+def test_one_windows_label_is_not_taken_for_another_alphabet(save, label):
+    assert read(save(f"y,g\n1,{label}\n2,{label}\n".encode("cp1252")))["g"].tolist() == [label] * 2

@@ -85,6 +85,16 @@ def _date(day_first: bool, text: str) -> pd.Timestamp | None:
     return date.tz_convert(None) if date.tzinfo else date
 
 
+def looks_like_date(text: str) -> bool:
+    return bool(_DATE.fullmatch(text))
+
+
+def unreadable_dates(texts: Sequence[str]) -> np.ndarray:
+    """Which texts are not dates, in the order of day and month that reads the most."""
+    orders = ([_date(day_first, text) is None for text in texts] for day_first in (True, False))
+    return np.array(min(orders, key=sum), dtype=bool)
+
+
 def decimal_marks(cells: Iterable[str]) -> set[str]:
     """The marks in cells that are numbers with one decimal mark, and not with the other."""
     marks = set()

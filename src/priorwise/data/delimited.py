@@ -16,6 +16,7 @@ import pandas as pd
 
 from priorwise.data.cells import Notation, decimal_marks, tidy
 from priorwise.data.header import HEAD_ROWS, column_names, find_header, is_number
+from priorwise.data.quoting import MissingMarked, quotes_all_text
 from priorwise.data.source import Source
 from priorwise.errors import PriorwiseError
 
@@ -45,6 +46,8 @@ class TextSource(Source):
             raise PriorwiseError(f"{path} is empty. It needs a row of names, then the data.")
         body = records[header.row :]
         self.skipped, self.named = ends[header.row], len(body[0])
+        first = ends[header.row - 1] if header.row else 0
+        self.quoted = quotes_all_text(lines[first : ends[-1]])
         self.columns = column_names(body[0], max(map(len, body)))
         self.marks = decimal_marks(cell for record in body[1:] for cell in record[:100])
 
@@ -93,7 +96,7 @@ class TextSource(Source):
             for _ in range(self.skipped):
                 file.readline()
             for frame in pd.read_csv(
-                file,
+                MissingMarked(file, self.separator) if self.quoted else file,
                 sep=self.separator,
                 names=range(len(self.columns)),
                 index_col=False,
@@ -120,6 +123,11 @@ class TextSource(Source):
     def load(self, names: Sequence[str]) -> pd.DataFrame:
         notation, text = self._notation()
         return tidy(next(self._frames(1 << 40, text)), names, notation)
+
+    def verbatim(self, names: Sequence[str]) -> pd.DataFrame:
+        """The same rows as `load` gives, and any totals below them, with every cell as text."""
+        cells = next(self._frames(1 << 40, range(len(self.columns))))
+        return tidy(cells, names, Notation(readers=dict.fromkeys(names)))
 
     def is_large(self, names: Sequence[str]) -> bool:
         return self.large

@@ -216,7 +216,12 @@ def _factors(recipe: Recipe) -> dict[str, Factor]:
 
 
 def _check_names(names: Sequence[str], formula: Formula) -> None:
-    if not names and not formula.groupings:
+    if not names and formula.groupings:
+        raise PriorwiseError(
+            "The formula has group effects but no coefficients. Keep the intercept, as in "
+            "`y ~ 1 + (1 | g)`, so that the groups vary around it, or add a predictor."
+        )
+    if not names:
         raise PriorwiseError("The formula has no coefficients. Add a predictor, or write `y ~ 1`.")
     if len(set(names)) < len(names):
         twice = names[pd.Index(names).duplicated().argmax()]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from priorwise.data import limits
+from priorwise.data.cells import looks_like_date, unreadable_dates
 from priorwise.data.columns import Labels, Level, cell, is_date, is_text, listing, number_in
 from priorwise.data.design import Recipe
 from priorwise.data.evaluate import Evaluator
@@ -157,7 +158,7 @@ class Learner:
 
     def _factor(self, node: Node) -> _Question:
         if node.operation == "column":
-            _refuse_numbers_as_text(node.label, self.sample.columns[node.value], self.sample)
+            _refuse_measurements_as_text(node.label, self.sample.columns[node.value], self.sample)
         return _Question(partial(_see_factor, node), partial(self._learn_levels, node))
 
     def _learn_levels(self, node: Node, seen: Seen) -> None:
@@ -270,25 +271,33 @@ def _identifier(name: str, levels: int, rows: int) -> PriorwiseError:
     )
 
 
-def _refuse_numbers_as_text(name: str, column: Any, table: Table) -> None:
-    """Measurements that a stray cell turned into text must not pass as a factor."""
+def _refuse_measurements_as_text(name: str, column: Any, table: Table) -> None:
+    """Numbers or dates that a stray cell turned into text must not pass as a factor."""
     if not isinstance(column, Labels) or column.declared:
         return
     codes = column.codes[column.codes >= 0]
-    tried = np.unique(codes[:: max(1, len(codes) // 1000)], return_counts=True)
-    spelled = [str(column.values[code]).replace(",", ".") for code in tried[0]]
+    tried, counts = np.unique(codes[:: max(1, len(codes) // 1000)], return_counts=True)
+    texts = [str(column.values[code]) for code in tried]
+    spelled = [text.replace(",", ".") for text in texts]
     numeric = [any(map(str.isdigit, text)) and number_in(text) is not None for text in spelled]
-    if 2 * tried[1][np.array(numeric, dtype=bool)].sum() <= tried[1].sum():
-        return
     cure = f"If `{name}` is a factor, write C({name})."
-    numbers = (number_in(str(value).replace(",", ".")) for value in column.values)
-    wrong = np.array([*(number is None for number in numbers), False])[column.codes]
-    if wrong.any():
-        row = wrong.argmax()
-        raise PriorwiseError(
-            f"{cell(name, table.position[row])} holds {column.values[column.codes[row]]!r}, in a "
-            f"column of numbers. Correct it, or leave it empty if it is missing. {cure}"
-        )
+
+    def mostly(found: list[bool]) -> bool:
+        return bool(2 * counts[np.array(found, dtype=bool)].sum() > counts.sum())
+
+    def refuse(strays: Any, kind: str) -> None:
+        if (wrong := np.append(strays, False)[column.codes]).any():
+            row = wrong.argmax()
+            raise PriorwiseError(
+                f"{cell(name, table.position[row])} holds {column.values[column.codes[row]]!r}, in "
+                f"a column of {kind}. Correct it, or leave it empty if it is missing. {cure}"
+            )
+
+    if mostly([looks_like_date(text) for text in texts]):
+        refuse(unreadable_dates([str(value) for value in column.values]), "dates")
+    if not mostly(numeric):
+        return
+    refuse([number_in(str(value).replace(",", ".")) is None for value in column.values], "numbers")
     if len(spelled) > 20 or not all(text.isdigit() for text in spelled):
         raise PriorwiseError(
             f"`{name}` holds numbers as text, such as {column.values[codes[0]]!r}. Convert it "
