@@ -13,7 +13,7 @@ from scipy import special, stats
 
 import priorwise as pw
 from priorwise.inference.posterior import Posterior
-from priorwise.results.intervals import select_quantiles
+from priorwise.results.intervals import rough_quantiles, select_quantiles
 
 ENDS = ["mean_2.5%", "mean_97.5%", "new_2.5%", "new_97.5%"]
 
@@ -63,13 +63,57 @@ def test_counts_use_the_new_offset_and_the_mixtures_quantiles(data):
     row = fit.predict({"x": 1.0, "w": 12}).iloc[0]
     rate = 12 * np.exp(fit.draws["Intercept"] + fit.draws["x"]).ravel()
     np.testing.assert_allclose(row["mean"], rate.mean())
-    np.testing.assert_allclose(row[ENDS[:2]].astype(float), np.quantile(rate, [0.025, 0.975]))
+    np.testing.assert_allclose(row[ENDS[:2]].astype(float), np.quantile(rate, [0.025, 0.975]), 1e-6)
     cdf = stats.poisson.cdf(np.arange(150)[:, None], rate).mean(1)
     np.testing.assert_allclose(
         row[ENDS[2:]].astype(float), cdf.searchsorted([0.025, 0.975]), atol=1
     )
     with pytest.raises(pw.PriorwiseError, match="w"):
         fit.predict({"x": 1.0})
+
+
+@pytest.mark.parametrize("unit", [1e-60, 1, 1e60])
+def test_rough_quantiles_keep_their_digits_in_any_units(unit):
+    draws = unit * (1e5 + np.random.default_rng(1).standard_cauchy((3, 500)))
+    draws[0, -1] = 1e150
+    for levels in ([0.025, 0.5], [0.9999]):
+        expected = np.quantile(draws, levels, axis=1).T - 1e5 * unit
+        found = rough_quantiles(draws, levels) - 1e5 * unit
+        np.testing.assert_allclose(found, expected, 1e-6, 1e-5 * unit)
+
+
+@pytest.mark.parametrize(
+    ("response", "options"),
+    [
+        ("count", {"family": "poisson"}),
+        ("count", {"family": "negative_binomial"}),
+        ("I(count + 0.01)", {"family": "gamma", "var_weights": "w"}),
+        ("wins", {"family": "binomial", "trials": "n"}),
+    ],
+    ids=["poisson", "negative_binomial", "gamma", "binomial"],
+)
+def test_new_intervals_leave_out_the_shares_that_all_the_draws_do(data, response, options):
+    fit = pw.fit(f"{response} ~ x", data[:25], seed=1, **options)
+    new = pd.DataFrame({"x": np.linspace(-15, 40, 45), "w": np.resize([0.1, 1, 300], 45)})
+    new["n"] = np.resize([2, 50, 10**6, 1], 45)
+    eta = fit.draws["Intercept"].ravel() + np.outer(new.x, fit.draws["x"])
+    mean, square = np.exp(eta), fit.result.posterior.scales[..., 0].ravel() ** 2
+    shape = new[["w"]].to_numpy() / square
+    law = {
+        "poisson": stats.poisson(mean),
+        "negative_binomial": stats.nbinom(1 / square, 1 / (1 + square * mean)),
+        "gamma": stats.gamma(shape, scale=mean / shape),
+        "binomial": stats.binom(new[["n"]].to_numpy(), special.expit(eta)),
+    }[options["family"]]
+    table = fit.predict(new)
+    for level, label in zip((0.025, 0.975), ENDS[2:], strict=True):
+        end = table[[label]].to_numpy()
+        assert law.cdf(end).mean(1).min() > level - 0.005
+        assert law.cdf(end * (1 - 1e-9) - 1e-300).mean(1).max() < level + 0.005
+    pd.testing.assert_frame_equal(fit.predict(new[20:21]), table[20:21], rtol=1e-12)
+    for prob in (1e-6, 1 - 1e-12):
+        wild = fit.predict(new.assign(x=new.x * 5), prob=prob).to_numpy(float)
+        assert (wild[:, 4] <= wild[:, 5]).all()
 
 
 def test_binomial_means_are_probabilities_and_new_observations_are_counts(data):

@@ -52,6 +52,7 @@ class Family(ABC):
     gaussian: ClassVar[bool] = False  # and the error is normal: rows reduce to a triangle
     log_concave: ClassVar[bool] = True  # in eta; if not, the likelihood may have several modes
     binary: ClassVar[bool] = False  # the response may be True/False or two labels
+    discrete: ClassVar[bool] = False  # the response is a count
     has_trials: ClassVar[bool] = False  # a row's size counts trials
 
     kernel: ClassVar[Callable[..., None]]
@@ -97,6 +98,14 @@ class Family(ABC):
     @abstractmethod
     def describe(self) -> str:
         """The family and its options in words, for the printout."""
+
+    def cdf(self, value: Floats, eta: Floats, size: Floats, scale: Floats) -> Floats:
+        """P(response ≤ value), for value ≥ 0. Prediction needs it unless `location_scale`."""
+        raise NotImplementedError
+
+    def variance(self, mean: Floats, size: Floats, scale: float) -> Floats:
+        """Of a response that has this mean over all its trials. It is needed where `cdf` is."""
+        raise NotImplementedError
 
     def default_scale_prior(self) -> Spread | float:
         """The prior on the scale when the user gives none; 1 where there is no scale."""

@@ -65,6 +65,7 @@ class Binomial(Family):
 
     name = "binomial"
     binary = True
+    discrete = True
     has_trials = True
 
     def __init__(self, link: str = "logit") -> None:
@@ -118,6 +119,13 @@ class Binomial(Family):
     ) -> Floats:
         shape = np.broadcast(eta, size, scale).shape
         return generator.binomial(np.asarray(size, np.int64), self.mean(eta), shape).astype(float)
+
+    def cdf(self, value: Floats, eta: Floats, size: Floats, scale: Floats) -> Floats:
+        tail = special.betainc(value + 1, np.maximum(size - value, 1), self.mean(eta))
+        return np.where(value < size, 1 - tail, 1.0)
+
+    def variance(self, mean: Floats, size: Floats, scale: float) -> Floats:
+        return mean * (1 - mean / np.maximum(size, 1))
 
     def describe(self) -> str:
         return f"binomial with the {self.link_name} link"

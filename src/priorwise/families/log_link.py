@@ -57,6 +57,8 @@ class _Dispersed(_LogLink):
 
 
 class _Count(_LogLink):
+    discrete = True
+
     def normaliser(self, response: Floats, size: Floats, log_scale: Floats) -> Floats:
         # y log y - y - log y!, less the y log y that the kernel keeps for a small count.
         large = np.maximum(response, _LARGE)
@@ -114,6 +116,12 @@ class Poisson(_Count):
         rate = np.minimum(self.mean(eta), _LARGEST_RATE)
         return generator.poisson(rate, np.broadcast(eta, size, scale).shape).astype(float)
 
+    def cdf(self, value: Floats, eta: Floats, size: Floats, scale: Floats) -> Floats:
+        return special.gammaincc(value + 1, self.mean(eta))
+
+    def variance(self, mean: Floats, size: Floats, scale: float) -> Floats:
+        return mean
+
     def describe(self) -> str:
         return "Poisson with the log link"
 
@@ -155,6 +163,13 @@ class NegativeBinomial(_Dispersed, _Count):
         variance = np.square(scale)
         rate = generator.gamma(1 / variance, variance, np.broadcast(eta, size, scale).shape)
         return generator.poisson(np.minimum(rate * self.mean(eta), _LARGEST_RATE)).astype(float)
+
+    def cdf(self, value: Floats, eta: Floats, size: Floats, scale: Floats) -> Floats:
+        r = scale**-2
+        return special.betainc(r, value + 1, r / (r + self.mean(eta)))
+
+    def variance(self, mean: Floats, size: Floats, scale: float) -> Floats:
+        return mean + (scale * mean) ** 2
 
     def describe(self) -> str:
         return "negative binomial with the log link; variance = mean + (dispersion × mean)²"
@@ -202,6 +217,14 @@ class Gamma(_Dispersed):
     ) -> Floats:
         a = size / np.square(scale)
         return self.mean(eta) * generator.gamma(a, 1 / a, np.broadcast(eta, size, scale).shape)
+
+    def cdf(self, value: Floats, eta: Floats, size: Floats, scale: Floats) -> Floats:
+        a = size / scale**2
+        with np.errstate(over="ignore"):
+            return special.gammainc(a, a * (value * self.mean(-eta)))
+
+    def variance(self, mean: Floats, size: Floats, scale: float) -> Floats:
+        return (scale * mean) ** 2 / size
 
     def describe(self) -> str:
         return "gamma with the log link; standard deviation = dispersion × mean"

@@ -9,6 +9,7 @@ import pandas as pd
 
 from priorwise.present.document import Facts, Paragraph, Section, Table
 from priorwise.present.record import finite
+from priorwise.present.resolved import reference_levels, rows_used, short_formula
 from priorwise.present.words import beside, count, listing, number
 from priorwise.results.averaging import Averaging, best_models, by_term
 
@@ -101,13 +102,10 @@ def _notes(result: Averaging) -> list[str]:
 
 
 def _setting(result: Averaging) -> Section:
-    design, rows = result.design, f"{result.count:,}"
-    if result.dropped:
-        rows += f", after dropping {result.dropped:,} with missing values"
-    references = [f"{level} for {factor}" for factor, level in design.references.items()]
+    design = result.design
     facts = {
-        "Rows": rows,
-        "Reference": listing(references, 20),
+        "Rows": rows_used(result.count, result.dropped),
+        "Reference": reference_levels(design),
         "Slopes": f"{result.prior}; {'flat intercept, ' * design.intercept}p(sigma) = 1/sigma",
         "Beliefs": listing([f"{text} on {name}" for name, text in result.beliefs.items()], 20),
         "Models": result.model_prior,
@@ -118,8 +116,7 @@ def _setting(result: Averaging) -> Section:
     parts += map(Paragraph, _notes(result))
     if warning := average_warning(result):
         parts.append(Paragraph(warning, warning=True))
-    formula = " ".join(design.formula.split())
-    return Section(f"Model average: {formula[:300]}{' ...' * (len(formula) > 300)}", parts)
+    return Section(f"Model average: {short_formula(design)}", parts)
 
 
 def _probability(value: float) -> str:

@@ -9,7 +9,7 @@ from priorwise.model.existence import prior_driven
 from priorwise.present.beliefs import beliefs_section
 from priorwise.present.convergence import convergence_warning
 from priorwise.present.document import Facts, Paragraph, Section, Table
-from priorwise.present.resolved import model_facts
+from priorwise.present.resolved import model_facts, short_formula
 from priorwise.present.words import beside, count, listing, number
 from priorwise.results.discounted import discounted, discounts_rows
 from priorwise.results.intervals import description_labels
@@ -19,7 +19,6 @@ from priorwise.studies.conflicts import Conflict
 
 MOST_ROWS = 40
 MOST_NOTES = 10
-LONGEST_FORMULA = 500  # characters
 
 
 def overview(result: Result, found: Sequence[Conflict]) -> list[Section]:
@@ -31,11 +30,7 @@ def overview(result: Result, found: Sequence[Conflict]) -> list[Section]:
 def model_section(result: Result) -> Section:
     parts: list[Facts | Paragraph] = [Facts(model_facts(result))]
     parts += map(Paragraph, _first(result.notes))
-    formula = " ".join(result.design.formula.split())
-    if len(formula) > LONGEST_FORMULA:
-        start = formula[:LONGEST_FORMULA].rsplit("+", 1)[0].rstrip()
-        formula = f"{start} + ... ({count(len(result.model.names), 'coefficient')} in all)"
-    return Section(f"Model: {formula}", parts)
+    return Section(f"Model: {short_formula(result.design)}", parts)
 
 
 def priors_section(result: Result) -> Section:

@@ -2,30 +2,47 @@
 
 from __future__ import annotations
 
+from priorwise.data.design import Design
 from priorwise.present.words import count, listing
 from priorwise.results.result import Result
+
+LONGEST_FORMULA = 500  # characters
 
 
 def model_facts(result: Result) -> list[tuple[str, str]]:
     """The family, the rows, the factors and the method."""
     design, prepared, given = result.design, result.prepared, result.arguments
-    rows = f"{prepared.count:,}"
-    if prepared.dropped:
-        rows += f", after dropping {prepared.dropped:,} with missing values"
+    rows = rows_used(prepared.count, prepared.dropped)
     options = ("trials", "freq_weights", "var_weights")
     rows += "".join(f"; {name} from {given[name]}" for name in options if given.get(name))
-    references = [f"{level} for {factor}" for factor, level in design.references.items()]
     groups = [f"{group.name} ({count(len(group.levels), 'level')})" for group in design.groups]
     facts = {
         "Family": result.model.family.describe(),
         "Event": design.event and f"the probability that {design.response} is {design.event}",
         "Rows": rows,
-        "Reference": listing(references, 20),
+        "Reference": reference_levels(design),
         "Groups": listing(groups, 20),
         "Method": result.posterior.method,
         "Draws": _draws(result),
     }
     return [(label, text) for label, text in facts.items() if text]
+
+
+def rows_used(used: int, dropped: int) -> str:
+    return f"{used:,}" + f", after dropping {dropped:,} with missing values" * bool(dropped)
+
+
+def reference_levels(design: Design) -> str:
+    return listing([f"{level} for {factor}" for factor, level in design.references.items()], 20)
+
+
+def short_formula(design: Design) -> str:
+    """The formula on one line, cut after a term if it is very long."""
+    formula = " ".join(design.formula.split())
+    if len(formula) <= LONGEST_FORMULA:
+        return formula
+    start = formula[:LONGEST_FORMULA].rsplit("+", 1)[0].rstrip()
+    return f"{start} + ... ({count(len(design.names), 'coefficient')} in all)"
 
 
 def _draws(result: Result) -> str:

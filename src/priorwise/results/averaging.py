@@ -19,13 +19,8 @@ from priorwise.inference.subsets.findings import Findings
 from priorwise.inference.subsets.layout import candidates
 from priorwise.inference.subsets.space import Space
 from priorwise.numerics.arrays import Floats, Integers
-from priorwise.results.intervals import (
-    describe_law,
-    description_labels,
-    percent,
-    select_quantiles,
-    tails,
-)
+from priorwise.results.intervals import describe_law, description_labels, tails
+from priorwise.results.predict import prediction_table, spreads_with_noise
 from priorwise.results.predictor import slices
 
 
@@ -99,15 +94,13 @@ def summarise_average(result: Averaging, prob: float) -> pd.DataFrame:
 
 def predict_average(result: Averaging, data: Any, prob: float, intervals: bool) -> pd.DataFrame:
     """The same table as a fit's predictions."""
-    ends, encoded = tails(prob), result.design.encode(data)
-    rows, labels = encoded.rows, ["mean"]
-    found = (rows.matrix @ result.coefficients.mean[result.column_order] + rows.offset)[:, None]
-    if intervals:
-        labels += ["mean_sd", *(f"{of}_{percent(end)}" for of in ("mean", "new") for end in ends)]
-        found = np.hstack([found, _spreads(result, rows, ends)])
-    table = pd.DataFrame(np.nan, encoded.index, labels)
-    table.iloc[encoded.complete] = found
-    return table.assign(extrapolated=encoded.extrapolated)
+    ends = tails(prob)
+
+    def values(rows: Rows) -> Floats:
+        mean = rows.matrix @ result.coefficients.mean[result.column_order] + rows.offset
+        return np.column_stack([mean, _spreads(result, rows, ends)] if intervals else [mean])
+
+    return prediction_table(result.design.encode(data), values, ends if intervals else None)
 
 
 def _spreads(result: Averaging, rows: Rows, ends: tuple[float, float]) -> Floats:
@@ -124,7 +117,7 @@ def _spreads(result: Averaging, rows: Rows, ends: tuple[float, float]) -> Floats
     table = np.empty((len(rows.matrix), 5))
     for part in slices(len(table), 32):
         mean = np.ascontiguousarray(rows.matrix[part] @ draws.T) + rows.offset[part, None]
-        table[part, 0] = mean.std(axis=1) if result.space.df > 2 else np.inf
-        table[part, 3:] = select_quantiles(mean + noise / np.sqrt(rows.size[part, None]), ends).T
-        table[part, 1:3] = select_quantiles(mean, ends).T
+        table[part] = spreads_with_noise(mean, noise, rows.size[part], ends)
+    if result.space.df <= 2:
+        table[:, 0] = np.inf
     return table

@@ -5,6 +5,7 @@ from __future__ import annotations
 from numbers import Real
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from priorwise.errors import PriorwiseError
 from priorwise.inference.posterior import Marginals
@@ -23,18 +24,16 @@ def percent(probability: float) -> str:
     return f"{100 * probability:.12g}%"
 
 
-def select_quantiles(
-    draws: Floats, probabilities: tuple[float, ...], *, observed: bool = False
-) -> Floats:
+def select_quantiles(draws: Floats, probabilities: tuple[float, ...]) -> Floats:
     """Quantiles along the last axis, which is reordered in place. The first axis lists them.
 
-    They are interpolated as NumPy's are, unless `observed` asks for values that were drawn.
-    One partition for each is several times quicker than `numpy.quantile`, or than a sort.
+    They are interpolated as NumPy's are. One partition for each is several times quicker than
+    `numpy.quantile`, or than a sort.
     """
     last = draws.shape[-1] - 1
     found = []
     for probability in probabilities:
-        place = round(probability * last) if observed else probability * last
+        place = probability * last
         below = int(place)
         draws.partition(below)
         value = draws[..., below].copy()
@@ -43,6 +42,23 @@ def select_quantiles(
             value = (1 - share) * value + share * draws[..., below + 1 :].min(-1)
         found.append(value)
     return np.array(found)
+
+
+def rough_quantiles(draws: Floats, probabilities: ArrayLike) -> Floats:
+    """Each row's quantiles, of shape (rows, probabilities), to seven digits of their spread.
+
+    Sorting 32-bit distances from one draw is quicker than a single partition of the draws.
+    """
+    distance = draws - draws[:, :1]
+    unit = np.abs(distance[:, :16]).max(1, keepdims=True) + 1e-300
+    with np.errstate(over="ignore"):
+        ordered = np.multiply(distance, 1 / unit, out=np.empty(draws.shape, np.float32))
+    ordered.sort()
+    place = np.asarray(probabilities) * (draws.shape[1] - 1)
+    low, high = (ordered[:, end(place).astype(int)].astype(float) for end in (np.floor, np.ceil))
+    if not np.isfinite([low, high]).all():  # beyond the range of 32 bits
+        return np.quantile(draws, np.asarray(probabilities), axis=1).T
+    return draws[:, :1] + unit * (low + place % 1 * (high - low))
 
 
 def describe_draws(draws: Floats, prob: float) -> Floats:

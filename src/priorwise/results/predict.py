@@ -2,43 +2,58 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from priorwise.data.design import Encoded
 from priorwise.data.rows import GroupRows, Rows
 from priorwise.inference.posterior import Exact
 from priorwise.numerics.arrays import Floats
-from priorwise.results.intervals import percent, select_quantiles, tails
+from priorwise.results.intervals import percent, rough_quantiles, tails
+from priorwise.results.predictive import Predictive
 from priorwise.results.predictor import (
     Predictor,
     centre,
     distinct,
     exact_chunks,
     mean_predictor,
+    slices,
+    take,
 )
 from priorwise.results.result import Result
 
 STRATUM = 32  # errors drawn for each one that is kept
+_ROWS_AT_ONCE = 8192
 
 
 def predict(result: Result, data: Any, prob: float = 0.95, intervals: bool = True) -> pd.DataFrame:
     """One row for each row of the data. An incomplete row's numbers are NaN."""
     ends = tails(prob)
-    encoded = result.design.encode(data)
-    # Each new group has the same law, so all get the same draws, whatever their order.
-    groups = tuple(GroupRows(np.maximum(g.level, -1), g.value) for g in encoded.rows.groups)
-    rows = replace(encoded.rows, groups=groups)
+
+    def values(rows: Rows) -> Floats:
+        # Each new group has the same law, so all get the same draws, whatever their order.
+        groups = tuple(GroupRows(np.maximum(g.level, -1), g.value) for g in rows.groups)
+        rows = replace(rows, groups=groups)
+        return row_intervals(result, rows, ends) if intervals else row_means(result, rows)[:, None]
+
+    return prediction_table(result.design.encode(data), values, ends if intervals else None)
+
+
+def prediction_table(
+    encoded: Encoded, values: Callable[[Rows], Floats], ends: tuple[float, float] | None
+) -> pd.DataFrame:
+    """Label the complete rows' values: means alone, or with `ends` those of `row_intervals`."""
     labels = ["mean"]
-    if intervals:
+    if ends:
         labels += ["mean_sd", *(f"{of}_{percent(end)}" for of in ("mean", "new") for end in ends)]
-    values = np.full((len(encoded.complete), len(labels)), np.nan)
-    if len(rows.matrix):
-        found = row_intervals(result, rows, ends) if intervals else row_means(result, rows)[:, None]
-        values[encoded.complete] = found
-    table = pd.DataFrame(values, encoded.index, labels, copy=False)
+    cells = np.full((len(encoded.complete), len(labels)), np.nan)
+    if len(encoded.rows.matrix):
+        cells[encoded.complete] = values(encoded.rows)
+    table = pd.DataFrame(cells, encoded.index, labels, copy=False)
     table["extrapolated"] = encoded.extrapolated
     return table
 
@@ -58,22 +73,11 @@ def row_intervals(result: Result, rows: Rows, ends: tuple[float, float]) -> Floa
     exact, family = result.posterior.exact, result.model.family
     if exact is not None and family.gaussian and not rows.groups:
         return np.concatenate([_exact(exact, rows, part, ends) for part in exact_chunks(rows)])
-    predictor, observer = Predictor(result), _Observer(result, ends)
     first, place = distinct(rows)
-    table = np.empty((len(first), 6))
-    for part in predictor.chunks(len(first)):
-        eta = predictor(rows, first[part])
-        mean = eta if family.location_scale else family.mean(eta)
-        average = mean.mean(1)
-        deviation = mean - average[:, None]
-        table[part, 0] = average
-        table[part, 1] = np.sqrt(np.vecdot(deviation, deviation) / (predictor.count - 1))
-        table[part, 4:] = observer.interval(eta, average, rows.size[first[part]]).T
-        table[part, 2:4] = select_quantiles(mean, ends).T
-    table = table[place]
-    if family.location_scale:
-        table[:, 0] = mean_predictor(result, rows)  # the same, but for new groups' exact zero
-    return table
+    find = _location_intervals if family.location_scale else _linked_intervals
+    parts = (take(rows, first[part]) for part in slices(len(first), _ROWS_AT_ONCE))
+    predictor = Predictor(result)
+    return np.concatenate([find(result, predictor, part, ends) for part in parts])[place]
 
 
 def _exact(exact: Exact, rows: Rows, part: slice, ends: tuple[float, float]) -> Floats:
@@ -84,30 +88,50 @@ def _exact(exact: Exact, rows: Rows, part: slice, ends: tuple[float, float]) -> 
     return np.column_stack([centre(mean) + offset, mean.sd, *bounds])
 
 
-class _Observer:
-    """Intervals for new observations. Every row uses the same random numbers."""
+def _location_intervals(
+    result: Result, predictor: Predictor, rows: Rows, ends: tuple[float, float]
+) -> Floats:
+    """Every row uses the same errors: evenly spaced order statistics of many, which vary little."""
+    generator = np.random.default_rng(result.stream("new observations"))
+    ones = np.ones(STRATUM * predictor.count)
+    errors = np.sort(result.model.family.sample(0 * ones, ones, ones, generator))
+    noise = predictor.scale * generator.permutation(errors[STRATUM // 2 :: STRATUM])
+    table = np.empty((len(rows.matrix), 6))
+    for part in predictor.chunks(len(table)):
+        table[part, 1:] = spreads_with_noise(predictor(rows, part), noise, rows.size[part], ends)
+    table[:, 0] = mean_predictor(result, rows)
+    return table
 
-    def __init__(self, result: Result, ends: tuple[float, float]) -> None:
-        self._family, self._ends = result.model.family, ends
-        self._scale = result.posterior.scales[..., 0].ravel()
-        self._generator = np.random.default_rng(result.stream("new observations"))
-        self._start = self._generator.bit_generator.state
-        if self._family.location_scale:
-            # Evenly spaced order statistics of many errors have little Monte Carlo error.
-            ones = np.ones(STRATUM * len(self._scale))
-            errors = np.sort(self._family.sample(0 * ones, ones, ones, self._generator))
-            spaced = errors[STRATUM // 2 :: STRATUM]
-            self._noise = self._scale * self._generator.permutation(spaced)
 
-    def interval(self, eta: Floats, mean: Floats, size: Floats) -> Floats:
-        """The two ends, of shape (2, rows), from eta of shape (rows, draws)."""
-        if self._family.location_scale:
-            noise = self._noise if (size == 1).all() else self._noise * size[:, None] ** -0.5
-            return select_quantiles(eta + noise, self._ends)
-        # One trial is a success with probability `mean`: nothing need be drawn.
-        ends = (1 - mean < np.array(self._ends)[:, None]).astype(float)
-        for row in np.flatnonzero((size != 1) | (not self._family.has_trials)):
-            self._generator.bit_generator.state = self._start
-            new = self._family.sample(eta[row], size[row], self._scale, self._generator)
-            ends[:, row] = select_quantiles(np.asarray(new, float), self._ends, observed=True)
-        return ends
+def spreads_with_noise(eta: Floats, noise: Floats, size: Floats, ends: tuple[float, ...]) -> Floats:
+    """Each row's sd and interval, then the interval with noise / √size added. It overwrites eta."""
+    interval, (mean, sd) = rough_quantiles(eta, ends), _moments(eta)
+    eta += noise if (size == 1).all() else noise * size[:, None] ** -0.5
+    return np.column_stack([sd, interval, mean[:, None] + rough_quantiles(eta, ends)])
+
+
+def _moments(draws: Floats) -> tuple[Floats, Floats]:
+    """Each row's mean and sd. The rows are left centred."""
+    mean = draws.mean(1)
+    draws -= mean[:, None]
+    return mean, np.sqrt(np.vecdot(draws, draws) / (draws.shape[1] - 1))
+
+
+def _linked_intervals(
+    result: Result, predictor: Predictor, rows: Rows, ends: tuple[float, float]
+) -> Floats:
+    """The inverse link rises, so the mean's quantiles follow from eta's."""
+    family = result.model.family
+    new, table = Predictive(family, predictor.scale, ends), np.empty((len(rows.matrix), 6))
+    drawn = (rows.size != 1) | (not family.has_trials)
+    levels = np.append(ends, new.levels if drawn.any() else [])
+    quantiles = np.empty((len(table), len(levels)))
+    for part in predictor.chunks(len(table)):
+        eta = predictor(rows, part)
+        quantiles[part] = rough_quantiles(eta, levels)
+        table[part, 0], table[part, 1] = _moments(family.mean(eta))
+    table[:, 2:4] = family.mean(quantiles[:, :2])
+    table[:, 4:] = 1 - table[:, :1] < ends  # one trial is a success with probability `mean`
+    if drawn.any():
+        table[drawn, 4:] = new.interval(quantiles[drawn, 2:], rows.size[drawn])
+    return table
