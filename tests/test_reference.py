@@ -134,3 +134,15 @@ def test_actg_power_priors(reference, name, power):
         rounding = 0.05 if abs(row["mean"]) >= 1 else 0.005
         assert abs(fit.draws[key].mean() - row["mean"]) < rounding + LIMIT * row["sd"] / 45
         assert fit.draws[key].std() == pytest.approx(row["sd"], rel=0.12)
+
+
+@pytest.mark.parametrize("study", ["current", "historical"])
+def test_actg_maximum_likelihood(reference, study):
+    """With each row counted 10,000 times, the posterior is the fit's normal approximation."""
+    formula, data, known = published(reference, "actg")
+    data = data[data.study == study].assign(copies=10_000)
+    priors = dict.fromkeys(("Intercept", "*"), pw.Flat())
+    fit = pw.fit(formula, data, family="binomial", priors=priors, freq_weights="copies", seed=1)
+    for key, row in known[f"mle_{study}"].items():
+        assert fit.draws[key].mean() == pytest.approx(row["estimate"], abs=0.002 * row["se"])
+        assert 100 * fit.draws[key].std() == pytest.approx(row["se"], rel=0.08)

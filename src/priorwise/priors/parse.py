@@ -43,7 +43,7 @@ def prior_classes() -> dict[str, type[Prior]]:
     for cls in classes:
         classes.extend(cls.__subclasses__())
     for cls in sorted(classes[1:], key=lambda cls: not cls.__module__.startswith("priorwise.")):
-        if not inspect.isabstract(cls):
+        if not inspect.isabstract(cls) and not cls.__name__.startswith("_"):
             found.setdefault(cls.__name__.lower(), cls)
     return found
 

@@ -115,8 +115,10 @@ def linearise(
     """
     unit = np.exp(log_scale) / np.sqrt(size) if family.location_scale else np.ones(1)
     probe = (0.8 if family.location_scale else 1e-3) * unit
+    origin = response if family.location_scale else 0.0  # so that no rounding swallows a probe
+    response, eta = response - origin, eta - origin
     if family.location_scale:  # an exact fit would get an infinite weight under a Laplace law
-        eta = np.where(np.abs(response - eta) < 0.02 * unit, response - 0.02 * unit, eta)
+        eta = np.where(np.abs(eta) < 0.02 * unit, -0.02 * unit, eta)
     etas = np.array([eta, eta - probe, eta + probe])
     given = (family.kernel, family.options(), etas, response, size, np.full(3, log_scale))
     slope, before, after = evaluate_rows(*given)[1]
@@ -127,7 +129,7 @@ def linearise(
         if not np.any(np.abs(response - eta) > 0.03 * unit):  # no fit yet: least squares
             weight, slope = size / np.exp(2 * log_scale), 0 * slope
     weight = np.fmax(weight, 1e-10 * weight.max())
-    return eta + slope / weight, weight * np.exp(2 * log_scale * family.location_scale)
+    return origin + (eta + slope / weight), weight * np.exp(2 * log_scale * family.location_scale)
 
 
 def _expand(problem: Problem, eta: Floats, theta: Floats, final: bool = False) -> Floats:

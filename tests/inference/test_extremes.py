@@ -1,0 +1,28 @@
+"""Responses whose rounding error is larger than sigma, or far smaller than the other rows'."""
+
+import numpy as np
+import pytest
+
+import priorwise as pw
+
+GENERATOR = np.random.default_rng(1)
+X = GENERATOR.normal(size=60)
+Y = 1 + X + GENERATOR.normal(size=60)
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def means(y, family):
+    return pw.fit("y ~ x", {"x": X, "y": y}, family=family, seed=1).summary()["mean"].to_numpy()
+
+
+@pytest.mark.parametrize("family", ["lptn", "student", "laplace"])
+@pytest.mark.parametrize("unit", [1e35, 1e-35])
+def test_the_responses_unit_changes_nothing(family, unit):
+    assert means(unit * Y, family) / unit == pytest.approx(means(Y, family), abs=0.03)
+
+
+@pytest.mark.parametrize("family", ["lptn", "student"])
+def test_a_response_of_1e35_is_only_an_outlier(family):
+    far, near = (means(np.append(Y[:-1], outlier), family) for outlier in (1e35, 1e6))
+    assert far == pytest.approx(near, abs=0.03)
