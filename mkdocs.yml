@@ -1,0 +1,38 @@
+site_name: priorwise
+site_description: Bayesian regression whose priors step aside when the data contradict them
+theme:
+  name: readthedocs
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - installing.md
+  - Guides:
+      - choosing-a-prior.md
+      - guide-trial.md
+      - guide-price.md
+  - Models:
+      - data.md
+      - formulas.md
+      - families.md
+      - groups.md
+      - priors.md
+      - shrinkage.md
+      - averaging.md
+  - Results:
+      - results.md
+      - conflicts.md
+      - sensitivity.md
+      - comparing.md
+      - reusing.md
+      - simulating.md
+      - figures.md
+      - saving.md
+  - Interfaces:
+      - command-line.md
+      - scikit-learn.md
+  - Inside:
+      - closed-forms.md
+      - sampler.md
+      - contributing.md
