@@ -177,6 +177,22 @@ def test_a_normal_belief_tips_where_algebra_says():
     assert str(pickle.loads(pickle.dumps(tipping))) == str(tipping)
 
 
+def test_a_vague_default_is_not_moved_until_the_model_overflows():
+    data = table(400).assign(y=lambda f: np.random.default_rng(0).poisson(np.exp(0.3 * f["a"])))
+    fit = pw.fit("y ~ a", data, family="negative_binomial", seed=1)
+    tipping = fit.tipping_point("a", event="a > 0")
+    assert np.isnan(tipping)
+    assert 50 < tipping.searched[1] < 150
+
+
+def test_a_normal_belief_can_tip_at_tails_that_are_barely_heavier():
+    data = table()
+    fit = pw.fit("y ~ 0 + a", data, priors={"a": pw.Normal(0.9, 0.13)}, seed=1)
+    law = quadrature(data, ["a"], {"a": pw.Student(0.9, 0.13, df=150)})["a"]
+    median = np.interp(0.5, law.below, law.values)
+    assert 90 < fit.tipping_point("a", "tails", event=f"a > {median}", threshold=0.5) < 300
+
+
 def test_a_robust_belief_tips_and_then_lets_go():
     data = table().assign(y=lambda frame: frame["y"] - np.polyfit(frame.a, frame.y, 1)[0] * frame.a)
     fit = pw.fit("y ~ 0 + a", data, priors={"a": pw.LPTN(0, 0.1)}, seed=1)

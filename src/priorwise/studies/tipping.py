@@ -17,7 +17,15 @@ from priorwise.studies.curve import Curve, Point
 from priorwise.studies.sensitivity import data_alone, default_values, warn_of_unconverged
 
 _CLEAR = 3.0  # standard errors from the threshold, beyond which a probability has taken a side
+_PULL, _EXACT_PULL = 6, 1000  # the data's sds by which a belief may drag the posterior in a search
+_FARTHEST = 50  # sds of the gap, beyond which a sampled model may overflow rather than compromise
 _INSIDE = 7  # further settings between two that are on different sides
+# The axis on which a setting's distances are measured, and the way back.
+_AXES: dict[str, tuple[np.ufunc, np.ufunc]] = {
+    "scale": (np.log, np.exp),
+    "df": (np.reciprocal, np.reciprocal),
+}
+_PLAIN = (np.positive, np.positive)
 
 
 class TippingPoint(float):
@@ -56,14 +64,14 @@ def tipping_point(
     """Scan the settings, since a robust belief can flip a conclusion and then let it go again."""
     threshold = checks.number(threshold, "threshold", 0, 1)
     curve = Curve(result, find_site(result.model, key, source), vary, event_of(result, event), jobs)
-    values = sorted({*default_values(curve), *_far_values(curve), curve.current})
-    points = curve.points(values)
+    found = _scan(curve)
+    values, points = list(found), list(found.values())
     warn_of_unconverged(points)
     sides = _sides(points, threshold)
     clear = np.flatnonzero(sides)
     brackets = [(a, b) for a, b in pairwise(clear) if sides[a] != sides[b]]
     flips = [_refine(curve, values[a], values[b], threshold) for a, b in brackets]
-    axis = {"scale": np.log, "df": np.reciprocal}.get(curve.setting, np.positive)
+    axis, _ = _AXES.get(curve.setting, _PLAIN)
     flips.sort(key=lambda flip: abs(axis(flip) - axis(curve.current)))
     now = values.index(curve.current)
     chance, searched = points[now].probability, (values[0], values[-1])
@@ -92,19 +100,33 @@ def _flips(flips: list[float], searched: tuple[float, float]) -> str:
     )
 
 
-def _far_values(curve: Curve) -> list[float]:
-    if curve.setting == "scale":
-        _, sd, _ = data_alone(curve)
-        unit = sd / curve.own.typical_sigma[0] ** curve.site.belief.per_sigma
-        low, high = min(unit / 30, curve.current / 100), max(100 * unit, 100 * curve.current)
-        grid = np.geomspace(low, high, int(4 * np.log10(high / low)))
-        return grid[np.abs(np.log(grid / curve.current)) > np.log(35)].tolist()
-    if curve.setting != "loc":
+def _scan(curve: Curve) -> dict[float, Point]:
+    """The usual curve and more, in order."""
+    values = list({*default_values(curve), *_far_scales(curve), curve.current})
+    found = dict(zip(values, curve.points(values), strict=True))
+    if curve.setting == "loc":
+        # A vague normal belief moves the posterior by one sd for each gap²/sd that it is moved.
+        centre, sd, gap = data_alone(curve)
+        exact = found[curve.current].method == "exact"
+        reach = _EXACT_PULL * gap**2 / sd if exact else min(_PULL * gap**2 / sd, _FARTHEST * gap)
+        for end in (min(values) - centre, max(values) - centre):
+            if abs(end) < reach:
+                steps = np.geomspace(
+                    end, np.copysign(reach, end), 2 + int(np.log2(reach / abs(end)))
+                )
+                far = (centre + steps[1:]).tolist()
+                found.update(zip(far, curve.points(far), strict=True))
+    return dict(sorted(found.items()))
+
+
+def _far_scales(curve: Curve) -> list[float]:
+    """From far tighter than the data to far wider, beyond the usual curve."""
+    if curve.setting != "scale":
         return []
-    # A vague normal belief moves the posterior by one sd for each gap²/sd that it is moved itself.
-    centre, sd, gap = data_alone(curve)
-    reach = np.geomspace(8 * gap, 32 * gap**2 / sd, 6)[1:]
-    return [*(centre - reach).tolist(), *(centre + reach).tolist()]
+    unit = data_alone(curve)[1] / curve.own.typical_sigma[0] ** curve.site.belief.per_sigma
+    low, high = min(unit / 30, curve.current / 100), max(100 * unit, 100 * curve.current)
+    grid = np.geomspace(low, high, int(4 * np.log10(high / low)))
+    return grid[np.abs(np.log(grid / curve.current)) > np.log(35)].tolist()
 
 
 def _sides(points: Sequence[Point], threshold: float) -> Floats:
@@ -117,7 +139,6 @@ def _sides(points: Sequence[Point], threshold: float) -> Floats:
 
 def _refine(curve: Curve, low: float, high: float, threshold: float) -> float:
     """Where the probability crosses the threshold between two settings."""
-    high = min(high, 1e3 * max(low, 1)) if np.isinf(high) else high
     ends = curve.points([low, high])
     if all(point.method == "exact" for point in ends):
         from scipy.optimize import brentq
@@ -128,7 +149,9 @@ def _refine(curve: Curve, low: float, high: float, threshold: float) -> float:
         return float(brentq(gap, low, high, xtol=1e-10 * (high - low)))
     from scipy.optimize import isotonic_regression
 
-    values = np.linspace(low, high, _INSIDE + 2)
+    axis, back = _AXES.get(curve.setting, _PLAIN)
+    places = np.linspace(axis(low), axis(high), _INSIDE + 2)
+    points = [ends[0], *curve.points(back(places[1:-1]).tolist()), ends[1]]
     sign = np.sign(ends[1].probability - ends[0].probability)
-    chances = [sign * point.probability for point in curve.points(values.tolist())]
-    return float(np.interp(sign * threshold, isotonic_regression(chances).x, values))
+    rising = isotonic_regression([sign * point.probability for point in points]).x
+    return float(back(np.interp(sign * threshold, rising, places)))
