@@ -144,6 +144,7 @@ def test_pyplot_and_the_settings_are_left_alone():
         "import sys, matplotlib, priorwise as pw;"
         "before = [*dict.items(matplotlib.rcParams)];"
         "pw.fit('poverty ~ urban', pw.example('poverty')).plot()._repr_png_();"
-        "assert 'matplotlib.pyplot' not in sys.modules and before == [*dict.items(matplotlib.rcParams)]"
+        "assert 'matplotlib.pyplot' not in sys.modules;"
+        "assert before == [*dict.items(matplotlib.rcParams)]"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
