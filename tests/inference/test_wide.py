@@ -87,6 +87,19 @@ def test_rival_sources_bounds_and_a_joint_prior_beside_shrunk_columns(monkeypatc
     assert_agree(*by_both_engines(monkeypatch, table(60, 8, 0.3), priors, **options))
 
 
+@pytest.mark.parametrize(("count", "far", "noise"), [(4, 8, 0.8), (5, 20, 0.5)])
+def test_rows_of_high_leverage_are_weighed_as_outliers_or_as_the_truth(
+    monkeypatch, count, far, noise
+):
+    generator = np.random.default_rng(0)
+    x = generator.standard_normal((40, 3))
+    y = x[:, 0] + noise * generator.standard_normal(40)
+    x[:count, 0] = far + 0.3 * generator.standard_normal(count)
+    y[:count] = -far + 0.5 * generator.standard_normal(count)
+    data = pd.DataFrame(x).add_prefix("x").assign(y=y)
+    assert_agree(*by_both_engines(monkeypatch, data, pw.Lasso(), family="lptn"))
+
+
 @pytest.mark.slow
 def test_many_groups_beside_shrunk_columns(monkeypatch):
     data, level = table(150, 6), np.arange(150) % 50
@@ -130,9 +143,11 @@ def test_twelve_rows_keep_the_prior_variance_in_unobserved_directions():
     assert slopes.var(axis=(1, 2)).mean() == pytest.approx(2 / 25 * (1 - 11 / 900), rel=0.02)
 
 
-def test_copies_of_a_column_share_its_signal_evenly():
-    data = table(80, 40)
-    found = fit(data.assign(x40=data.x0, x41=-2 * data.x0), pw.Horseshoe()).draws
+@pytest.mark.parametrize("family", ["gaussian", "student"])
+def test_copies_of_a_column_share_its_signal_evenly(family):
+    data = table(80, 20)
+    data = data.assign(x40=data.x0, x41=-2 * data.x0, x42=1.0)
+    found = fit(data, pw.Horseshoe(), family=family).draws
     parts = np.array([found["x0"], found["x40"], -2 * found["x41"]])
     assert parts.sum(axis=0).std() < 0.2
     assert parts.mean(axis=(1, 2)) == pytest.approx(parts.mean(), abs=0.15)

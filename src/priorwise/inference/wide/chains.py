@@ -8,6 +8,7 @@ from priorwise.inference.posterior import Posterior
 from priorwise.inference.sampling.density import OFFSET, RESPONSE, SIZE
 from priorwise.inference.sampling.run import converge, generators_for
 from priorwise.inference.wide.iteration import advance
+from priorwise.inference.wide.leaps import find_gaps, leap
 from priorwise.inference.wide.system import Chain, arrange, new_chain
 from priorwise.inference.wide.tuning import row_curvature, set_curvature, tune
 from priorwise.inference.wide.whole import WholeMove
@@ -18,6 +19,7 @@ from priorwise.numerics.streams import stream_of
 _ROUGH_ROUNDS, _MOST_APPROACHES = 10, 12
 _CROWDED, _LOOSE = 10, 6  # steps to cross the posterior, for a column and for sigma
 _SLOW_WINDOWS = 3  # more, where whole moves are needed
+_LEAP_PERIOD, _LEAP_COST = 2.0, 1e5
 _CURVATURE_DRAWS = 16  # of each chain
 _WINDOWS = ((20, 2), (25, 4), (25, 4), (50, 4))  # draws of each chain, and iterations for each
 
@@ -31,27 +33,31 @@ class WideChains:
         self.thetas = np.tile(self._first_theta(), (len(generators), 1))
         self.chains = [new_chain(self.system, theta) for theta in self.thetas]
         self.whole: WholeMove | None = None
-        self.period = 1.0  # iterations for each whole move
+        self.gaps = find_gaps(model, self.problem, generators[0])
+        self.period = _LEAP_PERIOD  # iterations for each whole move or leap
         self._expand_at(self.chains[0])
         self.plan = tune(self.problem, self.system, self.thetas)
 
     @property
     def cost(self) -> float:
-        return self._sweep_cost() + (self.whole.cost / self.period if self.whole else 0)
+        rare = self.whole.cost if self.whole else _LEAP_COST * bool(len(self.gaps))
+        return self._sweep_cost() + rare / self.period
 
     def advance(self, out: Floats, thin: int) -> None:
         runs = zip(self.chains, self.generators, self.streams, out, strict=True)
         for chain, generator, stream, into in runs:
-            if self.whole is None:
+            if self.whole is None and not len(self.gaps):
                 advance(self.system, self.plan, chain, thin, stream, into)
                 continue
             for draw in range(len(into)):
                 left = thin
-                while left:  # a whole move follows an iteration with chance 1/period
+                while left:  # a whole move or a leap follows an iteration with chance 1/period
                     gap = int(generator.geometric(1 / self.period))
                     advance(self.system, self.plan, chain, min(gap, left), stream, into[draw, None])
-                    if gap <= left:
+                    if gap <= left and self.whole:
                         self.whole.update(chain, generator, stream)
+                    elif gap <= left:
+                        leap(self.problem, self.system, chain, self.gaps, generator)
                     left -= min(gap, left)
                 into[draw] = chain.theta
 

@@ -18,15 +18,14 @@ _STEP = 1.5  # in the logarithm of the distance to the bound
 
 
 @routine
-def _log_prior(system: System, chain: Chain, j: int, value: float, width: float) -> float:
+def log_prior(system: System, chain: Chain, j: int, value: float, width: float) -> float:
     """Of a coefficient and its log λ."""
     prior = system.priors[j]
     precision = precision_of(system.priors, chain.scale, j, width)
-    log_density = -0.5 * precision * value * value
+    log_density = 0.5 * (math.log(precision) - precision * value * value) if precision else 0.0
     if prior["table"] < 0:
         return log_density
-    log_mixing = look_up(system.tables, prior["table"], math.log(width))[0]
-    return log_density + 0.5 * math.log(precision) + log_mixing
+    return log_density + look_up(system.tables, prior["table"], math.log(width))[0]
 
 
 @routine
@@ -45,7 +44,7 @@ def stretch(system: System, chain: Chain, order: Integers, normal: bool, stream:
         pull, bend = expand(chain.work, line)
         log_ratio = log_factor + step * (pull - 0.5 * step * bend)
         log_ratio += surprise(system, chain, line, step, normal)[0]
-        log_ratio += _log_prior(system, chain, j, moved, width)
-        log_ratio -= _log_prior(system, chain, j, value, chain.widths[j])
+        log_ratio += log_prior(system, chain, j, moved, width)
+        log_ratio -= log_prior(system, chain, j, value, chain.widths[j])
         if decide(system, chain, line, step, log_ratio, normal, stream):
             chain.theta[j], chain.widths[j] = moved, width
