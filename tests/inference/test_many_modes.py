@@ -102,3 +102,13 @@ def test_a_poor_mixture_is_corrected(monkeypatch, corrected):
     priors = {"x0": pw.CTN(0, 0.01)}
     draws = pw.fit("y ~ 0 + x0", data, priors=priors, draws=4000, seed=1).draws
     assert (max(misses(draws, quadrature(data, names, priors)).values()) < LIMIT) == corrected
+
+
+def test_short_runs_reach_a_thin_tail():
+    data, names = orthogonal(np.array([0.03]))
+    priors = {"x0": [pw.LPTN(0, 0.08), pw.LPTN(0.9, 0.1)]}
+    known = quadrature(data, names, priors)["x0"]
+    fits = [pw.fit("y ~ 0 + x0", data, priors=priors, seed=seed) for seed in range(40)]
+    shares = np.array([np.mean(found.draws["x0"] > 0.3) for found in fits])
+    error = shares.std() / np.sqrt(len(shares))
+    assert abs(shares.mean() - known.mass @ (known.values > 0.3)) < LIMIT * error

@@ -14,7 +14,7 @@ from priorwise.data.rows import Rows
 from priorwise.data.triangle import reduce_rows
 from priorwise.families.base import Family
 from priorwise.inference.sampling.climbing import FREE, climb, root_at
-from priorwise.inference.sampling.density import FREQUENCY, OFFSET, RESPONSE, SIZE, evaluate
+from priorwise.inference.sampling.density import FREQUENCY, OFFSET, RESPONSE, SIZE, Target, evaluate
 from priorwise.inference.sampling.problem import Problem
 from priorwise.inference.sampling.reference import Reference, make_reference
 from priorwise.inference.sampling.robust_starts import robust_starts
@@ -88,21 +88,40 @@ def _refine(
         reference = make_reference(target, _expand(problem, eta, theta)[None], power)
         rounds = 0 if hold and not iteration else 1
         peak = climb(target, reference, theta[None], component, order, choices, rounds)
-        component, step, last = peak.component, peak.theta[0] - theta, score
-        score = peak.score[0]
-        if iteration and not power:  # a Newton step can overshoot
-            step[problem.width :] = 0
-            theta = peak.theta[0] - step
-            level = evaluate(target, theta[None], component[0])[0] - 1e-6
-            for _ in range(30):
-                if evaluate(target, (theta + step)[None], component[0])[0] >= level:
-                    break
-                step /= 2
-        theta = theta + step
+        component, last, score = peak.component, score, peak.score[0]
+        if power:
+            theta = peak.theta[0]
+        else:
+            theta = theta if iteration else _data_alone(problem, reference.expansions[0])
+            theta = _damped(target, component[0], theta, peak.theta[0])
         eta = _predictor(problem, theta)
         if abs(score - last) < 0.02:
             break
     return score, theta
+
+
+def _data_alone(problem: Problem, expansion: Floats) -> Floats:
+    """θ at the top of an expansion, where the likelihood is finite whatever the priors say."""
+    theta, limits = problem.guess.copy(), problem.target.limits
+    norms = np.linalg.norm(expansion[:, :-1], axis=0) + 1e-300
+    theta[: problem.width] = np.linalg.lstsq(expansion[:, :-1] / norms, expansion[:, -1])[0] / norms
+    bounded = theta[problem.width - len(limits) : problem.width]
+    np.clip(bounded, *limits.T, out=bounded)
+    return theta
+
+
+def _damped(target: Target, component: Integers, start: Floats, end: Floats) -> Floats:
+    """A Newton step, halved until it does not overshoot."""
+    width, same_scales = len(target.columns), end.copy()
+    same_scales[:width] = start[:width]
+    levels = evaluate(target, np.array([start, same_scales]), component)[0]
+    if levels[1] > levels[0] - width:  # integrating the coefficients out may cost that much
+        start, levels[0] = same_scales, levels[1]
+    for _ in range(40):
+        if evaluate(target, end[None], component)[0] >= levels[0] - 1e-6:
+            break
+        end = (start + end) / 2
+    return end
 
 
 def linearise(
@@ -128,7 +147,9 @@ def linearise(
         weight = np.fmax(weight, 0.4 * secant) if final else secant
         if not np.any(np.abs(response - eta) > 0.03 * unit):  # no fit yet: least squares
             weight, slope = size / np.exp(2 * log_scale), 0 * slope
-    weight = np.fmax(weight, 1e-10 * weight.max())
+    else:  # far out a log likelihood can be straight, and a Newton step endless
+        weight = np.fmax(weight, np.abs(slope) / 50)
+    weight = np.fmax(weight, 1e-10 * weight.max() + 1e-300)
     return origin + (eta + slope / weight), weight * np.exp(2 * log_scale * family.location_scale)
 
 

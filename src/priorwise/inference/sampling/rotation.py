@@ -19,7 +19,7 @@ from priorwise.numerics.streams import Stream, fill_normal, uniform
 THETA, GRADIENT, POSITION, FORCE, MOMENTUM = range(5)  # the rows of a state; ξ is its position
 STATE_ROWS = 5
 _LEAST_ANGLE, _ANGLE_RANGE = 1.7, 0.45
-_CAREFUL_SHARE = 0.04  # of long trajectories take four times the steps, to leave stiff regions
+_CAREFUL_SHARE = 0.025  # of trajectories take short steps, which reach and leave tails and walls
 
 
 @routine
@@ -45,8 +45,8 @@ def rotate(
     """Propose `trial`. Returns its log density, and the kinetic energy that was lost."""
     size = len(basis) - len(target.limits)  # bounded coefficients have moves of their own
     theta, position, force, momentum = trial[THETA], trial[POSITION], trial[FORCE], trial[MOMENTUM]
-    if steps > 2 and uniform(stream) < _CAREFUL_SHARE:
-        steps *= 4
+    if uniform(stream) < _CAREFUL_SHARE:
+        steps = 3 * steps + 3
     angle = (_LEAST_ANGLE + _ANGLE_RANGE * uniform(stream)) / steps
     cosine, sine, kick = math.cos(angle), math.sin(angle), angle / 2
     fill_normal(stream, momentum, size)

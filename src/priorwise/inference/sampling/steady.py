@@ -73,6 +73,7 @@ class SteadyChains:
     def warm_up(self) -> None:
         """Adapt the frame and the steps, until twice running neither has much to gain."""
         chains, settled = len(self.generators), 0
+        fewest = 1 + bool(self.problem.heavy.any())  # one long step cannot leave a heavy tail
         for window in range(14):
             length = -(-(_WINDOW + 2 * self.problem.free) * (1 + window // 3) // chains)
             record = np.empty((chains, length, POSITION + 1, self.states.shape[2]))
@@ -84,7 +85,7 @@ class SteadyChains:
             )
             steps = self.steps
             if window or accepted < 0.3:
-                self.steps = rotation.adapt_steps(steps, accepted)
+                self.steps = max(rotation.adapt_steps(steps, accepted), fewest)
             settled = settled + 1 if change < 0.25 and self.steps <= steps else 0
             if settled >= 2 and self.steps == steps:
                 break

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from priorwise.inference.sampling.anchors import Anchors, find_anchors
 from priorwise.inference.sampling.climbing import root_at
@@ -17,6 +17,7 @@ from priorwise.numerics.arrays import Booleans, Floats, Integers
 
 _FEW_SITES = 16  # with no more than these, all are swept if any is
 _MOST_STEADY_STEPS = 10
+_REMOTE = 6.0  # standard deviations, beyond which rotating steps seldom go
 
 
 def start_chains(
@@ -53,7 +54,7 @@ def judge_sites(problem: Problem, modes: Modes) -> tuple[Booleans, Floats]:
     differ much, or if any but a sliver of it lies far out.
     """
     sites, components = problem.target.sites, problem.target.components
-    rows = np.union1d([0], np.flatnonzero(modes.mass > -4)[:16])
+    rows = np.flatnonzero(modes.mass > -10)[:64]
     cavities = modes.peaks.cavities[rows][:, problem.heavy]
     chance = cavities[..., CHANCES:] / (cavities[..., CHANCES:].sum(axis=2, keepdims=True) + 1e-300)
     number = sites["first"][problem.heavy, None] + np.arange(chance.shape[2])
@@ -62,8 +63,11 @@ def judge_sites(problem: Problem, modes: Modes) -> tuple[Booleans, Floats]:
     mean, variance = cavities[..., MEAN, None] * share, cavities[..., VARIANCE, None] * share
     gap = (mean - np.sum(chance * mean, axis=2, keepdims=True)) ** 2
     total = np.sum(chance * (variance + gap), axis=2, keepdims=True)
-    uneven = np.sum(chance * total / variance, axis=2) > 3
-    remote = np.sum(chance * ((gap > 20 * total) | (25 * variance < total)), axis=2) > 1e-4
+    uneven = (np.sum(chance * total / variance, axis=2) > 3) & (modes.mass[rows, None] > -4)
+    centre = np.sum(chance[0] * mean[0], axis=1, keepdims=True)
+    beyond = special.ndtr((np.abs(mean - centre) - _REMOTE * np.sqrt(total[0])) / np.sqrt(variance))
+    odd = np.sum(chance * np.fmax(beyond, 25 * variance < total[0]), axis=2)
+    remote = odd * np.exp(modes.mass[rows, None]) > 1e-4
 
     jumpy = np.any((modes.kept != modes.kept[modes.neighbour])[modes.barred], axis=0)
     jumpy[problem.heavy] |= np.any(uneven | remote, axis=0)
