@@ -31,7 +31,7 @@ FAMILIES = [
 @pytest.fixture
 def by_level(monkeypatch):
     """Even a few levels take the route of many."""
-    monkeypatch.setattr(columns, "_room", lambda *_: 0)
+    monkeypatch.setattr(columns, "_FEW", 0)
 
 
 @pytest.fixture(params=["as columns", "by level"])
@@ -169,10 +169,11 @@ def test_two_terms_match_the_marginal_likelihood(kind, family, by_level):
     )
 
 
+@pytest.mark.slow
 def test_nested_binary_effects_agree_between_the_routes(monkeypatch):
     data, fits = simulate("binomial", 16, 64, 1.5), []
     for room in (100, 0):
-        monkeypatch.setattr(columns, "_room", lambda *_, room=room: room)
+        monkeypatch.setattr(columns, "_FEW", room)
         formula = "y ~ x + (1 | g) + (1 | top) + (0 + x | g) + (1 | h)"
         priors = {f"sd({name})": pw.HalfNormal(1) for name in ("g", "top", "x | g", "h")}
         fit = pw.fit(formula, data, family="binomial", priors=priors, draws=2500, seed=1)
@@ -182,7 +183,29 @@ def test_nested_binary_effects_agree_between_the_routes(monkeypatch):
     assert np.allclose(fits[0]["sd"], fits[1]["sd"], rtol=0.08)
 
 
-CONFLICTS = {  # where each source lies and how tight it is, in the data's standard errors
+def conflict(data, key, kind, places, tightness):
+    """A fit and its oracle. Places and tightness are in units of the data's standard error."""
+    values, vectors = np.linalg.eigh(gram(data, "g"))
+    x, y = data.assign(Intercept=1.0)[[key, "y"]].to_numpy().T @ vectors
+    weighted, error = x / (1 + 4 * values), 2 / np.sqrt(data.g.nunique())
+    middle = weighted @ y / (weighted @ x)
+    locs, width = middle + error * np.array(places), error * tightness
+    coefficient = np.arange(middle - 12 * error, locs.max() + 12 * error, width / 5)
+    sd, sigma = np.geomspace(0.2, 60, 90), np.geomspace(0.5, 2.5, 30)
+    inverse = 1 / (sigma[:, None] ** 2 + sd[:, None, None] ** 2 * values)
+    a, b, c = (inverse @ product for product in (x * x, x * y, y * y))
+    total = (np.log(inverse).sum(axis=2) - c) / 2 - np.log(sigma) - sd[:, None] ** 2 / 200
+    total = total[..., None] + coefficient * (b[..., None] - a[..., None] * coefficient / 2)
+    total += sum(log_standard(kind, (coefficient - loc) / width, None) for loc in locs)
+    found = marginals(total, a=sd, b=sigma, c=coefficient)
+    beliefs = [{"lptn": pw.LPTN, "ctn": pw.CTN}[kind](loc, width) for loc in locs]
+    formula = "y ~ (1 | g)" if key == "Intercept" else "y ~ 0 + z + (1 | g)"
+    priors = {key: beliefs, "sd(g)": pw.HalfNormal(10)}
+    fit = pw.fit(formula, data, priors=priors, draws=2000, seed=1)
+    return fit, dict(zip(("sd(g)", "sigma", key), found, strict=True))
+
+
+CONFLICTS = {
     "spike": ("lptn", [3.2], 0.02),
     "constant tails": ("ctn", [1.2], 0.02),
     "camps": ("lptn", [-1.5, -1.5, 1.6, 1.6], 0.05),
@@ -191,29 +214,43 @@ CONFLICTS = {  # where each source lies and how tight it is, in the data's stand
 
 @pytest.mark.parametrize("levels", [8, 60])
 @pytest.mark.parametrize("key", ["Intercept", "z"])
-@pytest.mark.parametrize("conflict", CONFLICTS)
-def test_beliefs_in_conflict_carry_the_effects_along(conflict, key, levels):
-    kind, places, tightness = CONFLICTS[conflict]
+@pytest.mark.parametrize("kind", CONFLICTS)
+def test_beliefs_in_conflict_carry_the_effects_along(kind, key, levels):
+    fit, oracle = conflict(simulate("gaussian", levels, 4 * levels, 2.0), key, *CONFLICTS[kind])
+    assert_matches(fit.draws, oracle, 0.1)
+
+
+WIDENING = {"few": (8, [18.0]), "many": (50, [17.0] * 3), "shallow": (50, [10.5] * 2)}
+
+
+@pytest.mark.parametrize("case", WIDENING)
+def test_a_belief_is_either_dropped_or_kept_by_a_wider_spread(case):
+    levels, places = WIDENING[case]
     data = simulate("gaussian", levels, 4 * levels, 2.0)
-    x, y = data.assign(Intercept=1.0)[key].to_numpy(), data.y.to_numpy()
-    values, vectors = np.linalg.eigh(gram(data, "g"))
-    x, y, error = x @ vectors, y @ vectors, 2 / np.sqrt(levels)
-    middle = (x / (1 + 4 * values)) @ y / ((x / (1 + 4 * values)) @ x)
-    locs, width = middle + error * np.array(places), error * tightness
-    coefficient = middle + np.linspace(-12, 12, 6001) * error
-    sd, sigma = np.geomspace(0.2, 14, 60), np.geomspace(0.5, 2, 30)
-    inverse = 1 / (sigma[:, None] ** 2 + sd[:, None, None] ** 2 * values)
-    a, b, c = (inverse @ product for product in (x * x, x * y, y * y))
-    total = (np.log(inverse).sum(axis=2) - c) / 2 - np.log(sigma) - sd[:, None] ** 2 / 18
-    total = total[..., None] + coefficient * (b[..., None] - a[..., None] * coefficient / 2)
-    total += sum(log_standard(kind, (coefficient - loc) / width, None) for loc in locs)
-    found = marginals(total, a=sd, b=sigma, c=coefficient)
-    beliefs = [getattr(pw, kind.upper())(loc, width) for loc in locs]
-    formula = "y ~ (1 | g)" if key == "Intercept" else "y ~ 0 + z + (1 | g)"
-    fit = pw.fit(
-        formula, data, priors={key: beliefs, "sd(g)": pw.HalfNormal(3)}, draws=2000, seed=1
-    )
-    assert_matches(fit.draws, dict(zip(("sd(g)", "sigma", key), found, strict=True)), 0.1)
+    fit, oracle = conflict(data, "Intercept", "lptn", places, 0.05)
+    intercept = oracle["Intercept"]
+    assert 0.1 < intercept.mass[intercept.values > intercept.mean].sum() < 0.9
+    assert_matches(fit.draws, oracle, 0.1)
+
+
+def test_modes_that_cannot_be_joined_fail_the_check(monkeypatch):
+    monkeypatch.setattr(columns, "_MOST_COLUMNS", 0)
+    with pytest.warns(pw.PriorwiseWarning, match=r"sd\(g\)"):
+        fit, _ = conflict(simulate("gaussian", 50, 200, 2.0), "Intercept", "lptn", [17.0] * 3, 0.05)
+    assert not fit.converged
+
+
+def test_an_absurd_outlier_leaves_no_trace():
+    data = simulate("gaussian", 60, 400, 0.5)
+    data.loc[3, "y"] = 1e30
+    fits = [pw.fit("y ~ (1 | g)", d, family="lptn", seed=1) for d in (data, data.drop(3))]
+    with_it, without = (fit.summary() for fit in fits)
+    assert np.all(np.abs(with_it["mean"] - without["mean"]) < 0.15 * without["sd"])
+
+
+def test_the_intercept_follows_the_spread_of_rare_counts(by_level):
+    data = simulate("poisson", 20, 40, 1.5).assign(y=lambda d: d.y // 3)
+    assert_matches(fit_one_term(data, "poisson").draws, one_term_oracle(data, "poisson"))
 
 
 def test_eight_schools(reference, route):
@@ -280,7 +317,7 @@ def test_blocks_and_smooths_agree_between_the_routes(prior, monkeypatch):
     data["t"] = np.linspace(0, 6, 120)
     data["y"] += np.sin(data.t) + 0.5 * data.x
     for room in (100, 0):
-        monkeypatch.setattr(columns, "_room", lambda *_, room=room: room)
+        monkeypatch.setattr(columns, "_FEW", room)
         fit = pw.fit("y ~ x + z + s(t) + (1 | g)", data, priors={("x", "z"): prior}, seed=1)
         fits.append(fit.summary(effects=True))
     error = np.hypot(fits[0]["mcse_mean"], fits[1]["mcse_mean"])

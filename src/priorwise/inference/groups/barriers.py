@@ -19,6 +19,7 @@ from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import Spread
 
 _RELEVANT = 12.0  # nats below the best mode
+_WEIGHTY, _UNSEEN = -8.0, -7.0  # log probabilities; the core searches well beyond the second
 _REACH = 8.0  # of the grid, in the log spread
 _GRID = np.linspace(-1, 1, 161)
 
@@ -28,20 +29,39 @@ def find_barriers(model: Model, part: GroupPart, state: State) -> dict[int, floa
     held: dict[str, list[Site]] = defaultdict(list)
     for site in model.sites:
         held[site.key].append(site)
-    barriers = {}
-    for term, group in enumerate(part.groups):
-        prior, now = model.scales[group.scale].prior, state.log_scales[:, group.scale]
-        if isinstance(prior, Spread) and any(not site.default for site in model.sites):
-            grid = _around(float(np.median(now)), len(group.levels) ** -0.5, _REACH)
-            profile, mean, covariance = _given_spread(part, term, state, grid)
-            profile += prior.log_density(grid)
-            for sites in held.values():
-                weights, sigma = sites[0].weights, np.exp(state.log_scales[0, 0])
-                sd = np.sqrt(covariance @ weights @ weights)
-                profile += _log_agreement(sites, mean @ weights, sd, sigma)
-            starts = np.abs(grid[:, None] - now).argmin(axis=0)
-            barriers[int(part.order[term])] = max(_deepest(profile, start) for start in starts)
-    return barriers
+    return {
+        int(part.order[term]): _barrier(prior, list(held.values()), part, term, state)
+        for term, group in enumerate(part.groups)
+        if isinstance(prior := model.scales[group.scale].prior, Spread)
+        and any(not site.default for site in model.sites)
+    }
+
+
+def _barrier(
+    prior: Spread, quantities: list[list[Site]], part: GroupPart, term: int, state: State
+) -> float:
+    assert state.core is not None
+    group, sigma = part.groups[term], np.exp(state.log_scales[0, 0])
+    searched = state.core.guess[state.core.place[group.scale]]  # where the core sought its modes
+    grid = _around(searched, len(group.levels) ** -0.5, _REACH)
+    profile, mean, covariance = _given_spread(part, term, state, grid)
+    profile += prior.log_density(grid)
+    camps = []
+    for sites in quantities:
+        weights = sites[0].weights
+        sd = np.sqrt(covariance @ weights @ weights)
+        regions = _log_agreement(sites, mean @ weights, sd, sigma)
+        profile += (total := special.logsumexp(regions, axis=0))
+        camps += list(regions - total) * (len(sites) > 1)
+    starts = np.abs(grid[:, None] - state.log_scales[:, group.scale]).argmin(axis=0)
+    depths = [_deepest(profile, start) for start in starts]
+    # Several beliefs change sides only by a flip, and the core has none for what it did not see.
+    mass = special.log_softmax(profile + np.log(np.gradient(grid)))
+    for chance in camps:
+        overall, seen = special.logsumexp(mass + chance), chance[len(grid) // 2]
+        if overall > _WEIGHTY and seen < _UNSEEN:
+            depths.append(float(overall - seen))
+    return max(depths)
 
 
 def _around(centre: float, width: float, reach: float) -> Floats:
@@ -76,14 +96,19 @@ def _given_spread(
 
 
 def _log_agreement(sites: list[Site], mean: Floats, sd: Floats, sigma: float) -> Floats:
-    """log ∫ N(t; mean, sd²) × the beliefs' densities, for each normal law."""
+    """log ∫ N(t; mean, sd²) × the beliefs' densities, (regions, normal laws).
+
+    A region holds the t that are nearest to one belief, or else to the data.
+    """
     beliefs, middle = [site.belief for site in sites], len(mean) // 2
     places = {(b.loc, b.scale * sigma**b.per_sigma) for b in beliefs} | {(mean[middle], sd[middle])}
     reach = 30 * sd[middle] + np.ptp([loc for loc, _ in places])
     t = np.unique([_around(loc, width, reach) for loc, width in places])
     log_mass = np.log(np.gradient(t)) + sum(belief.logpdf(t, sigma=sigma) for belief in beliefs)
     z = (t - mean[:, None]) / sd[:, None]
-    return special.logsumexp(log_mass - 0.5 * z * z, axis=1) - np.log(sd)
+    cells = log_mass - 0.5 * z * z - np.log(sd)[:, None]
+    nearest = np.abs(t[:, None] - np.sort([loc for loc, _ in places])).argmin(axis=1)
+    return np.logaddexp.reduceat(cells, np.unique(nearest, return_index=True)[1], axis=1).T
 
 
 def _deepest(profile: Floats, start: int) -> float:
