@@ -79,11 +79,11 @@ def installed(scratch, wheel):
     return Installation(scratch / "wheel", wheel)
 
 
-def test_the_wheel_holds_the_types_templates_and_examples_and_nothing_compiled(wheel):
+def test_the_wheel_holds_the_types_styles_and_examples_and_nothing_compiled(wheel):
     with zipfile.ZipFile(wheel) as archive:
         held = {name for name in archive.namelist() if ".dist-info/" not in name}
-    assert {"priorwise/py.typed", "priorwise/examples/poverty.csv"} <= held
-    assert any(".html" in name for name in held)
+    for name in ("py.typed", "examples/poverty.csv", "present/page.css"):
+        assert f"priorwise/{name}" in held
     tracked = run("git", "ls-files", "priorwise", cwd=ROOT / "src").stdout.splitlines()
     assert set(tracked) <= held
     assert not any("__pycache__" in name for name in held)
