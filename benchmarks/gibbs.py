@@ -17,24 +17,24 @@ WARM_UP = 1000
 Variances = Generator[np.ndarray, np.ndarray, None]  # yields v, and is sent β/sigma
 
 
-def horseshoe(count: int, generator: np.random.Generator) -> Variances:
+def horseshoe(count: int, median: float, generator: np.random.Generator) -> Variances:
     """Makalic and Schmidt's (2016) sampler, in which every conditional is inverse gamma."""
     local, overall = np.ones(count), 1.0
     while True:
         half_square = (yield local * overall) ** 2 / 2
         auxiliary = generator.standard_exponential(count) / (1 + 1 / local)
         local = (auxiliary + half_square / overall) / generator.standard_exponential(count)
-        auxiliary = generator.standard_exponential() / (1 + 1 / overall)
+        auxiliary = generator.standard_exponential() / (median**-2 + 1 / overall)
         overall = (auxiliary + np.sum(half_square / local)) / generator.gamma((count + 1) / 2)
 
 
-def lasso(count: int, generator: np.random.Generator) -> Variances:
+def lasso(count: int, median: float, generator: np.random.Generator) -> Variances:
     """Park and Casella's (2008) sampler. The scale is drawn with the variances integrated out."""
     variance, scale = np.ones(count), 1.0
     while True:
         size = np.abs((yield variance))
         proposed = size.sum() / generator.gamma(count - 1)
-        if generator.random() < (1 + scale**2) / (1 + proposed**2):
+        if generator.random() < (median**2 + scale**2) / (median**2 + proposed**2):
             scale = proposed
         variance = 1 / generator.wald(1 / (scale * size), scale**-2)
 
@@ -64,7 +64,7 @@ def sample(prior: Callable[..., Variances], target: Target, draws: int, seed: in
     gram, kept = both.T @ both, np.empty((4, draws, x.shape[1] + 2))
     start = time.perf_counter()
     for chain in kept:
-        variances = prior(x.shape[1], generator)
+        variances = prior(x.shape[1], target.penalties[0].scale.arguments["scale"], generator)
         variance = next(variances)
         for step in range(-WARM_UP, draws):
             standard, sigma = _draw(x, y, gram, variance, generator)

@@ -349,3 +349,10 @@ def test_memory_is_linear_in_the_number_of_columns():
     tracemalloc.stop()
     assert peak < 20e6  # dense weights would take 200 MB
     assert np.flatnonzero(model.sites[1234].weights).tolist() == [1234]
+
+
+@pytest.mark.parametrize(("prior", "median"), [(p.Horseshoe(), 1 / 16), (p.Lasso(), 1 / 4)])
+def test_default_scales_fall_when_columns_outnumber_rows(prior, median):
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(10, 17))).add_prefix("x")
+    model = build_model(prepare("x0 ~ .", data, reduce=True), resolve("gaussian"), priors=prior)
+    assert model.scales[1].prior.scale == pytest.approx(median)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import field, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class Shrinkage(Joint):
     """Columns get unit standard deviation (True), unit length ("length") or no scaling (False)."""
 
     standardize: bool | Literal["length"] = field(default=True, kw_only=True)
+    _dilution: ClassVar[float] = 0.5  # p^-0.5 keeps the sum of p variances near one
 
     def __post_init__(self) -> None:
         if not (isinstance(self.standardize, str) and self.standardize == "length"):
@@ -42,10 +43,15 @@ class Shrinkage(Joint):
     def _tuning(
         self, name: str, value: Spread | float | None, power: float, columns: Columns
     ) -> Tuning:
-        """With no value, the scale is half-Cauchy, with a median of 1 on standardised columns."""
+        """With no value, the scale is half-Cauchy, with a median of 1 on standardised columns.
+
+        With more columns than rows that would favour a perfect fit, so the median falls with them.
+        """
         if value is not None:
             return Tuning(name, as_scale(value, power), power)
         median = np.exp(np.mean(np.log(self._root(columns) / columns.sd)))
+        if len(columns.sd) > columns.count:
+            median /= len(columns.sd) ** self._dilution
         return Tuning(name, HalfCauchy(median), power, default=True)
 
 
@@ -143,6 +149,7 @@ class Horseshoe(Shrinkage):
 
     scale: Spread | float | None = None
     slab: float | None = None
+    _dilution: ClassVar[float] = 1.0  # 1/p expects about one large coefficient
 
     def __post_init__(self) -> None:
         super().__post_init__()
