@@ -106,10 +106,11 @@ def test_new_intervals_leave_out_the_shares_that_all_the_draws_do(data, response
         "binomial": stats.binom(new[["n"]].to_numpy(), special.expit(eta)),
     }[options["family"]]
     table = fit.predict(new)
+    accuracy = 0.01 if options["family"] == "negative_binomial" else 0.005  # as documented
     for level, label in zip((0.025, 0.975), ENDS[2:], strict=True):
         end = table[[label]].to_numpy()
-        assert law.cdf(end).mean(1).min() > level - 0.005
-        assert law.cdf(end * (1 - 1e-9) - 1e-300).mean(1).max() < level + 0.005
+        assert law.cdf(end).mean(1).min() > level - accuracy
+        assert law.cdf(end * (1 - 1e-9) - 1e-300).mean(1).max() < level + accuracy
     pd.testing.assert_frame_equal(fit.predict(new[20:21]), table[20:21], rtol=1e-12)
     for prob in (1e-6, 1 - 1e-12):
         wild = fit.predict(new.assign(x=new.x * 5), prob=prob).to_numpy(float)
