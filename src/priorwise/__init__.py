@@ -31,10 +31,10 @@ if TYPE_CHECKING:
     from priorwise.api.example import example as example
     from priorwise.api.fit import fit as fit
     from priorwise.api.fitted import Fit as Fit
-    from priorwise.api.prior_predictive import prior_predictive as prior_predictive
-    from priorwise.api.simulate import simulate as simulate
     from priorwise.api.load import load as load
     from priorwise.api.plot import plot as plot
+    from priorwise.api.prior_predictive import prior_predictive as prior_predictive
+    from priorwise.api.simulate import simulate as simulate
     from priorwise.data.files import read as read
     from priorwise.priors import *  # noqa: F403
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from priorwise.data.rows import Rows
 from priorwise.data.triangle import reduce_rows
@@ -34,7 +35,7 @@ def find_anchors(problem: Problem, generator: np.random.Generator) -> Anchors:
     family, target = problem.model.family, problem.target
     if problem.model.triangle is not None:
         rows = np.vstack([target.columns, target.rows[RESPONSE]]).T
-        exact = _square(np.linalg.qr(rows, "r") if len(target.limits) else rows)
+        exact = _square(linalg.qr(rows, mode="r")[0] if len(target.limits) else rows)
         theta, reference = problem.guess[None], make_reference(target, exact[None], 1.0)
         for _ in range(2 * bool(len(target.limits))):  # the force on a bound depends on sigma
             dropped = np.append(target.sites["last"] - 1, 0)[None]
@@ -95,7 +96,7 @@ def _refine(
             theta = theta if iteration else _data_alone(problem, reference.expansions[0])
             theta = _damped(target, component[0], theta, peak.theta[0])
         eta = _predictor(problem, theta)
-        if abs(score - last) < 0.02:
+        if score == last or abs(score - last) < 0.02:
             break
     return score, theta
 
@@ -187,9 +188,8 @@ def _against_bounds(problem: Problem, expansion: Floats, theta: Floats) -> Float
     rows = np.zeros((len(pressed), problem.width + 1))
     rows[np.arange(len(pressed)), first + pressed] = force[pressed]
     rows[:, -1] = force[pressed] * best[pressed] + 2
-    return _square(
-        np.linalg.qr(np.vstack([expansion, rows * np.exp(power * theta[target.sigma])]), "r")
-    )
+    stacked = np.vstack([expansion, rows * np.exp(power * theta[target.sigma])])
+    return _square(linalg.qr(stacked, mode="r")[0])
 
 
 def _square(factor: Floats) -> Floats:
