@@ -49,10 +49,13 @@ def solve(model: Model, draws: int, chains: int, seed: np.random.SeedSequence) -
         from priorwise.inference.wide.chains import sample_wide
 
         return sample_wide(model, draws, chains, seed)
+    from priorwise.inference.sampling.pooling import find_pooling  # slow to import
+    from priorwise.inference.sampling.run import sample
+
+    if pooling := find_pooling(model):
+        return pooling.sample(draws, chains, seed)
     if model.groups:
         from priorwise.inference.composite.run import sample_parts
 
         return sample_parts(model, [], draws, chains, seed)[0]
-    from priorwise.inference.sampling.run import sample  # slow to import, and often not needed
-
     return sample(model, draws, chains, seed)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching, ccallback, sigutils
+from numba.core import caching, ccallback, compiler, sigutils
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,7 +26,7 @@ _OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}, 
 def _fingerprint() -> str:
     """A digest of every source file that holds compiled code."""
     sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    marks = (b"@kernel", b"@routine", b"@intrinsic")
+    marks = (b"@kernel", b"@routine", b"@inlined", b"@intrinsic")
     compiled = (text for text in sources if any(mark in text for mark in marks))
     return hashlib.sha256(b"".join(compiled)).hexdigest()
 
@@ -36,6 +36,18 @@ class _Cache(caching.FunctionCache):
 
     def _index_key(self, signature: Any, generator: Any) -> tuple[Any, ...]:
         return (*super()._index_key(signature, generator), _fingerprint())
+
+
+class _RoutineCompiler(compiler.Compiler):
+    """Leaves a routine's optimisation to the kernels that link it in.
+
+    Numba would optimise the whole call tree again at each of its levels, for a third of the wait.
+    """
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = self.state.targetctx.codegen().create_library(function.__qualname__)
+        self.state.library._optimize_final_module = lambda: None
+        return super().compile_extra(function)
 
 
 def _cached(compiled: Any, function: Callable[..., Any]) -> Any:
@@ -50,10 +62,20 @@ def kernel(function: Function) -> Function:
     return cast(Function, _cached(compiled, function))
 
 
-def routine(function: Function) -> Function:
+def routine(function: Function, forceinline: bool = False) -> Function:
     """Compile a function that only other compiled code calls."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
-    return cast(Function, _cached(numba.njit(function, **options), function))
+    options = {
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+        "forceinline": forceinline,
+        **_OPTIONS,
+    }
+    return cast(Function, numba.njit(function, pipeline_class=_RoutineCompiler, **options))
+
+
+def inlined(function: Function) -> Function:
+    """A routine that does so little that passing its arguments would cost more."""
+    return routine(function, forceinline=True)
 
 
 @functools.cache

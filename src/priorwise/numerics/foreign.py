@@ -11,7 +11,7 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
 from priorwise.numerics.arrays import Floats
-from priorwise.numerics.compiler import routine
+from priorwise.numerics.compiler import inlined
 
 GEMV = get_cython_function_address("scipy.linalg.cython_blas", "dgemv")
 PROJECT, COMBINE = ord("T"), ord("N")  # BLAS sees a row-major matrix transposed
@@ -53,7 +53,7 @@ def call_for_float(_: Any, address: Any, arguments: Any) -> Any:
     return types.float64(address, arguments), generate
 
 
-@routine
+@inlined
 def multiply(
     gemv: int,
     form: int,

@@ -6,6 +6,7 @@ the logarithms of the scales: the learned ones, the known ones, and a zero for "
 Every prior on coefficients is a list of sites. Site j has z = (a'γ - location) / (two scales),
 and adds table(z). An augmented site has a mixture component k, its table is of log w, and it adds
 log h_k - r_k z²/2 as well. Whatever depends on one scale alone is in that scale's table.
+A pooled row (see `pooling`) is a normal site whose variance is sigma² + gain × (two scales)².
 """
 
 from __future__ import annotations
@@ -30,6 +31,8 @@ SITE = np.dtype(
         ("location", float),
         ("sigma", np.int64),  # where in θ its two scales are
         ("owner", np.int64),
+        ("gain", float),  # if positive, the site is a pooled row, with `count` rows' normaliser
+        ("count", float),
         ("table", np.int64),
         ("augmented", np.int64),
         ("first", np.int64),  # its components: the core is first..wide, the rest wide..last
@@ -60,7 +63,7 @@ class Target(NamedTuple):
     scales: Records  # the learned ones
     limits: Floats  # (bounded, 2), for the last coefficients
     tables: Floats  # the family's options come first
-    work: Floats  # (5, at least CHUNK and len(θ))
+    work: Floats  # (5, at least CHUNK and len(θ) and the sites)
 
 
 @routine
@@ -89,6 +92,14 @@ def log_likelihood(target: Target, theta: Floats, gradient: Floats) -> float:
 
 
 @routine
+def pool(gain: float, per_spread: float, per_sigma: float) -> tuple[float, float]:
+    """1/sd of a pooled row, and the spread's share of its variance."""
+    between = gain / (per_spread * per_spread)
+    precision = 1 / (between + 1 / (per_sigma * per_sigma))
+    return math.sqrt(precision), between * precision
+
+
+@routine
 def log_density(target: Target, theta: Floats, component: Integers, gradient: Floats) -> float:
     """The log posterior up to a constant, jointly with the augmented sites' components."""
     width = len(target.columns)
@@ -112,15 +123,25 @@ def log_density(target: Target, theta: Floats, component: Integers, gradient: Fl
         for e in range(site["start"], site["stop"]):
             z += target.entries[e]["weight"] * theta[target.entries[e]["column"]]
         stretch = shrink[site["sigma"]] * shrink[site["owner"]]
-        z *= stretch
-        term, slope = look_up(target.tables, site["table"], z)
-        if site["augmented"]:
-            chosen = target.components[component[j]]
-            term += chosen["log_height"] - 0.5 * chosen["precision"] * z * z
-            slope = -chosen["precision"] * z  # w only ripples, and its slope would mislead a step
+        if site["gain"] > 0:
+            stretch, share = pool(site["gain"], stretch, shrink[target.sigma])
+            z *= stretch
+            term, slope = -0.5 * z * z, -z
+            term += site["count"] * math.log(stretch) if site["count"] else 0.0
+            by_scale = z * z - site["count"]
+            gradient[target.sigma] += (1 - share) * by_scale
+            by_scale *= share
+        else:
+            z *= stretch
+            term, slope = look_up(target.tables, site["table"], z)
+            if site["augmented"]:
+                chosen = target.components[component[j]]
+                term += chosen["log_height"] - 0.5 * chosen["precision"] * z * z
+                slope = -chosen["precision"] * z  # w only ripples: its slope would mislead a step
+            by_scale = -slope * z
         value += term
-        gradient[site["sigma"]] -= slope * z
-        gradient[site["owner"]] -= slope * z
+        gradient[site["sigma"]] += by_scale
+        gradient[site["owner"]] += by_scale
         for e in range(site["start"], site["stop"]):
             gradient[target.entries[e]["column"]] += slope * stretch * target.entries[e]["weight"]
     return value

@@ -53,6 +53,16 @@ class JumpingChains:
             tally = np.zeros((jumps.SCALES + 2 * len(proposals), 2))
             self.chains.append(jumps.Chain(states, components, roots, np.zeros(len(swept)), tally))
 
+    def rotate_scales(self, theta: Floats) -> None:
+        """Let well-known scales move in the rotating step, while jumps take them at this θ."""
+        width, free = self.problem.width, self.problem.free
+        basis = np.diag(np.append(np.zeros(width), self.plan.proposals["spread"]))
+        frame = {"frozen": theta.copy(), "basis": basis, "centre": theta[:free].copy()}
+        self.reference = self.reference._replace(**frame)
+        self.plan = self.plan._replace(proposals=self.plan.proposals[:0])
+        for chain in self.chains:
+            chain.states[0, rotation.THETA] = theta
+
     @property
     def cost(self) -> float:
         plan, width = self.plan, self.problem.width
@@ -84,8 +94,11 @@ class JumpingChains:
             block = -(-self.plan.block // (2 if accepted[jumps.SWEEP] < 0.5 else 1))
             settled = steps <= self.plan.steps and block == self.plan.block
             self.plan = self.plan._replace(steps=steps, block=block)
-            adapt_proposals(self.plan.proposals, np.vstack(history[len(history) // 2 :]), accepted)
-            if settled and len(history) >= len(_WINDOWS):
+            if len(self.plan.proposals):
+                adapt_proposals(
+                    self.plan.proposals, np.vstack(history[len(history) // 2 :]), accepted
+                )
+            if settled and len(history) >= (len(_WINDOWS) if len(self.plan.proposals) else 3):
                 break
 
 

@@ -17,7 +17,7 @@ from priorwise.inference.sampling.density import Records, Target
 from priorwise.inference.sampling.reference import Reference, invert, locate, pick, sweep
 from priorwise.inference.sampling.rotation import POSITION, THETA, rotate, set_force
 from priorwise.numerics.arrays import Floats, Integers
-from priorwise.numerics.compiler import kernel, routine
+from priorwise.numerics.compiler import inlined, kernel, routine
 from priorwise.numerics.streams import Stream, acceptance, normal_pair, uniform
 
 # A log scale, or a bounded coefficient's position, is proposed from a Student law (4 df), or with
@@ -63,14 +63,14 @@ class Chain(NamedTuple):
     tally: Floats  # (moves, 2): summed acceptance, and tries
 
 
-@routine
+@inlined
 def log_share(
     target: Target, reference: Reference, plan: Plan, theta: Floats, anchor: int
 ) -> float:
     """log P(anchor | θ), by Student kernels. It keeps each anchor to the region that it fits."""
     if len(plan.anchors) == 1:
         return 0.0
-    width, total, own = len(reference.basis), 0.0, 0.0
+    width, total, own = len(target.columns), 0.0, 0.0
     for a in range(len(plan.anchors)):
         log_sigma = plan.anchors[a, target.sigma]
         distance = target.columns.shape[1] * (theta[target.sigma] - log_sigma) ** 2
@@ -139,7 +139,7 @@ def _propose_flip(
     )
 
 
-@routine
+@inlined
 def _deal(plan: Plan, stream: Stream, choices: Floats) -> None:
     """Bring a block of sites to the front in random order, which makes a sweep reversible."""
     swept = plan.swept
@@ -158,7 +158,7 @@ def _centre_given_bounded(target: Target, reference: Reference, state: Floats) -
             reference.centre[i] -= reference.basis[i, c] * state[POSITION, c]
 
 
-@routine
+@inlined
 def _copy(chain: Chain, source: int) -> None:
     for row in range(POSITION + 1):
         for i in range(chain.states.shape[2]):
@@ -180,7 +180,7 @@ def advance(
     """Fill `out` (draws, len(θ)), with `thin` iterations for each draw."""
     state, trial = chain.states[0], chain.states[1]
     component, proposed = chain.components[0], chain.components[1]
-    width, learned = len(reference.basis), len(plan.proposals)
+    width, learned = len(target.columns), len(plan.proposals)
     jumps = learned + len(plan.flips)
     sweeps = -(-len(plan.swept) // plan.block)
     now, inverted = 0, False  # which root is the state's, and whether the basis is its inverse
@@ -201,17 +201,17 @@ def advance(
                 log_ratio = _propose_flip(target, plan, move - learned, stream, proposed, scales)
                 if log_ratio == -np.inf:
                     continue
-            elif move < jumps + sweeps:
+            elif move > jumps:
                 row, inverted = SWEEP, False
                 _deal(plan, stream, chain.choices)
                 order = plan.swept[: plan.block]
                 given = (trial[THETA], proposed, order, chain.choices, spare)
                 log_ratio = sweep(target, reference, *given)
-            if move < jumps + sweeps:
+            if move != jumps:
                 new_value, new_volume = locate(target, reference, proposed, spare, trial)
                 inverted = False
             else:
-                row, new_volume = ROTATION, volume
+                row, new_volume, inverted = ROTATION, volume, not len(target.limits)
                 set_force(target, reference.basis, state)
                 if len(target.limits):
                     _centre_given_bounded(target, reference, state)

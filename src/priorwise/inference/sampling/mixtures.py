@@ -41,11 +41,10 @@ def fit_mixture(shape: Shape) -> Mixture:
     precision, height = np.ones(1), np.exp(shape.log_density(np.zeros(1)))
     if not shape.normal:
         precision, height = _tangents(z, log_g)
-        share = np.exp(np.log(height) - 0.5 * np.outer(z**2, precision) - log_g[:, None])
-        weight = np.ones(len(height))
-        for _ in range(60):  # Richardson-Lucy steps towards q/g = 1
-            weight *= (1 / np.fmax(share @ weight, 1e-3)) @ share / share.sum(axis=0)
-        height = height * weight
+        usage = np.exp(np.fmax(log_g - shape.log_density(np.array([shape.kink])), 0))
+        variants = [precision * np.where(precision == precision[0], f, 1) for f in (1, 1.1, 1.2)]
+        fits = [_fit_heights(z, log_g, usage, variant, height) for variant in variants]
+        _, precision, height = min(fits, key=lambda fit: fit[0])
 
     def log_remainder(z: Floats) -> Floats:
         terms = np.log(height)[:, None] - 0.5 * np.outer(precision, z**2)
@@ -55,6 +54,19 @@ def fit_mixture(shape: Shape) -> Mixture:
 
     core = int(np.sum(precision > _CORE * precision[0]))
     return Mixture(precision, height, core, tabulate(log_remainder, shape.kink))
+
+
+def _fit_heights(
+    z: Floats, log_g: Floats, usage: Floats, precision: Floats, height: Floats
+) -> tuple[float, Floats, Floats]:
+    """Richardson-Lucy steps towards q/g = 1. Returns the misfit and the mixture."""
+    share = np.exp(
+        np.clip(np.log(height) - 0.5 * np.outer(z**2, precision) - log_g[:, None], -50, 50)
+    )
+    weight, total = np.ones(len(height)), usage @ share
+    for _ in range(30):
+        weight *= (usage / np.fmax(share @ weight, 1e-3)) @ share / total
+    return float(usage @ np.log(share @ weight) ** 2), precision, height * weight
 
 
 def _tangents(z: Floats, log_g: Floats) -> tuple[Floats, Floats]:

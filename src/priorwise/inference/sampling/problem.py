@@ -16,7 +16,7 @@ from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.numerics.foreign import GEMV
 from priorwise.numerics.rows import address_of
 from priorwise.numerics.tables import tabulate
-from priorwise.priors.base import Shape, Spread
+from priorwise.priors.base import NormalShape, Shape, Spread
 
 _WIDEST = 1000
 _SCALE_OCTAVES = 7  # a scale may lie a factor of exp(127) from its first guess
@@ -54,7 +54,13 @@ class Problem:
     def cost(self) -> float:
         """Roughly the nanoseconds of one gradient. Budgets use this and never a clock."""
         width, length = self.target.columns.shape
-        return 200 + (0.25 * width + 5) * length + 8 * len(self.source) + 0.2 * width**2
+        return (
+            200
+            + (0.25 * width + 5) * length
+            + 8 * len(self.source)
+            + len(self.target.entries)
+            + 0.2 * width**2
+        )
 
     def augmented(self, chosen: Booleans) -> Target:
         """The target in which the chosen sites have components."""
@@ -79,6 +85,16 @@ class Problem:
         return thetas
 
 
+class PooledRows(NamedTuple):
+    """Rows [x, y] of normal errors whose variance is sigma² + gain × S²: see `pooling`."""
+
+    rows: Floats
+    gain: Floats
+    members: Floats  # how many rows' normalisers each one carries
+    scale: int  # S is this of the model's scales, times sigma if `per_sigma`
+    per_sigma: bool
+
+
 class _Priors(NamedTuple):
     """Every prior on coefficients, a row each: z = (weights @ β - location) / (two scales)."""
 
@@ -95,14 +111,14 @@ def is_dense(model: Model) -> bool:
     return not model.groups and len(model.names) <= _WIDEST
 
 
-def pose(model: Model) -> Problem:
+def pose(model: Model, pooled: PooledRows | None = None) -> Problem:
     """Turn a model's likelihood, sites and blocks into a target."""
     width = len(model.names)
     learned = [i for i, scale in enumerate(model.scales) if isinstance(scale.prior, Spread)]
     known = [i for i in range(len(model.scales)) if i not in learned]
     place = np.append(width + np.argsort(learned + known), width + len(model.scales))
     centre, columns, rows = _centred_rows(model)
-    priors = _prior_rows(model)
+    priors = _prior_rows(model, pooled)
     bounded = [bound.column for bound in model.bounds]
     limits = np.reshape([(bound.low, bound.high) for bound in model.bounds], (-1, 2)).astype(float)
     arranged = np.arange(width)
@@ -116,24 +132,34 @@ def pose(model: Model) -> Problem:
     tables = [model.family.options()]
     sites, entries, components, remainders, order = _site_records(priors, centre, place, tables)
     sites["feasible"] = _feasible_share(sites, entries, width, limits)
+    if pooled:
+        last = np.argsort(order)[-len(pooled.rows) :]
+        sites["gain"][last], sites["count"][last] = pooled.gain, pooled.members
     scales = np.zeros(len(learned), density.SCALE)
     constant = priors.log_jacobian
     for index, scale in enumerate(model.scales):
-        owned = np.sum(priors.sigma == index) + np.sum(priors.owner == index)
+        owned = sites_scaled_by(sites, place[index])
         at = guess[place[index]]
         if index in learned:
             floor = np.log(scale.floor) if scale.floor else -np.inf
             scales[place[index] - width] = (sum(map(len, tables)), at, floor)
-            tables.append(scale_table(model, index, at, int(owned)))
+            tables.append(scale_table(model, index, at, owned))
         else:
             constant += _normaliser(model, index, np.array([at]))[0] - owned * at
 
-    work = np.zeros((5, max(density.CHUNK, len(guess))))
+    work = np.zeros((5, max(density.CHUNK, len(guess), len(sites))))
     addresses = (GEMV, address_of(model.family.kernel), int(place[0]))
     records = (sites, entries, components, scales, limits)
     target = Target(*addresses, columns, rows, *records, np.concatenate(tables), work)
     source = np.where(order < len(model.sites), order, -1)
     return Problem(model, target, arranged, centre, place[:-1], guess, source, remainders, constant)
+
+
+def sites_scaled_by(sites: Records, place: int) -> int:
+    """How many sites have a width in proportion to the scale at this place in θ."""
+    return int(
+        np.sum(((sites["sigma"] == place) | (sites["owner"] == place)) & (sites["gain"] == 0))
+    )
 
 
 def _centred_rows(model: Model) -> tuple[Floats, Floats, Floats]:
@@ -158,7 +184,7 @@ def _centred_rows(model: Model) -> tuple[Floats, Floats, Floats]:
     return centre, columns, np.array([rows.response, rows.size, rows.offset, rows.frequency])
 
 
-def _prior_rows(model: Model) -> _Priors:
+def _prior_rows(model: Model, pooled: PooledRows | None) -> _Priors:
     width, beliefs = len(model.names), [site.belief for site in model.sites]
     scale = np.array([belief.scale for belief in beliefs])
     weights = [np.reshape([site.weights for site in model.sites], (-1, width)) / scale[:, None]]
@@ -176,6 +202,13 @@ def _prior_rows(model: Model) -> _Priors:
         owner += [-1 if block.scale is None else block.scale] * len(root)
         shapes += [block.shape] * len(root)
         log_jacobian += np.linalg.slogdet(root)[1]
+    if pooled:
+        weights.append(pooled.rows[:, :-1].copy())
+        weights[-1][~weights[-1].any(axis=1), -1] = 1e-300  # every site needs an entry
+        location.append(pooled.rows[:, -1])
+        sigma += [0 if pooled.per_sigma else -1] * len(pooled.rows)
+        owner += [pooled.scale] * len(pooled.rows)
+        shapes += [NormalShape()] * len(pooled.rows)
     numbers = np.array(sigma, np.int64), np.array(owner, np.int64)
     return _Priors(np.vstack(weights), np.concatenate(location), *numbers, shapes, log_jacobian)
 

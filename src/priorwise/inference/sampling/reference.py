@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorwise.inference.sampling.density import Target, log_density
+from priorwise.inference.sampling.density import Target, log_density, pool
 from priorwise.inference.sampling.rotation import GRADIENT, POSITION, THETA
 from priorwise.numerics.arrays import Floats, Integers
-from priorwise.numerics.compiler import routine
+from priorwise.numerics.compiler import inlined, routine
 from priorwise.numerics.foreign import COMBINE, PROJECT, multiply
 
 _FEW_DIGITS = 1e-5  # a cavity that holds less of the precision than this is computed afresh
@@ -27,17 +27,29 @@ class Reference(NamedTuple):
 
     expansions: Floats  # (anchors, p, p + 1), triangles to be divided by sigma ** power
     power: float
+    frozen: Floats  # a θ whose scales the law takes in place of the state's, or empty
     rows: Floats  # (sites, p + 1)
-    basis: Floats  # (p, p): the inverse of R
-    centre: Floats  # (p + 1,): the mean of γ
+    basis: Floats  # the inverse of R; if frozen, the scales' sds follow down the diagonal
+    centre: Floats  # the mean of γ; if frozen, the scales' follow
     cavities: Floats  # (sites, 2 + components): the law of z without the site, and P(k | the rest)
 
 
 def make_reference(target: Target, expansions: Floats, power: float) -> Reference:
     width, sites = len(target.columns), target.sites
     most = np.max(sites["last"] - sites["first"], initial=1)
-    work = np.zeros((len(sites) + 1, width + 1)), np.zeros((width, width)), np.zeros(width + 1)
-    return Reference(expansions, power, *work, np.zeros((len(sites), CHANCES + most)))
+    work = np.zeros((len(sites) + 1, width + 1)), np.zeros((width, width)), np.zeros(width)
+    return Reference(expansions, power, np.zeros(0), *work, np.zeros((len(sites), CHANCES + most)))
+
+
+@inlined
+def _stretch(target: Target, j: int, theta: Floats) -> float:
+    """1 over the scale of site j."""
+    site = target.sites[j]
+    log_scale = theta[site["sigma"]] + theta[site["owner"]]
+    stretch = math.exp(-log_scale) if log_scale != 0 else 1.0
+    if site["gain"] > 0:
+        return pool(site["gain"], stretch, math.exp(-theta[target.sigma]))[0]
+    return stretch
 
 
 @routine
@@ -45,7 +57,8 @@ def factorise(
     target: Target, reference: Reference, theta: Floats, component: Integers, root: Floats
 ) -> float:
     """Fill `root` and return log |R|. The last entry of `component` picks the expansion."""
-    width, rows, turn = len(root), reference.rows, reference.centre
+    width, rows, turn = len(root), reference.rows, target.work[1]
+    theta = reference.frozen if len(reference.frozen) else theta
     expansion = reference.expansions[component[-1]]
     stretch = math.exp(-reference.power * theta[target.sigma])
     j = active = 0
@@ -56,9 +69,7 @@ def factorise(
             site, precision = target.sites[j], target.components[component[j]]["precision"]
             j += 1
             if precision > 0:
-                factor = math.sqrt(precision) * math.exp(
-                    -theta[site["sigma"]] - theta[site["owner"]]
-                )
+                factor = math.sqrt(precision) * _stretch(target, j - 1, theta)
                 for c in range(width):
                     rows[active, c] = 0.0
                 for e in range(site["start"], site["stop"]):
@@ -137,19 +148,22 @@ def invert(target: Target, reference: Reference, root: Floats) -> None:
         shift[i] = root[i, width]
         if rest:
             below = basis[i + 1, i + 1 :]
-            multiply(target.gemv, COMBINE, below, rest, rest, width, root[i, i + 1 :], 0.0, row[1:])
+            multiply(
+                target.gemv, COMBINE, below, rest, rest, len(basis), root[i, i + 1 :], 0.0, row[1:]
+            )
             for c in range(rest):
                 row[c + 1] *= -row[0]
-    multiply(target.gemv, PROJECT, basis[0], width, width, width, shift, 0.0, reference.centre)
+    multiply(target.gemv, PROJECT, basis[0], width, width, len(basis), shift, 0.0, reference.centre)
 
 
 @routine
 def _load(target: Target, reference: Reference, theta: Floats, order: Integers) -> None:
     """Write each listed site's z as loadings on ξ, followed by its mean."""
-    width = len(reference.basis)
+    width = len(target.columns)
+    theta = reference.frozen if len(reference.frozen) else theta
     for n in range(len(order)):
         site, row = target.sites[order[n]], reference.rows[order[n]]
-        stretch = math.exp(-theta[site["sigma"]] - theta[site["owner"]])
+        stretch = _stretch(target, order[n], theta)
         for c in range(width):
             row[c] = 0.0
         row[width] = -stretch * site["location"]
@@ -160,7 +174,7 @@ def _load(target: Target, reference: Reference, theta: Floats, order: Integers) 
                 row[c] += weight * reference.basis[column, c]
 
 
-@routine
+@inlined
 def _weigh(target: Target, j: int, cavity: Floats) -> float:
     """P(k) ∝ h_k (1 + r_k v)^(-1/2) exp(-r_k c² / (2 (1 + r_k v))) for the cavity N(c, v)."""
     first, variance, square = target.sites[j]["first"], cavity[VARIANCE], cavity[MEAN] ** 2
@@ -194,7 +208,7 @@ def sweep(
     -2 of the core, -3 of the rest. The basis must be that of the given components; it and `root`
     are spoilt if any changes. Returns log Q(back) - log Q(forth), for the sweep in reverse.
     """
-    width = len(reference.basis)
+    width = len(root)
     _load(target, reference, theta, order)
     log_ratio = 0.0
     for n in range(len(order)):
@@ -249,7 +263,7 @@ def _refresh(
     _load(target, reference, theta, order)
 
 
-@routine
+@inlined
 def _choose(target: Target, j: int, cavity: Floats, choice: float, total: float) -> int:
     site = target.sites[j]
     first = site["first"]
@@ -262,7 +276,7 @@ def _choose(target: Target, j: int, cavity: Floats, choice: float, total: float)
     return best
 
 
-@routine
+@inlined
 def pick(chances: Floats, count: int, level: float) -> int:
     """The first index at which the running total passes `level`."""
     for k in range(count - 1):

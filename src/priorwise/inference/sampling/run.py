@@ -12,7 +12,7 @@ import numpy as np
 from priorwise.inference.diagnostics import quick_check
 from priorwise.inference.posterior import Convergence, Posterior
 from priorwise.inference.sampling.polish import MOST_PARAMETERS, PolishedChains
-from priorwise.inference.sampling.problem import pose
+from priorwise.inference.sampling.problem import PooledRows, pose
 from priorwise.inference.sampling.strategy import start_chains
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
@@ -36,8 +36,14 @@ class Chains(Protocol):
         """Fill `out` (chains, draws, parameters), with `thin` iterations for each draw."""
 
 
-def sample(model: Model, draws: int, chains: int, seed: np.random.SeedSequence) -> Posterior:
-    problem = pose(model)
+def sample(
+    model: Model,
+    draws: int,
+    chains: int,
+    seed: np.random.SeedSequence,
+    pooled: PooledRows | None = None,
+) -> Posterior:
+    problem = pose(model, pooled)
     sampler = start_chains(problem, generators_for(seed, chains))
     thetas = np.empty((chains, draws, len(problem.guess)))
     scales = sorted(zip(problem.place, (scale.name for scale in model.scales), strict=True))

@@ -10,13 +10,14 @@ from priorwise.inference.sampling.climbing import root_at
 from priorwise.inference.sampling.density import COMPONENT, Target
 from priorwise.inference.sampling.jumping import JumpingChains
 from priorwise.inference.sampling.modes import Modes, find_modes
-from priorwise.inference.sampling.problem import Problem
+from priorwise.inference.sampling.problem import Problem, sites_scaled_by
 from priorwise.inference.sampling.reference import CHANCES, MEAN, VARIANCE
 from priorwise.inference.sampling.steady import SteadyChains
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 
 _FEW_SITES = 16  # with no more than these, all are swept if any is
 _MOST_STEADY_STEPS = 10
+_SHARP = 600.0  # the precision of a log scale that jumps may take as known
 _REMOTE = 6.0  # standard deviations, beyond which rotating steps seldom go
 
 
@@ -37,6 +38,12 @@ def start_chains(
         if steady.steps <= _MOST_STEADY_STEPS or not problem.model.family.location_scale:
             return steady
     jumping = JumpingChains(problem, anchors, modes, choose_swept(problem, jumpy), calm, generators)
+    if (
+        not (modes.barred.any() or problem.model.bounds)
+        and np.all(modes.peaks.curvature[0] > _SHARP)
+        and not _has_funnel(problem, modes)
+    ):
+        jumping.rotate_scales(modes.peaks.theta[0])
     jumping.warm_up()
     return jumping
 
@@ -90,11 +97,12 @@ def calm_target(problem: Problem, modes: Modes, precision: Floats) -> tuple[Targ
 
 def _has_funnel(problem: Problem, modes: Modes) -> bool:
     """Whether some scale is vague, near its floor, or far better known given the coefficients."""
-    sites, place = problem.target.sites, np.arange(problem.width, problem.free)[:, None]
-    owned = np.sum((sites["owner"] == place) | (sites["sigma"] == place), axis=1)
-    owned += problem.width * (place[:, 0] == problem.target.sigma)
-    room = modes.peaks.theta[0, place[:, 0]] - problem.target.scales["floor"]
-    return not np.all(modes.peaks.curvature[0] > np.fmax(np.fmax(16, 16 / room**2), 0.5 * owned))
+    target, places = problem.target, np.arange(problem.width, problem.free)
+    owned = np.array([sites_scaled_by(target.sites, place) for place in places])
+    owned = owned + problem.width * (places == target.sigma)
+    room = modes.peaks.theta[0, places] - target.scales["floor"]
+    least = np.fmax(np.where(owned, 16, 6), np.fmax(16 / room**2, 0.5 * owned))
+    return not np.all(modes.peaks.curvature[0] > least)
 
 
 def _basis(
