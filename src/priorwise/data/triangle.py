@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
-from scipy.linalg.lapack import dgeqrt, dtpqrt
+from scipy.linalg.blas import dsyrk
+from scipy.linalg.lapack import dgeqrt, dpotrf, dtpqrt, dtrtri
 
 from priorwise.data.rows import Rows
 from priorwise.data.summaries import CACHE_CELLS
 from priorwise.numerics.arrays import Floats
+
+_MOST_INFLATION = 1e3  # of any column's variance by the others: three digits of sixteen
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +30,7 @@ class Triangle:
 
 
 def reduce_rows(rows: Rows) -> Triangle:
-    """One pass over the rows, by QR."""
+    """By QR, or from the cross products where many rows are far from collinear."""
     return ShiftedTriangle.of(rows).triangle()
 
 
@@ -48,15 +53,10 @@ class ShiftedTriangle:
         height = max(CACHE_CELLS // width, 256)
         shift = _shift(matrix[:height], target[:height]) if _leads_with_ones(matrix) else None
         centre = np.zeros(width) if shift is None else shift
-        factor, start = np.zeros((0, width)), 0
-        while start < len(matrix):
-            at = slice(start, start + (height if start else max(height, width)))
-            block = np.empty((len(target[at]), width), order="F")
-            np.subtract(matrix[at], centre[:-1], out=block[:, :-1])
-            np.subtract(target[at], centre[-1], out=block[:, -1])
-            if root is not None:
-                block *= root[at]
-            factor, start = _absorb(factor, block), at.stop
+        blocks = partial(_blocks, matrix, target, centre, root, height)
+        factor = _by_cholesky(blocks()) if len(matrix) > 4 * max(height, width) else None
+        if factor is None:
+            factor = reduce(_absorb, blocks(), np.zeros((0, width)))
         used = weight > 0
         constant = 0.5 * rows.frequency[used] @ np.log(rows.size[used] / (2 * np.pi))
         return cls(Triangle(factor, float(rows.frequency[used].sum()), float(constant)), shift)
@@ -90,6 +90,33 @@ def _shift(matrix: Floats, target: Floats) -> Floats:
     shift += np.append((matrix - matrix[0]).mean(axis=0), (target - target[0]).mean())
     shift[0] = 0
     return shift
+
+
+def _blocks(
+    matrix: Floats, target: Floats, centre: Floats, root: Floats | None, height: int
+) -> Iterator[Floats]:
+    """The shifted and weighted [X, y], in pieces that fit the processor's cache."""
+    start, width = 0, len(centre)
+    while start < len(matrix):
+        at = slice(start, start + (height if start else max(height, width)))
+        block = np.empty((len(target[at]), width), order="F")
+        np.subtract(matrix[at], centre[:-1], out=block[:, :-1])
+        np.subtract(target[at], centre[-1], out=block[:, -1])
+        if root is not None:
+            block *= root[at]
+        yield block
+        start = at.stop
+
+
+def _by_cholesky(blocks: Iterator[Floats]) -> Floats | None:
+    """R from the cross products, which is quicker than QR; None if that would cost digits."""
+    with np.errstate(all="ignore"):
+        products = sum(dsyrk(1.0, block, trans=1) for block in blocks)
+        length = np.sqrt(np.diag(products))
+        factor, failed = dpotrf(products / length / length[:, None])
+        inflation = np.sum(dtrtri(factor)[0] ** 2, axis=1).max()
+    sound = not failed and length.min() > 1e-100 and inflation < _MOST_INFLATION
+    return np.asfortranarray(factor * length) if sound else None
 
 
 def _absorb(factor: Floats, block: Floats) -> Floats:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import binding
 from numba.core import caching, ccallback, compiler, sigutils
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -50,6 +51,24 @@ class _RoutineCompiler(compiler.Compiler):
         return super().compile_extra(function)
 
 
+class _KernelCompiler(compiler.Compiler):
+    """Makes a kernel's copies of its routines private, or it would call the unoptimised ones."""
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        library = self.state.targetctx.codegen().create_library(function.__qualname__)
+        library.enable_object_caching()
+        optimise = library._optimize_final_module
+
+        def privatise_and_optimise() -> None:
+            for linked in library._final_module.functions:
+                if linked.linkage == binding.Linkage.linkonce_odr:
+                    linked.linkage = "internal"
+            optimise()
+
+        library._optimize_final_module, self.state.library = privatise_and_optimise, library
+        return super().compile_extra(function)
+
+
 def _cached(compiled: Any, function: Callable[..., Any]) -> Any:
     with contextlib.suppress(RuntimeError):  # no writable folder: compile in every process
         compiled._cache = _Cache(function)
@@ -58,7 +77,9 @@ def _cached(compiled: Any, function: Callable[..., Any]) -> Any:
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls."""
-    compiled = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
+    compiled = numba.njit(
+        function, nogil=True, pipeline_class=_KernelCompiler, no_cfunc_wrapper=True, **_OPTIONS
+    )
     return cast(Function, _cached(compiled, function))
 
 
@@ -81,6 +102,8 @@ def inlined(function: Function) -> Function:
 @functools.cache
 def callback(function: Callable[..., None], signature: Any) -> Any:
     """Compile a function that kernels call by its `.address`, so that they need no recompiling."""
-    compiled = ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, _OPTIONS)
+    compiled = ccallback.CFunc(
+        function, sigutils.normalize_signature(signature), {}, _OPTIONS, _KernelCompiler
+    )
     _cached(compiled, function).compile()
     return compiled

@@ -14,7 +14,7 @@ from collections.abc import Callable
 import numpy as np
 
 from priorwise.numerics.arrays import Floats
-from priorwise.numerics.compiler import routine
+from priorwise.numerics.compiler import inlined
 
 _ONE = 1023 << 52  # the bits of 1.0
 _ROW = 8  # six coefficients, the interval's start and 1/width; the first row is a header
@@ -40,18 +40,19 @@ def tabulate(function: Callable[[Floats], Floats], unit: float = 1.0, octaves: i
     coefficients[:, 0] = values[:, 0]
     coefficients[values.min(axis=1) <= _FLOOR] = [_FLOOR, 0, 0, 0, 0, 0]
     header = np.zeros(_ROW)
-    header[:3] = 1 / unit, octaves << bits, 52 - bits
+    header[:3] = 1 / unit, 2.0**octaves, 52 - bits
     return np.concatenate([header, np.hstack([coefficients, start, 1 / width]).ravel()])
 
 
-@routine
+@inlined
 def look_up(tables: Floats, table: int, x: float) -> tuple[float, float]:
     """The value and the derivative at x of the table that starts at tables[table]."""
-    bits = np.float64(abs(x) * tables[table] + 1.0).view(np.int64)
-    interval = (bits - _ONE) >> int(tables[table + 2])
-    if not 0 <= interval < tables[table + 1]:
+    start = np.uint64(table)  # an unsigned index needs no test for wrap-around
+    place = abs(x) * tables[start] + 1.0
+    interval = (np.float64(place).view(np.int64) - _ONE) >> int(tables[start + np.uint64(2)])
+    if not place < tables[start + np.uint64(1)]:
         return -np.inf, 0.0
-    row = np.uint64(table + _ROW * (1 + 2 * interval + (x < 0)))  # unsigned: no wrap-around test
+    row = np.uint64(table + _ROW * (1 + 2 * interval + (x < 0)))
     per_width = tables[row + np.uint64(7)]
     t = (x - tables[row + np.uint64(6)]) * per_width
     value, slope = tables[row + np.uint64(5)], 0.0

@@ -26,11 +26,11 @@ Records = NDArray[Any]
 
 SITE = np.dtype(
     [
-        ("start", np.int64),  # its entries
-        ("stop", np.int64),
+        ("start", np.uint32),  # its entries; an unsigned index needs no test for wrap-around
+        ("stop", np.uint32),
         ("location", float),
-        ("sigma", np.int64),  # where in θ its two scales are
-        ("owner", np.int64),
+        ("sigma", np.uint32),  # where in θ its two scales are
+        ("owner", np.uint32),
         ("gain", float),  # if positive, the site is a pooled row, with `count` rows' normaliser
         ("count", float),
         ("table", np.int64),
@@ -41,7 +41,7 @@ SITE = np.dtype(
         ("feasible", float),  # the share of its core that bounds leave
     ]
 )
-ENTRY = np.dtype([("column", np.int64), ("weight", float)])
+ENTRY = np.dtype([("column", np.uint32), ("weight", float)])
 COMPONENT = np.dtype([("precision", float), ("height", float), ("log_height", float)])
 SCALE = np.dtype([("table", np.int64), ("centre", float), ("floor", float)])
 
@@ -119,8 +119,9 @@ def log_density(target: Target, theta: Floats, component: Integers, gradient: Fl
         gradient[width + h] += slope
     for j in range(len(target.sites)):
         site = target.sites[j]
-        z = -site["location"]
-        for e in range(site["start"], site["stop"]):
+        lead = target.entries[site["start"]]  # most sites have no other
+        z = lead["weight"] * theta[lead["column"]] - site["location"]
+        for e in range(site["start"] + 1, site["stop"]):
             z += target.entries[e]["weight"] * theta[target.entries[e]["column"]]
         stretch = shrink[site["sigma"]] * shrink[site["owner"]]
         if site["gain"] > 0:
@@ -140,9 +141,11 @@ def log_density(target: Target, theta: Floats, component: Integers, gradient: Fl
                 slope = -chosen["precision"] * z  # w only ripples: its slope would mislead a step
             by_scale = -slope * z
         value += term
-        gradient[site["sigma"]] += by_scale
-        gradient[site["owner"]] += by_scale
-        for e in range(site["start"], site["stop"]):
+        if site["sigma"] != site["owner"]:  # or else it has neither
+            gradient[site["sigma"]] += by_scale
+            gradient[site["owner"]] += by_scale
+        gradient[lead["column"]] += slope * stretch * lead["weight"]
+        for e in range(site["start"] + 1, site["stop"]):
             gradient[target.entries[e]["column"]] += slope * stretch * target.entries[e]["weight"]
     return value
 

@@ -249,7 +249,7 @@ def _site_records(
 def _feasible_share(sites: Records, entries: Records, width: int, limits: Floats) -> Floats:
     """Roughly how much of each site's core is within bounds, if it is on one coefficient."""
     share, first = np.ones(len(sites)), entries[sites["start"]]
-    bound = first["column"] - width + len(limits)
+    bound = first["column"].astype(int) - width + len(limits)
     on = (bound >= 0) & (sites["stop"] == sites["start"] + 1)
     ends = special.ndtr(limits[bound[on]].T * first["weight"][on] - sites["location"][on])
     share[on] = np.abs(ends[1] - ends[0]) + 1e-6

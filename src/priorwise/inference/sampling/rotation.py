@@ -72,7 +72,7 @@ def rotate(
 
 def adapt_steps(steps: int, accepted: float) -> int:
     """More steps if too few trajectories were accepted. The error falls with the step's square."""
-    wanted = 0.25 if steps < 3 else 0.2  # rejected
+    wanted = 0.16 if steps == 2 else 0.2  # rejected
     if 1 - accepted > wanted:
         return min(math.ceil(steps * math.sqrt((1 - accepted) / wanted)), 128)
     return max(min(steps, math.ceil(steps * (1.1 - accepted) / (0.1 + wanted))), (steps + 1) // 2)
