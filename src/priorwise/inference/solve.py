@@ -41,6 +41,11 @@ def solve(model: Model, draws: int, chains: int, seed: np.random.SeedSequence) -
     if exact is not None:
         return exact.sample(draws, chains, seed)
     check_width(model)
+    from priorwise.inference.sampling.pooling import find_pooling  # slow to import
+    from priorwise.inference.sampling.run import sample
+
+    if (pooling := find_pooling(model)) and not is_wide(pooling.rest()):
+        return pooling.sample(draws, chains, seed)
     if is_wide(model) and needs_core(model):
         from priorwise.inference.wide.part import sample_beside
 
@@ -49,11 +54,6 @@ def solve(model: Model, draws: int, chains: int, seed: np.random.SeedSequence) -
         from priorwise.inference.wide.chains import sample_wide
 
         return sample_wide(model, draws, chains, seed)
-    from priorwise.inference.sampling.pooling import find_pooling  # slow to import
-    from priorwise.inference.sampling.run import sample
-
-    if pooling := find_pooling(model):
-        return pooling.sample(draws, chains, seed)
     if model.groups:
         from priorwise.inference.composite.run import sample_parts
 

@@ -21,6 +21,7 @@ from priorwise.numerics.arrays import Floats, Integers
 from priorwise.priors.base import Spread
 
 _MOST_ROWS = 600  # once rows of equal loading are reduced to a triangle
+_MOST_COLUMNS = 1000
 _CHUNK = 2**15  # numbers of v at a time
 
 
@@ -39,7 +40,7 @@ class Pooling:
 
     def sample(self, draws: int, chains: int, seed: np.random.SeedSequence) -> Posterior:
         pooled = self.pooled_rows()
-        posterior = sample(self._rest(), draws, chains, seed, pooled)
+        posterior = sample(self.rest(), draws, chains, seed, pooled)
         rest = posterior.coefficients
         part = self._draw(posterior, pooled, generators_for(seed, chains + 1)[-1])
         coefficients = np.empty((chains, draws, len(self.model.names)))
@@ -67,7 +68,8 @@ class Pooling:
             np.vstack(parts), gain, count, scale, bool(self.block and self.block.per_sigma)
         )
 
-    def _rest(self) -> Model:
+    def rest(self) -> Model:
+        """The model of the other coefficients, less the touched rows."""
         model, others = self.model, self.others
         sites = [
             replace(s, weights=s.weights[others] - s.weights[0] * self.centre) for s in model.sites
@@ -108,7 +110,7 @@ class Pooling:
 
 def find_pooling(model: Model) -> Pooling | None:
     """The split at the one group term, or else at the widest block that allows it."""
-    if model.triangle is None or len(model.groups) > 1:
+    if model.triangle is None or len(model.groups) > 1 or len(model.names) > _MOST_COLUMNS:
         return None
     taken = np.zeros(len(model.names), int)
     for columns in (*(b.columns for b in model.blocks), [b.column for b in model.bounds]):

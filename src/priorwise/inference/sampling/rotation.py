@@ -18,7 +18,7 @@ from priorwise.numerics.streams import Stream, fill_normal, uniform
 
 THETA, GRADIENT, POSITION, FORCE, MOMENTUM = range(5)  # the rows of a state; ξ is its position
 STATE_ROWS = 5
-_LEAST_ANGLE, _ANGLE_RANGE = 1.7, 0.45
+_LEAST_ANGLE, _ANGLE_RANGE = 1.85, 0.3
 _CAREFUL_SHARE = 0.025  # of trajectories take short steps, which reach and leave tails and walls
 
 
@@ -72,7 +72,7 @@ def rotate(
 
 def adapt_steps(steps: int, accepted: float) -> int:
     """More steps if too few trajectories were accepted. The error falls with the step's square."""
-    wanted = 0.16 if steps == 2 else 0.2  # rejected
+    wanted = 0.24 if steps < 3 else 0.2  # rejected
     if 1 - accepted > wanted:
         return min(math.ceil(steps * math.sqrt((1 - accepted) / wanted)), 128)
     return max(min(steps, math.ceil(steps * (1.1 - accepted) / (0.1 + wanted))), (steps + 1) // 2)
