@@ -57,8 +57,8 @@ class JumpingChains:
         """Let well-known scales move in the rotating step, while jumps take them at this θ."""
         width, free = self.problem.width, self.problem.free
         basis = np.diag(np.append(np.zeros(width), self.plan.proposals["spread"]))
-        frame = {"frozen": theta.copy(), "basis": basis, "centre": theta[:free].copy()}
-        self.reference = self.reference._replace(**frame)
+        centre = theta[:free].copy()
+        self.reference = self.reference._replace(frozen=theta.copy(), basis=basis, centre=centre)
         self.plan = self.plan._replace(proposals=self.plan.proposals[:0])
         for chain in self.chains:
             chain.states[0, rotation.THETA] = theta

@@ -36,7 +36,7 @@ class Pooling:
     loading: Floats
     touched: Floats  # the rows [x, y] that have a loading
     within: Triangle  # and the rest of the rows
-    turn: Floats | None  # from v to the block's coefficients
+    turn: Floats  # from v to the block's coefficients; empty for the group term
 
     def sample(self, draws: int, chains: int, seed: np.random.SeedSequence) -> Posterior:
         pooled = self.pooled_rows()
@@ -157,7 +157,9 @@ def _at_group(model: Model, centre: Floats) -> Pooling:
     within = reduce_rows(replace(rows, matrix=both[:, :-1], response=both[:, -1] + rows.offset))
     within, loading = replace(within, count=within.count - count), np.sqrt(square)
     others = np.arange(len(centre))
-    return Pooling(model, None, others, centre, loading, slopes * loading[:, None], within, None)
+    return Pooling(
+        model, None, others, centre, loading, slopes * loading[:, None], within, np.zeros(0)
+    )
 
 
 def _at_block(model: Model, block: Block, centre: Floats) -> Pooling:

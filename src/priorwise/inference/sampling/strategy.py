@@ -98,7 +98,7 @@ def calm_target(problem: Problem, modes: Modes, precision: Floats) -> tuple[Targ
 def _has_funnel(problem: Problem, modes: Modes) -> bool:
     """Whether some scale is vague, near its floor, or far better known given the coefficients."""
     target, places = problem.target, np.arange(problem.width, problem.free)
-    owned = np.array([sites_scaled_by(target.sites, place) for place in places])
+    owned = np.array([sites_scaled_by(target.sites, place) for place in places.tolist()])
     owned = owned + problem.width * (places == target.sigma)
     room = modes.peaks.theta[0, places] - target.scales["floor"]
     least = np.fmax(np.where(owned, 16, 6), np.fmax(16 / room**2, 0.5 * owned))
