@@ -7,7 +7,9 @@ validation:
   unrecognized_links: warn
   anchors: warn
 nav:
+  - index.md
   - installing.md
+  - tutorial.md
   - Guides:
       - choosing-a-prior.md
       - guide-trial.md
@@ -35,4 +37,6 @@ nav:
   - Inside:
       - closed-forms.md
       - sampler.md
+      - speed.md
+      - architecture.md
       - contributing.md

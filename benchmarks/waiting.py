@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.workloads import WORKLOADS
 
 
-def _seconds(command: list, repeats: int, **environment: str) -> float:
+def median_seconds(command: list, repeats: int, **environment: str) -> float:
     """The median time of a command."""
     times = []
     for _ in range(repeats):
@@ -33,7 +33,7 @@ def _first_and_later(side: str, folder: Path) -> tuple[float, float]:
         "PYTENSOR_FLAGS": f"base_compiledir={cache / 'pytensor'}",
     }
     command = [sys.executable, "-m", "benchmarks.whole_process", side, folder]
-    return _seconds(command, 1, **empty), _seconds(command, 3, **empty)
+    return median_seconds(command, 1, **empty), _seconds(command, 3, **empty)
 
 
 def compare(seed: int, peer: bool) -> Iterator[str]:
@@ -53,8 +53,8 @@ def compare(seed: int, peer: bool) -> Iterator[str]:
 
 def help_time() -> str:
     """The report's line on `priorwise --help`."""
-    own = _seconds([Path(sys.executable).with_name("priorwise"), "--help"], 7)
-    bare = _seconds([sys.executable, "-c", "import cyclopts"], 7)
+    own = median_seconds([Path(sys.executable).with_name("priorwise"), "--help"], 7)
+    bare = median_seconds([sys.executable, "-c", "import cyclopts"], 7)
     return (
         f"--help: {own:.3f} s, importing the argument parser {bare:.3f} s: "
         f"{own / bare:.1f} times as long (target 3)"
