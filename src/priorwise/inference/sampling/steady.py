@@ -5,20 +5,27 @@ from __future__ import annotations
 import numpy as np
 
 from priorwise.inference.sampling import rotation
-from priorwise.inference.sampling.density import Target, log_density
+from priorwise.inference.sampling.density import Target, log_density, log_likelihood
 from priorwise.inference.sampling.problem import Problem
 from priorwise.inference.sampling.rotation import GRADIENT, POSITION, THETA, rotate, set_force
 from priorwise.numerics.arrays import Floats, Integers
-from priorwise.numerics.compiler import kernel
+from priorwise.numerics.compiler import kernel, routine
 from priorwise.numerics.streams import Stream, acceptance, stream_of, uniform
 
 _WINDOW = 200  # iterations over all chains between adaptations
 _DOUBT = 10.0  # the draws that the present frame is worth
 
 
+@routine
+def _excess(target: Target, truth: Target, theta: Floats) -> float:
+    """What the true log density has beyond a guide's."""
+    return log_likelihood(truth, theta, theta[:0]) - log_likelihood(target, theta, theta[:0])
+
+
 @kernel
 def _advance(
     target: Target,
+    truth: Target,
     component: Integers,
     centre: Floats,
     basis: Floats,
@@ -31,10 +38,13 @@ def _advance(
 ) -> float:
     """Fill `out` (draws, rows, len(θ)) with the state's first rows. Returns the share accepted."""
     value = log_density(target, state[THETA], component, state[GRADIENT])
+    guided = target.likelihood != truth.likelihood
+    value += _excess(target, truth, state[THETA]) if guided else 0.0
     set_force(target, basis, state)
     accepted = 0.0
     for iteration in range(len(out) * thin):
         proposed, lost = rotate(target, component, centre, basis, steps, stream, state, trial)
+        proposed += _excess(target, truth, trial[THETA]) if guided else 0.0
         chance = acceptance(proposed - value + lost)
         accepted += chance
         if uniform(stream) < chance:
@@ -55,9 +65,14 @@ class SteadyChains:
     method = "rotating Hamiltonian steps"
 
     def __init__(
-        self, problem: Problem, theta: Floats, basis: Floats, generators: list[np.random.Generator]
+        self,
+        problem: Problem,
+        theta: Floats,
+        basis: Floats,
+        guide: Target | None,
+        generators: list[np.random.Generator],
     ) -> None:
-        self.problem, self.generators = problem, generators
+        self.problem, self.guide, self.generators = problem, guide, generators
         self.streams = [stream_of(generator) for generator in generators]
         self.centre, self.basis, self.steps = theta[: problem.free].copy(), basis, 2
         self.states = np.zeros((len(generators) + 1, rotation.STATE_ROWS, len(theta)))
@@ -65,7 +80,7 @@ class SteadyChains:
 
     @property
     def cost(self) -> float:
-        return (self.steps + 0.5) * self.problem.cost
+        return (1 if self.guide else self.steps + 0.5) * self.problem.cost
 
     def advance(self, out: Floats, thin: int) -> None:
         self._run(out[:, :, None], thin)
@@ -78,13 +93,18 @@ class SteadyChains:
             length = -(-(_WINDOW + 2 * self.problem.free) * (1 + window // 3) // chains)
             record = np.empty((chains, length, POSITION + 1, self.states.shape[2]))
             accepted = self._run(record, 1)
+            if self.guide and window and accepted < 0.6:
+                self.guide = None
+                continue
             change = (
                 self._reframe(record[:, length // 4 if window == 0 else 0 :])
                 if accepted > 0.3
                 else 1.0
             )
             steps = self.steps
-            if window or accepted < 0.3:
+            if self.guide:
+                self.steps = 4  # they cost next to nothing, and more cannot mend the guide's error
+            elif window or accepted < 0.3:
                 self.steps = max(rotation.adapt_steps(steps, accepted), fewest)
             settled = settled + 1 if change < 0.25 and self.steps <= steps else 0
             if settled >= 2 and self.steps == steps:
@@ -97,7 +117,13 @@ class SteadyChains:
             frame = (self.centre, self.basis, self.steps, thin, stream)
             into = out[chain].reshape(out.shape[1:])
             accepted += _advance(
-                target, component, *frame, self.states[chain], self.states[-1], into
+                self.guide or target,
+                target,
+                component,
+                *frame,
+                self.states[chain],
+                self.states[-1],
+                into,
             )
         return accepted / len(self.streams)
 

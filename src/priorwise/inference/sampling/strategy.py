@@ -8,6 +8,7 @@ from scipy import linalg, special
 from priorwise.inference.sampling.anchors import Anchors, find_anchors
 from priorwise.inference.sampling.climbing import root_at
 from priorwise.inference.sampling.density import COMPONENT, Target
+from priorwise.inference.sampling.guide import find_guide
 from priorwise.inference.sampling.jumping import JumpingChains
 from priorwise.inference.sampling.modes import Modes, find_modes
 from priorwise.inference.sampling.problem import Problem, sites_scaled_by
@@ -31,9 +32,9 @@ def start_chains(
     calm = calm_target(problem, modes, precision)
     rough = jumpy.any() or modes.barred.any() or problem.model.bounds
     if not (rough or _has_funnel(problem, modes)):
-        steady = SteadyChains(
-            problem, modes.peaks.theta[0], _basis(problem, anchors, modes, calm), generators
-        )
+        frame = modes.peaks.theta[0], _basis(problem, anchors, modes, calm)
+        guide = find_guide(problem, anchors.reference.expansions[calm[1][-1]], *frame)
+        steady = SteadyChains(problem, *frame, guide, generators)
         steady.warm_up()
         if steady.steps <= _MOST_STEADY_STEPS or not problem.model.family.location_scale:
             return steady
