@@ -194,3 +194,29 @@ def test_group_effects_alone_are_refused():
 @pytest.mark.parametrize("label", ["Süd", "España", "São", "£", "µg", "Île", "è", "it\u2019s"])
 def test_one_windows_label_is_not_taken_for_another_alphabet(save, label):
     assert read(save(f"y,g\n1,{label}\n2,{label}\n".encode("cp1252")))["g"].tolist() == [label] * 2
+
+
+@pytest.mark.parametrize("separator", [",", ";"])
+@pytest.mark.parametrize("codes", [("007", "07", "7"), ("1" * 18, "1" * 17 + "2", "7")])
+def test_codes_that_numbers_would_merge_stay_apart(tmp_path, separator, codes):
+    ids = ["7"] * 300 * (codes[0] == "007") + [*codes, "", *codes]
+    lines = [("y", "id", "n"), *((str(at), code, str(at % 5)) for at, code in enumerate(ids))]
+    path = tmp_path / "codes.csv"
+    path.write_text("\n".join(map(separator.join, lines)))
+    table = read(path)
+    assert table["id"].fillna("").tolist() == ids
+    assert table["n"].dtype.kind == "i"
+    with pytest.warns(PriorwiseWarning, match="id: 1"):
+        assert len(prepare("y ~ n + (1 | id)", path).design.groups[0].levels) == 3
+
+
+def test_a_padded_column_is_a_number_in_arithmetic_and_an_unpadded_code_is_not_guessed(tmp_path):
+    path = tmp_path / "codes.csv"
+    path.write_text("y,id\n" + "".join(f"{at},{at:02}\n" for at in range(30)))
+    with pytest.raises(PriorwiseError, match=r"I\(1 \* id\).*C\(id\)"):
+        prepare("y ~ id", path)
+    assert prepare("y ~ I(1 * id)", path).rows.matrix[:, 1].tolist() == list(range(30))
+    design = prepare("y ~ id", {"y": [1, 2, 3, 4], "id": ["007", "07", "08", "08"]}).design
+    assert design.encode({"id": [8]}).rows.matrix.tolist() == [[1, 0, 1]]
+    with pytest.raises(PriorwiseError, match="not one of the model's levels"):
+        design.encode({"id": [7]})

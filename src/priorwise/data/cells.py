@@ -1,4 +1,4 @@
-"""Text cells become numbers, truth values, dates or labels. Ambiguous ones are refused."""
+"""Text cells become numbers, truth values, dates, codes or labels. Ambiguous ones are refused."""
 
 from __future__ import annotations
 
@@ -66,6 +66,16 @@ _COMMA_NUMBER = partial(_number, ",")
 
 def _truth(text: str) -> bool | None:
     return TRUTH.get(text.lower())
+
+
+def _code(text: str) -> str | None:
+    return text if text.isdecimal() else None
+
+
+def _numbers_would_spoil(codes: list[str]) -> bool:
+    """Whether these runs of digits have leading zeros, or differ beyond a float's precision."""
+    padded = any(len(code) > 1 and code[0] == "0" for code in codes)
+    return padded or len(set(map(float, codes))) < len(set(codes))
 
 
 def _date(day_first: bool, text: str) -> pd.Timestamp | None:
@@ -186,6 +196,8 @@ class _Column:
 
         if reads(_truth):
             return _truth
+        if reads(_code) and _numbers_would_spoil(texts):
+            return _code
         if numbers := [reader for reader in (_POINT_NUMBER, _COMMA_NUMBER) if reads(reader)]:
             return self._choose_mark(texts) if len(numbers) == 2 else numbers[0]
         orders = [partial(_date, True), partial(_date, False)]

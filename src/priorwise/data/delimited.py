@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import gzip
 import io
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 
 from priorwise.data.cells import Notation, decimal_marks, tidy
@@ -115,14 +117,35 @@ class TextSource(Source):
                     )
                 yield frame.set_axis(self.columns, axis=1)
 
-    def _notation(self) -> tuple[Notation, Collection[int]]:
-        """Where 1.234 might mean a thousand and more, every column is first read as text."""
+    def _first(self, rows: int, names: Sequence[str]) -> tuple[pd.DataFrame, Notation]:
+        """The first rows, and how they are spelled."""
+        # Where 1.234 might mean a thousand and more, every column is first read as text.
         doubtful = "," in self.marks or (self.separator == ";" and not self.marks)
-        return Notation(set(self.marks), doubtful), range(len(self.columns) * doubtful)
+        frame = next(self._frames(rows, range(len(self.columns) * doubtful)))
+        if codes := self._possible_codes(frame, set(names)):
+            frame = next(self._frames(rows, codes))
+        notation = Notation(set(self.marks), doubtful)
+        return tidy(frame, names, notation), notation
+
+    def _possible_codes(self, frame: pd.DataFrame, names: set[str]) -> list[int]:
+        """The columns of whole numbers, if parsing may have cost them digits, as it does 007."""
+        kinds = enumerate(dtype.kind for dtype in frame.dtypes)
+        places = np.array([at for at, k in kinds if k in "iuf" and self.columns[at] in names], int)
+        head = frame.iloc[:HEAD_ROWS].take(places, axis=1).to_numpy(float)
+        whole = ~(head > np.floor(head)).any(axis=0)
+        if whole.any() and ((head[:, whole] > 2.0**53).any() or self._has_leading_zeros()):
+            return places[whole].tolist()
+        return []
+
+    def _has_leading_zeros(self) -> bool:
+        edge = rf'{re.escape(self.separator)}\s"'
+        padded = re.compile(rf"0(?<![^{edge}]0)\d+(?![^{edge}])")
+        with self._reading(), self._text() as file:
+            blocks = iter(lambda: file.read(_HEAD_CHARACTERS) + file.readline(), "")
+            return any(map(padded.search, islice(blocks, 1 + STREAM_BYTES // _HEAD_CHARACTERS)))
 
     def load(self, names: Sequence[str]) -> pd.DataFrame:
-        notation, text = self._notation()
-        return tidy(next(self._frames(1 << 40, text)), names, notation)
+        return self._first(1 << 40, names)[0]
 
     def verbatim(self, names: Sequence[str]) -> pd.DataFrame:
         """The same rows as `load` gives, and any totals below them, with every cell as text."""
@@ -135,11 +158,11 @@ class TextSource(Source):
     def parts(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
         """The first part settles how each column is read, for all the others."""
         rows = max(PART_CELLS // len(self.columns), 1)
-        notation, text = self._notation()
-        tidy(next(self._frames(rows, text)), names, notation)
-        labels = [at for at, name in enumerate(self.columns) if notation.is_text(name)]
+        notation = self._first(rows, names)[1]
+        columns = enumerate(self.columns)
+        text = [at for at, name in columns if notation.doubtful or notation.is_text(name)]
         notation.rows = 0
-        for frame in self._frames(rows, {*text, *labels}):
+        for frame in self._frames(rows, text):
             yield tidy(frame, names, notation)
 
 

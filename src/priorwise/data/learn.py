@@ -301,5 +301,5 @@ def _refuse_measurements_as_text(name: str, column: Any, table: Table) -> None:
     if len(spelled) > 20 or not all(text.isdigit() for text in spelled):
         raise PriorwiseError(
             f"`{name}` holds numbers as text, such as {column.values[codes[0]]!r}. Convert it "
-            f"with pandas.to_numeric. {cure}"
+            f"with pandas.to_numeric, or write I(1 * {name}). {cure}"
         )

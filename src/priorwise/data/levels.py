@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -59,7 +60,9 @@ def translate(values: Sequence[Level], known: Sequence[Level]) -> list[Level]:
     levels = set(known)
     if levels.issuperset(values):
         return list(values)
-    spellings = {number_in(level): level for level in known if isinstance(level, str)}
+    numbers = {level: number_in(level) for level in levels if isinstance(level, str)}
+    uses = Counter(numbers.values())  # 7 is neither "07" nor "007" if both are known
+    spellings = {number: level for level, number in numbers.items() if uses[number] == 1}
 
     def spell(value: Level) -> Level:
         if value in levels:
