@@ -21,6 +21,8 @@ _SLOPE = 2.5  # the change over one standard deviation of a column
 _LEVEL = 10.0  # its value at the columns' means
 _SPREAD = 2.5  # a group effect or a smooth
 
+_FARTHEST = 10.0  # median distances from the median, at which an outlier is counted
+
 
 def unit_vectors(size: int) -> Floats:
     """The identity matrix, read-only, in memory that grows only with its side."""
@@ -56,7 +58,7 @@ def default_sites(prepared: Prepared, family: Family, given: Assignment) -> list
 
 def default_spread(prepared: Prepared, family: Family, values: Floats | None = None) -> Spread:
     """The prior on the spread of a smooth, or of a group effect that multiplies these values."""
-    unit = _response_sd(prepared) if family.location_scale else 1.0
+    unit = _response_sd(prepared, not family.gaussian) if family.location_scale else 1.0
     if values is not None and prepared.rows is not None:
         unit /= np.sqrt(np.average(values**2, weights=prepared.rows.frequency)) or 1.0
     return HalfStudent(_SPREAD * unit, 3)
@@ -109,11 +111,12 @@ def _covered(given: Assignment, unit: Floats) -> Booleans:
     return covered
 
 
-def _response_sd(prepared: Prepared) -> float:
+def _response_sd(prepared: Prepared, robust: bool) -> float:
     """The standard deviation of the response less its offset; its size if it is constant."""
     rows, triangle = prepared.rows, prepared.triangle
     if rows is not None:
         net = rows.response - rows.offset
+        net = _pulled_in(net, rows.frequency) if robust else net
         mean = np.average(net, weights=rows.frequency)
         return float(
             np.sqrt(np.average((net - mean) ** 2, weights=rows.frequency)) or abs(mean) or 1
@@ -123,3 +126,17 @@ def _response_sd(prepared: Prepared) -> float:
     if prepared.design.intercept:  # the first entry is then the root of the weights' sum
         return float(np.linalg.norm(factor[1:, -1]) / abs(factor[0, 0]) or 1)
     return float(np.linalg.norm(factor[:, -1]) / np.sqrt(triangle.count) or 1)
+
+
+def _pulled_in(values: Floats, frequency: Floats) -> Floats:
+    """The values with their outliers brought near, so that those cannot set a prior's scale."""
+
+    def median(of: Floats, weights: Floats) -> float:
+        return float(np.quantile(of, 0.5, weights=weights, method="inverted_cdf"))
+
+    middle = median(values, frequency)
+    apart = values != middle
+    if not apart.any():
+        return values
+    reach = _FARTHEST * median(np.abs(values - middle)[apart], frequency[apart])
+    return np.clip(values, middle - reach, middle + reach)
