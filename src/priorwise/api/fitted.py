@@ -22,6 +22,7 @@ from priorwise.priors.base import check_call
 from priorwise.results.arviz import to_arviz
 from priorwise.results.contrast import contrast
 from priorwise.results.discounted import discounted
+from priorwise.results.intervals import check_prob
 from priorwise.results.predict import predict
 from priorwise.results.probability import event_of, probability
 from priorwise.results.result import Result
@@ -69,7 +70,7 @@ class Fit:
 
     def summary(self, prob: float = 0.95, *, effects: bool = False) -> pd.DataFrame:
         """A row for each parameter, and with `effects` for each group effect too."""
-        return self._cached(summarise, prob, effects).copy()
+        return self._cached(summarise, check_prob(prob), bool(effects)).copy()
 
     def conflicts(self) -> pd.DataFrame:
         """A row for each belief: how it compares with the data, and its verdict."""
@@ -97,7 +98,7 @@ class Fit:
         """The mean response at `data` against that at `baseline`, as a difference or a `"ratio"`.
 
         Rows are paired in order, and a single row is paired with all the others. With `average`,
-        one row compares the two tables' average means.
+        one row compares the two tables' average means. With a response of log(y), a ratio is of y.
         """
         return contrast(self.result, data, baseline, kind, prob, average)
 
@@ -185,7 +186,7 @@ class Fit:
 
     def shrinkage(self, prob: float = 0.95) -> pd.DataFrame:
         """The share of the data's estimate that a g-prior keeps, or ridge in each direction."""
-        return self._cached(shrinkage, prob).copy()
+        return self._cached(shrinkage, check_prob(prob)).copy()
 
     def normal_gamma(self) -> NormalGammaPosterior:
         """A conjugate posterior's `mean`, `precision`, `df` and `sum_squares`."""

@@ -18,6 +18,8 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
 
     The scratch file has the same suffix, for writers that choose a format by it.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise PriorwiseError(f"Give the path of the file to write, not a {type(path).__name__}.")
     target = Path(os.path.realpath(Path(path).expanduser()))
     if target.exists() and not target.is_file():
         raise PriorwiseError(f"Cannot write {path}: it is not an ordinary file. Give a file name.")

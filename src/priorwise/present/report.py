@@ -28,7 +28,7 @@ from priorwise.present.page import Chapter, Code, Image, Part, as_page
 from priorwise.present.provenance import provenance
 from priorwise.present.words import beside, number
 from priorwise.results.extents import extents, varying
-from priorwise.results.pointwise import can_refit
+from priorwise.results.pointwise import can_refit, fitted_rows
 from priorwise.results.probability import event_of
 from priorwise.results.result import Result
 from priorwise.results.summary import diagnostics
@@ -38,6 +38,9 @@ from priorwise.studies.sensitivity import sensitivity
 MOST_DRAWN = 6  # keys with a figure of their own
 MOST_VARIED = 3  # beliefs whose sensitivity is traced
 CENTRES = 11  # tried for each of them
+# Draws × the numbers that each draw reads. Past the first, sensitivity is frugal; past the second,
+# it is for one belief.
+DEAR, VERY_DEAR = 1e8, 4e9
 _DPI = 150
 
 
@@ -100,16 +103,23 @@ def _sensitivity(result: Result, found: Sequence[Conflict], event: str | None) -
     named = () if event is None else event_of(result, event).names
     varied = sorted(by_urgency(found), key=lambda each: each.key not in named)
     words = "Each belief is moved, narrowed and widened in turn, while the others stay as given."
-    if len(found) > MOST_VARIED:
-        words += f" These are {MOST_VARIED} of {len(found):,}; sensitivity() gives any other."
+    work = _work(result)
+    frugal, most = work > DEAR, 1 if work > VERY_DEAR else MOST_VARIED
+    if len(found) > most:
+        words += f" This covers {most} of {len(found):,}; sensitivity() gives any other."
+    if frugal:
+        words += (
+            " The fit is large, so only two other centres are tried, with fewer draws. Others may "
+            "move the estimate further; sensitivity() traces the whole curve."
+        )
     yield Paragraph(words)
-    for conflict in varied[:MOST_VARIED]:
+    for conflict in varied[:most]:
         source = [each is conflict for each in found if each.key == conflict.key].index(True)
         scales = conflict.belief.scale * np.array([1 / 3, 1, 3])
         try:
             moved, scaled = (
-                sensitivity(result, conflict.key, vary, values, event, source, None, 0.95, 1)
-                for vary, values in (("loc", _centres(conflict)), ("scale", scales))
+                sensitivity(result, conflict.key, *setting, event, source, None, 0.95, 1, frugal)
+                for setting in (("loc", _centres(conflict, frugal)), ("scale", scales))
             )
         except PriorwiseError as error:
             yield Paragraph(f"{title(conflict)} cannot be varied: {error}")
@@ -119,13 +129,22 @@ def _sensitivity(result: Result, found: Sequence[Conflict], event: str | None) -
         yield _widths(conflict, scaled, event)
 
 
-def _centres(conflict: Conflict) -> list[float]:
+def _work(result: Result) -> int:
+    """A measure of the fit's cost that, unlike a clock, gives the same page every time."""
+    model, (chains, draws, columns) = result.model, result.posterior.coefficients.shape
+    reduced = model.triangle is not None and not model.groups
+    rows = min(result.prepared.count, columns) if reduced else len(fitted_rows(result).matrix)
+    return int(chains * draws * rows * (columns + len(model.groups)))
+
+
+def _centres(conflict: Conflict, frugal: bool) -> list[float]:
     """The belief's own centre, and others on both sides of what the data say."""
     loc, centre, gap = conflict.belief.loc, conflict.without_mean, conflict.without_sd
     if not (math.isfinite(centre) and math.isfinite(gap)):
         centre, gap = loc, 0.0
-    reach = 5 * math.hypot(gap, conflict.scale)
-    return sorted({loc, *np.linspace(centre - reach, centre + reach, CENTRES).tolist()})
+    # A robust belief pulls hardest at about two sds of the gap, just before it is set aside.
+    steps = np.array([-2, 2]) if frugal else np.linspace(-5, 5, CENTRES)
+    return sorted({loc, *(centre + math.hypot(gap, conflict.scale) * steps).tolist()})
 
 
 def _movement(conflict: Conflict, table: pd.DataFrame, event: str | None) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -18,14 +20,15 @@ from priorwise.results.intervals import describe_draws, describe_law, descriptio
 from priorwise.results.predictor import Predictor, exact_chunks, take
 from priorwise.results.result import Result
 
-KINDS = {"difference": np.subtract, "ratio": np.divide}
+KINDS = ("difference", "ratio")
+_LOGGED = re.compile(r"(?:np\.)?log(2|10)?\((.*)\)")
 
 
 def contrast(
     result: Result, data: Any, baseline: Any, kind: str, prob: float, average: bool
 ) -> pd.DataFrame:
     """A row for each pair of rows, or one row that compares the two tables' average means."""
-    if kind not in KINDS:
+    if not isinstance(kind, str) or kind not in KINDS:
         raise PriorwiseError(f'kind must be "difference" or "ratio"; it is {kind!r}.')
     labels = [*description_labels(prob), "probability_greater"]
     one, other = (result.design.encode(table) for table in (data, baseline))
@@ -82,6 +85,17 @@ def _closed_form(result: Result, kind: str) -> Exact | None:
     return result.posterior.exact if linear and not result.model.groups else None
 
 
+def _mean(result: Result, kind: str) -> Callable[[Floats], Floats]:
+    """The mean response, up to a factor. A ratio is of y, since one of log(y) moves with units."""
+    family, logged = result.model.family, _LOGGED.fullmatch(result.design.response)
+    if kind != "ratio" or not family.location_scale or not logged:
+        return family.mean
+    depths = np.cumsum([(letter == "(") - (letter == ")") for letter in logged[2]])
+    if (depths < 0).any():  # as in log(a) / log(b)
+        return family.mean
+    return lambda eta: np.power(float(logged[1] or np.e), eta)
+
+
 def _row_by_row(result: Result, rows: Rows, base: Rows, kind: str, prob: float) -> Floats:
     if (exact := _closed_form(result, kind)) is not None:
         shift = rows.offset - base.offset
@@ -90,7 +104,7 @@ def _row_by_row(result: Result, rows: Rows, base: Rows, kind: str, prob: float) 
             for part in exact_chunks(rows)
         ]
     else:
-        predictor, mean = Predictor(result), result.model.family.mean
+        predictor, mean = Predictor(result), _mean(result, kind)
         parts = [
             _sampled(mean(predictor(rows, part)), mean(predictor(base, part)), kind, prob)
             for part in predictor.chunks(len(rows.matrix))
@@ -102,17 +116,21 @@ def _averaged(result: Result, rows: Rows, base: Rows, kind: str, prob: float) ->
     if (exact := _closed_form(result, kind)) is not None:
         weights = (rows.matrix - base.matrix).mean(0, keepdims=True)
         return _exact(exact, weights, (rows.offset - base.offset).mean(keepdims=True), prob)
-    predictor, count = Predictor(result), len(rows.matrix)
+    predictor, mean, count = Predictor(result), _mean(result, kind), len(rows.matrix)
     totals = np.zeros((2, 1, predictor.count))
     for part in predictor.chunks(count):
         for total, side in zip(totals, (rows, base), strict=True):
-            total += result.model.family.mean(predictor(side, part)).sum(0)
+            total += mean(predictor(side, part)).sum(0)
     return _sampled(totals[0] / count, totals[1] / count, kind, prob)
 
 
 def _sampled(mean: Floats, baseline: Floats, kind: str, prob: float) -> Floats:
     greater = (mean > baseline).mean(1)
-    return np.column_stack([describe_draws(KINDS[kind](mean, baseline), prob), greater])
+    if kind == "difference":
+        return np.column_stack([describe_draws(mean - baseline, prob), greater])
+    table = describe_draws(mean / np.where(baseline == 0, np.nan, baseline), prob)
+    table[(baseline.min(1) <= 0) & (baseline.max(1) >= 0), :2] = np.nan  # it has no moments
+    return np.column_stack([table, greater])
 
 
 def _exact(exact: Exact, weights: Floats, shift: Floats, prob: float) -> Floats:

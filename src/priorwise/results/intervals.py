@@ -12,11 +12,16 @@ from priorwise.inference.posterior import Marginals
 from priorwise.numerics.arrays import Floats
 
 
-def tails(prob: float) -> tuple[float, float]:
-    """The two probabilities that bound a central interval."""
+def check_prob(prob: float) -> float:
+    """An interval's probability."""
     if not isinstance(prob, Real) or not 0 < prob < 1:
         raise PriorwiseError(f"prob must lie between 0 and 1, as in prob=0.95; it is {prob!r}.")
-    return (1 - prob) / 2, (1 + prob) / 2
+    return prob
+
+
+def tails(prob: float) -> tuple[float, float]:
+    """The two probabilities that bound a central interval."""
+    return (1 - check_prob(prob)) / 2, (1 + prob) / 2
 
 
 def percent(probability: float) -> str:

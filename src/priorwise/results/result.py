@@ -10,10 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from priorwise.data.columns import listing
 from priorwise.data.design import Design
 from priorwise.data.prepare import Prepared
+from priorwise.errors import PriorwiseError
 from priorwise.inference.posterior import Posterior
+from priorwise.model.keys import match
 from priorwise.model.model import Model
+from priorwise.model.sources import find_site
 from priorwise.results.draws import Draws
 
 
@@ -40,6 +44,26 @@ class Result:
     @cached_property
     def draws(self) -> Draws:
         return Draws(self.model, self.posterior)
+
+    def find_site(self, key: Any, source: int | str | None) -> int:
+        """The number of one belief. A term, a tuple or "*" will do if it covers only one."""
+        held = dict.fromkeys(site.key for site in self.model.sites if not site.default)
+        covered = [] if match(key, held) else [name for name in self._columns(key) if name in held]
+        if len(covered) > 1:
+            raise PriorwiseError(
+                f"{key!r} covers the beliefs on {listing(covered)}. Name one of them."
+            )
+        return find_site(self.model, covered[0] if covered else key, source)
+
+    def _columns(self, key: Any) -> list[str]:
+        names, terms = self.design.names, self.design.terms
+        if isinstance(key, tuple):
+            return [name for part in key for name in self._columns(part)]
+        if term := match(key, terms):
+            return [names[column] for column in terms[term]]
+        if name := match(key, names):
+            return [name]
+        return list(names[self.design.intercept :]) if match(key, ["*"]) else []
 
     def stream(self, purpose: str) -> np.random.SeedSequence:
         """A seed that depends only on the fit's own and on what it is for."""

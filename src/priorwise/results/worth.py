@@ -14,7 +14,6 @@ from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
 from priorwise.model.model import Model
-from priorwise.model.sources import find_site
 from priorwise.numerics.arrays import Floats
 from priorwise.results.pointwise import fitted_rows
 from priorwise.results.predictor import mean_predictor
@@ -24,7 +23,7 @@ from priorwise.results.result import Result
 def prior_sample_size(result: Result, key: str, source: int | str | None) -> float:
     """The number of rows like these that tell as much about the key as the belief does."""
     model = result.model
-    site = model.sites[find_site(model, key, source)]
+    site = model.sites[result.find_site(key, source)]
     belief = site.belief
     if not belief.shape.proper:
         raise PriorwiseError(

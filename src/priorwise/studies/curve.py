@@ -29,8 +29,9 @@ from priorwise.studies.parallel import check_jobs, spread
 from priorwise.studies.reweighting import Judge, Sample, Weighing
 from priorwise.studies.without import drop_sites
 
-SETTINGS = ("loc", "scale", "tails")
+SETTINGS = ("loc", "location", "scale", "tails")
 _CHAINS, _FEWEST_DRAWS = 4, 500  # of a refit, which otherwise has half the fit's draws
+_FRUGAL_DRAWS = 250
 _POOL, _EXACT_POOL = 4, 10  # refits' worth of draws without the key's beliefs
 _POOL_VALUES = 20_000_000  # and the most numbers that they may hold
 _STRIDE = 4  # one in this many settings is refitted first, to serve or to check its neighbours
@@ -88,11 +89,15 @@ class Curve:
         jobs: int,
         names: Sequence[str] = (),
         prob: float = 0.95,
+        frugal: bool = False,
     ) -> None:
+        """A `frugal` curve suits a few settings of a large model: short refits, and no pool."""
         if not isinstance(vary, str) or vary not in SETTINGS:
             raise PriorwiseError(
                 f'vary must be "loc", "scale" or "tails"; it is {reprlib.repr(vary)}.'
             )
+        self.vary = vary = "loc" if vary == "location" else vary
+        self.frugal = frugal
         self.result, self.number = refittable(result), number
         self.prob, self.jobs = prob, check_jobs(jobs)
         self.site = site = result.model.sites[number]
@@ -108,7 +113,8 @@ class Curve:
             self.setting = "df"
         self.reader = _Reader(site.key, site.weights, tuple(names) or (site.key,), event)
         self.own = self.reader.read(result.model, result.posterior)
-        self.draws = max(_FEWEST_DRAWS, len(self.own.t) // (2 * _CHAINS))
+        usual = max(_FEWEST_DRAWS, len(self.own.t) // (2 * _CHAINS))
+        self.draws = _FRUGAL_DRAWS if frugal else usual
         self.refits: dict[float, Sample] = {}
 
     def belief(self, value: float) -> Belief:
@@ -213,7 +219,7 @@ class Curve:
 
     @cached_property
     def _judge(self) -> Judge | None:
-        if self.pool is None:
+        if self.frugal or self.pool is None:
             return None
         model, df = self.result.model, 1000.0
         if isinstance(model.scales[0].prior, Spread):  # an unknown scale thickens the tails

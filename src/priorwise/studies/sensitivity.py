@@ -12,7 +12,6 @@ import pandas as pd
 
 from priorwise.errors import PriorwiseError, PriorwiseWarning
 from priorwise.model.keys import match
-from priorwise.model.sources import find_site
 from priorwise.numerics.arrays import Floats
 from priorwise.results.intervals import description_labels
 from priorwise.results.probability import event_of
@@ -38,24 +37,25 @@ def sensitivity(
     parameters: str | Sequence[str] | None,
     prob: float,
     jobs: int,
+    frugal: bool = False,
 ) -> pd.DataFrame:
     """A row for each value and parameter. Its columns are:
 
     key, prior, vary, value, current, parameter, mean, sd, median, the interval's two ends (as in
     2.5% and 97.5%), probability (with an event only), method and converged.
     """
-    number = find_site(result.model, key, source)
+    number = result.find_site(key, source)
     key = result.model.sites[number].key
     asked = [parameters] if isinstance(parameters, str) else parameters or [key]
     names = [match(name, [key]) or result.draws.resolve(name) for name in asked]
     parsed = None if event is None else event_of(result, event)
-    curve = Curve(result, number, vary, parsed, jobs, names, prob)
+    curve = Curve(result, number, vary, parsed, jobs, names, prob, frugal)
     settings = default_values(curve) if values is None else _checked(values)
     points = curve.points(settings)
     warn_of_unconverged(points)
     labels = description_labels(prob)
     table = pd.DataFrame(
-        {"key": key, "prior": repr(curve.belief(value)), "vary": vary, "value": value}
+        {"key": key, "prior": repr(curve.belief(value)), "vary": curve.vary, "value": value}
         | {"current": value == curve.current, "parameter": name}
         | dict(zip(labels, row, strict=True))
         | ({} if event is None else {"probability": point.probability})

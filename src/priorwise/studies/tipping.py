@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from priorwise.model.sources import find_site
 from priorwise.numerics.arrays import Floats
 from priorwise.priors import checks
 from priorwise.results.probability import event_of
@@ -63,7 +62,7 @@ def tipping_point(
 ) -> TippingPoint:
     """Scan the settings, since a robust belief can flip a conclusion and then let it go again."""
     threshold = checks.number(threshold, "threshold", 0, 1)
-    curve = Curve(result, find_site(result.model, key, source), vary, event_of(result, event), jobs)
+    curve = Curve(result, result.find_site(key, source), vary, event_of(result, event), jobs)
     found = _scan(curve)
     values, points = list(found), list(found.values())
     warn_of_unconverged(points)
