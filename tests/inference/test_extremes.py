@@ -26,3 +26,16 @@ def test_the_responses_unit_changes_nothing(family, unit):
 def test_a_response_of_1e35_is_only_an_outlier(family):
     far, near = (means(np.append(Y[:-1], outlier), family) for outlier in (1e35, 1e6))
     assert far == pytest.approx(near, abs=0.03)
+
+
+@pytest.mark.parametrize("unit", [1e16, 1e25, 1e35, 1e60])
+def test_a_response_far_beyond_the_prior_on_sigma_is_refused(unit):
+    with pytest.raises(pw.PriorwiseError, match="units"):
+        pw.fit("y ~ x", {"x": X, "y": unit * Y}, sigma=pw.HalfNormal(1))
+
+
+def test_a_response_well_beyond_the_prior_on_sigma_is_still_exact():
+    """The density exp(-RSS / (2 sigma²) - sigma² / 2) peaks where sigma⁴ = RSS."""
+    fit = pw.fit("y ~ x", {"x": X, "y": 1e12 * Y}, sigma=pw.HalfNormal(1), seed=1)
+    squares = np.polyfit(X, 1e12 * Y, 1, full=True)[1][0]
+    assert fit.draws["sigma"].mean() == pytest.approx(squares**0.25)

@@ -110,8 +110,8 @@ def cover(log_density: LogDensity, pace: LogDensity = np.zeros_like) -> Lattice 
             return None
     while True:
         peak, bend = _peaks(index, values)
-        wanted = peak | (values > values.max() - _NEGLIGIBLE)
-        fastest = pace(index[values > values.max() - _SLIGHT].astype(float) * step).max()
+        wanted = peak | (values >= values.max() - _NEGLIGIBLE)
+        fastest = pace(index[values >= values.max() - _SLIGHT].astype(float) * step).max()
         sharpest = max(bend[peak].max(initial=0), 0.4 * fastest * step**2)
         if step < _FIRST_STEP and (sharpest <= _SHARPEST or step < _FINEST_STEP):
             return Lattice(log_density, index[wanted], step)

@@ -8,13 +8,15 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from priorwise.errors import NoPosteriorError
+from priorwise.errors import NoPosteriorError, PriorwiseError
 from priorwise.inference.exact.lattice import Lattice, cover, log_integral
 from priorwise.inference.exact.marginals import LogInverseChi, Mixture, Power
 from priorwise.inference.exact.spectrum import Spectrum
 from priorwise.model.model import Scale
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import Spread
+
+_DEEPEST = 1e14  # a log density of this size has a rounding error of 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +96,12 @@ class Scalars:
         lattice = cover(self.log_density, self._pace)
         if lattice is None:
             raise _no_posterior(self.scales[self.scalar])
+        if lattice.log_masses.max() < -_DEEPEST:
+            raise PriorwiseError(
+                "The response is so much larger than sigma and the priors allow that rounding "
+                "swamps the posterior. Check the response's units and its largest values, or give "
+                "sigma a prior on the response's own scale."
+            )
         return lattice
 
     def nodes(self, fine: bool = False) -> tuple[Floats, Floats]:
