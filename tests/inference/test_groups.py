@@ -12,6 +12,7 @@ from scipy import special, stats
 import priorwise as pw
 from priorwise.inference.diagnostics import diagnose
 from priorwise.inference.groups import columns, nests
+from priorwise.inference.sampling import pooling
 from tests.oracles import LIMIT, Marginal, assert_matches, log_rows, log_standard, misses
 
 pytestmark = pytest.mark.filterwarnings("error::priorwise.PriorwiseWarning")
@@ -29,7 +30,19 @@ FAMILIES = [
 
 
 @pytest.fixture
-def by_level(monkeypatch):
+def unpooled(monkeypatch):
+    """One Gaussian term is sampled like any other, and not integrated out."""
+    monkeypatch.setattr(pooling, "find_pooling", lambda model: None)
+
+
+@pytest.fixture(params=["pooled", "unpooled"])
+def gaussian_route(request):
+    if request.param == "unpooled":
+        request.getfixturevalue("unpooled")
+
+
+@pytest.fixture
+def by_level(monkeypatch, unpooled):
     """Even a few levels take the route of many."""
     monkeypatch.setattr(columns, "_FEW", 0)
 
@@ -215,7 +228,7 @@ CONFLICTS = {
 @pytest.mark.parametrize("levels", [8, 60])
 @pytest.mark.parametrize("key", ["Intercept", "z"])
 @pytest.mark.parametrize("kind", CONFLICTS)
-def test_beliefs_in_conflict_carry_the_effects_along(kind, key, levels):
+def test_beliefs_in_conflict_carry_the_effects_along(kind, key, levels, gaussian_route):
     fit, oracle = conflict(simulate("gaussian", levels, 4 * levels, 2.0), key, *CONFLICTS[kind])
     assert_matches(fit.draws, oracle, 0.1)
 
@@ -224,7 +237,7 @@ WIDENING = {"few": (8, [18.0]), "many": (50, [17.0] * 3), "shallow": (50, [10.5]
 
 
 @pytest.mark.parametrize("case", WIDENING)
-def test_a_belief_is_either_dropped_or_kept_by_a_wider_spread(case):
+def test_a_belief_is_either_dropped_or_kept_by_a_wider_spread(case, gaussian_route):
     levels, places = WIDENING[case]
     data = simulate("gaussian", levels, 4 * levels, 2.0)
     fit, oracle = conflict(data, "Intercept", "lptn", places, 0.05)
@@ -233,11 +246,12 @@ def test_a_belief_is_either_dropped_or_kept_by_a_wider_spread(case):
     assert_matches(fit.draws, oracle, 0.1)
 
 
-def test_modes_that_cannot_be_joined_fail_the_check(monkeypatch):
+def test_modes_that_cannot_be_joined_fail_the_check(monkeypatch, unpooled):
     monkeypatch.setattr(columns, "_MOST_COLUMNS", 0)
-    with pytest.warns(pw.PriorwiseWarning, match=r"sd\(g\)"):
+    with pytest.warns(pw.PriorwiseWarning, match=r"sd\(g\).*cannot move between") as caught:
         fit, _ = conflict(simulate("gaussian", 50, 200, 2.0), "Intercept", "lptn", [17.0] * 3, 0.05)
     assert not fit.converged
+    assert not any(words in str(caught[0].message) for words in ("R-hat", "more draws"))
 
 
 def test_an_absurd_outlier_leaves_no_trace():
@@ -267,7 +281,7 @@ def test_eight_schools(reference, route):
         assert values.std() == pytest.approx(known[name]["sd"], rel=0.08)
 
 
-def test_many_groups_agree_with_restricted_maximum_likelihood():
+def test_many_groups_agree_with_restricted_maximum_likelihood(gaussian_route):
     statsmodels = pytest.importorskip("statsmodels.formula.api")
     data = simulate("gaussian", 300, 2000, 0.8)
     known = statsmodels.mixedlm("y ~ x + z", data, groups="g").fit()
@@ -292,7 +306,7 @@ def test_tiny_and_large_spreads_mix_well(family, sd, extra):
     assert diagnose(draws)["ess_bulk"].min() > 0.12 * iterations
 
 
-def test_ten_thousand_groups():
+def test_ten_thousand_groups(gaussian_route):
     data = simulate("gaussian", 10_000, 30_000, 0.5)
     fit = pw.fit("y ~ x + z + (1 | g)", data, draws=150, seed=1)
     assert fit.result.posterior.effects[0].shape == (4, 150, 10_000)
@@ -312,7 +326,7 @@ def test_predictions_and_conflicts(route):
 
 
 @pytest.mark.parametrize("prior", [pw.Ridge(), pw.Lasso(), pw.Horseshoe()], ids=repr)
-def test_blocks_and_smooths_agree_between_the_routes(prior, monkeypatch):
+def test_blocks_and_smooths_agree_between_the_routes(prior, monkeypatch, unpooled):
     data, fits = simulate("gaussian", 16, 120, 1.0), []
     data["t"] = np.linspace(0, 6, 120)
     data["y"] += np.sin(data.t) + 0.5 * data.x

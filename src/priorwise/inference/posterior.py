@@ -43,6 +43,7 @@ class Convergence:
     effective_draws: float  # the fewest
     troubled: tuple[str, ...]  # the parameters that failed, worst first
     steps_per_draw: int
+    separated: tuple[str, ...] = ()  # spreads with modes that the chains cannot move between
 
 
 @dataclass(frozen=True)

@@ -53,8 +53,9 @@ def _sample_groups(
     check = posterior.convergence
     assert check is not None
     if stuck := [model.groups[term].scale for term in slow if barriers[term] > _IMPASSABLE]:
-        troubled = dict.fromkeys([*(model.scales[index].name for index in stuck), *check.troubled])
-        check = replace(check, converged=False, troubled=tuple(troubled))
+        separated = tuple(model.scales[index].name for index in stuck)
+        troubled = tuple(dict.fromkeys(separated + check.troubled))
+        check = replace(check, converged=False, troubled=troubled, separated=separated)
     return replace(posterior, effects=groups.split(values.pop()), convergence=check), values
 
 
