@@ -15,6 +15,7 @@ from scipy import optimize, special, stats
 
 LEVELS = (0.025, 0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9, 0.975)
 LIMIT = 4.5  # standard errors
+_MOST_POINTS = 1000
 _WITH_SIGMA = ("gaussian", "student", "laplace", "lptn")
 
 
@@ -38,13 +39,20 @@ class Marginal:
         """The distribution function at each value, by the corrected trapezoid rule."""
         return np.cumsum(self.mass) - self.mass / 2 - np.gradient(self.mass) / 12
 
+    @property
+    def resolved(self):
+        """Whether no node is heavy, and one lies near each of the outermost levels."""
+        gaps = np.abs(self.below[:, None] - [LEVELS[0], LEVELS[-1]]).min(axis=0)
+        return self.mass.max() < 0.3 and gaps.max() < 0.02
+
 
 def log_standard(kind, z, options):
     """log g(z) for a belief or an error law."""
     if kind in ("normal", "gaussian"):
-        return stats.norm.logpdf(z)
+        return stats.norm.logpdf(0) - z * z / 2
     if kind == "student":
-        return stats.t.logpdf(z, getattr(options, "df", 4))
+        df = getattr(options, "df", 4)
+        return stats.t.logpdf(0, df) - (df + 1) / 2 * np.log1p(z * z / df)
     if kind == "laplace":
         return -np.abs(z) - np.log(2)
     rho = getattr(options, "rho", 0.95)
@@ -152,16 +160,26 @@ def _rough_fit(x, y, offset, size, family):
     return centre, (x.T * size) @ x * {"binomial": 0.2, "poisson": y.mean()}.get(name, 2), 0.5
 
 
-def quadrature(
-    data, names, priors=None, *, family="gaussian", sigma=None, offset=0.0, size=1.0, points=200
-):
+def quadrature(data, names, priors=None, *, points=200, **options):
     """A `Marginal` for each coefficient, and for "sigma" or "dispersion" if that is unknown.
 
     `data` has the column y and the columns in `names`, but for "Intercept". A key of `priors` is
     a name or a sum such as "a - 2*b"; its value is a belief or a list of them. Other coefficients
     are flat. `sigma` is a number or a prior, on the dispersion too. `size` holds trials or
-    variance weights.
+    variance weights. The grids start with `points` nodes, and get more until they are fine enough.
     """
+    while points <= _MOST_POINTS:
+        found, log_totals = _integrate(data, names, priors, points, **options)
+        if all(marginal.resolved for marginal in found.values()) and np.ptp(log_totals) < 0.003:
+            for label, marginal in found.items():
+                assert marginal.mass[[0, -1]].max() < 1e-4, f"the grid of {label} is too short"
+            return found
+        points = points * 3 // 2
+    raise AssertionError("the finest grid is too coarse")
+
+
+def _integrate(data, names, priors, points, family="gaussian", sigma=None, offset=0.0, size=1.0):
+    """The marginals, and the log of the whole integral in each order of integration."""
     name, y = getattr(family, "name", family), np.asarray(data["y"], float)
     x = np.column_stack([np.ones(len(y)) if n == "Intercept" else data[n] for n in names])
     offset, size = np.asarray(offset, float), np.asarray(size, float)
@@ -179,9 +197,11 @@ def quadrature(
         logs, weight = _grid([np.log(rough)], [len(y) ** -0.5], reach, count)
         scales, log_prior = np.exp(logs), np.log(weight) + _log_spread(sigma, np.exp(logs))
 
+    root = np.linalg.qr(np.column_stack([x, y - offset]) * np.sqrt(size)[..., None], mode="r")
+
     def log_posterior(beta):
-        eta = beta @ x.T + offset
-        squares = np.sum(size * (y - eta) ** 2, axis=-1)
+        eta = None if name == "gaussian" else beta @ x.T + offset
+        squares = np.sum((root[:, -1] - beta @ root[:, :-1].T) ** 2, axis=-1)
         fixed = sum(_log_belief(b, beta @ w, 1.0) for w, b in beliefs if not b.per_sigma)
         for scale, prior in zip(scales, log_prior, strict=True):
             if name == "gaussian":
@@ -191,7 +211,8 @@ def quadrature(
             scaled = sum(_log_belief(b, beta @ w, scale) for w, b in beliefs if b.per_sigma)
             yield rows + fixed + scaled + prior
 
-    lines, found = [(w, b.loc, b.scale * (rough if b.per_sigma else 1)) for w, b in beliefs], {}
+    lines = [(w, b.loc, b.scale * (rough if b.per_sigma else 1)) for w, b in beliefs]
+    found, log_totals = {}, []
     for outer, label in enumerate(names):
         if len(names) == 1:
             error = precision[0, 0] ** -0.5
@@ -202,14 +223,12 @@ def quadrature(
             beta, weight = _plane(centre, precision, lines, outer, points)
         log_mass = np.array(list(log_posterior(beta)))
         mass = (np.exp(log_mass - log_mass.max()) * weight).sum(axis=-1)
+        log_totals.append(log_mass.max() + np.log(mass.sum()))
         mass /= mass.sum()
         found[label] = Marginal(beta[:, 0, outer], mass.sum(axis=0))
     if len(scales) > 1:
         found["sigma" if name in _WITH_SIGMA else "dispersion"] = Marginal(scales, mass.sum(axis=1))
-    for label, marginal in found.items():
-        assert marginal.mass[[0, -1]].max() < 1e-4, f"the grid of {label} is too short"
-        assert marginal.mass.max() < 0.35, f"the grid of {label} is too coarse: add points"
-    return found
+    return found, log_totals
 
 
 def misses(draws, oracle, efficiency=0.2):

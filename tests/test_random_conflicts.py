@@ -1,6 +1,6 @@
 """Small random problems, with conflicts of every size, against quadrature.
 
-The first few run with the other tests. `pytest -m slow tests/test_random_conflicts.py` runs 600.
+A few of the 600 run by default. `pytest -m slow tests/test_random_conflicts.py` runs the rest.
 """
 
 import numpy as np
@@ -73,4 +73,4 @@ def test_a_random_problem_converges_to_its_quadrature(seed):
     data, names, priors, options = random_problem(seed)
     fit = pw.fit("y ~ 0 + " + " + ".join(names), data, priors=priors, draws=2500, seed=1, **options)
     assert fit.converged
-    assert_matches(fit.draws, quadrature(data, names, priors, points=300, **options), 0.1)
+    assert_matches(fit.draws, quadrature(data, names, priors, points=100, **options), 0.1)

@@ -1,0 +1,118 @@
+"""Simulation-based calibration: a truth drawn from the prior has a uniform rank in its posterior.
+
+The ranks become normal scores, whose mean shows a bias and whose size shows a wrong width. The
+log likelihood is ranked too, which catches wrong correlations and data that were ignored.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+from priorwise.api.planned import prepare_planned
+from priorwise.families import resolve
+from priorwise.inference.solve import solve
+from priorwise.model.build import build_model
+from priorwise.model.existence import check_existence
+from priorwise.model.response import linear_predictor, with_response
+from priorwise.studies.prior.draw import draw_prior, draw_responses
+
+DRAWS, CHAINS, THIN = 250, 4, 5
+_ABSURD = 1e6
+
+
+@dataclass(frozen=True)
+class Case:
+    """A model whose priors are proper and free of the response."""
+
+    family: object
+    formula: str
+    beliefs: dict = field(default_factory=dict)  # priors, sigma and bounds
+    rows: int = 20
+    trials: int = 4
+
+
+def design(case, generator):
+    """Correlated columns off centre; `few`, `many` and `other` are crossed, with uneven sizes."""
+    shared = generator.standard_normal((case.rows, 1))
+    columns = 0.3 + 0.7 * (shared + generator.standard_normal((case.rows, 100)))
+    data = pd.DataFrame(columns).add_prefix("x").assign(t=np.linspace(-1, 1, case.rows))
+    for name, levels in (("few", 5), ("many", 45), ("other", 42)):
+        level = np.append(np.arange(levels), generator.integers(levels, size=case.rows))
+        data[name] = generator.permutation(level[: case.rows])
+    return data.assign(trials=case.trials)
+
+
+def is_absurd(family, response, size):
+    """A rule on the data alone, so the posteriors of the data that pass it are unchanged."""
+    if family.has_trials:
+        return size[0] > 1 and np.all((response == 0) | (response == size))
+    tiny = not (family.discrete or family.location_scale) and response.min() < 1 / _ABSURD
+    return tiny or not np.abs(response).max() < _ABSURD
+
+
+def quantities(model, posterior, response):
+    """Each test quantity's draws: the first and last of everything, and two of the whole."""
+    rows, beta = model.rows, np.concatenate(posterior.coefficients[:, ::THIN])
+    scales = np.concatenate(posterior.scales[:, ::THIN])
+    effects = [np.concatenate(effect[:, ::THIN]) for effect in posterior.effects]
+    eta = linear_predictor(rows, beta, effects)
+    found = {model.names[at]: beta[:, at] for at in (0, 1, -1)}
+    for scale, values in zip(model.scales, scales.T, strict=True):
+        if not np.isscalar(scale.prior):
+            found[scale.name] = values
+    for group, effect in zip(model.groups, effects, strict=True):
+        found[f"an effect of {group.name}"] = effect[:, 0]
+    found["mean predictor"] = eta.mean(axis=1)
+    terms = model.family.log_likelihood(eta, response, rows.size, scales[:, 0])
+    return found | {"log likelihood": terms.sum(axis=1)}
+
+
+def calibrate(case, repeats, seed, sampler=solve):
+    """A row of normal scores for each data set, and the number of fits that did not converge."""
+    generator, family = np.random.default_rng(seed), resolve(case.family)
+    trials = "trials" if family.has_trials else None
+    reading = {"trials": trials, "var_weights": None}
+    prepared = prepare_planned(case.formula, design(case, generator), family, **reading)
+    prior = build_model(prepared, family, **case.beliefs)
+    prior = replace(prior, scales=tuple(replace(scale, floor=0.0) for scale in prior.scales))
+    pool = draw_prior(prior, 20 * repeats, generator)
+    scores, warned = [], 0
+    for at, response in enumerate(draw_responses(prior, pool, generator)[1]):
+        if is_absurd(family, response, prior.rows.size):
+            continue
+        model = build_model(with_response(prepared, response), family, **case.beliefs)
+        check_existence(model)
+        posterior = sampler(model, DRAWS, CHAINS, np.random.SeedSequence([seed, at]))
+        warned += bool(posterior.convergence and not posterior.convergence.converged)
+        truth = replace(
+            pool,
+            coefficients=pool.coefficients[:, [at]],
+            scales=pool.scales[:, [at]],
+            effects=tuple(effect[:, [at]] for effect in pool.effects),
+        )
+        true, drawn = quantities(model, truth, response), quantities(model, posterior, response)
+        scores.append({name: _score(true[name], drawn[name], generator) for name in true})
+        if len(scores) == repeats:
+            return pd.DataFrame(scores), warned
+    raise AssertionError("nearly all of the data sets are absurd")
+
+
+def _score(truth, draws, generator):
+    assert not np.isnan(draws).any()
+    rank = np.sum(draws < truth) + generator.random() * (1 + np.sum(draws == truth))
+    return special.ndtri(rank / (len(draws) + 1))
+
+
+def p_value(scores):
+    """The least p-value of any quantity's mean, size or shape, times their number; and whose."""
+    found = {}
+    for name, column in scores.items():
+        z = column.dropna().to_numpy()
+        below = stats.chi2.cdf(z @ z, len(z))
+        found[f"{name}: mean {z.mean():.2f}"] = 2 * special.ndtr(-abs(z.sum()) / len(z) ** 0.5)
+        found[f"{name}: size {np.mean(z * z) ** 0.5:.2f}"] = 2 * min(below, 1 - below)
+        found[f"{name}: shape"] = stats.kstest(z, "norm").pvalue
+    worst = min(found, key=found.get)
+    return found[worst] * len(found), worst

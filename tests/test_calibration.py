@@ -1,0 +1,161 @@
+"""Every family with every proper prior, and with groups, smooths and bounds, is calibrated.
+
+A few cases run with the other tests. `pytest -m slow tests/test_calibration.py` runs them all, and
+CALIBRATION_EFFORT=10 makes that ten times as long and about three times as keen.
+"""
+
+import os
+import zlib
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import priorwise as pw
+from priorwise.inference.solve import solve
+from tests.calibration import Case, calibrate, p_value
+
+FALSE_ALARM = 0.01  # the chance that right samplers fail the slow tests, or the quick ones
+REPEATS = round(60 * float(os.environ.get("CALIBRATION_EFFORT", 1)))
+WITH_SIGMA = ("gaussian", "student", "laplace", "lptn")
+FAMILIES = (*WITH_SIGMA, "binomial", "poisson", "negative_binomial", "gamma")
+SLOPES, SPREAD, BELIEF = "y ~ x0 + x1 + x2", pw.HalfNormal(0.7), pw.LPTN(0.2, 0.3)
+
+PRIORS = {
+    "normal": pw.Normal(0.2, 0.4),
+    "student": pw.Student(0.2, 0.3, df=3),
+    "lptn": pw.LPTN(0.2, 0.2, rho=0.8),
+    "mixture": pw.RobustMixture(0.2, 0.08),
+    "rivals": {"*": BELIEF, "x0": [pw.LPTN(-0.3, 0.05), pw.LPTN(0.4, 0.05)], "x1 + x2": BELIEF},
+    "ridge": pw.Ridge(),
+    "lasso": pw.Lasso(),
+    "double pareto": pw.DoublePareto(rate=None),
+    "horseshoe": pw.Horseshoe(),
+    "slab": pw.Horseshoe(slab=1),
+}
+PRIORS_IN_SIGMA = {
+    "per sigma": pw.LPTN(0.2, 0.3, per_sigma=True),
+    "normal gamma": pw.NormalGamma([0.5, 0, 0.2, -0.2], np.eye(4) + 0.5, 6, 4),
+    "g": pw.GPrior(),
+    "zellner siow": pw.ZellnerSiow(),
+    "hyper g": pw.HyperG(),
+    "hyper g/n": pw.HyperGN(),
+}
+# The formula's further terms, their priors, the bounds, and the rows.
+STRUCTURES = {
+    "few levels": ("(1 | few)", {"sd(few)": SPREAD}, None, 20),
+    "many levels": ("(1 | many)", {"sd(many)": SPREAD}, None, 90),
+    "crossed": ("(1 | many) + (1 | other)", {"sd(many)": SPREAD, "sd(other)": SPREAD}, None, 90),
+    "group slopes": (
+        "(1 | few) + (0 + x0 | many)",
+        {"sd(few)": SPREAD, "sd(x0 | many)": SPREAD},
+        None,
+        90,
+    ),
+    "smooth": ("s(t)", {"sd(s(t))": SPREAD}, None, 30),
+    "bounds": ("x1 + x2", {}, {"x0": (0.3, None), "x2": (-0.2, 0.25)}, 20),
+}
+
+
+def make_case(family, formula, priors, bounds=None, rows=20):
+    beliefs = {"priors": priors, "bounds": bounds}
+    if not isinstance(priors, pw.NormalGamma):
+        priors = priors if isinstance(priors, dict) else {"*": priors}
+        beliefs["priors"] = {"Intercept": pw.Normal(0.5, 0.5)} | priors
+        if family in WITH_SIGMA:
+            beliefs["sigma"] = pw.InverseGamma(3, 2)
+    return Case(family, formula, beliefs, rows)
+
+
+def all_cases():
+    for family in FAMILIES:
+        for label, prior in (PRIORS | (PRIORS_IN_SIGMA if family in WITH_SIGMA else {})).items():
+            yield (family, label), make_case(family, SLOPES, prior)
+        for label, (terms, priors, bounds, rows) in STRUCTURES.items():
+            given = ({"*": BELIEF} | priors, bounds, rows)
+            yield (family, label), make_case(family, f"y ~ x0 + {terms}", *given)
+    for label in ("g", "zellner siow", "hyper g", "hyper g/n"):
+        priors = {"*": PRIORS_IN_SIGMA[label], "Intercept": pw.Normal(0, 1, per_sigma=True)}
+        yield ("gaussian", f"exact {label}"), make_case("gaussian", SLOPES, priors)
+    for link in ("probit", "cloglog"):
+        yield ("binomial", link), make_case(pw.families.Binomial(link), SLOPES, BELIEF)
+    yield ("gaussian", "tall"), make_case("gaussian", SLOPES, pw.LPTN(0, 0.01, rho=0.8), rows=400)
+    wide = "y ~ " + " + ".join(f"x{column}" for column in range(90))
+    for label in ("lasso", "horseshoe"):
+        yield ("gaussian", f"wide {label}"), make_case("gaussian", wide, PRIORS[label], rows=30)
+    for family in ("gaussian", "binomial"):
+        priors = {"*": pw.Horseshoe(slab=1), "sd(many)": SPREAD}
+        case = make_case(family, f"{SLOPES} + (1 | many)", priors, rows=90)
+        yield (family, "slab and groups"), replace(case, trials=1)
+
+
+CASES = dict(all_cases())
+POOLS = [*FAMILIES, *PRIORS, *PRIORS_IN_SIGMA, *STRUCTURES, "all"]
+QUICK = [
+    ("gaussian", "lptn"),
+    ("gaussian", "exact hyper g"),
+    ("gaussian", "many levels"),
+    ("student", "bounds"),
+    ("binomial", "mixture"),
+    ("poisson", "few levels"),
+    ("gamma", "normal"),
+]
+
+
+@cache
+def outcome(key, repeats):
+    return calibrate(CASES[key], repeats, zlib.crc32(" ".join(key).encode()))
+
+
+def assert_calibrated(scores, tests):
+    chance, where = p_value(scores)
+    assert chance > FALSE_ALARM / tests, where
+
+
+@pytest.mark.parametrize("key", QUICK, ids=" ".join)
+def test_a_few_models_are_calibrated(key):
+    scores, warned = outcome(key, 40)
+    assert_calibrated(scores, len(QUICK))
+    assert not warned
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", CASES, ids=" ".join)
+def test_each_model_is_calibrated(key):
+    scores, warned = outcome(key, REPEATS)
+    assert_calibrated(scores, len(CASES) + len(POOLS))
+    assert not warned
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pool", POOLS)
+def test_models_are_calibrated_together(pool):
+    """A fault too slight to show in one model shows in all that share its family or prior."""
+    scores = [outcome(key, REPEATS)[0] for key in CASES if pool in (*key, "all")]
+    assert_calibrated(pd.concat(scores), len(CASES) + len(POOLS))
+
+
+def too_narrow(model, *options):
+    posterior = solve(model, *options)
+    mean = posterior.coefficients.mean(axis=(0, 1))
+    return replace(posterior, coefficients=mean + 0.6 * (posterior.coefficients - mean))
+
+
+def without_a_jacobian(model, *options):
+    scales = (model.scales[0], replace(model.scales[1], tilt=1.0))
+    return solve(replace(model, scales=scales), *options)
+
+
+def uncorrelated(model, *options):
+    posterior = solve(model, *options)
+    shuffled = np.random.default_rng(0).permuted(posterior.coefficients, axis=1)
+    return replace(posterior, coefficients=shuffled)
+
+
+@pytest.mark.parametrize("sampler", [too_narrow, without_a_jacobian, uncorrelated])
+def test_a_broken_sampler_is_caught(sampler):
+    scores, _ = calibrate(CASES["gaussian", "exact hyper g"], 100, 1, sampler)
+    with pytest.raises(AssertionError):
+        assert_calibrated(scores, len(CASES) + len(POOLS))
