@@ -12,11 +12,11 @@ import pandas as pd
 from scipy.special import ndtr
 
 from priorwise.api.fit import fit
-from priorwise.api.threads import one_thread
 from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
 from priorwise.families import resolve
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.threads import one_thread
 from priorwise.priors import InverseGamma, Ridge
 from priorwise.results.predict import row_intervals, row_means
 from priorwise.results.summary import estimates

@@ -11,8 +11,8 @@ import statsmodels.formula.api as smf
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import priorwise as pw
-from priorwise.api.threads import one_thread
 from priorwise.inference.posterior import Convergence
+from priorwise.numerics.threads import one_thread
 
 FORMULA = "poverty ~ graduates + urban"
 

@@ -74,3 +74,12 @@ def test_a_fit_saved_without_rows_predicts_and_reports(formula, family, tmp_path
     assert loaded.predict(DATA).equals(fit.predict(DATA))
     loaded.report(tmp_path / "page.html")
     assert "set aside" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("wrong", [pw.Normal(4, 0.02), pw.LPTN(4, 0.02)])
+def test_a_correct_belief_is_not_blamed_for_one_that_overrides_the_data(wrong):
+    priors = {"x": pw.LPTN(0.5, 0.1), "x - z": wrong}
+    fit = pw.fit("y ~ x + z", DATA, priors=priors, sigma=1, seed=1)
+    forced = isinstance(wrong, pw.Normal)
+    assert (fit.conflicts()["verdict"][0] == "agrees") != forced
+    assert ("includes the pull on x - z" in " ".join(str(fit).split())) == forced

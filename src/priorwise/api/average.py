@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from priorwise.api.options import choose_seed, refuse_unknown, whole_number
-from priorwise.api.threads import one_thread
 from priorwise.data.design import Design
 from priorwise.data.prepare import prepare
 from priorwise.errors import PriorwiseError, PriorwiseWarning
@@ -22,6 +21,7 @@ from priorwise.inference.subsets.factors import grid_for
 from priorwise.inference.subsets.layout import candidates, lay_out
 from priorwise.model.assign import Keys, assign
 from priorwise.model.keys import match
+from priorwise.numerics.threads import one_thread
 from priorwise.present.average import average_overview, average_record, average_warning
 from priorwise.present.notebook import as_html
 from priorwise.present.terminal import as_text

@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 from priorwise.api.fitted import Fit
-from priorwise.api.threads import one_thread
 from priorwise.errors import PriorwiseError, PriorwiseWarning
+from priorwise.numerics.threads import one_thread
 from priorwise.studies.comparison import by_evidence, by_loo, check_comparable
 
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from priorwise.api.fitted import Fit
 from priorwise.api.options import choose_seed, refuse_unknown, whole_number
-from priorwise.api.threads import one_thread
 from priorwise.data.prepare import Prepared, prepare
 from priorwise.errors import PriorwiseError, PriorwiseWarning
 from priorwise.families import resolve
@@ -19,6 +18,7 @@ from priorwise.families.base import Family
 from priorwise.inference.solve import settle, solve
 from priorwise.model.build import build_model
 from priorwise.model.existence import check_existence
+from priorwise.numerics.threads import one_thread
 from priorwise.present.convergence import convergence_warning
 from priorwise.priors.base import Spread
 from priorwise.results.result import Result

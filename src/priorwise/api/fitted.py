@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pandas as pd
 
 from priorwise.api.options import whole_number
-from priorwise.api.threads import one_thread
 from priorwise.errors import PriorwiseWarning
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.threads import one_thread
 from priorwise.present.document import Section
 from priorwise.present.notebook import as_html
 from priorwise.present.overview import overview

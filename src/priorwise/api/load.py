@@ -7,7 +7,7 @@ from typing import Any
 
 from priorwise.api.average import Average
 from priorwise.api.fitted import Fit
-from priorwise.api.threads import one_thread
+from priorwise.numerics.threads import one_thread
 from priorwise.results.result import Result
 from priorwise.storage.saving import read
 

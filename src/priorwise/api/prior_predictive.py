@@ -12,7 +12,6 @@ import pandas as pd
 from priorwise.api.fit import check_applicable
 from priorwise.api.options import choose_seed, refuse_unknown, whole_number
 from priorwise.api.planned import load, prepare_planned, response_columns, stand_in, with_triangle
-from priorwise.api.threads import one_thread
 from priorwise.data.columns import listing
 from priorwise.data.prepare import prepare
 from priorwise.errors import PriorwiseError
@@ -21,6 +20,7 @@ from priorwise.families.base import Family
 from priorwise.model.build import build_model
 from priorwise.model.defaults import AT_MEANS
 from priorwise.model.model import Model
+from priorwise.numerics.threads import one_thread
 from priorwise.priors import checks
 from priorwise.priors.base import Spread
 from priorwise.results.draws import Draws

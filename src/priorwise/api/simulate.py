@@ -11,13 +11,13 @@ import pandas as pd
 
 from priorwise.api.options import choose_seed, refuse_unknown, whole_number
 from priorwise.api.planned import load, prepare_planned
-from priorwise.api.threads import one_thread
 from priorwise.data.opening import check_columns
 from priorwise.errors import PriorwiseError, PriorwiseWarning
 from priorwise.families import resolve
 from priorwise.families.base import Family
 from priorwise.model.keys import combination
 from priorwise.model.model import Model
+from priorwise.numerics.threads import one_thread
 from priorwise.priors import checks
 from priorwise.priors.base import Prior, Spread
 from priorwise.results.events import Comparison, Event, parse_event

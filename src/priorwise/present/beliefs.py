@@ -37,6 +37,8 @@ def beliefs_section(found: Sequence[Conflict]) -> Section:
     parts += [Paragraph(explain(each)) for each in troubled[:MOST_SENTENCES]]
     if rest := troubled[MOST_SENTENCES:]:
         parts.append(Paragraph(f"Likewise, see conflicts() for {listing([*map(title, rest)])}."))
+    if caveat := knock_on_caveat(found):
+        parts.append(Paragraph(caveat))
     if warning := conflict_warning(found):
         parts.append(Paragraph(warning, warning=True))
     if caveat := chance_caveat(found):
@@ -82,6 +84,19 @@ def conflict_warning(found: Sequence[Conflict]) -> str | None:
         f"{'are' if len(names) > 1 else 'is'} more than chance would explain. The model may be at "
         "fault and not the prior: look for an omitted variable, or for autocorrelated errors, "
         "which make false alarms several times as common."
+    )
+
+
+def knock_on_caveat(found: Sequence[Conflict]) -> str | None:
+    """A note that a belief which overrides the data can make a correct one look wrong."""
+    forcing = list(dict.fromkeys(each.key for each in found if each.verdict == "overrides data"))
+    clashing = {each.key for each in found if each.p_value < CONFLICT}
+    if not forcing or len(clashing) < 2:
+        return None
+    return (
+        'Each belief is checked with the others in place, so what "the data say" includes the '
+        f"pull on {listing(forcing)}. That can put a correct belief in conflict: settle what "
+        "overrides the data first, then check the rest again."
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from priorwise.present.beliefs import by_urgency, conflict_warning, title
+from priorwise.present.beliefs import by_urgency, conflict_warning, knock_on_caveat, title
 from priorwise.present.convergence import convergence_warning
 from priorwise.present.document import Paragraph
 from priorwise.present.overview import readable_coefficients
@@ -36,7 +36,8 @@ def conclusion(result: Result, found: Sequence[Conflict], event: str | None) -> 
         given = f"Given these {count(result.prepared.count, 'row')} and the priors below"
         shown = chance(probability(result, parsed))
         parts.append(Paragraph(f"{given}, the probability that {event} is {shown}."))
-    parts += map(Paragraph, filter(None, [_estimates(result, found, asked), _beliefs(found)]))
+    sentences = _estimates(result, found, asked), _beliefs(found), knock_on_caveat(found)
+    parts += map(Paragraph, filter(None, sentences))
     if warning := conflict_warning(found):
         parts.append(Paragraph(warning, warning=True))
     return parts

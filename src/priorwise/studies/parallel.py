@@ -5,17 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
 
-from threadpoolctl import ThreadpoolController
-
 from priorwise.errors import PriorwiseError
+from priorwise.numerics.threads import one_thread
 
 Answer = TypeVar("Answer")
-
-_controller = cache(ThreadpoolController)
 
 
 def check_jobs(jobs: Any) -> int:
@@ -46,7 +42,7 @@ def spread(
 
 
 def _on_one_thread(function: Callable[..., Answer], task: tuple[Any, ...]) -> Answer:
-    with _controller().limit(limits=1, user_api="blas"):  # their number changes the rounding
+    with one_thread():
         return function(*task)
 
 
