@@ -51,7 +51,11 @@ def test_a_table_of_beliefs_names_its_sources(run, tmp_path):
     path.write_text('key,prior,source\nurban,"LPTN(0.1, 0.02)",A survey\ngraduates,Flat(),\n')
     assert "urban (A survey): set aside" in run(*FIT, "--priors", path)
     path.write_text('key,prior\nurban,"LPTN(0.1, 0.02)"\ngraduates,"LPTN(0, 0)"\n')
-    assert "row 2" in " ".join(run(*FIT, "--priors", path, status=2).split())
+    assert "Row 2" in " ".join(run(*FIT, "--priors", path, status=2).split())
+    path.write_text("Term;Estimate;SE;Source\nurban;0,1;0,02;2019\nurban;0,2;0,5;\n")
+    assert repr(parsing.priors([], path)["urban"]) == (
+        "[LPTN(0.1, 0.02, label='2019'), LPTN(0.2, 0.5)]"
+    )
 
 
 def test_keys_bounds_and_links_are_read():

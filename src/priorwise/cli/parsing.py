@@ -8,14 +8,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from priorwise.data.files import read
 from priorwise.errors import PriorwiseError
 from priorwise.families import resolve
 from priorwise.families.base import Family
-from priorwise.priors.base import Belief
 from priorwise.priors.parse import parse_prior
+from priorwise.priors.table import priors_from_table
 from priorwise.results.syntax import split_outside
 
 Key = str | tuple[str, ...]
@@ -87,23 +85,10 @@ def _key(text: str) -> Key:
 
 
 def _table(path: Path) -> Iterator[tuple[str, Any]]:
-    table = read(path).rename(columns=lambda name: str(name).lower())
-    if not {"key", "prior"} <= set(table.columns):
-        raise PriorwiseError(
-            f"{path} needs the columns key and prior, and may have source. It has "
-            f"{', '.join(table.columns)}."
-        )
-    for row, entry in enumerate(table.to_dict("records"), 1):
-        try:
-            yield _entry(entry["key"], entry["prior"], entry.get("source", entry.get("label")))
-        except PriorwiseError as error:
-            raise PriorwiseError(f"{path}, row {row}: {error}") from error
-
-
-def _entry(key: Any, text: Any, source: Any) -> tuple[str, Any]:
-    if pd.isna(key) or pd.isna(text):
-        raise PriorwiseError("Fill in both the key and the prior.")
-    prior: Any = parse_prior(str(text))
-    if isinstance(prior, Belief) and not pd.isna(source):
-        prior = prior.replace(label=str(source))
-    return str(key).strip(), prior
+    table = read(path)
+    try:
+        found = priors_from_table(table)
+    except PriorwiseError as error:
+        raise PriorwiseError(f"{path}: {error}") from error
+    for key, sources in found.items():
+        yield from ((key, each) for each in (sources if isinstance(sources, list) else [sources]))
