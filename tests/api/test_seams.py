@@ -1,5 +1,7 @@
 """Answers crossed with kinds of model, keys and arguments."""
 
+from inspect import signature
+
 import numpy as np
 import pytest
 
@@ -72,6 +74,8 @@ def test_a_fit_saved_without_rows_predicts_and_reports(formula, family, tmp_path
     loaded = pw.load(tmp_path / "fit.pw")
     assert loaded.conflicts().equals(fit.conflicts())
     assert loaded.predict(DATA).equals(fit.predict(DATA))
+    with pytest.raises(pw.PriorwiseError, match="pointwise=False"):
+        loaded.to_arviz()
     loaded.report(tmp_path / "page.html")
     assert "set aside" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
@@ -83,3 +87,8 @@ def test_a_correct_belief_is_not_blamed_for_one_that_overrides_the_data(wrong):
     forced = isinstance(wrong, pw.Normal)
     assert (fit.conflicts()["verdict"][0] == "agrees") != forced
     assert ("includes the pull on x - z" in " ".join(str(fit).split())) == forced
+
+
+def test_prior_predictive_takes_the_arguments_of_fit():
+    expected = [each for each in signature(pw.fit).parameters.values() if each.name != "chains"]
+    assert list(signature(pw.prior_predictive).parameters.values()) == expected

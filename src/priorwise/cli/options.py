@@ -19,55 +19,78 @@ Repeated = Annotated[
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class ModelOptions:
-    """What `priorwise.fit` takes, as text.
+class DesignOptions:
+    """What `priorwise.fit` and `priorwise.simulate` both take, as text.
 
     Args:
-        prior: KEY=PRIOR, as in "dose=LPTN(0.4, 0.1)". Repeat it for other keys, or for several
-            sources on one key. A prior with no key is for all other slopes.
-        priors: A table of beliefs, with the columns key, prior and, if you like, source.
         family: gaussian, student, laplace, lptn, binomial, poisson, negative_binomial or gamma.
         link: The binomial family's link: logit, probit or cloglog.
         sigma: A prior on the error's scale, or a number when it is known.
         bound: NAME=LOW:HIGH, a hard limit. Leave a side open, as in "price=:0". Repeatable.
         trials: The column of binomial totals.
-        event: Which of a binomial response's two labels to model.
         freq_weights: A column that says how many times each row counts.
         var_weights: A column that divides each row's error variance.
-        missing: What to do with incomplete rows: drop, or raise.
         sheet: The sheet of an Excel file, by name.
-        draws: Kept draws in each chain.
-        chains: Independent chains.
-        seed: Fixes the draws.
+        seed: Fixes every random step.
     """
 
-    prior: Repeated = field(default_factory=list)
-    priors: Path | None = None
     family: str = "gaussian"
     link: str | None = None
     sigma: str | None = None
     bound: Repeated = field(default_factory=list)
     trials: str | None = None
-    event: str | None = None
     freq_weights: str | None = None
     var_weights: str | None = None
-    missing: str = "drop"
     sheet: str | None = None
-    draws: int = 1000
-    chains: int = 4
     seed: int | None = None
 
     def keywords(self) -> dict[str, Any]:
-        """The keyword arguments of `priorwise.fit`."""
+        """The options as the library's keyword arguments."""
         from priorwise.cli import parsing
 
         plain = vars(self).keys() - {"prior", "priors", "family", "link", "sigma", "bound"}
         return {name: getattr(self, name) for name in plain} | {
-            "priors": parsing.priors(self.prior, self.priors),
             "family": parsing.family(self.family, self.link),
             "sigma": parsing.sigma(self.sigma),
             "bounds": parsing.bounds(self.bound),
         }
+
+
+@dataclass(frozen=True, kw_only=True)
+class _PriorOptions:
+    """As the last base class, these come first in the help.
+
+    Args:
+        prior: KEY=PRIOR, as in "dose=LPTN(0.4, 0.1)". Repeat it for other keys, or for several
+            sources on one key. A prior with no key is for all other slopes.
+        priors: A table of beliefs, with the columns key, prior and, if you like, source.
+    """
+
+    prior: Repeated = field(default_factory=list)
+    priors: Path | None = None
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(DesignOptions, _PriorOptions):
+    """All that `priorwise.fit` takes, as text.
+
+    Args:
+        event: Which of a binomial response's two labels to model.
+        missing: What to do with incomplete rows: drop, or raise.
+        draws: Kept draws in each chain.
+        chains: Independent chains.
+    """
+
+    event: str | None = None
+    missing: str = "drop"
+    draws: int = 1000
+    chains: int = 4
+
+    def keywords(self) -> dict[str, Any]:
+        from priorwise.cli import parsing
+
+        return super().keywords() | {"priors": parsing.priors(self.prior, self.priors)}
 
 
 def data_path(text: str) -> Path:

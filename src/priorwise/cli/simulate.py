@@ -9,7 +9,7 @@ from json import dumps
 from typing import TYPE_CHECKING, Any
 
 import priorwise
-from priorwise.cli.options import Repeated, Switch, data_path
+from priorwise.cli.options import DesignOptions, Repeated, Switch, data_path
 from priorwise.errors import PriorwiseError
 
 if TYPE_CHECKING:
@@ -26,19 +26,11 @@ def simulate(
     truth: Repeated,
     success: str,
     prior: Repeated = (),  # type: ignore[assignment]
-    family: str = "gaussian",
-    link: str | None = None,
-    sigma: str | None = None,
-    bound: Repeated = (),  # type: ignore[assignment]
-    trials: str | None = None,
-    freq_weights: str | None = None,
-    var_weights: str | None = None,
-    sheet: str | None = None,
+    model: DesignOptions | None = None,
     estimand: str | None = None,
     threshold: float = 0.975,
     prob: float = 0.95,
     studies: int = 1000,
-    seed: int | None = None,
     jobs: int = 1,
     json: Switch = False,
 ) -> None:
@@ -52,19 +44,10 @@ def simulate(
         success: An event, as in "treated > 0".
         prior: LABEL: KEY=PRIOR, as in "robust: Intercept=LPTN(0, 0.1)". Repeat a label to add to
             its priors. "none:" stands for the default priors. The label may be left out.
-        family: gaussian, student, laplace, lptn, binomial, poisson, negative_binomial or gamma.
-        link: The binomial family's link: logit, probit or cloglog.
-        sigma: A prior on the error's scale, or a number when it is known.
-        bound: NAME=LOW:HIGH, a hard limit. Repeatable.
-        trials: The column of binomial totals.
-        freq_weights: A column that says how many independent rows each row stands for.
-        var_weights: A column that divides each row's error variance.
-        sheet: The design's sheet in an Excel file, by name.
         estimand: What bias and coverage are about; by default, what success first compares.
         threshold: A study succeeds if the event's posterior probability is above this.
         prob: The probability of the interval whose coverage is counted.
         studies: How many to simulate for each scenario.
-        seed: Fixes the table.
         jobs: Processes to use, or -1 for every core.
         json: Print the results as JSON, at full precision.
     """
@@ -76,19 +59,12 @@ def simulate(
         truth=_truth(truth),
         priors={label: parsing.priors(texts, None) for label, texts in _labelled(prior).items()},
         success=success,
-        family=parsing.family(family, link),
-        sigma=parsing.sigma(sigma),
-        bounds=parsing.bounds(bound),
-        trials=trials,
-        freq_weights=freq_weights,
-        var_weights=var_weights,
-        sheet=sheet,
         estimand=estimand,
         threshold=threshold,
         prob=prob,
         studies=studies,
-        seed=seed,
         jobs=jobs,
+        **(model or DesignOptions()).keywords(),
     )
     print(_as_json(table) if json else _as_text(table))
 

@@ -30,7 +30,8 @@ def to_arviz(result: Result, pointwise: bool = True) -> DataTree:
     variables, levels = _posterior(result)
     groups = {"posterior": xarray.Dataset(variables, sample | levels, attributes)}
     if pointwise:
-        rows, power = _observations(fitted_rows(result), chains * draws)
+        kept = fitted_rows(result, " For the posterior alone, use pointwise=False.")
+        rows, power = _observations(kept, chains * draws)
         name, places = _legal(result.design.response, {*_SAMPLE, "row"}), {"row": rows.position}
         shape = (chains, draws, len(power))
         for group, values in (

@@ -13,16 +13,17 @@ from priorwise.results.predictor import Predictor
 from priorwise.results.result import Result
 
 
-def fitted_rows(result: Result) -> Rows:
-    """The rows that the model was fitted to."""
+def fitted_rows(result: Result, advice: str = "") -> Rows:
+    """The rows that the model was fitted to. `advice` ends the refusal if they are gone."""
     if result.model.rows is None and result.stored:
         raise PriorwiseError(
             "This needs the fitted rows, and the fit was saved without them. Fit again, and to "
-            "keep the rows, use save(path, rows=True) or --save-rows."
+            f"keep the rows, use save(path, rows=True) or --save-rows.{advice}"
         )
     if result.model.rows is None:
         raise PriorwiseError(
-            "This needs the fitted rows, which were streamed and not kept. Fit a data frame."
+            "This needs the fitted rows, which were streamed and not kept. Fit a data frame in "
+            f"memory.{advice}"
         )
     return result.model.rows
 
