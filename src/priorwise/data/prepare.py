@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from priorwise.data import limits
 from priorwise.data.design import Design, Recipe, build_design
 from priorwise.data.evaluate import Evaluator
 from priorwise.data.formula import Formula, parse_formula, words_in
@@ -78,6 +79,7 @@ def prepare(
     else:
         rows = design.rows(Evaluator(passes.table, recipe.states))
         digest = _Digest.of(rows, reduce)
+    _check_magnitudes(design, digest, rows)
     return Prepared(
         design,
         rows,
@@ -89,6 +91,25 @@ def prepare(
         (*_report(passes.left_out, digest.count), *learner.notes),
         _glimpse(recipe.select(sample)[0] if streamed else passes.table),
     )
+
+
+def _check_magnitudes(design: Design, digest: _Digest, rows: Rows | None) -> None:
+    """Refuse a column or a response in units that would overflow or vanish when squared."""
+    sizes = np.fmax(np.abs(digest.moments.mean), digest.moments.sd())
+    if rows is not None:
+        response, lost = rows.response, sizes == 0  # zero, or too small to square
+        sizes[lost] = np.abs(rows.matrix[:, lost]).max(axis=0)
+    else:
+        assert digest.triangle is not None
+        response = digest.triangle.triangle().factor[:, -1]
+    sizes = np.append(sizes, np.abs(response).max())
+    beyond = (sizes > limits.MAGNITUDE) | ((sizes > 0) & (sizes < 1 / limits.MAGNITUDE))
+    if beyond.any():
+        name = [*design.names, design.response][beyond.argmax()]
+        raise PriorwiseError(
+            f"`{name}` has values of a size outside {1 / limits.MAGNITUDE:g} to "
+            f"{limits.MAGNITUDE:g}, which cannot be computed with. Correct them, or change units."
+        )
 
 
 def _glimpse(table: Table) -> Table:

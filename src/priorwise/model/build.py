@@ -16,7 +16,7 @@ from priorwise.model.bounds import read_bounds
 from priorwise.model.columns import ModelColumns
 from priorwise.model.defaults import default_sites, default_spread, unit_vectors
 from priorwise.model.describe import brief
-from priorwise.model.keys import dense
+from priorwise.model.keys import dense, refuse_faint
 from priorwise.model.model import Block, Group, Model, Scale, Site
 from priorwise.numerics.arrays import Floats
 from priorwise.priors import Spread
@@ -60,6 +60,7 @@ def _sites(given: Assignment, size: int, family: Family) -> list[Site]:
                 f"Use {belief.replace(per_sigma=False, correct_trace=False)!r}, with its scale in "
                 "the coefficient's own units."
             )
+        refuse_faint(weights.values(), key)
         single = list(weights.values()) == [1.0]
         sites.append(Site(key, vectors[min(weights)] if single else dense(weights, size), belief))
     return sites

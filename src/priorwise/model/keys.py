@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 import reprlib
 from bisect import bisect_right
@@ -13,7 +12,7 @@ import numpy as np
 
 from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Floats
-from priorwise.priors.checks import suggestion
+from priorwise.priors.checks import LARGEST, suggestion
 
 MAX_LENGTH = 1_000_000  # characters
 MAX_DEPTH = 30  # of brackets
@@ -129,9 +128,19 @@ def read_combination(names: Names, text: str, valid: Names | None = None) -> Wei
         if name is None:
             raise
         return {names.place[name]: 1.0}
-    if not all(map(math.isfinite, terms.values())):
-        raise PriorwiseError(f"The numbers in {reprlib.repr(text)} must be finite.")
+    if not all(abs(weight) <= LARGEST for weight in terms.values()):
+        raise PriorwiseError(
+            f"The numbers in {reprlib.repr(text)} must be finite, and at most {LARGEST:g} in size."
+        )
     return {place: weight for place, weight in terms.items() if weight}
+
+
+def refuse_faint(weights: Iterable[float], text: str) -> None:
+    """A combination is divided by its largest weight, and then squared."""
+    if max(map(abs, weights)) < 1 / LARGEST:
+        raise PriorwiseError(
+            f"Every weight in {reprlib.repr(text)} is below {1 / LARGEST:g}. Multiply it through."
+        )
 
 
 class _Reader:

@@ -13,19 +13,30 @@ import numpy as np
 
 from priorwise.errors import PriorwiseError
 
+LARGEST = 1e100  # of any number, and 1/LARGEST of a positive one: their squares stay finite
+
 
 def number(value: object, what: str, low: float = -math.inf, high: float = math.inf) -> float:
     """A float strictly between low and high."""
     if isinstance(value, Real) and not isinstance(value, bool):
         try:
             if low < float(value) < high:
-                return float(value)
+                return _in_reach(float(value), what, low)
         except OverflowError:
             value = math.inf
     limits = [f" above {low:.4g}"] * (low > -math.inf) + [f" below {high:.4g}"] * (high < math.inf)
     raise PriorwiseError(
         f"{what} must be a finite number{' and'.join(limits)}, not {reprlib.repr(value)}."
     )
+
+
+def _in_reach(value: float, what: str, low: float) -> float:
+    if abs(value) > LARGEST or (low == 0 and value < 1 / LARGEST):
+        raise PriorwiseError(
+            f"{what} is {value:g}, beyond the sizes that can be computed with: {1 / LARGEST:g} to "
+            f"{LARGEST:g}. Change the units."
+        )
+    return value
 
 
 def positive(value: object, what: str) -> float:

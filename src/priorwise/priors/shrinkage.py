@@ -132,7 +132,7 @@ class DoublePareto(Shrinkage):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check("shape", checks.positive)
+        self._check("shape", checks.number, 0, 1e6)  # by then it is a lasso
         self._check("rate", setting)
 
     def parts(self, columns: Columns) -> list[Part]:

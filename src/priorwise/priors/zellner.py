@@ -54,7 +54,7 @@ class ZellnerSiow(Zellner):
     scale: float = 1
 
     def __post_init__(self) -> None:
-        self._check("scale", checks.number, 1e-100, 1e100)
+        self._check("scale", checks.number, 1e-40, 1e40)
 
     def scale_prior(self, n: float) -> Spread:
         return InverseGamma(0.5, n * self.scale**2 / 2)

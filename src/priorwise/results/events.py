@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 
 from priorwise.errors import PriorwiseError
-from priorwise.model.keys import combination
+from priorwise.model.keys import combination, refuse_faint
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.results.syntax import split_outside
 
@@ -103,4 +103,5 @@ def _compare(left: str, sign: str, right: str, names: tuple[str, ...]) -> Compar
     if not weights.any():
         raise PriorwiseError(f"'{left} {sign} {right}' depends on no parameter. Name one in it.")
     used = {names[column]: float(weights[column]) for column in np.flatnonzero(weights)}
+    refuse_faint(used.values(), f"{left} {sign} {right}")
     return Comparison(used, above - below, strict=sign in "<>")

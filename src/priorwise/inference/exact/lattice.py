@@ -42,7 +42,7 @@ class Lattice:
     def log_masses(self) -> Floats:
         """Each point's share of the integral. An end point takes the tail beyond it."""
         masses = _evaluate(self.log_density, self.points) + np.log(self.step)
-        for end, inner in ((0, 1), (-1, -2)):
+        for end, inner in ((0, 1), (-1, -2)) if len(masses) > 1 else ():
             if abs(self.points[end]) >= _REACH and masses[end] < masses[inner]:
                 masses[end] -= np.log(-np.expm1(masses[end] - masses[inner]))
         return masses
