@@ -96,3 +96,8 @@ def test_a_cluster_gives_the_same_table_though_it_loses_a_worker(job, request, t
             spread_out = table(-1)
     assert mark.exists()
     pd.testing.assert_frame_equal(spread_out, table(1), check_exact=True)
+
+
+def test_an_error_in_a_worker_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        spread(divmod, [(1, 1), (1, 0)], 2, "dividing")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -178,15 +179,20 @@ class Learner:
                 f"`{name}` has {'only the level ' + repr(levels[0]) if levels else 'no level'} in "
                 "the rows used, so it has no effect to estimate. Take it out of the formula."
             )
-        spellings: dict[str, Level] = {}
-        for level in levels:
-            if (first := spellings.setdefault(str(level).strip().casefold(), level)) != level:
-                self.notes.append(f"In `{name}`, {first!r} and {level!r} are separate levels.")
-                break
+        self._note_lookalikes(name, levels)
         if "NA" in present:
             self.notes.append(f"In `{name}`, NA is a level. A missing label is an empty cell.")
         self.recipe.states[name] = {"levels": levels}
         self._count_columns(len(levels) - 1)
+
+    def _note_lookalikes(self, name: str, levels: Iterable[Level]) -> None:
+        """Labels that differ only in case, width or a full stop may be one label mistyped."""
+        spellings: dict[str, Level] = {}
+        for level in (level for level in levels if isinstance(level, str)):
+            look = unicodedata.normalize("NFKC", level).strip().rstrip(".").casefold()
+            if (first := spellings.setdefault(look, level)) != level:
+                self.notes.append(f"In `{name}`, {first!r} and {level!r} are separate levels.")
+                return
 
     def _count_columns(self, more: int) -> None:
         """Stop learning as soon as the model is sure to be too wide."""
@@ -203,7 +209,8 @@ class Learner:
                     f"A group term needs from 2 to {limits.GROUP_LEVELS:,} groups, and "
                     f"`{grouping.name}` has {len(seen.combinations):,}. Take it out of the formula."
                 )
-            self.recipe.groups[grouping.name] = [list(found) for found in seen.in_order()]
+            groups = self.recipe.groups[grouping.name] = [list(found) for found in seen.in_order()]
+            self._note_lookalikes(grouping.keys[-1], (group[-1] for group in groups))
 
         keys = [self.recipe.formula.factors[label] for label in grouping.keys]
         return _Question(partial(_see, keys), answer)

@@ -26,7 +26,9 @@ def effective_priors(model: Model) -> list[tuple[str, str]]:
 
 def _each_prior(model: Model) -> Iterator[tuple[str, str]]:
     for site in model.sites:
-        yield site.key, _marked(brief(site.belief), site.default)
+        at_zero = model.intercept and site.key == model.names[0] and len(model.names) > 1
+        title = site.key + " with every column at zero" * (at_zero and not site.default)
+        yield title, _marked(brief(site.belief), site.default)
     for block in model.blocks:
         yield _block_title(model, block), _marked(block.label, block.default)
     for name in _flat_names(model):
