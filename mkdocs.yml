@@ -39,4 +39,5 @@ nav:
       - sampler.md
       - speed.md
       - architecture.md
+      - extending.md
       - contributing.md

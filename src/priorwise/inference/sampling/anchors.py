@@ -47,7 +47,7 @@ def find_anchors(problem: Problem, generator: np.random.Generator) -> Anchors:
     sites = target.sites
     found = [_refine(problem, eta, problem.guess, sites["last"] - 1)]
     if not family.log_concave:
-        for theta in robust_starts(problem, generator):
+        for theta in robust_starts(problem, generator) if family.location_scale else ():
             found.append(_refine(problem, _predictor(problem, theta), theta, sites["last"] - 1))
         if len(sites):  # the priors may outweigh every row
             vague = problem.guess.copy()
