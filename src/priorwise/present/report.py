@@ -114,12 +114,13 @@ def _sensitivity(result: Result, found: Sequence[Conflict], event: str | None) -
         )
     yield Paragraph(words)
     for conflict in varied[:most]:
-        source = [each is conflict for each in found if each.key == conflict.key].index(True)
+        key = conflict.key
+        source = [each is conflict for each in found if each.key == key].index(True)
         scales = conflict.belief.scale * np.array([1 / 3, 1, 3])
         try:
             moved, scaled = (
-                sensitivity(result, conflict.key, *setting, event, source, None, 0.95, 1, frugal)
-                for setting in (("loc", _centres(conflict, frugal)), ("scale", scales))
+                sensitivity(result, key, vary, values, event, source, None, 0.95, 1, frugal)
+                for vary, values in (("loc", _centres(conflict, frugal)), ("scale", scales))
             )
         except PriorwiseError as error:
             yield Paragraph(f"{title(conflict)} cannot be varied: {error}")
