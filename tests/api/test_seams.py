@@ -58,9 +58,10 @@ def test_a_large_fit_gets_few_refits_and_the_page_says_so(limit, refits, tmp_pat
     monkeypatch.setattr(report, "_image", lambda words, *_: report.Image(b"", words))
     monkeypatch.setattr(report, "DEAR", 0)
     monkeypatch.setattr(report, "VERY_DEAR", limit)
-    fit.report(tmp_path / "page.html")
+    fit.report(tmp_path / "page.html", event="x < 9")
     text = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert draws == [250] * refits
+    assert "stays over 99.9%" in text
     assert "only two other centres" in text
     assert ("covers 1 of 2" in text) == (refits == 4)
 

@@ -151,13 +151,13 @@ def _centres(conflict: Conflict, frugal: bool) -> list[float]:
 def _movement(conflict: Conflict, table: pd.DataFrame, event: str | None) -> str:
     def span(column: str) -> str:
         ends = table[column].min(), table[column].max()
-        shown = (chance(e) if column == "probability" else beside(e, conflict.sd) for e in ends)
-        return " and ".join(shown)
+        low, high = (chance(e) if column == "probability" else beside(e, conflict.sd) for e in ends)
+        return f"stays {low}" if low == high else f"ranges from {low} to {high}"
 
-    outcome = "" if event is None else f", and P({event}) between {span('probability')}"
+    outcome = "" if event is None else f", and P({event}) {span('probability')}"
     return (
-        f"{title(conflict)}: with the belief's centre between {span('value')}, the median of "
-        f"{conflict.key} lies between {span('median')}{outcome}."
+        f"{title(conflict)}: as the belief's centre {span('value')}, the median of "
+        f"{conflict.key} {span('median')}{outcome}."
     )
 
 
