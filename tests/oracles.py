@@ -166,19 +166,27 @@ def quadrature(data, names, priors=None, *, points=200, **options):
     `data` has the column y and the columns in `names`, but for "Intercept". A key of `priors` is
     a name or a sum such as "a - 2*b"; its value is a belief or a list of them. Other coefficients
     are flat. `sigma` is a number or a prior, on the dispersion too. `size` holds trials or
-    variance weights. The grids start with `points` nodes, and get more until they are fine enough.
+    variance weights. The grids start with `points` nodes. Until they are fine enough they get
+    more, and gather where they were too coarse.
     """
+    foci = []
     while points <= _MOST_POINTS:
-        found, log_totals = _integrate(data, names, priors, points, **options)
+        found, log_totals = _integrate(data, names, priors, points, foci, **options)
         if all(marginal.resolved for marginal in found.values()) and np.ptp(log_totals) < 0.003:
             for label, marginal in found.items():
                 assert marginal.mass[[0, -1]].max() < 1e-4, f"the grid of {label} is too short"
             return found
         points = points * 3 // 2
+        for weights, marginal in zip(np.eye(len(names)), found.values(), strict=False):
+            if not marginal.resolved:
+                at = marginal.mass.argmax()
+                foci.append((weights, marginal.values[at], np.gradient(marginal.values)[at] / 4))
     raise AssertionError("the finest grid is too coarse")
 
 
-def _integrate(data, names, priors, points, family="gaussian", sigma=None, offset=0.0, size=1.0):
+def _integrate(
+    data, names, priors, points, foci, family="gaussian", sigma=None, offset=0.0, size=1.0
+):
     """The marginals, and the log of the whole integral in each order of integration."""
     name, y = getattr(family, "name", family), np.asarray(data["y"], float)
     x = np.column_stack([np.ones(len(y)) if n == "Intercept" else data[n] for n in names])
@@ -211,7 +219,7 @@ def _integrate(data, names, priors, points, family="gaussian", sigma=None, offse
             scaled = sum(_log_belief(b, beta @ w, scale) for w, b in beliefs if b.per_sigma)
             yield rows + fixed + scaled + prior
 
-    lines = [(w, b.loc, b.scale * (rough if b.per_sigma else 1)) for w, b in beliefs]
+    lines = [(w, b.loc, b.scale * (rough if b.per_sigma else 1)) for w, b in beliefs] + foci
     found, log_totals = {}, []
     for outer, label in enumerate(names):
         if len(names) == 1:
