@@ -365,3 +365,11 @@ def test_nests_cover_the_terms_and_solve_their_equations(widths, seed):
             np.exp(-2 * log_scales).repeat(12 // widths)
         )
         assert np.allclose(precision @ means[0], pulls[0])
+
+
+@pytest.mark.parametrize("family", ["student", "laplace", "lptn"])
+def test_outliers_alone_in_their_groups_feign_no_second_mode(family):
+    data = simulate(family, 450, 700, 0.2)
+    priors = {"x": pw.Normal(0, 1)}
+    fit = pw.fit("y ~ x + (1 | g)", data, family=family, priors=priors, draws=200, seed=1)
+    assert fit.converged

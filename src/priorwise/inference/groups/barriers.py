@@ -21,6 +21,7 @@ from priorwise.priors.base import Spread
 _RELEVANT = 12.0  # nats below the best mode
 _WEIGHTY, _UNSEEN = -8.0, -7.0  # log probabilities; the core searches well beyond the second
 _REACH = 8.0  # of the grid, in the log spread
+_MOST_GAIN = 4.0  # nats, from fitting one row better
 _GRID = np.linspace(-1, 1, 161)
 
 
@@ -75,6 +76,11 @@ def _given_spread(
     setting, level, value = part.setting, part.terms.level[term], part.terms.value[term]
     matrix, stiffness = part.rows.matrix, np.exp(-2 * setting.power * state.log_scales[0, 0])
     weight, width = stiffness * setting.weight, matrix.shape[1]
+    if part.family.location_scale and not part.family.gaussian:
+        # A row in a heavy tail pulls but has no curvature. Taken as normal, it would promise the
+        # boundless gain pull² / (2 weight) to a wide spread, and so feign a mode there.
+        frequency = np.fmax(part.rows.frequency, 1e-300)
+        weight = np.fmax(weight, (stiffness * setting.pull) ** 2 / (2 * _MOST_GAIN * frequency))
     rest = state.eta[0] - value * part.values[0, level]
     slope = stiffness * setting.pull - weight * (rest - setting.centre)
     # The unknowns are steps from the chain's coefficients, along orthonormal columns.
