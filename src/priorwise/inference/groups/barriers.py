@@ -47,7 +47,7 @@ def _barrier(
     grid = _around(searched, len(group.levels) ** -0.5, _REACH)
     profile, mean, covariance = _given_spread(part, term, state, grid)
     profile += prior.log_density(grid)
-    camps = []
+    unbelieving, camps = profile.copy(), []
     for sites in quantities:
         weights = sites[0].weights
         sd = np.sqrt(covariance @ weights @ weights)
@@ -56,6 +56,9 @@ def _barrier(
         camps += list(regions - total) * (len(sites) > 1)
     starts = np.abs(grid[:, None] - state.log_scales[:, group.scale]).argmin(axis=0)
     depths = [_deepest(profile, start) for start in starts]
+    if part.family.location_scale and not part.family.gaussian:
+        # Their stand-in is rough, so a valley counts only as far as the beliefs make it.
+        depths = [max(depths) - max(_deepest(unbelieving, start) for start in starts), 0.0]
     # Several beliefs change sides only by a flip, and the core has none for what it did not see.
     mass = special.log_softmax(profile + np.log(np.gradient(grid)))
     for chance in camps:
@@ -76,7 +79,7 @@ def _given_spread(
     setting, level, value = part.setting, part.terms.level[term], part.terms.value[term]
     matrix, stiffness = part.rows.matrix, np.exp(-2 * setting.power * state.log_scales[0, 0])
     weight, width = stiffness * setting.weight, matrix.shape[1]
-    if part.family.location_scale and not part.family.gaussian:
+    if not part.family.log_concave:
         # A row in a heavy tail pulls but has no curvature. Taken as normal, it would promise the
         # boundless gain pull² / (2 weight) to a wide spread, and so feign a mode there.
         frequency = np.fmax(part.rows.frequency, 1e-300)
