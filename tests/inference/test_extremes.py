@@ -39,3 +39,12 @@ def test_a_response_well_beyond_the_prior_on_sigma_is_still_exact():
     fit = pw.fit("y ~ x", {"x": X, "y": 1e12 * Y}, sigma=pw.HalfNormal(1), seed=1)
     squares = np.polyfit(X, 1e12 * Y, 1, full=True)[1][0]
     assert fit.draws["sigma"].mean() == pytest.approx(squares**0.25)
+
+
+def test_counts_from_zero_to_a_million_are_reached_under_a_horseshoe():
+    x = np.random.default_rng(2).normal(size=(20, 4))
+    data = dict(zip("abc", (x[:, :3] + x[:, 3:]).T, strict=True))
+    slope = 13.5 / data["b"].max()
+    data["y"] = np.random.default_rng(2).poisson(np.exp(0.3 + slope * data["b"]))
+    fit = pw.fit("y ~ a + b + c", data, family="poisson", priors=pw.Horseshoe(), seed=1)
+    assert fit.draws["b"].mean() == pytest.approx(slope, abs=0.1)

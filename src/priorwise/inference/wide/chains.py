@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from priorwise.inference.posterior import Posterior
-from priorwise.inference.sampling.density import OFFSET, RESPONSE, SIZE
+from priorwise.inference.sampling.density import FREQUENCY, OFFSET, RESPONSE, SIZE
 from priorwise.inference.sampling.run import converge, generators_for
 from priorwise.inference.wide.iteration import advance
 from priorwise.inference.wide.leaps import find_gaps, leap
@@ -62,10 +62,11 @@ class WideChains:
                 into[draw] = chain.theta
 
     def warm_up(self) -> None:
-        for _ in range(_MOST_APPROACHES):  # until sigma has stopped falling
-            before = self.thetas[:, self.system.sigma].copy()
+        for _ in range(_MOST_APPROACHES):  # until sigma has stopped falling, and the fit rising
+            before, fit = self.thetas[:, self.system.sigma].copy(), self._fit_under_link()
             self.approach(_ROUGH_ROUNDS)
-            if np.all(self.thetas[:, self.system.sigma] > before - 0.5):
+            rising = self._fit_under_link() > fit + 10 + self.problem.width
+            if not rising and np.all(self.thetas[:, self.system.sigma] > before - 0.5):
                 break
         for draws, thin in _WINDOWS:
             self.adapt(self.run(draws, thin))
@@ -136,6 +137,18 @@ class WideChains:
             both, theta = np.vstack([eta, self._fitting_eta()]), chain.theta[None]
             curvature = row_curvature(problem, system, both, theta.repeat(2, 0)).max(axis=0)
             set_curvature(problem, system, curvature[None], theta)
+
+    def _fit_under_link(self) -> float:
+        """The chains' mean log likelihood; 0 for an error law, whose sigma shows its progress."""
+        system, family = self.system, self.problem.model.family
+        if family.location_scale:
+            return 0.0
+        rows = len(system.curvature)
+        eta = self.thetas[:, : self.problem.width] @ system.columns[:, :rows]
+        eta += np.array([chain.offset[:rows] for chain in self.chains])
+        scale = np.exp(self.thetas[:, system.sigma])
+        terms = family.log_likelihood(eta, system.rows[RESPONSE], system.rows[SIZE], scale)
+        return float(np.mean(terms @ system.rows[FREQUENCY]))
 
     def _fitting_eta(self) -> Floats:
         rows = self.system.rows
