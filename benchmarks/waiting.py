@@ -33,7 +33,7 @@ def _first_and_later(side: str, folder: Path) -> tuple[float, float]:
         "PYTENSOR_FLAGS": f"base_compiledir={cache / 'pytensor'}",
     }
     command = [sys.executable, "-m", "benchmarks.whole_process", side, folder]
-    return median_seconds(command, 1, **empty), _seconds(command, 3, **empty)
+    return median_seconds(command, 1, **empty), median_seconds(command, 3, **empty)
 
 
 def compare(seed: int, peer: bool) -> Iterator[str]:

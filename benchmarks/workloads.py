@@ -86,6 +86,16 @@ def grouped(seed: int) -> Problem:
     return Problem(base.formula + " + (1 | g)", data, base.options)
 
 
+def grouped_binomial(seed: int) -> Problem:
+    """The same design with yes/no outcomes, whose effects cannot be integrated out."""
+    base, generator = with_beliefs(seed, 2000, 5, "binomial"), np.random.default_rng([seed, 1])
+    level, effects = generator.integers(100, size=2000), generator.normal(0, 0.5, 100)
+    truth = [belief.loc for belief in base.options["priors"].values()]
+    eta = 0.5 + base.data.iloc[:, 2:5] @ truth[2:] + effects[level]
+    data = base.data.assign(y=generator.binomial(1, special.expit(eta)), g=level)
+    return Problem(base.formula + " + (1 | g)", data, base.options)
+
+
 def smooth(seed: int) -> Problem:
     """1,000 rows, 5 slopes with beliefs, and one period of a sine."""
     base, t = with_beliefs(seed, 1000, 5), np.random.default_rng([seed, 1]).random(1000)
@@ -115,5 +125,6 @@ WORKLOADS = {
         ("nutpie", "Gibbs lasso"),
     ),
     "groups": Workload(grouped, 3, _EITHER_FORM),
+    "groups-binomial": Workload(grouped_binomial, 3, _EITHER_FORM),
     "smooth": Workload(smooth, 3, _EITHER_FORM),
 }

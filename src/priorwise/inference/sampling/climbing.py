@@ -109,37 +109,24 @@ def climb(
     order: Integers,
     choices: Floats,
     rounds: int = 25,
+    root: Floats | None = None,
 ) -> Peaks:
-    """Climb from each row of the starts, changing the listed sites as `choices` allow."""
-    return _run(target, reference, theta, component, order, choices, rounds)[0]
+    """Climb from each row of the starts, changing the listed sites as `choices` allow.
 
-
-def _run(
-    target: Target,
-    reference: Reference,
-    theta: Floats,
-    component: Integers,
-    order: Integers,
-    choices: Floats,
-    rounds: int,
-) -> tuple[Peaks, Floats]:
+    If given, `root` is left holding the last peak's triangle.
+    """
     count, width = len(theta), len(target.columns)
+    starts = np.array(theta, order="C"), np.array(component, order="C")
     curvature = np.zeros((count, len(target.scales)))
-    cavities = np.zeros((count, *reference.cavities.shape))
-    peaks = Peaks(
-        np.array(theta, order="C"),
-        np.array(component, order="C"),
-        np.zeros(count),
-        curvature,
-        cavities,
-    )
-    work = np.zeros((width, width + 1)), np.zeros((STATE_ROWS, theta.shape[1]))
-    _climb(target, reference, order, np.ascontiguousarray(choices), rounds, peaks, *work)
-    return peaks, work[0]
+    peaks = Peaks(*starts, np.zeros(count), curvature, np.zeros((count, *reference.cavities.shape)))
+    root = np.zeros((width, width + 1)) if root is None else root
+    state = np.zeros((STATE_ROWS, theta.shape[1]))
+    _climb(target, reference, order, np.ascontiguousarray(choices), rounds, peaks, root, state)
+    return peaks
 
 
 def root_at(target: Target, reference: Reference, theta: Floats, component: Integers) -> Floats:
     """The reference law's triangle for these scales and components."""
-    return _run(
-        target, reference, theta[None], component[None], component[:0], np.zeros((1, 0)), 0
-    )[1]
+    root = np.zeros(reference.expansions.shape[1:])
+    climb(target, reference, theta[None], component[None], component[:0], np.zeros((1, 0)), 0, root)
+    return root
