@@ -14,13 +14,18 @@ from tests.oracles import LIMIT, Marginal, assert_matches, misses, quadrature
 def test_a_skewed_posterior_is_not_replaced_by_its_expansion(monkeypatch, events, guided):
     found = []
     monkeypatch.setattr(
-        strategy, "find_guide", lambda *given: found.append(guide.find_guide(*given)) or found[0]
+        strategy,
+        "start_guided",
+        lambda *given: found.append(guide.start_guided(*given)) or found[0],
     )
-    data, priors = pd.DataFrame({"y": np.arange(600) < events}, dtype=int), {"Intercept": pw.Flat()}
+    data, priors = (
+        pd.DataFrame({"y": np.arange(2000) < events}, dtype=int),
+        {"Intercept": pw.Flat()},
+    )
     draws = pw.fit("y ~ 1", data, family="binomial", priors=priors, draws=20_000, seed=1).draws
     assert (found[0] is not None) == guided
     known = quadrature(data, ["Intercept"], family="binomial")
     assert_matches(draws, known)
-    grid, share = np.linspace(-12, 0, 6001), events / 600
-    normal = np.exp(-300 * share * (1 - share) * (grid - special.logit(share)) ** 2)
+    grid, share = np.linspace(-12, 0, 6001), events / 2000
+    normal = np.exp(-1000 * share * (1 - share) * (grid - special.logit(share)) ** 2)
     assert misses(draws, {"Intercept": Marginal(grid, normal / normal.sum())})["Intercept"] > LIMIT

@@ -135,7 +135,9 @@ def _work(result: Result) -> int:
     model, (chains, draws, columns) = result.model, result.posterior.coefficients.shape
     reduced = model.triangle is not None and not model.groups
     rows = min(result.prepared.count, columns) if reduced else len(fitted_rows(result).matrix)
-    return int(chains * draws * rows * (columns + len(model.groups)))
+    return int(
+        chains * draws * rows * (columns + 10 * len(model.groups))
+    )  # a term takes many passes
 
 
 def _centres(conflict: Conflict, frugal: bool) -> list[float]:

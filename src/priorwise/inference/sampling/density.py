@@ -68,7 +68,7 @@ class Target(NamedTuple):
 
 @routine
 def log_likelihood(target: Target, theta: Floats, gradient: Floats) -> float:
-    """The rows' part of the log density. It adds to the gradient, unless that is empty."""
+    """The rows' part of the log density. It adds to the gradient."""
     width, length = target.columns.shape
     rows, work = target.rows, target.work
     eta, density, slope, scale_slope = work[0], work[1], work[2], work[3]
@@ -86,10 +86,8 @@ def log_likelihood(target: Target, theta: Floats, gradient: Floats) -> float:
             value += frequency[i] * density[i]
             by_scale += frequency[i] * scale_slope[i]
             slope[i] *= frequency[i]
-        if len(gradient):
-            multiply(target.gemv, PROJECT, block, width, count, length, slope, 1.0, gradient)
-    if len(gradient):
-        gradient[target.sigma] += by_scale
+        multiply(target.gemv, PROJECT, block, width, count, length, slope, 1.0, gradient)
+    gradient[target.sigma] += by_scale
     return value
 
 

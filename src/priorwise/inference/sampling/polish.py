@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from priorwise.inference.sampling.density import evaluate
+from priorwise.inference.sampling.guide import GuidedChains
 from priorwise.inference.sampling.jumping import JumpingChains
 from priorwise.inference.sampling.problem import Problem
 from priorwise.inference.sampling.steady import SteadyChains
@@ -71,7 +72,7 @@ class StudentMixture:
 class PolishedChains:
     """`first` holds the chains' first run, which is not kept."""
 
-    def __init__(self, chains: SteadyChains | JumpingChains, first: Floats) -> None:
+    def __init__(self, chains: GuidedChains | SteadyChains | JumpingChains, first: Floats) -> None:
         self.chains, self.generator = chains, chains.generators[0]
         self.problem: Problem = chains.problem
         self.method, self.cost = chains.method, chains.cost

@@ -5,27 +5,20 @@ from __future__ import annotations
 import numpy as np
 
 from priorwise.inference.sampling import rotation
-from priorwise.inference.sampling.density import Target, log_density, log_likelihood
+from priorwise.inference.sampling.density import Target, log_density
 from priorwise.inference.sampling.problem import Problem
 from priorwise.inference.sampling.rotation import GRADIENT, POSITION, THETA, rotate, set_force
 from priorwise.numerics.arrays import Floats, Integers
-from priorwise.numerics.compiler import kernel, routine
+from priorwise.numerics.compiler import kernel
 from priorwise.numerics.streams import Stream, acceptance, stream_of, uniform
 
 _WINDOW = 200  # iterations over all chains between adaptations
 _DOUBT = 10.0  # the draws that the present frame is worth
 
 
-@routine
-def _excess(target: Target, truth: Target, theta: Floats) -> float:
-    """What the true log density has beyond a guide's."""
-    return log_likelihood(truth, theta, theta[:0]) - log_likelihood(target, theta, theta[:0])
-
-
 @kernel
 def _advance(
     target: Target,
-    truth: Target,
     component: Integers,
     centre: Floats,
     basis: Floats,
@@ -38,13 +31,10 @@ def _advance(
 ) -> float:
     """Fill `out` (draws, rows, len(θ)) with the state's first rows. Returns the share accepted."""
     value = log_density(target, state[THETA], component, state[GRADIENT])
-    guided = target.likelihood != truth.likelihood
-    value += _excess(target, truth, state[THETA]) if guided else 0.0
     set_force(target, basis, state)
     accepted = 0.0
     for iteration in range(len(out) * thin):
         proposed, lost = rotate(target, component, centre, basis, steps, stream, state, trial)
-        proposed += _excess(target, truth, trial[THETA]) if guided else 0.0
         chance = acceptance(proposed - value + lost)
         accepted += chance
         if uniform(stream) < chance:
@@ -65,14 +55,9 @@ class SteadyChains:
     method = "rotating Hamiltonian steps"
 
     def __init__(
-        self,
-        problem: Problem,
-        theta: Floats,
-        basis: Floats,
-        guide: Target | None,
-        generators: list[np.random.Generator],
+        self, problem: Problem, theta: Floats, basis: Floats, generators: list[np.random.Generator]
     ) -> None:
-        self.problem, self.guide, self.generators = problem, guide, generators
+        self.problem, self.generators = problem, generators
         self.streams = [stream_of(generator) for generator in generators]
         self.centre, self.basis, self.steps = theta[: problem.free].copy(), basis, 2
         self.states = np.zeros((len(generators) + 1, rotation.STATE_ROWS, len(theta)))
@@ -80,10 +65,10 @@ class SteadyChains:
 
     @property
     def cost(self) -> float:
-        return (1 if self.guide else self.steps + 0.5) * self.problem.cost
+        return (self.steps + 0.5) * self.problem.cost
 
     def advance(self, out: Floats, thin: int) -> None:
-        self._run(out[:, :, None], thin)
+        self.run(out[:, :, None], thin)
 
     def warm_up(self) -> None:
         """Adapt the frame and the steps, until twice running neither has much to gain."""
@@ -92,38 +77,28 @@ class SteadyChains:
         for window in range(14):
             length = -(-(_WINDOW + 2 * self.problem.free) * (1 + window // 3) // chains)
             record = np.empty((chains, length, POSITION + 1, self.states.shape[2]))
-            accepted = self._run(record, 1)
-            if self.guide and window and accepted < 0.6:
-                self.guide = None
-                continue
+            accepted = self.run(record, 1)
             change = (
                 self._reframe(record[:, length // 4 if window == 0 else 0 :])
                 if accepted > 0.3
                 else 1.0
             )
             steps = self.steps
-            if self.guide:
-                self.steps = 4  # they cost next to nothing, and more cannot mend the guide's error
-            elif window or accepted < 0.3:
+            if window or accepted < 0.3:
                 self.steps = max(rotation.adapt_steps(steps, accepted), fewest)
             settled = settled + 1 if change < 0.25 and self.steps <= steps else 0
             if settled >= 2 and self.steps == steps:
                 break
 
-    def _run(self, out: Floats, thin: int) -> float:
+    def run(self, out: Floats, thin: int) -> float:
+        """Fill `out` (chains, draws, rows of a state, len(θ)). Returns the share accepted."""
         target, accepted = self.problem.target, 0.0
         component = np.zeros(len(target.sites), np.int64)
         for chain, stream in enumerate(self.streams):
             frame = (self.centre, self.basis, self.steps, thin, stream)
             into = out[chain].reshape(out.shape[1:])
             accepted += _advance(
-                self.guide or target,
-                target,
-                component,
-                *frame,
-                self.states[chain],
-                self.states[-1],
-                into,
+                target, component, *frame, self.states[chain], self.states[-1], into
             )
         return accepted / len(self.streams)
 

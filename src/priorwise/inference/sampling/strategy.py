@@ -8,7 +8,7 @@ from scipy import linalg, special
 from priorwise.inference.sampling.anchors import Anchors, find_anchors
 from priorwise.inference.sampling.climbing import root_at
 from priorwise.inference.sampling.density import COMPONENT, Target
-from priorwise.inference.sampling.guide import find_guide
+from priorwise.inference.sampling.guide import GuidedChains, start_guided
 from priorwise.inference.sampling.jumping import JumpingChains
 from priorwise.inference.sampling.modes import Modes, find_modes
 from priorwise.inference.sampling.problem import Problem, sites_scaled_by
@@ -24,7 +24,7 @@ _REMOTE = 6.0  # standard deviations, beyond which rotating steps seldom go
 
 def start_chains(
     problem: Problem, generators: list[np.random.Generator]
-) -> SteadyChains | JumpingChains:
+) -> GuidedChains | SteadyChains | JumpingChains:
     """Warmed-up chains of the cheaper kind that will do."""
     anchors = find_anchors(problem, generators[0])
     modes = find_modes(problem, anchors)
@@ -33,8 +33,10 @@ def start_chains(
     rough = jumpy.any() or modes.barred.any() or problem.model.bounds
     if not (rough or _has_funnel(problem, modes)):
         frame = modes.peaks.theta[0], _basis(problem, anchors, modes, calm)
-        guide = find_guide(problem, anchors.reference.expansions[calm[1][-1]], *frame)
-        steady = SteadyChains(problem, *frame, guide, generators)
+        expansion = anchors.reference.expansions[calm[1][-1]]
+        if guided := start_guided(problem, expansion, *frame, generators):
+            return guided
+        steady = SteadyChains(problem, *frame, generators)
         steady.warm_up()
         if steady.steps <= _MOST_STEADY_STEPS or not problem.model.family.location_scale:
             return steady
