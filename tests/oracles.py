@@ -169,10 +169,12 @@ def quadrature(data, names, priors=None, *, points=200, **options):
     variance weights. The grids start with `points` nodes. Until they are fine enough they get
     more, and gather where they were too coarse.
     """
-    foci = []
+    foci, further = [], 0
     while points <= _MOST_POINTS:
-        found, log_totals = _integrate(data, names, priors, points, foci, **options)
-        if all(marginal.resolved for marginal in found.values()) and np.ptp(log_totals) < 0.003:
+        found, log_totals = _integrate(data, names, priors, points, foci, further, **options)
+        if not further and "sigma" in found and found["sigma"].mass[[0, -1]].max() >= 1e-4:
+            further = 2  # far priors can inflate sigma a hundredfold
+        elif all(marginal.resolved for marginal in found.values()) and np.ptp(log_totals) < 0.003:
             for label, marginal in found.items():
                 assert marginal.mass[[0, -1]].max() < 1e-4, f"the grid of {label} is too short"
             return found
@@ -185,7 +187,7 @@ def quadrature(data, names, priors=None, *, points=200, **options):
 
 
 def _integrate(
-    data, names, priors, points, foci, family="gaussian", sigma=None, offset=0.0, size=1.0
+    data, names, priors, points, foci, further, family="gaussian", sigma=None, offset=0.0, size=1.0
 ):
     """The marginals, and the log of the whole integral in each order of integration."""
     name, y = getattr(family, "name", family), np.asarray(data["y"], float)
@@ -202,7 +204,7 @@ def _integrate(
         scales, log_prior = np.array([sigma or 1.0]), np.zeros(1)
     else:
         reach, count = (4, points // 3) if name in _WITH_SIGMA else (11, points // 2)
-        logs, weight = _grid([np.log(rough)], [len(y) ** -0.5], reach, count)
+        logs, weight = _grid([np.log(rough)], [len(y) ** -0.5], reach + further, count)
         scales, log_prior = np.exp(logs), np.log(weight) + _log_spread(sigma, np.exp(logs))
 
     root = np.linalg.qr(np.column_stack([x, y - offset]) * np.sqrt(size)[..., None], mode="r")
