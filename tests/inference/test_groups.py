@@ -358,7 +358,8 @@ def test_nests_cover_the_terms_and_solve_their_equations(widths, seed):
     rng, widths = np.random.default_rng(seed), np.sort(widths)
     starts = np.cumsum([0, *(12 // widths)])
     level = np.arange(36) % 12 // widths[:, None] + starts[:-1, None]
-    terms = nests.Terms(level, rng.normal(size=level.shape), starts, np.arange(len(widths)))
+    spans = np.column_stack([starts[:-1], starts[1:]])
+    terms = nests.Terms(level, rng.normal(size=level.shape), spans, np.arange(len(widths)))
     weight, log_scales = rng.random(36), rng.normal(size=len(widths))
     found = nests.find_nests(terms)
     assert {term for nest in found for term in nest.terms} == set(range(len(widths)))
@@ -367,8 +368,8 @@ def test_nests_cover_the_terms_and_solve_their_equations(widths, seed):
         for term in nest.terms:
             matrix[level[term], np.arange(36)] = terms.value[term]
         pulls[0], means = matrix @ rng.normal(size=36), np.zeros_like(pulls)
-        nests.inform(terms, nest, weight)
-        nests.solve_means(terms, nest, 1.0, pulls, log_scales, means)
+        nests.inform(nest, weight)
+        nests.solve_means(nest, 1.0, pulls, log_scales, means)
         precision = matrix * weight @ matrix.T + np.diag(
             np.exp(-2 * log_scales).repeat(12 // widths)
         )

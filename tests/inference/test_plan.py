@@ -57,11 +57,11 @@ def test_a_method_can_be_asked_for_where_it_can_take_the_model():
 
 def test_separate_modes_fall_back_on_the_dense_sampler_where_it_has_room():
     small, large = (model_of(f"y ~ x0 + (1 | {g})", BELIEF, "poisson") for g in ("many", "most"))
-    assert fallback(small, separate=True)[0].method == "collapsed"
+    assert fallback(small, separate=True)[0]
     assert fallback(small, separate=True)[1] < fallback(small, separate=False)[1]
-    assert fallback(large, separate=True) == (None, np.inf)
+    assert fallback(large, separate=True) == (False, np.inf)
     with using("by_level"):
-        assert fallback(small, separate=True)[0] is None
+        assert not fallback(small, separate=True)[0]
 
 
 def test_the_reason_is_in_the_record():

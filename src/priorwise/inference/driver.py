@@ -25,6 +25,7 @@ _BLOCK = 2e8  # between returns to Python, where Ctrl-C is heard
 _WISH, _WISH_WORK = 0.25, 3e9  # effective draws per kept draw, and what may be spent to get them
 _MOST_STEPS, _MOST_WORK = 1024, 6e10  # the budget for passing: iterations per draw, and work
 _MOST_RESTARTS = 3
+_HOPELESS = 0.7  # of the budget: a further check that needs more will not pass within it
 
 
 class Update(ABC):
@@ -78,18 +79,17 @@ def sample(
 ) -> tuple[Parameters, Convergence]:
     """Draws from warmed-up chains. They give up if a draw would take `patience` iterations."""
 
+    last: dict[str, float] = {}
+
     def crossings(out: Floats, thin: int) -> dict[str, float]:
         drawn = update.parameters(out) if gaps else None
-        found = sorted(
-            (gap.shortfall(drawn, _fewest(out), thin), gap.name) for gap in gaps if drawn
-        )
-        return {name: shortfall for shortfall, name in found}
+        found = [(gap.shortfall(drawn, _fewest(out), thin), gap.name) for gap in gaps if drawn]
+        last.update({name: shortfall for shortfall, name in sorted(found)})
+        return last
 
     out, check = converge(update, draws, crossings, patience)
-    separated = tuple(
-        name for name, value in crossings(out, check.steps_per_draw).items() if value > 1
-    )
-    return update.parameters(out), replace(check, separated=separated[::-1])
+    separated = tuple(name for name in check.troubled if last.get(name, 0) > 1)
+    return update.parameters(out), replace(check, separated=separated)
 
 
 def converge(
@@ -107,24 +107,21 @@ def converge(
     for _ in range(_MOST_RESTARTS):
         update.discard()
         _fill(update, out, thin)
-        unfinished = max(further(out, thin).values(), default=0) > 1  # then that is evidence
-        if unfinished or not _arrived_late(update.monitored(out)[1]):
-            break
-    while True:
         (names, monitored), others = update.monitored(out), further(out, thin)
+        if max(others.values(), default=0) > 1 or not _arrived_late(monitored):
+            break  # where a further check fails, a late arrival is evidence
+    while True:
         r_hat, effective = quick_check(monitored)
         own = np.fmax((r_hat - 1) / (0.01 + 16 / total), _fewest(out) / effective)
-        badness, fewest = (
-            np.append(own, list(others.values())),
-            float(effective.min(initial=np.inf)),
-        )
+        badness = np.append(own, list(others.values()))
+        fewest = float(effective.min(initial=np.inf))
         converged = bool(np.all(badness <= 1))
         budget = _WISH_WORK if converged else _MOST_WORK
         room = int(min(_MOST_STEPS, budget / (total * update.cost)) // thin)
         if not converged and thin == 1:
             room = max(room, 4)  # however dear an iteration is
         shortfall = max(_WISH * total / fewest, badness.max(initial=0))
-        hopeless = max(others.values(), default=0) > 0.7 * room
+        hopeless = max(others.values(), default=0) > _HOPELESS * room
         hopeless |= not converged and thin * shortfall > patience
         if shortfall <= 1 or room < 2 or hopeless:
             break
@@ -132,6 +129,7 @@ def converge(
         kept, thin = draws // factor, thin * factor
         out[:, :kept] = out[:, draws - 1 - factor * np.arange(kept)[::-1]]
         _fill(update, out[:, kept:], thin)
+        (names, monitored), others = update.monitored(out), further(out, thin)
     names = [*names, *others]
     troubled = tuple(dict.fromkeys(names[i] for i in np.argsort(-badness) if badness[i] > 1))
     worst, fewest = float(r_hat.max(initial=0)) or 1.0, fewest if len(effective) else total
@@ -147,9 +145,8 @@ def _arrived_late(draws: Floats) -> bool:
     """Whether a chain began far outside all that the later draws reach, as R-hat can overlook."""
     later = draws[:, draws.shape[1] // 2 :: 1 + draws.shape[1] // 200]
     low, high = later.min(axis=(0, 1)), later.max(axis=(0, 1))
-    return bool(
-        np.any(np.all(np.abs(draws[:, :3] - (low + high) / 2) > 1.5 * (high - low), axis=1))
-    )
+    outside = np.abs(draws[:, :3] - (low + high) / 2) > 1.5 * (high - low)
+    return bool(outside.all(axis=1).any())
 
 
 def _fill(update: Update, out: Floats, thin: int) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -53,7 +53,7 @@ def plan(model: Model) -> Plan:
             return option
     if wanted:
         raise Unsuitable(f"The method {wanted!r} cannot take this model.")
-    if any(block.shape.cap < np.inf for block in model.blocks if block not in shrunk(model)):
+    if _capped(model, but=shrunk(model)):
         raise PriorwiseError(
             "A horseshoe's slab cannot be sampled in a further formula, nor beside one and beliefs "
             "that are per_sigma or span both formulas. Leave the slab out."
@@ -72,27 +72,30 @@ def small_terms(model: Model, room: float) -> list[int]:
     return [] if _wanted.get() == "by_level" else order[np.cumsum(levels[order]) <= room].tolist()
 
 
-def fallback(model: Model, separate: bool) -> tuple[Plan | None, float]:
-    """The plan for when chains by level or by column mix badly, and the iterations a draw they get.
+def fallback(model: Model, separate: bool) -> tuple[bool, float]:
+    """Whether `collapsed` can take over from chains by level or by column, and their patience.
 
     They may never cross between `separate` modes, so they then get few, and more room is found.
     """
     if _wanted.get():
-        return None, thresholds.PATIENCE if separate else np.inf
+        return False, thresholds.PATIENCE if separate else np.inf
     width = len(model.names) + sum(len(group.levels) for group in model.groups)
     entries = 0 if model.rows is None else width * len(model.rows.size)
     most = thresholds.FALLBACK_COLUMNS if separate else thresholds.CHEAP_COLUMNS
     if width > most or entries > thresholds.FALLBACK_ENTRIES or _capped(model):
-        return None, np.inf
-    reason = "the posterior has modes or a funnel that only collapsed moves can cross"
+        return False, np.inf
     least = thresholds.PATIENCE if separate else thresholds.LONG_PATIENCE
-    second = Plan("collapsed", reason, as_columns(model, small_terms(model, np.inf)))
-    return second, max((width / thresholds.EVEN_COLUMNS) ** 3, least)
+    return True, max((width / thresholds.EVEN_COLUMNS) ** 3, least)
+
+
+def collapsed(model: Model) -> Plan:
+    reason = "the posterior has modes or a funnel that only collapsed moves can cross"
+    return Plan("collapsed", reason, as_columns(model, small_terms(model, np.inf)))
 
 
 def enumerates(free_terms: int, hierarchy: bool) -> bool:
     """Whether to try listing every model of an average. A hierarchy may leave few of many."""
-    most = 62 if hierarchy else thresholds.MOST_FREE_TERMS
+    most = thresholds.MOST_NESTED_TERMS if hierarchy else thresholds.MOST_FREE_TERMS
     return free_terms <= most and _wanted.get() != "subsets"
 
 
@@ -100,15 +103,13 @@ def shrunk(model: Model) -> list[Block]:
     """The blocks that the shrinkage sampler can take. It moves the main predictor alone."""
     main = model.predictor_of == 0
     blocks = [block for block in model.blocks if block.is_local and main[block.columns].all()]
-    if (
-        model.further
-    ):  # a derived sigma must see every prior that it scales, or their sum of squares
-        others = [site.belief for site in model.sites] + [
-            b for b in model.blocks if b not in blocks
-        ]
-        spanning = any(s.weights[main].any() and s.weights[~main].any() for s in model.sites)
-        return [] if spanning or any(prior.per_sigma for prior in others) else blocks
-    return blocks
+    if not model.further:
+        return blocks
+    # A derived sigma must see every prior that it scales, or their sum of squares.
+    scaled = [site.belief.per_sigma for site in model.sites]
+    scaled += [block.per_sigma for block in set(model.blocks).difference(blocks)]
+    spanning = any(s.weights[main].any() and s.weights[~main].any() for s in model.sites)
+    return [] if spanning or any(scaled) else blocks
 
 
 def is_wide(model: Model) -> bool:
@@ -152,8 +153,7 @@ def _options(rewritten: Rewritten) -> Iterator[tuple[Plan, bool]]:
             reason = "normal errors let one normal block or group term be integrated out"
             worthwhile = rows <= thresholds.MOST_MARGINAL_ROWS and not is_wide(rest)
             yield Plan("marginalised", reason, rewritten, part), worthwhile
-    outside = [block for block in model.blocks if not (wide and block in shrunk(model))]
-    slabless = all(block.shape.cap == np.inf for block in outside)
+    slabless = not _capped(model, but=shrunk(model) if wide else [])
     if shrunk(model) and slabless:
         yield Plan("shrinkage", "the shrunk columns are many, or have a pole", rewritten), wide
     if model.groups and slabless:
@@ -163,8 +163,8 @@ def _options(rewritten: Rewritten) -> Iterator[tuple[Plan, bool]]:
             yield Plan(method, "all the coefficients fit in one dense factor", rewritten), True
 
 
-def _capped(model: Model) -> bool:
-    return any(block.shape.cap < np.inf for block in model.blocks)
+def _capped(model: Model, but: Sequence[Block] = ()) -> bool:
+    return any(block.shape.cap < np.inf for block in set(model.blocks).difference(but))
 
 
 def _unshrunk(model: Model) -> int:

@@ -6,18 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from priorwise.inference import thresholds
+from priorwise.inference import plan, thresholds
 from priorwise.inference.exact import closed_form
 from priorwise.inference.exact.tuning import can_tune, tune
-from priorwise.inference.plan import (
-    Plan,
-    fallback,
-    is_wide,
-    needs_gibbs,
-    plan,
-    shrunk,
-    small_terms,
-)
+from priorwise.inference.plan import Plan
 from priorwise.inference.posterior import Convergence, Parameters, Posterior
 from priorwise.inference.reductions.gaussian_approximation import stand_in
 from priorwise.inference.reductions.marginalise import marginalise
@@ -38,12 +30,13 @@ def settle(model: Model) -> Model:
     if can_tune(model):
         return tune(model, model)
     pilot = solve(model, _PILOT_DRAWS, _PILOT_CHAINS, np.random.SeedSequence(0))
-    return tune(model, stand_in(model, pilot, small_terms(model, thresholds.MOST_STAND_IN_LEVELS)))
+    exact = plan.small_terms(model, thresholds.MOST_STAND_IN_LEVELS)
+    return tune(model, stand_in(model, pilot, exact))
 
 
 def solve(model: Model, draws: int, chains: int, seed: np.random.SeedSequence) -> Posterior:
     """The posterior of a model for which one exists."""
-    chosen, generators = plan(model), generators_for(seed, chains)
+    chosen, generators = plan.plan(model), generators_for(seed, chains)
     if chosen.method == "closed_form":
         exact = closed_form(chosen.rewritten.model)
         assert exact is not None
@@ -69,9 +62,8 @@ def _sample_dense(chosen: Plan, draws: int, generators: list[np.random.Generator
     starts, gaps = survey_dense(modes, len(generators))
     update = dense_chains(modes, starts, generators, chosen.method == "collapsed")
     drawn, check = sample(update, draws, gaps)
-    return _posterior(
-        model, split.restore(drawn, generators[0]) if split else drawn, update.method, check
-    )
+    drawn = split.restore(drawn, generators[0]) if split else drawn
+    return _posterior(model, drawn, update.method, check)
 
 
 def _sample_large(
@@ -85,17 +77,18 @@ def _sample_large(
     from priorwise.inference.modes.separation import survey
 
     model = chosen.rewritten.model
-    blocks = shrunk(model) if chosen.method == "shrinkage" or is_wide(model) else []
+    blocks = plan.shrunk(model) if chosen.method == "shrinkage" or plan.is_wide(model) else []
     modes = approximate_modes(model, generators[0])
     numbers, gaps = survey(model, modes, len(generators))
     starts = [modes[number].start for number in numbers]
-    if blocks and not needs_gibbs(model):
+    if blocks and not plan.needs_gibbs(model):
         update: Update = ShrinkageChains(model, blocks, starts, generators)
     else:
         update = Gibbs(model, blocks, starts, generators)
-    second, patience = fallback(chosen.rewritten.original, bool(gaps))
+    replaceable, patience = plan.fallback(chosen.rewritten.original, bool(gaps))
     drawn, check = sample(warm_up(update), draws, gaps, patience)
-    if second and not check.converged:
+    if replaceable and not check.converged:
+        second = plan.collapsed(chosen.rewritten.original)
         return second, _sample_dense(second, draws, generators)
     return chosen, _posterior(model, drawn, update.method, check)
 

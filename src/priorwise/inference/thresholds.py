@@ -16,6 +16,7 @@ EVEN_COLUMNS = 50  # at which an iteration with those jumps costs what one of th
 PATIENCE = 6  # iterations a draw that the other chains get, at least, before those jumps
 CHEAP_COLUMNS, LONG_PATIENCE = 120, 64  # the same with one mode, where the dense may not be better
 MOST_FREE_TERMS = 22  # four million models, which take as long to list as to sample
+MOST_NESTED_TERMS = 62  # under a hierarchy, which may allow few: a model is the bits of an integer
 MOST_STAND_IN_LEVELS = 300  # of the terms that stay exact in the model that tunes a penalty
 
 # The dense sampler's moves: see `mcmc.dense.choice` and `modes.sites`.

@@ -146,9 +146,7 @@ def _with_own_scale(model: Model, best: Parameters, eta: Floats, sd: Floats) -> 
         log_scales[0] = np.log(own.prior) + own.weights @ best.coefficients  # type: ignore[arg-type]
     elif own.learned and not model.family.location_scale:
         grid = log_scales[0] + np.array([0, -0.2, 0.2, -0.7, 0.7, -2, 2])
-        density = (
-            _log_likelihood(model, eta - sd, grid) + _log_likelihood(model, eta + sd, grid)
-        ) / 2
+        density = sum(_log_likelihood(model, at, grid) for at in (eta - sd, eta + sd)) / 2
         density += own.prior.log_density(grid)  # type: ignore[union-attr]
         log_scales[0] = grid[np.argmax(np.nan_to_num(density, nan=-np.inf))]
     return log_scales

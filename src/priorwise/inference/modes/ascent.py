@@ -74,16 +74,10 @@ def _scale_step(below: float, here: float, above: float) -> float:
 
 @kernel
 def _climb(
-    target: Target,
-    law: ConditionalNormal,
-    order: Integers,
-    choices: Floats,
-    rounds: int,
-    peaks: Peaks,
-    root: Floats,
-    state: Floats,
-) -> None:
-    width, theta = len(root), state[THETA]
+    target: Target, law: ConditionalNormal, order: Integers, choices: Floats, rounds: int,
+    peaks: Peaks, state: Floats,
+) -> None:  # fmt: skip
+    width, root, theta = len(law.root), law.root, state[THETA]
     for m in range(len(choices)):
         component = peaks.component[m]
         for i in range(len(theta)):
@@ -140,21 +134,23 @@ def climb(
     order: Integers,
     choices: Floats,
     rounds: int = 25,
-    root: Floats | None = None,
 ) -> Peaks:
-    """Climb from each row of the starts, changing the listed sites as `choices` allow.
-
-    If given, `root` is left holding the last peak's triangle.
-    """
+    """Climb from each row of the starts, changing the listed sites as `choices` allow."""
     count, width = len(theta), len(target.columns)
     starts = np.array(theta, order="C"), np.array(component, order="C")
     curvature = np.zeros((count, len(target.scales)))
     room = np.zeros((count, *law.cavities.shape)), np.zeros((count, width))
     peaks = Peaks(*starts, np.zeros(count), curvature, *room)
-    root = np.zeros((width, width + 1)) if root is None else root
     state = np.zeros((STATE_ROWS, theta.shape[1]))
-    _climb(target, law, order, np.ascontiguousarray(choices), rounds, peaks, root, state)
+    _climb(target, law, order, np.ascontiguousarray(choices), rounds, peaks, state)
     return peaks
+
+
+def climb_scales(
+    target: Target, law: ConditionalNormal, theta: Floats, component: Integers, rounds: int = 25
+) -> Peaks:
+    """The same with no site changing. With no rounds, γ alone goes to its conditional mode."""
+    return climb(target, law, theta, component, np.zeros(0, np.int64), theta[:, :0], rounds)
 
 
 def inflated(
@@ -163,22 +159,17 @@ def inflated(
     """Each θ with these scales as large as they would have to be, to restrain nothing."""
     target, vague, sites = problem.target, theta.copy(), problem.target.sites
     vague[:, places] += 20
-    gamma = climb(target, law, vague, component, component[0, :0], theta[:, :0], 0).theta
-    gamma = gamma[:, : problem.width]
+    gamma = climb_scales(target, law, vague, component, 0).theta[:, : problem.width]
     for place in places:
         if place == target.sigma:
             errors = gamma @ target.columns + target.offset - target.likelihood.response.T
-            triangle = problem.model.triangle
-            squares = np.sum(errors**2, axis=1) / max(
-                triangle.count if triangle else errors.shape[1], 1
-            )
+            count = problem.model.triangle.count if problem.model.triangle else errors.shape[1]
+            squares = np.sum(errors**2, axis=1) / max(count, 1)
         else:
             own = sites["owner"] == place
             gain = np.where(sites["gain"] > 0, sites["gain"], 1)[own]
             z = gamma @ problem.site_weights[own].T - sites["location"][own]
-            z *= (
-                np.exp(-theta[:, sites["sigma"][own]]) * (gain > 1e-24 * gain.max()) / np.sqrt(gain)
-            )
+            z *= np.exp(-theta[:, sites["sigma"][own]]) * (gain > 1e-24 * gain.max()) / gain**0.5
             squares = np.mean(z**2, axis=1)
         vague[:, place] = np.fmax(0.5 * np.log(squares + 1e-300), theta[:, place])
     return vague
@@ -186,9 +177,8 @@ def inflated(
 
 def root_at(target: Target, law: ConditionalNormal, theta: Floats, component: Integers) -> Floats:
     """The conditional law's triangle for these scales and components."""
-    root = np.zeros(law.expansions.shape[1:])
-    climb(target, law, theta[None], component[None], component[:0], np.zeros((1, 0)), 0, root)
-    return root
+    climb_scales(target, law, theta[None], component[None], 0)
+    return law.root.copy()
 
 
 def normal_at(

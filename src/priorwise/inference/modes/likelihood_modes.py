@@ -14,16 +14,8 @@ from scipy import linalg
 
 from priorwise.data.triangle import reduce_rows
 from priorwise.families.starts import Start
-from priorwise.inference.modes.ascent import (
-    CONTESTED,
-    DROP,
-    FREE,
-    KEEP,
-    Peaks,
-    climb,
-    inflated,
-    root_at,
-)
+from priorwise.inference.modes import ascent
+from priorwise.inference.modes.ascent import CONTESTED, DROP, FREE, KEEP, Peaks, climb
 from priorwise.inference.reductions.expansion import working_rows
 from priorwise.inference.target.conditional_normal import ConditionalNormal, conditional_normal
 from priorwise.inference.target.density import Target, evaluate
@@ -38,11 +30,8 @@ _MOST_POINTS, _MOST_HELD = 8, 6
 def family_starts(model: Model, log_scale: float, generator: np.random.Generator) -> list[Start]:
     """The family's starts. The first is the usual one."""
     assert model.rows is not None
-    floor = (
-        np.log(model.hyperparameters[0].floor + 1e-300)
-        if model.hyperparameters[0].learned
-        else log_scale
-    )
+    own = model.hyperparameters[0]
+    floor = np.log(own.floor + 1e-300) if own.learned else log_scale
     return list(model.family.starts(model.rows, log_scale, floor, generator))
 
 
@@ -74,7 +63,7 @@ def likelihood_modes(problem: Problem, generator: np.random.Generator) -> Condit
             break
         if all(_apart(problem, *known, theta) for known in zip(expansions, points, strict=True)):
             points.append(theta)
-            expansions.append(_expand(problem, problem.predictors(theta), theta, True))
+            expansions.append(expand(problem, problem.predictors(theta), theta, True))
     return conditional_normal(target, np.array(points), np.array(expansions), problem.power)
 
 
@@ -84,12 +73,9 @@ def _exact_law(problem: Problem) -> ConditionalNormal:
     exact = _square(linalg.qr(rows, mode="r")[0] if len(target.limits) else rows)
     law = conditional_normal(target, theta, exact[None], 1.0)
     for _ in range(2 * bool(len(target.limits))):  # the force on a bound depends on sigma
-        theta = climb(
-            target, law, theta, problem.widest[None], np.zeros(0, np.int64), theta[:, :0]
-        ).theta
-        law = conditional_normal(
-            target, theta, _against_bounds(problem, exact, theta[0])[None], 1.0
-        )
+        theta = ascent.climb_scales(target, law, theta, problem.widest[None]).theta
+        pressed = _against_bounds(problem, exact, theta[0])
+        law = conditional_normal(target, theta, pressed[None], 1.0)
     return law
 
 
@@ -114,10 +100,10 @@ def _refine(
     theta, eta, weight = problem.guess.copy(), start.eta, start.weight
     theta[target.sigma] = start.log_scale if len(target.derived) == 0 else eta[-1].mean()
     for iteration in range(60):
-        expansion = _expand(problem, eta, theta, False, weight)
+        expansion = expand(problem, eta, theta, False, weight)
         law = conditional_normal(target, theta[None], expansion[None], problem.power)
         if large and not iteration:
-            theta = inflated(problem, law, theta[None], component, large)[0]
+            theta = ascent.inflated(problem, law, theta[None], component, large)[0]
         rounds = 0 if held.any() and not iteration else 1
         order = np.flatnonzero(problem.heavy & (sides != DROP))  # those stay at their widest
         peak = climb(target, law, theta[None], component, order, sides[None, order], rounds)
@@ -128,9 +114,8 @@ def _refine(
         theta, eta, weight = peak.theta[0], problem.predictors(peak.theta[0]), 1.0
         hopeless = iteration > 2 and score + 10 * abs(gain) < rival - 2 * _NEGLIGIBLE
         if hopeless or not abs(gain) >= (0.02 if np.all(sides == FREE) else 0.3):
-            if np.all(sides == FREE) or (
-                hopeless and (held.sum() == 1 or problem.model.family.log_concave)
-            ):
+            decisive = held.sum() == 1 or problem.model.family.log_concave
+            if np.all(sides == FREE) or (hopeless and decisive):
                 break
             sides = np.full(len(sides), FREE)
     return peak
@@ -161,7 +146,7 @@ def _damped(target: Target, component: Integers, start: Floats, end: Floats) -> 
     return end
 
 
-def _expand(
+def expand(
     problem: Problem, eta: Floats, theta: Floats, at_mode: bool, weight: Floats | float = 1.0
 ) -> Floats:
     """The triangle of the likelihood's least-squares problem at eta."""
@@ -184,16 +169,12 @@ def _against_bounds(problem: Problem, expansion: Floats, theta: Floats) -> Float
 
     power, first = problem.power, problem.width - len(limits)
     law = conditional_normal(target, theta[None], expansion[None], power)
-    root = root_at(target, law, theta, problem.widest)[first:, first:]
+    root = ascent.root_at(target, law, theta, problem.widest)[first:, first:]
     norm = np.linalg.norm(root[:, :-1], axis=0)
-    best = (
-        optimize.lsq_linear(root[:, :-1] / norm, root[:, -1], tuple(limits.T * norm), "bvls").x
-        / norm
-    )
+    found = optimize.lsq_linear(root[:, :-1] / norm, root[:, -1], tuple(limits.T * norm), "bvls")
+    best, sd = found.x / norm, np.linalg.norm(np.linalg.inv(root[:, :-1]), axis=1)
     force = (root[:, :-1] @ best - root[:, -1]) @ root[:, :-1]
-    pressed = np.flatnonzero(
-        np.abs(force) > 1.5 / np.linalg.norm(np.linalg.inv(root[:, :-1]), axis=1)
-    )
+    pressed = np.flatnonzero(np.abs(force) > 1.5 / sd)
     rows = np.zeros((len(pressed), problem.width + 1))
     rows[np.arange(len(pressed)), first + pressed] = force[pressed]
     rows[:, -1] = force[pressed] * best[pressed] + 2

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwise.errors import PriorwiseError
+from priorwise.inference.modes import ascent
 from priorwise.inference.modes.ascent import CONTESTED, DROP, FREE, KEEP, Peaks, climb, inflated
 from priorwise.inference.modes.likelihood_modes import likelihood_modes
 from priorwise.inference.target.conditional_normal import CHANCES, ConditionalNormal
@@ -92,7 +93,7 @@ class _Search:
         point, none = np.arange(len(theta)), np.zeros((len(theta), len(problem.source)), bool)
         dropped, kept = self._components(none, point), self._components(~none, point)
         # Scales first fit the data alone: a wide spread could hide a conflict, and so stay wide.
-        alone = climb(self.target, self.law, theta, dropped, self.order[:0], theta[:, :0]).theta
+        alone = ascent.climb_scales(self.target, self.law, theta, dropped).theta
         _refuse_too_tight(problem, alone[0])
         starts = [(alone, dropped), (theta, kept)]
         unshrunk = np.column_stack([np.tile(problem.widest[:-1], (len(theta), 1)), point])
@@ -146,9 +147,8 @@ class _Search:
         differs, gain = kept != kept[neighbour], mass - mass[neighbour]
         forth, back = np.sum(odds[neighbour] * differs, axis=1), np.sum(odds * differs, axis=1)
         barred = ~differs.any(axis=1) | (np.fmax(gain - forth, -gain - back) > _BARRIER)
-        barred |= (
-            np.sum(((scales - scales[neighbour]) / scale_sds(self.problem, peaks)) ** 2, axis=1) > 6
-        )
+        steps = (scales - scales[neighbour]) / scale_sds(problem, peaks)
+        barred |= np.sum(steps**2, axis=1) > 6
         barred = (barred | (point != point[neighbour])) & (np.arange(len(order)) > 0)
         return Modes(problem, self.law, peaks, top, mass, kept, chances[order], neighbour, barred)
 
@@ -166,25 +166,20 @@ class _Search:
         chances *= same | (stay > leave)[..., None]
         chances /= chances.sum(axis=2, keepdims=True) + _TINY
         mass = peaks.score - np.log(np.fmax(own, 0.01)).sum(axis=1)
-        mass = np.nan_to_num(
-            mass + np.log(scale_sds(self.problem, peaks)).sum(axis=1), nan=-1e300, neginf=-1e300
-        )
+        mass += np.log(scale_sds(problem, peaks)).sum(axis=1)
+        mass = np.nan_to_num(mass, nan=-1e300, neginf=-1e300)
         return mass, kept, chances, np.log(leave) - np.log(stay)
 
     def _distinct(self, peaks: Peaks) -> Peaks:
         """The highest of each set of peaks that share a pattern and overlap."""
         left, patterns = np.argsort(-peaks.score), self.patterns(peaks)
         found: list[int] = []
-        theta, sd = (
-            peaks.theta[:, : self.problem.free],
-            np.hstack([peaks.sd, scale_sds(self.problem, peaks)]),
-        )
+        theta = peaks.theta[:, : self.problem.free]
+        reach = 1.5 * np.hstack([peaks.sd, scale_sds(self.problem, peaks)])
         while len(left):
             heads: dict[bytes, int] = {}
             head = [heads.setdefault(patterns[m].tobytes(), m) for m in left]
-            left = left[
-                np.any(np.abs(theta[left] - theta[head]) > 1.5 * (sd[left] + sd[head]), axis=1)
-            ]
+            left = left[np.any(np.abs(theta[left] - theta[head]) > reach[left] + reach[head], 1)]
             found += heads.values()
         return peaks.take(np.array(found))
 
@@ -193,9 +188,8 @@ class _Search:
         beliefs = np.flatnonzero(self.problem.beliefs)
         tension = modes.peaks.tension()[:, beliefs].max(axis=0)
         cube = self.problem.width**3 + 5 * self.problem.cost
-        count = max(
-            int(_WORK / 10 / cube), min(int(np.sum(tension > CONTESTED)), 8 + int(1e9 / cube))
-        )
+        contested = min(int(np.sum(tension > CONTESTED)), 8 + int(1e9 / cube))
+        count = max(int(_WORK / 10 / cube), contested)
         return beliefs[np.argsort(-tension)[:count]]
 
     def _components(self, kept: Booleans, point: Integers) -> Integers:

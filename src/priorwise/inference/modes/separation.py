@@ -73,10 +73,8 @@ def locate(modes: Modes) -> dict[int, LocatedMode]:
         thetas = np.tile(peaks.theta[m], (_DRAWS, 1))
         thetas[:, : problem.width] += noise[:, : problem.width] @ basis.T
         thetas[:, problem.width : problem.free] += noise[:, problem.width :] * sd[m]
-        centre = problem.to_model(peaks.theta[m])
-        found[int(m)] = LocatedMode(
-            modes.top + modes.mass[m], centre, problem.to_model(thetas), centre
-        )
+        centre, drawn = problem.to_model(peaks.theta[m]), problem.to_model(thetas)
+        found[int(m)] = LocatedMode(modes.top + modes.mass[m], centre, drawn, centre)
     return found
 
 
@@ -92,10 +90,8 @@ def survey(
     beliefs = {site.key: site.weights for site in model.sites if not site.default}
     names = [*model.names, *(scale.name for scale in model.hyperparameters), *beliefs]
     size = len(names) - len(beliefs)
-    keys = np.pad(
-        np.reshape([*beliefs.values()], (-1, len(model.names))),
-        [(0, 0), (0, len(model.hyperparameters))],
-    )
+    keys = np.reshape([*beliefs.values()], (-1, len(model.names)))
+    keys = np.pad(keys, [(0, 0), (0, len(model.hyperparameters))])
 
     def quantities(drawn: Parameters) -> Floats:
         values = np.concatenate(drawn[:2], axis=-1)

@@ -31,10 +31,8 @@ def centre_columns(model: Model, kept: Integers | slice = slice(0)) -> tuple[Mod
 
     if (triangle := model.triangle) is not None:
         first = np.append(shift == 0, 1) * triangle.factor[0]
-        model = replace(
-            model, triangle=replace(triangle, factor=np.vstack([first, triangle.factor[1:]]))
-        )
-        model = model if model.groups else replace(model, rows=None)
+        triangle = replace(triangle, factor=np.vstack([first, triangle.factor[1:]]))
+        model = replace(model, triangle=triangle, rows=model.rows if model.groups else None)
     return _rewrite(model, moved, lambda matrix, own: matrix - shift[own]), centres
 
 

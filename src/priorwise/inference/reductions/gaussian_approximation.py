@@ -7,16 +7,15 @@ A row's log likelihood becomes -weight × (working response - eta)² / 2.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from priorwise.data.rows import GroupRows, Rows
 from priorwise.data.triangle import reduce_rows
 from priorwise.families.location import Gaussian
 from priorwise.inference.posterior import Posterior
 from priorwise.inference.reductions.effects_as_columns import as_columns
 from priorwise.inference.reductions.expansion import working_rows
+from priorwise.inference.reductions.marginalise import levels_of
 from priorwise.model.model import Block, Hyperparameter, Model, Site
 from priorwise.model.predictors import linear_predictors, whole_matrix
 from priorwise.numerics.arrays import Floats
@@ -37,22 +36,15 @@ def gaussian_model(
     """Normal errors in place of the likelihood. Only an error law's scale is still learned."""
     assert model.rows is not None
     own, columns = model.hyperparameters[0], (whole_matrix(model, model.rows), model.predictor_of)
-    rows = working_rows(
-        model, *columns, eta, log_scale, at_mode, weight * np.exp(2 * log_scale), sd
-    )
+    weight = weight * np.exp(2 * log_scale)
+    rows = working_rows(model, *columns, eta, log_scale, at_mode, weight, sd)
     if not model.family.location_scale:
         own = Hyperparameter(own.name, float(np.exp(log_scale)))
     elif not at_mode:  # or a row that many columns have fitted would draw sigma to zero
         rows = replace(rows, size=np.minimum(rows.size, model.rows.size))
-    likelihood: dict[str, Any] = {"family": Gaussian(), "rows": rows, "triangle": reduce_rows(rows)}
-    intercept = model.intercept and not model.further
-    return replace(
-        model,
-        **likelihood,
-        intercept=intercept,
-        hyperparameters=(own, *model.hyperparameters[1:]),
-        further=(),
-    )
+    model = replace(model, family=Gaussian(), rows=rows, triangle=reduce_rows(rows))
+    scales, intercept = (own, *model.hyperparameters[1:]), model.intercept and not model.further
+    return replace(model, hyperparameters=scales, intercept=intercept, further=())
 
 
 def stand_in(model: Model, pilot: Posterior, exact: list[int]) -> Model:
@@ -82,9 +74,15 @@ def stand_in(model: Model, pilot: Posterior, exact: list[int]) -> Model:
     model = as_columns(model, exact).model
     rows = model.rows
     assert rows is not None
-    for group, members in zip(model.groups, rows.groups, strict=True):
-        rows = _whitened(rows, members, known[group.scale] / known[0])
-    return replace(model, rows=replace(rows, groups=()), triangle=reduce_rows(rows), groups=())
+    root = np.sqrt(rows.frequency * rows.size)[:, None]
+    table = root * np.column_stack([rows.matrix, rows.response - rows.offset])
+    for term, group in enumerate(model.groups):
+        length, directions = levels_of(rows, term, group)
+        share = 1 - 1 / np.hypot(1, length * known[group.scale] / known[0])  # of a level's own fit
+        table -= directions.T @ (share[:, None] * (directions @ table))
+    table /= root
+    rows = replace(rows, matrix=table[:, :-1], response=table[:, -1] + rows.offset, groups=())
+    return replace(model, rows=rows, triangle=reduce_rows(rows), groups=())
 
 
 def _normal_site(site: Site, draws: Floats, sigma: float) -> Site:
@@ -108,20 +106,3 @@ def _normal_block(block: Block, draws: Floats) -> Block:
     entries = gaps * block.root if block.root.ndim == 1 else gaps @ block.root.T
     root = (block.root.T / np.sqrt(np.square(entries).mean(0))).T
     return replace(block, root=root, shape=NormalShape(), per_sigma=False, scale=None)
-
-
-def _whitened(rows: Rows, members: GroupRows, ratio: float) -> Rows:
-    """Integrate out effects whose spread is ratio × sigma, by taking from each level a share
-
-    1 - 1/√(1 + ratio² Σ weight × value²) of its own least-squares fit.
-    """
-    level, weighted = members.level, rows.frequency * rows.size * members.value
-    squares = np.bincount(level, weighted * members.value)
-    root = np.sqrt(1 + ratio**2 * squares)
-    share = ratio**2 / (root * (1 + root))  # that share, over `squares`
-
-    def whiten(column: Floats) -> Floats:
-        return column - members.value * (share * np.bincount(level, weighted * column))[level]
-
-    matrix = np.apply_along_axis(whiten, 0, rows.matrix)
-    return replace(rows, matrix=matrix, response=whiten(rows.response - rows.offset) + rows.offset)

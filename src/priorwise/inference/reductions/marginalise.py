@@ -102,9 +102,8 @@ def _draw(stratum: _Stratum, drawn: Parameters, generator: np.random.Generator |
     """v ~ N(c d r / sigma², c), for its row's residual r and 1/c = 1/S² + d²/sigma²."""
     rest, logs = (values.reshape(-1, values.shape[-1]) for values in drawn[:2])
     sigma, loading, scale = np.exp(logs[:, :1]), stratum.loading, stratum.part.scale
-    ratio = np.exp(0 * sigma if scale is None else logs[:, [scale]]) / sigma ** (
-        1 - stratum.per_sigma
-    )
+    spread = np.exp(0 * sigma if scale is None else logs[:, [scale]])
+    ratio = spread if stratum.per_sigma else spread / sigma
     gradients = stratum.touched.T * loading
     out, step = np.zeros((len(rest), len(loading))), -(-_CHUNK // len(loading))
     for start in range(0, len(rest), step):
@@ -121,34 +120,32 @@ def marginal_part(model: Model) -> tuple[Part, int] | None:
     """The one group term, or else the widest block, that can go exactly; and its marginal rows."""
     if model.triangle is None or len(model.groups) > 1:
         return None
-    width, part = len(model.names), None
+    width = len(model.names)
     if model.rows is not None and model.groups:
-        part, squares = model.groups[0], _squares(model.rows, 0, len(model.groups[0].levels))
-        count, rows = (
-            len(squares),
-            np.minimum(np.unique(squares, return_counts=True)[1], width + 1).sum(),
-        )
-    else:
-        named = [block.columns for block in model.blocks] + [
-            s.weights.nonzero()[0] for s in model.sites
-        ]
-        taken = np.bincount(np.concatenate([[b.column for b in model.bounds], *named]).astype(int))
-        blocks = [
-            block
-            for block in model.blocks
-            if block.shape.normal
-            and block.scale is not None
-            and model.hyperparameters[block.scale].learned
-            and np.all(taken[block.columns] == 1)
-            and 1 < len(block.columns) < min(width, len(model.triangle.factor))
-        ]
-        if not blocks:
-            return None
-        part = max(blocks, key=lambda block: len(block.columns))  # type: ignore[assignment]
-        count = rows = max(len(block.columns) for block in blocks)
+        part: Part = model.groups[0]
+        repeats = np.unique(levels_of(model.rows, 0, model.groups[0])[0], return_counts=True)[1]
+        count, rows = repeats.sum(), np.minimum(repeats, width + 1).sum()
+    elif blocks := _lone_normal_blocks(model, min(width, len(model.triangle.factor))):
+        part = widest = max(blocks, key=lambda block: len(block.columns))
+        count = rows = len(widest.columns)
         width -= count
+    else:
+        return None
     informed = model.triangle.count - count > width + 1 or not model.hyperparameters[0].learned
-    return (part, int(rows)) if informed else None  # type: ignore[return-value]
+    return (part, int(rows)) if informed else None
+
+
+def _lone_normal_blocks(model: Model, most: int) -> list[Block]:
+    """Those of a learned scale and fewer than `most` columns, which no other prior touches."""
+    named = [b.columns for b in model.blocks] + [s.weights.nonzero()[0] for s in model.sites]
+    taken = np.bincount(np.concatenate([[b.column for b in model.bounds], *named]).astype(int))
+    return [
+        block
+        for block in model.blocks
+        if block.shape.normal and np.all(taken[block.columns] == 1)
+        if block.scale is not None and model.hyperparameters[block.scale].learned
+        if 1 < len(block.columns) < most
+    ]
 
 
 def marginalise(model: Model, parts: Sequence[Part]) -> Split:
@@ -177,9 +174,8 @@ def marginalise(model: Model, parts: Sequence[Part]) -> Split:
     count = min(sum(len(stratum.loading) for stratum in strata), total)
     within = Triangle(factor, total - count, centred.triangle.constant)
     rest = keep_columns(replace(centred, rows=None, groups=()), others)
-    return Split(
-        model, replace(rest, triangle=within, intercept=False), others, centres, strata, count
-    )
+    rest = replace(rest, triangle=within, intercept=False)
+    return Split(model, rest, others, centres, strata, count)
 
 
 def _stratum(model: Model, part: Part, table: Floats, width: int) -> _Stratum:
@@ -187,26 +183,17 @@ def _stratum(model: Model, part: Part, table: Floats, width: int) -> _Stratum:
         root, columns = part.root, table[:, part.columns]
         scaled = columns / root if root.ndim == 1 else np.linalg.solve(root.T, columns.T).T
         left, loading, right = np.linalg.svd(scaled, full_matrices=False)
-        directions, turn = (
-            left.T,
-            right / root if root.ndim == 1 else np.linalg.solve(root, right.T).T,
-        )
-    else:
-        rows, term, turn = model.rows, model.groups.index(part), np.zeros(0)
-        assert rows is not None
-        loading, (level, value) = (
-            np.sqrt(_squares(rows, term, len(part.levels))),
-            _members(rows, term),
-        )
-        entries = value / np.where(loading > 0, loading, 1)[level], (level, np.arange(len(level)))
-        directions = sparse.csr_array(entries, (len(loading), len(level)))
-    return _Stratum(part, loading, directions, turn, np.zeros((len(loading), width)))
+        turn = right / root if root.ndim == 1 else np.linalg.solve(root, right.T).T
+        return _Stratum(part, loading, left.T, turn, np.zeros((len(loading), width)))
+    assert model.rows is not None
+    loading, directions = levels_of(model.rows, model.groups.index(part), part)
+    return _Stratum(part, loading, directions, np.zeros(0), np.zeros((len(loading), width)))
 
 
-def _members(rows: Rows, term: int) -> tuple[Integers, Floats]:
-    return rows.groups[term].level, rows.groups[term].value * np.sqrt(rows.frequency * rows.size)
-
-
-def _squares(rows: Rows, term: int, count: int) -> Floats:
-    level, value = _members(rows, term)
-    return np.asarray(np.bincount(level, value**2, count), float)
+def levels_of(rows: Rows, term: int, group: Group) -> tuple[Floats, Any]:
+    """The length of each level's weighted column, and those columns at unit length, as rows."""
+    level, count = rows.groups[term].level, len(group.levels)
+    value = rows.groups[term].value * np.sqrt(rows.frequency * rows.size)
+    length = np.sqrt(np.bincount(level, value**2, count))
+    entries = value / np.where(length > 0, length, 1)[level], (level, np.arange(len(level)))
+    return length, sparse.csr_array(entries, (count, len(level)))

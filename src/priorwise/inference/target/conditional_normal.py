@@ -34,6 +34,7 @@ class ConditionalNormal(NamedTuple):
     power: float
     frozen: Floats  # a θ whose scales the law takes in place of the state's, or empty
     rows: Floats  # (sites, p + 1)
+    root: Floats  # of the search for modes; a chain has its own
     basis: Floats  # the inverse of R; if frozen, the scales' sds follow down the diagonal
     centre: Floats  # the mean of γ; if frozen, the scales' follow
     cavities: Floats  # (sites, 2 + components): the law of z without the site, and P(k | the rest)
@@ -44,8 +45,9 @@ def conditional_normal(
 ) -> ConditionalNormal:
     width, sites = len(target.columns), target.sites
     cavities = np.zeros((len(sites), CHANCES + np.max(sites["last"] - sites["first"], initial=1)))
-    work = np.zeros((len(sites) + 1, width + 1)), np.zeros((width, width)), np.zeros(width)
-    return ConditionalNormal(np.array(points), expansions, power, np.zeros(0), *work, cavities)
+    rows, root = np.zeros((len(sites) + 1, width + 1)), np.zeros((width, width + 1))
+    work = rows, root, np.zeros((width, width)), np.zeros(width), cavities
+    return ConditionalNormal(np.array(points), expansions, power, np.zeros(0), *work)
 
 
 @inlined
@@ -223,18 +225,22 @@ def invert(target: Target, law: ConditionalNormal, root: Floats) -> None:
         row[0] = 1 / root[i, i]
         shift[i] = root[i, width]
         if rest:
-            below = basis[i + 1, i + 1 :]
-            multiply(
-                target.gemv, COMBINE, below, rest, rest, len(basis), root[i, i + 1 :], 0.0, row[1:]
-            )
+            below = (basis[i + 1, i + 1 :], rest, rest, len(basis))
+            multiply(target.gemv, COMBINE, *below, root[i, i + 1 :], 0.0, row[1:])
             for c in range(rest):
                 row[c + 1] *= -row[0]
     multiply(target.gemv, PROJECT, basis[0], width, width, len(basis), shift, 0.0, law.centre)
 
 
 @routine
-def _load(target: Target, law: ConditionalNormal, theta: Floats, order: Integers) -> None:
+def _load(
+    target: Target, law: ConditionalNormal, theta: Floats, component: Integers, order: Integers,
+    root: Floats, afresh: bool,
+) -> None:  # fmt: skip
     """Write each listed site's z as loadings on ξ, followed by its mean."""
+    if afresh:
+        factorise(target, law, theta, component, root)
+        invert(target, law, root)
     width = len(target.columns)
     theta = law.frozen if len(law.frozen) else theta
     for n in range(len(order)):
@@ -286,7 +292,7 @@ def sweep(
     """
     width = len(root)
     _fix_derived(target, law, theta, component[-1])
-    _load(target, law, theta, order)
+    _load(target, law, theta, component, order, root, False)
     log_ratio = 0.0
     for n in range(len(order)):
         j = order[n]
@@ -300,7 +306,7 @@ def sweep(
             if rest > _FEW_DIGITS or component[j] == site["last"] - 1:
                 break
             component[j] = site["last"] - 1
-            _refresh(target, law, theta, component, order[n:], root)
+            _load(target, law, theta, component, order[n:], root, True)
         rest = max(rest, 1e-12)
         cavity[MEAN], cavity[VARIANCE] = row[width] / rest, variance / rest
         total = _weigh(target, j, cavity)
@@ -313,7 +319,7 @@ def sweep(
         change = target.components[new]["precision"] - precision
         growth = 1 + change * variance
         if not _FEW_DIGITS < growth < 1 / _FEW_DIGITS**2:
-            _refresh(target, law, theta, component, order[n + 1 :], root)
+            _load(target, law, theta, component, order[n + 1 :], root, True)
             continue
         narrow, drift = change / (growth + math.sqrt(growth)), change * row[width] / growth
         for later in range(n + 1, len(order)):
@@ -324,20 +330,6 @@ def sweep(
                 other[c] -= narrow * covariance * row[c]
             other[width] -= drift * covariance
     return log_ratio
-
-
-@routine
-def _refresh(
-    target: Target,
-    law: ConditionalNormal,
-    theta: Floats,
-    component: Integers,
-    order: Integers,
-    root: Floats,
-) -> None:
-    factorise(target, law, theta, component, root)
-    invert(target, law, root)
-    _load(target, law, theta, order)
 
 
 @inlined

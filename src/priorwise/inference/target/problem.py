@@ -97,13 +97,8 @@ class Problem:
     def cost(self) -> float:
         """Roughly the nanoseconds of one gradient. Budgets use this and never a clock."""
         width, length = self.target.columns.shape
-        return (
-            200
-            + (0.25 * width + 5) * length
-            + 8 * len(self.source)
-            + len(self.target.entries)
-            + 0.2 * width**2
-        )
+        priors = 8 * len(self.source) + len(self.target.entries)
+        return 200 + (0.25 * width + 5) * length + priors + 0.2 * width**2
 
     def augmented(self, chosen: Booleans) -> Target:
         """The target in which the chosen sites have components."""
@@ -125,12 +120,15 @@ class Problem:
             thetas[..., : self.width] = thetas[..., self.order]
         return thetas
 
-    def predictors(self, theta: Floats) -> Floats:
-        """eta (predictors, rows)."""
-        eta = self.target.offset.copy()
-        for first, end, k in self.target.runs:
-            eta[k] += theta[first:end] @ self.target.columns[first:end]
+    def contributions(self, thetas: Floats) -> Floats:
+        """eta (..., predictors, rows), less the offsets."""
+        eta = np.zeros((*thetas.shape[:-1], *self.target.offset.shape))
+        for first, end, k in self.target.runs.tolist():
+            eta[..., k, :] += thetas[..., first:end] @ self.target.columns[first:end]
         return eta
+
+    def predictors(self, thetas: Floats) -> Floats:
+        return self.contributions(thetas) + self.target.offset
 
 
 def pose(
@@ -138,22 +136,17 @@ def pose(
 ) -> Problem:
     """Turn a model's likelihood, sites and blocks into a target. `log_scales` is a first guess."""
     width, centres = len(model.names), column_centres(model)
-    ranks = np.argsort(
-        np.argsort([not scale.learned for scale in model.hyperparameters], kind="stable")
-    )
-    place = width + np.append(ranks, len(ranks))
+    ranks = np.argsort([not scale.learned for scale in model.hyperparameters], kind="stable")
+    place = width + np.append(np.argsort(ranks), len(ranks))
     guess = np.zeros(place[-1] + 1)
     guess[place[:-1]] = first_scales(model) if log_scales is None else log_scales
     bounded = [bound.column for bound in model.bounds]
     limits = np.reshape([(bound.low, bound.high) for bound in model.bounds], (-1, 2)).astype(float)
-    order = np.array(
-        [*(column for column in range(width) if column not in bounded), *bounded], np.int64
-    )
+    order = np.append(np.delete(np.arange(width), bounded), bounded).astype(np.int64)
 
     factors = [*factors_of(model), *(each for rows in marginal for each in _as_factors(rows))]
-    weights = centres.on_centred(np.reshape([f.weights / f.unit for f in factors], (-1, width)))[
-        :, order
-    ]
+    weights = np.reshape([factor.weights / factor.unit for factor in factors], (-1, width))
+    weights = centres.on_centred(weights)[:, order]
     tables = [np.zeros(0)]
     sites, entries, *mixtures, rank = _site_records(factors, weights, place, tables)
     sites["feasible"] = _feasible_share(sites, entries, width, limits)
@@ -181,9 +174,8 @@ def pose(
 
 def sites_scaled_by(sites: Records, place: int) -> int:
     """How many sites have a width in proportion to the scale at this place in θ."""
-    return int(
-        np.sum(((sites["sigma"] == place) | (sites["owner"] == place)) & (sites["gain"] == 0))
-    )
+    scaled = (sites["sigma"] == place) | (sites["owner"] == place)
+    return int(np.sum(scaled & (sites["gain"] == 0)))
 
 
 def _as_factors(marginal: MarginalRows) -> list[PriorFactor]:
@@ -314,8 +306,8 @@ def scale_table(model: Model, index: int, centre: float, owned: int) -> Floats:
     scale = model.hyperparameters[index]
 
     def log_density(shift: Floats) -> Floats:
-        assert isinstance(scale.prior, Spread)
         s = centre + shift
-        return scale.prior.log_density(s) + (scale.tilt - owned) * s + _normaliser(model, index, s)
+        prior = scale.prior.log_density(s) if isinstance(scale.prior, Spread) else 0.0
+        return prior + (scale.tilt - owned) * s + _normaliser(model, index, s)
 
     return tabulate(log_density, octaves=_SCALE_OCTAVES)

@@ -12,7 +12,7 @@ from priorwise.inference.driver import Update, warm_up
 from priorwise.inference.mcmc.dense.delayed_acceptance import delayed_acceptance
 from priorwise.inference.mcmc.dense.multimodal_chains import MultimodalChains
 from priorwise.inference.mcmc.dense.unimodal_chains import UnimodalChains
-from priorwise.inference.modes.ascent import climb, normal_at
+from priorwise.inference.modes.ascent import climb_scales, normal_at
 from priorwise.inference.modes.search import Modes
 from priorwise.inference.modes.sites import judge_sites, with_precisions
 from priorwise.inference.target.problem import sites_scaled_by
@@ -50,6 +50,6 @@ def _has_funnel(modes: Modes) -> bool:
     if not np.all(peak.curvature[0] > np.fmax(least, thresholds.FUNNEL / room**2)):
         return True
     below = peak.theta - thresholds.REMOTE * peak.scale_sd().T * np.eye(len(problem.guess))[places]
-    given = (below, peak.component.repeat(len(below), 0), places[:0], below[:, :0], 0)
-    fall = peak.score - climb(problem.augmented(problem.heavy), modes.law, *given).score
+    given = problem.augmented(problem.heavy), modes.law, below, peak.component.repeat(len(below), 0)
+    fall = peak.score - climb_scales(*given, 0).score
     return bool(np.any(fall < thresholds.PLATEAU))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorwise.inference.mcmc.dense.split_hmc import set_force, trajectory
+from priorwise.inference.mcmc.dense.split_hmc import Integrator, set_force, trajectory
 from priorwise.inference.target.conditional_normal import (
     POSITION,
     THETA,
@@ -48,9 +48,8 @@ PROPOSAL = np.dtype(
 JUMP = np.dtype(
     [("start", np.int64), ("stop", np.int64), ("point", np.int64, 2), ("rate", float, 2)]
 )
-GROWTH, CENTRED, HMC, SWEEP, SCALES = range(
-    5
-)  # rows of the tally; each scale has two, the walk's second
+# The rows of the tally. Each scale has two, the walk's second.
+GROWTH, CENTRED, HMC, SWEEP, JUMPS, SCALES = range(6)
 
 
 class DenseMoves(NamedTuple):
@@ -70,11 +69,21 @@ class DenseMoves(NamedTuple):
 class DenseChain(NamedTuple):
     """A chain's state is the first of each pair, and the second holds a proposal."""
 
+    stream: Stream
     states: Floats
     components: Integers
     roots: Floats
     choices: Floats
     tally: Floats  # (moves, 2): summed acceptance, and tries
+
+
+@inlined
+def decide(tally: Floats, row: int, log_ratio: float, stream: Stream) -> bool:
+    """Accept or reject a proposal, and count its chance in a row of the tally."""
+    chance = acceptance(log_ratio)
+    tally[row, 0] += chance
+    tally[row, 1] += 1
+    return uniform(stream) < chance
 
 
 @routine
@@ -128,15 +137,13 @@ def _propose_jump(
     for h in range(moves.jump_shifts.shape[1]):
         scales[h] += (2 * end - 1) * moves.jump_shifts[f, h]
     new_near, new_far = _jump_odds(target, moves, f, component)
-    return math.log(
-        (near + far) * jump["rate"][end] / ((new_near + new_far) * jump["rate"][1 - end])
-    )
+    return math.log((near + far) / (new_near + new_far) * jump["rate"][end] / jump["rate"][1 - end])
 
 
 @routine
 def _propose_uncollapsed(
     target: Target, law: ConditionalNormal, swept: Integers, kind: int, chain: DenseChain,
-    root: Floats, stream: Stream,
+    root: Floats,
 ) -> float:  # fmt: skip
     """Move one scale, and γ itself in place of ξ. The log ratio so far includes the new log |R|.
 
@@ -144,6 +151,7 @@ def _propose_uncollapsed(
     move γ stays and the components are integrated out, as they would otherwise pin their scale.
     """
     width, theta, component = len(root), chain.states[1, THETA], chain.components[1]
+    stream = chain.stream
     step = normal_pair(stream)[0] * (1.0 if kind == GROWTH else 2 / math.sqrt(len(swept)))
     theta[width + int(uniform(stream) * len(target.scales))] += step
     log_ratio = 0.0
@@ -188,16 +196,11 @@ def _copy(chain: DenseChain, source: int) -> None:
 
 @kernel
 def advance(
-    target: Target,
-    law: ConditionalNormal,
-    moves: DenseMoves,
-    chain: DenseChain,
-    thin: int,
-    stream: Stream,
+    target: Target, law: ConditionalNormal, moves: DenseMoves, chain: DenseChain, thin: int,
     out: Floats,
-) -> None:
+) -> None:  # fmt: skip
     """Fill `out` (draws, len(θ)), with `thin` iterations for each draw."""
-    state, trial = chain.states[0], chain.states[1]
+    stream, state, trial = chain.stream, chain.states[0], chain.states[1]
     component, proposed = chain.components[0], chain.components[1]
     width, learned = len(target.columns), len(moves.proposals)
     before_hmc = learned + len(moves.jumps) + len(moves.rates)
@@ -208,7 +211,7 @@ def advance(
     for iteration in range(len(out) * thin):
         for move in range(before_hmc + sweeps + 1):
             _copy(chain, 0)
-            scales, spare, row = trial[THETA, width:], chain.roots[1 - now], -1
+            scales, spare, row = trial[THETA, width:], chain.roots[1 - now], JUMPS
             if move >= before_hmc and not inverted:
                 invert(target, law, chain.roots[now])
                 inverted = True
@@ -220,8 +223,9 @@ def advance(
                 row = move - learned - len(moves.jumps)
                 if uniform(stream) >= moves.rates[row]:
                     continue
-                given_now = (target, law, moves.swept, row, chain, spare, stream)
-                log_ratio = _propose_uncollapsed(*given_now) - volume
+                log_ratio = (
+                    _propose_uncollapsed(target, law, moves.swept, row, chain, spare) - volume
+                )
             elif move < before_hmc:
                 log_ratio = _propose_jump(target, moves, move - learned, stream, proposed, scales)
                 if log_ratio == -np.inf:
@@ -240,14 +244,12 @@ def advance(
                 set_force(target, law.basis, state)
                 if len(target.limits):
                     _centre_given_bounded(target, law, state)
-                frame = (law.centre, law.basis, moves.steps, stream)
-                new_value, log_ratio = trajectory(target, component, *frame, state, trial)
+                turn = Integrator(law.centre, law.basis, moves.steps)
+                new_value, log_ratio = trajectory(target, component, turn, stream, chain.states)
             new_value += log_share(target, law, trial[THETA], proposed[-1])
-            chance = acceptance(new_value - new_volume - value + volume + log_ratio)
-            if row >= 0:
-                chain.tally[row, 0] += chance
-                chain.tally[row, 1] += 1
-            if uniform(stream) < chance:
+            if decide(
+                chain.tally, row, new_value - new_volume - value + volume + log_ratio, stream
+            ):
                 _copy(chain, 1)
                 value, volume = new_value, new_volume
                 now = now if row == HMC else 1 - now

@@ -11,11 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from priorwise.inference.mcmc.dense.collapsed_moves import (
-    DenseChain,
-    DenseMoves,
-    advance,
-)
+from priorwise.inference.mcmc.dense.collapsed_moves import DenseChain, advance
 from priorwise.inference.mcmc.dense.multimodal_chains import MultimodalChains
 from priorwise.inference.mcmc.updates import Conditional, GibbsState
 from priorwise.inference.modes.search import find_modes
@@ -35,40 +31,15 @@ from priorwise.inference.target.problem import pose
 from priorwise.model.model import Model
 from priorwise.model.predictors import linear_predictors, offsets, with_offsets
 from priorwise.numerics.arrays import Booleans, Floats, Integers
-from priorwise.numerics.compiler import kernel, routine
-from priorwise.numerics.streams import Stream, uniform
-
-
-@routine
-def _redraw_labels(
-    target: Target,
-    law: ConditionalNormal,
-    moves: DenseMoves,
-    theta: Floats,
-    component: Integers,
-    stream: Stream,
-) -> None:
-    """Draw the components and the point given θ, which another update may have moved."""
-    for j in moves.swept:
-        component_given(target, law, j, theta, component, uniform(stream))
-    level = uniform(stream)
-    for point in range(len(law.points)):
-        component[-1] = point
-        level -= math.exp(log_share(target, law, theta, point))
-        if level < 0:
-            break
+from priorwise.numerics.compiler import kernel
+from priorwise.numerics.streams import uniform
 
 
 @kernel
 def _resume(
-    target: Target,
-    law: ConditionalNormal,
-    moves: DenseMoves,
-    chain: DenseChain,
-    lifts: Floats,
-    stream: Stream,
+    target: Target, law: ConditionalNormal, swept: Integers, chain: DenseChain, lifts: Floats
 ) -> None:
-    """Fit the expansions to the target's present offset, and the chain to them and to its θ."""
+    """Fit the expansions to the target's offset, and draw the components and the point given θ."""
     state, component, gradient = chain.states[0], chain.components[0], chain.states[1, GRADIENT]
     width = len(target.columns)
     for a in range(len(law.points)):
@@ -80,7 +51,13 @@ def _resume(
             for c in range(width):
                 total += lifts[a, i, c] * gradient[c]
             law.expansions[a, i, width] = total
-    _redraw_labels(target, law, moves, state[THETA], component, stream)
+    for j in swept:
+        component_given(target, law, j, state[THETA], component, uniform(chain.stream))
+    level = uniform(chain.stream)
+    for point in range(len(law.points)):
+        if level >= 0:
+            component[-1] = point
+        level -= math.exp(log_share(target, law, state[THETA], point))
     factorise(target, law, state[THETA], component, chain.roots[0])
     standardise(target, chain.roots[0], state)
 
@@ -103,9 +80,7 @@ class CoreChains(Conditional):
         offset = state.eta[0] - linear_predictors(core, core.rows, own) + offsets(core.rows)
         core = replace(core, rows=with_offsets(core.rows, offset))
         self.problem = problem = pose(core, (), state.log_scales[0])
-        self.learned = np.flatnonzero(
-            [s.learned or s.weights is not None for s in core.hyperparameters]
-        )
+        self.learned = np.flatnonzero([scale.varies for scale in core.hyperparameters])
         self.owned = problem.target.derived[COUNT:].copy()
         problem.target.derived[COUNT:] += state.outside[0, : len(self.owned)]
         modes = find_modes(problem, state.generators[0])
@@ -125,31 +100,27 @@ class CoreChains(Conditional):
 
     def move(self, before: Floats, after: Floats) -> None:
         """Bring the state from one θ to another, for each chain."""
-        state, change, target = self.state, after - before, self.problem.target
-        for first, end, k in target.runs.tolist():
-            state.eta[:, k] += change[:, first:end] @ target.columns[first:end]
-        coefficients, log_scales, _ = self.problem.to_model(after)
-        state.draw += (
-            coefficients[:, len(self.inner) :] - state.draw @ self.shared.T
-        ) @ self.shared
+        state, (coefficients, log_scales, _) = self.state, self.problem.to_model(after)
+        state.eta += self.problem.contributions(after - before)
+        change = coefficients[:, len(self.inner) :] - state.draw @ self.shared.T
+        state.draw += change @ self.shared
         state.coefficients[:, self.inner] = coefficients[:, : len(self.inner)]
         state.log_scales[:, self.learned] = log_scales[:, self.learned]
 
     def step(self) -> None:
         chains, before = self.chains, self.thetas(self.state.draw)
-        target, after, offset = chains.target, np.empty_like(before), self.state.eta.copy()
-        for first, end, k in target.runs.tolist():
-            offset[:, k] -= before[:, first:end] @ target.columns[first:end]
-        for number, (chain, stream) in enumerate(zip(chains.chains, chains.streams, strict=True)):
+        target, after = chains.target, np.empty_like(before)
+        offset = self.state.eta - self.problem.contributions(before)
+        for number, chain in enumerate(chains.chains):
             target.offset[:], chain.states[0, THETA] = offset[number], before[number]
             if len(self.owned):
                 target.derived[COUNT:] = self.owned + self.state.outside[number]
-            _resume(target, chains.law, chains.moves, chain, self.lifts, stream)
-            advance(target, chains.law, chains.moves, chain, 1, stream, after[number : number + 1])
+            _resume(target, chains.law, chains.moves.swept, chain, self.lifts)
+            advance(target, chains.law, chains.moves, chain, 1, after[number : number + 1])
         self.move(before, after)
 
     def adapt(self, history: list[Floats]) -> bool:
-        return self.chains.adapt([self.thetas(window) for window in history])
+        return self.chains.adapt_moves([self.thetas(window) for window in history])
 
     def _lifts(self) -> Floats:
         """For each point, the affine map from the likelihood's gradient there to t."""

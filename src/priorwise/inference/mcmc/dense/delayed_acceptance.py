@@ -38,7 +38,7 @@ class DelayedChains(TargetChains):
     def __init__(self, problem: Problem, surrogate: UnimodalChains) -> None:
         super().__init__(problem, surrogate.generators)
         self.surrogate, self.ahead, self.accepted = surrogate, 2, 1.0
-        self.excess = self._excess(surrogate.states[:-1, THETA])
+        self.excess = self._excess(surrogate.states[:, 0, THETA])
         surrogate.steps += 1  # it costs next to nothing beside a pass over the rows
 
     @property
@@ -50,7 +50,7 @@ class DelayedChains(TargetChains):
         return True
 
     def advance(self, out: Floats, thin: int) -> None:
-        states, length = self.surrogate.states, out.shape[1] * thin
+        states, length = self.surrogate.states[:, 0], out.shape[1] * thin
         chains, size = len(out), out.shape[2]
         path, done = np.empty((chains, length, size)), np.zeros(chains, int)
         rejected = 0

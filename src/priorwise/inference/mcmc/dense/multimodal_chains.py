@@ -20,7 +20,8 @@ from priorwise.inference.mcmc.dense.collapsed_moves import (
     advance,
 )
 from priorwise.inference.mcmc.dense.split_hmc import adapt_steps
-from priorwise.inference.mcmc.updates import TargetChains, later_half
+from priorwise.inference.mcmc.updates import TargetChains, a_few, later_half
+from priorwise.inference.modes.likelihood_modes import expand
 from priorwise.inference.modes.search import Modes
 from priorwise.inference.modes.sites import with_precisions
 from priorwise.inference.target.conditional_normal import POSITION, STATE_ROWS, THETA
@@ -52,54 +53,55 @@ class MultimodalChains(TargetChains):
         beliefs = problem.heavy & (problem.source >= 0)
         swept = awkward | (beliefs & (beliefs.sum() <= thresholds.FEW_SITES))
         target, typical = with_precisions(modes, precision)
-        self.target, self.law = (
-            problem.augmented(swept)._replace(components=target.components),
-            modes.law,
-        )
-        proposals, sites, theta = (
-            _first_proposals(modes),
-            np.flatnonzero(swept),
-            modes.peaks.theta[0],
-        )
+        self.target = problem.augmented(swept)._replace(components=target.components)
+        self.law, theta = modes.law, modes.peaks.theta[0]
+        proposals, sites = _first_proposals(modes), np.flatnonzero(swept)
         if frozen:
             basis = np.diag(np.append(np.zeros(problem.width), proposals["spread"]))
-            self.law = self.law._replace(
-                frozen=theta.copy(), basis=basis, centre=theta[: problem.free].copy()
-            )
+            centre = theta[: problem.free].copy()
+            self.law = self.law._replace(frozen=theta.copy(), basis=basis, centre=centre)
             proposals = proposals[:0]
         rates = np.zeros(0) if frozen else _first_rates(problem, swept)
-        self.moves = DenseMoves(
-            1, max(len(sites), 1), rates, sites, proposals, *_jumps(modes, swept)
-        )
+        jumps = _jumps(modes, swept)
+        self.moves = DenseMoves(1, max(len(sites), 1), rates, sites, proposals, *jumps)
 
         self.chains = []
-        for start in starts:
+        for start, stream in zip(starts, self.streams, strict=True):
             states = np.zeros((2, STATE_ROWS, len(theta)))
             states[0, THETA] = modes.peaks.theta[start]
             components = np.tile(modes.peaks.component[start], (2, 1))
             components[:, :-1][:, ~swept] = typical[:-1][~swept]
-            roots, tally = (
-                np.zeros((2, problem.width, problem.width + 1)),
-                np.zeros((SCALES + 2 * len(proposals), 2)),
-            )
-            self.chains.append(DenseChain(states, components, roots, np.zeros(len(swept)), tally))
+            room = np.zeros((2, problem.width, problem.width + 1)), np.zeros(len(swept))
+            tally = np.zeros((SCALES + 2 * len(proposals), 2))
+            self.chains.append(DenseChain(stream, states, components, *room, tally))
 
     @property
     def cost(self) -> float:
         moves, width = self.moves, self.problem.width
-        count = (
-            len(moves.proposals)
-            + moves.jumps["rate"][:, 0].sum()
-            + 2 * len(moves.swept) / moves.block
-        )
+        sweeps = len(moves.swept) / moves.block
+        count = len(moves.proposals) + moves.jumps["rate"][:, 0].sum() + 2 * sweeps
         factor = 60 * width + 0.1 * len(self.target.sites) * width**2
         return float((count + 1) * factor + (count + moves.steps) * self.problem.cost)
 
     def advance(self, out: Floats, thin: int) -> None:
-        for chain, stream, into in zip(self.chains, self.streams, out, strict=True):
-            advance(self.target, self.law, self.moves, chain, thin, stream, into)
+        for chain, into in zip(self.chains, out, strict=True):
+            advance(self.target, self.law, self.moves, chain, thin, into)
 
     def adapt(self, history: list[Floats]) -> bool:
+        """Renew a lone expansion that the draws have left, and start again on the moves."""
+        drawn, sigma = a_few(history[-1], self.target.offset.size), self.target.sigma
+        left = (
+            abs(drawn[:, sigma].mean() - self.law.points[0, sigma]) > 2 * drawn[:, sigma].std() > 0
+        )
+        left &= len(self.law.points) == 1 and self.problem.model.triangle is None
+        if left := left and len(self.moves.proposals) > 0:
+            self.law.points[0] = point = drawn.mean(axis=0)
+            self.law.expansions[0] = expand(
+                self.problem, self.problem.predictors(point), point, True
+            )
+        return self.adapt_moves(history) and not left
+
+    def adapt_moves(self, history: list[Floats]) -> bool:
         """Adapt the HMC steps, the size of a sweep's block, and the scales' proposals."""
         moves, accepted = self.moves, acceptance_rates([chain.tally for chain in self.chains])
         steps = adapt_steps(moves.steps, accepted[HMC])
@@ -164,9 +166,7 @@ def _jumps(modes: Modes, swept: Booleans) -> tuple[Records, Integers, Floats, Fl
         point = peaks.component[ends, -1]
         shift = np.diff(peaks.theta[ends, problem.width : problem.free], axis=0)[0]
         turned = np.flatnonzero(modes.kept[ends[0]] != modes.kept[mode])
-        sides = frozenset(
-            (modes.kept[end, turned].tobytes(), peaks.component[end, -1]) for end in ends
-        )
+        sides = frozenset((*modes.kept[end, turned], peaks.component[end, -1]) for end in ends)
         label = (turned.tobytes(), moved.tobytes(), sides, np.round(np.abs(4 * shift)).tobytes())
         if label not in jumps:
             both = modes.chances[ends][:, moved]

@@ -9,6 +9,7 @@ little more makes them alternate about the mean.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from priorwise.inference.target.conditional_normal import FORCE, GRADIENT, MOMENTUM, POSITION, THETA
 from priorwise.inference.target.density import Target, log_density
@@ -19,6 +20,14 @@ from priorwise.numerics.streams import Stream, fill_normal, uniform
 
 _LEAST_ANGLE, _ANGLE_RANGE = 1.85, 0.3
 _CAREFUL_SHARE = 0.025  # of trajectories take short steps, which reach and leave tails and walls
+
+
+class Integrator(NamedTuple):
+    """The normal law about which a trajectory turns, and its number of steps."""
+
+    centre: Floats
+    basis: Floats
+    steps: int
 
 
 @routine
@@ -32,16 +41,10 @@ def set_force(target: Target, basis: Floats, state: Floats) -> None:
 
 @routine
 def trajectory(
-    target: Target,
-    component: Integers,
-    centre: Floats,
-    basis: Floats,
-    steps: int,
-    stream: Stream,
-    state: Floats,
-    trial: Floats,
+    target: Target, component: Integers, integrator: Integrator, stream: Stream, states: Floats
 ) -> tuple[float, float]:
-    """Propose `trial`. Returns its log density, and the kinetic energy that was lost."""
+    """Propose the second state. Returns its log density, and the kinetic energy that was lost."""
+    (centre, basis, steps), state, trial = integrator, states[0], states[1]
     size = len(basis) - len(target.limits)  # bounded coefficients have moves of their own
     theta, position, force, momentum = trial[THETA], trial[POSITION], trial[FORCE], trial[MOMENTUM]
     if uniform(stream) < _CAREFUL_SHARE:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from priorwise.inference.mcmc.dense.split_hmc import adapt_steps, set_force, trajectory
+from priorwise.inference.mcmc.dense.split_hmc import Integrator, adapt_steps, set_force, trajectory
 from priorwise.inference.mcmc.updates import TargetChains
 from priorwise.inference.target.conditional_normal import GRADIENT, POSITION, STATE_ROWS, THETA
 from priorwise.inference.target.density import Target, evaluate, log_density
@@ -22,23 +22,16 @@ _DOUBT = 10.0  # the draws that the present mass matrix is worth
 
 @kernel
 def _advance(
-    target: Target,
-    component: Integers,
-    centre: Floats,
-    basis: Floats,
-    steps: int,
-    thin: int,
-    stream: Stream,
-    state: Floats,
-    trial: Floats,
-    out: Floats,
-) -> float:
+    target: Target, component: Integers, integrator: Integrator, thin: int, stream: Stream,
+    states: Floats, out: Floats,
+) -> float:  # fmt: skip
     """Fill `out` (draws, rows, len(θ)) with the state's first rows. Returns the share accepted."""
+    state, trial = states[0], states[1]
     value = log_density(target, state[THETA], component, state[GRADIENT])
-    set_force(target, basis, state)
+    set_force(target, integrator.basis, state)
     accepted = 0.0
     for iteration in range(len(out) * thin):
-        proposed, lost = trajectory(target, component, centre, basis, steps, stream, state, trial)
+        proposed, lost = trajectory(target, component, integrator, stream, states)
         chance = acceptance(proposed - value + lost)
         accepted += chance
         if uniform(stream) < chance:
@@ -63,8 +56,8 @@ class UnimodalChains(TargetChains):
     ) -> None:
         super().__init__(problem, generators)
         self.centre, self.basis, self.steps = theta[: problem.free].copy(), basis, 2
-        self.states = np.zeros((len(generators) + 1, STATE_ROWS, len(theta)))
-        self.states[:, THETA] = theta
+        self.states = np.zeros((len(generators), 2, STATE_ROWS, len(theta)))  # with a proposal's
+        self.states[:, 0, THETA] = theta
         self.extra_window, self.accepted, self.settled = 2 * problem.free, 1.0, 0
 
     @property
@@ -72,7 +65,7 @@ class UnimodalChains(TargetChains):
         return (self.steps + 0.5) * self.problem.cost
 
     def advance(self, out: Floats, thin: int) -> None:
-        self.run(out[:, :, None], thin)
+        self.run(out.reshape(*out.shape[:2], 1, -1), thin)
 
     def adapt(self, history: list[Floats]) -> bool:
         """Settled once twice running neither the mass matrix nor the steps have much to gain."""
@@ -87,19 +80,17 @@ class UnimodalChains(TargetChains):
     def run(self, out: Floats, thin: int) -> None:
         """Fill `out` (chains, draws, rows of a state, len(θ))."""
         target, self.accepted = self.problem.target, 0.0
-        given = (np.zeros(len(target.sites), np.int64), self.centre, self.basis, self.steps, thin)
-        for state, stream, into in zip(self.states, self.streams, out, strict=False):
-            share = _advance(
-                target, *given, stream, state, self.states[-1], into.reshape(out.shape[1:])
-            )
-            self.accepted += share / len(out)
+        given = (
+            np.zeros(len(target.sites), np.int64),
+            Integrator(self.centre, self.basis, self.steps),
+        )
+        for states, stream, into in zip(self.states, self.streams, out, strict=True):
+            self.accepted += _advance(target, *given, thin, stream, states, into) / len(out)
 
     def _fit_basis(self, thetas: Floats) -> float:
         """Returns the change, as a mean log stretch."""
         size = self.problem.free
-        position: Floats = (thetas[:, :size] - self.centre) @ np.linalg.inv(self.basis).astype(
-            float
-        ).T
+        position = np.linalg.solve(self.basis, (thetas[:, :size] - self.centre).T).T.astype(float)
         gradient = evaluate(self.problem.target, thetas)[1][:, :size] @ self.basis
         spread, precision = (_covariance(draws) for draws in (position, gradient))
         lower = np.linalg.cholesky(precision)
@@ -108,7 +99,7 @@ class UnimodalChains(TargetChains):
         shift = position.mean(axis=0) + stretch @ (gradient.mean(axis=0) @ stretch)
         self.centre = self.centre + self.basis @ shift
         self.basis = self.basis @ stretch
-        positions = self.states[:, POSITION, :size]
+        positions = self.states[:, 0, POSITION, :size]
         positions[:] = np.linalg.solve(stretch, (positions - shift).T).T
         log_stretch = np.log(np.linalg.svd(stretch, compute_uv=False))
         return float(np.sqrt(np.mean(log_stretch**2 + shift**2)))

@@ -1,4 +1,8 @@
-"""Random effects of many levels, u ~ N(0, sd²), as a Gibbs step (Zeger and Karim 1991)."""
+"""Random effects of many levels, u ~ N(0, sd²), as a Gibbs step (Zeger and Karim 1991).
+
+For normal errors it draws p(sd | rest) p(u | sd, rest), the collapsed sampler of Papaspiliopoulos,
+Roberts and Zanella (2020). Otherwise it interweaves non-centred and centred moves (Yu, Meng 2011).
+"""
 
 from __future__ import annotations
 
@@ -6,20 +10,56 @@ import numpy as np
 
 from priorwise.inference.mcmc.dense.conditional_chains import CoreChains
 from priorwise.inference.mcmc.dense.multimodal_chains import acceptance_rates, adapt_proposals
-from priorwise.inference.mcmc.groups import iteration
-from priorwise.inference.mcmc.groups.nested_cholesky import Terms, find_nests, inform
+from priorwise.inference.mcmc.groups.level_moves import move_levels
+from priorwise.inference.mcmc.groups.nested_cholesky import (
+    Terms,
+    convert,
+    find_nests,
+    inform,
+    scatter,
+)
 from priorwise.inference.mcmc.groups.shared_directions import find_bases
-from priorwise.inference.mcmc.groups.spread_moves import make_followers
-from priorwise.inference.mcmc.groups.target import group_target
+from priorwise.inference.mcmc.groups.spread_moves import (
+    Followers,
+    make_followers,
+    move_centred,
+    move_non_centred,
+)
+from priorwise.inference.mcmc.groups.target import (
+    ETA,
+    POSITION,
+    GroupChain,
+    GroupTarget,
+    copy,
+    group_target,
+)
 from priorwise.inference.mcmc.updates import Conditional, GibbsState, a_few, later_half
 from priorwise.inference.reductions.columns import add_columns
 from priorwise.inference.reductions.expansion import row_curvatures
 from priorwise.model.model import Model
 from priorwise.model.predictors import predictor_of_terms
 from priorwise.numerics.arrays import Floats
-from priorwise.numerics.streams import stream_of
+from priorwise.numerics.compiler import kernel
+from priorwise.numerics.streams import fill_normal, stream_of
 
 _CORRELATED = 0.3  # with a spread, for the coefficients to follow it
+
+
+@kernel
+def _step(target: GroupTarget, followers: Followers, chain: GroupChain) -> None:
+    nest, depth, position = target.nest, len(target.nest.terms), target.by_level[POSITION]
+    copy(chain.eta, target.points[0, ETA])
+    scatter(nest, depth, -1.0, chain.effects, chain.eta)
+    move_non_centred(target, followers, chain)
+    if target.exact:
+        fill_normal(chain.stream, position, len(position))
+        convert(nest, position, chain.effects, True)
+    else:
+        for own in range(depth):
+            move_levels(target, chain, own)
+        for own in range(depth):
+            move_centred(target, chain, own)
+    scatter(nest, depth, 1.0, chain.effects, chain.eta)
 
 
 class GroupChains(Conditional):
@@ -33,31 +73,32 @@ class GroupChains(Conditional):
         assert rows is not None
         self.own = [term for term in state.terms if predictor_of_terms(rows)[term] == predictor]
         members, groups = ([each[t] for t in self.own] for each in (rows.all_groups, model.groups))
-        starts = np.cumsum([0, *(len(group.levels) for group in groups)])
+        edges = np.cumsum([0, *(len(group.levels) for group in groups)])
         self.terms = Terms(
-            np.array([each.level for each in members], np.int64) + starts[:-1, None],
+            np.array([each.level for each in members], np.int64) + edges[:-1, None],
             np.array([each.value for each in members], float),
-            starts,
+            np.column_stack([edges[:-1], edges[1:]]),
             np.array([group.scale for group in groups]),
         )
         self.nests, self.scales = find_nests(self.terms), self.terms.scale.tolist()
-        self.target = group_target(model, predictor, self.terms, state.log_scales[0])
+        self.target = group_target(model, predictor, self.nests[0], groups, state.log_scales[0])
+        self.targets = [self.target._replace(nest=nest) for nest in self.nests]
         self.effects = state.draw[:, state.span(self.own[0]).start : state.span(self.own[-1]).stop]
         self.streams = [stream_of(generator) for generator in state.generators]
         self._expand_over(state.draw[:1])
 
     @property
     def cost(self) -> float:
-        by_row, by_level = (4, 60) if self.state.model.family.gaussian else (70, 120)
+        by_row, by_level = (4, 60) if self.target.exact else (70, 120)
         rows = len(self.target.centre) * sum(len(nest.terms) for nest in self.nests)
-        return float(by_row * rows + by_level * len(self.nests) * self.terms.starts[-1])
+        return float(by_row * rows + by_level * len(self.nests) * self.effects.shape[1])
 
     def share(self, core: Model) -> tuple[Model, Floats]:
         """The core with a column for each shared direction, and those as weights on a draw."""
         state, terms, k, found = self.state, self.terms, self.target.predictor, []
         bases = find_bases(core, k, terms, self.nests, self.target.curvature, state.log_scales[0])
         for at, (term, basis) in enumerate(zip(self.own, bases, strict=True)):
-            loadings = basis.T[terms.level[at] - terms.starts[at]] * terms.value[at, :, None]
+            loadings = basis.T[terms.level[at] - terms.span[at, 0]] * terms.value[at, :, None]
             core = add_columns(core, state.model.groups[term], loadings, k)
             found.append(np.zeros((len(basis), self.shape[1])))
             found[-1][:, state.span(term)] = basis
@@ -68,48 +109,28 @@ class GroupChains(Conditional):
         self.followers = make_followers(core.problem, np.zeros((len(self.own), core.problem.width)))
 
     def step(self) -> None:
-        state, target, core = self.state, self.target, self.core
-        following = not state.model.family.gaussian and self.followers.active.any()
-        thetas = (
-            core.thetas(state.draw)
-            if following
-            else np.zeros((len(self.streams), core.chains.shape[1]))
-        )
-        for chain, stream in enumerate(self.streams):
-            own = self.effects[chain], state.eta[chain, target.predictor]
-            scales = state.log_scales[chain : chain + 1]
+        state, core, following = self.state, self.core, self.followers.slopes.any()
+        thetas = core.thetas(state.draw) if following else np.zeros(core.chains.shape)
+        for number, stream in enumerate(self.streams):
+            own = self.effects[number], state.eta[number, self.target.predictor], thetas[number]
+            chain = GroupChain(stream, *own, state.log_scales[number : number + 1])
             if state.model.further:
-                target.others[0] = state.eta[chain].ravel()
-            for nest in self.nests:
-                if state.model.family.gaussian:
-                    iteration.draw(self.terms, nest, target, stream, *own, scales)
-                else:
-                    iteration.step(
-                        self.terms,
-                        nest,
-                        target,
-                        self.followers,
-                        stream,
-                        *own,
-                        thetas[chain],
-                        scales,
-                    )
+                self.target.others[0] = state.eta[number].ravel()
+            for target in self.targets:
+                _step(target, self.followers, chain)
         if following:
-            state.coefficients[:, core.inner] = core.problem.to_model(thetas)[0][
-                :, : len(core.inner)
-            ]
+            moved = core.problem.to_model(thetas).coefficients
+            state.coefficients[:, core.inner] = moved[:, : len(core.inner)]
 
     def adapt(self, history: list[Floats]) -> bool:
         """Fit the spreads' proposals, the expansion and the followers to the draws."""
         coefficients, log_scales, _ = self.state.parameters(later_half(history))
         log_spreads, problem = log_scales[:, self.scales], self.core.problem
         adapt_proposals(self.target.proposals, log_spreads, acceptance_rates([self.target.tally]))
-        if not self.state.model.family.gaussian:
+        if not self.target.exact:
             self._expand_over(a_few(history[-1], len(self.target.centre)))
-            slopes = np.zeros((len(self.own), problem.width))
-            slopes[:, : len(self.core.inner)] = _regress(
-                coefficients[:, self.core.inner], np.exp(log_spreads)
-            )
+            slopes, inner = np.zeros((len(self.own), problem.width)), self.core.inner
+            slopes[:, : len(inner)] = _regress(coefficients[:, inner], np.exp(log_spreads))
             main = (problem.model.predictor_of == 0) & (self.target.predictor == 0)
             self.followers = make_followers(problem, slopes * main)
         return len(history) >= 4
@@ -123,7 +144,7 @@ class GroupChains(Conditional):
         target.centre[:] = eta[:, target.predictor].mean(axis=0)
         target.gradient[:], target.curvature[:] = unit @ gradient, unit @ curvature
         for nest in self.nests:
-            inform(self.terms, nest, target.curvature)
+            inform(nest, target.curvature)
 
 
 def _regress(coefficients: Floats, spreads: Floats) -> Floats:

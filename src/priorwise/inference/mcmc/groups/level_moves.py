@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from priorwise.inference.mcmc.groups.nested_cholesky import Nest, Terms
+from priorwise.inference.mcmc.groups.nested_cholesky import scatter
 from priorwise.inference.mcmc.groups.target import (
     BACK,
     DENSITY,
@@ -20,56 +20,52 @@ from priorwise.inference.mcmc.groups.target import (
     SPARE,
     STEP,
     TRIAL,
+    GroupChain,
     GroupTarget,
     clear,
     evaluate,
     gather,
-    scatter,
 )
-from priorwise.numerics.arrays import Floats
 from priorwise.numerics.compiler import routine
-from priorwise.numerics.streams import Stream, acceptance, fill_normal, uniform
+from priorwise.numerics.streams import acceptance, fill_normal, uniform
 
 _WALKS = 0.15  # the share of a level's steps that are blind, to leave a stiff tail or a minor mode
 _STRONGEST = 4.0  # force on a level, in standard deviations
 
 
 @routine
-def _aim(
-    terms: Terms, nest: Nest, target: GroupTarget, own: int, effects: Floats, log_scales: Floats
-) -> None:
+def _aim(target: GroupTarget, chain: GroupChain, own: int) -> None:
     """The line on which each level of one term moves with its descendants, in units of one sd.
 
     Its direction is left in TRIAL and by row. The prior on it is GAIN x - BACK x² / 2.
     """
-    work = target.by_level
+    nest, work = target.nest, target.by_level
     for row in (TRIAL, GAIN, BACK):
         clear(work[row])
     for place in range(own, -1, -1):
-        term = nest.terms[place]
-        precision = math.exp(-2 * log_scales[terms.scale[term]])
-        for q in range(terms.starts[term], terms.starts[term + 1]):
+        precision = math.exp(-2 * chain.scales[0, nest.scale[place]])
+        for q in range(nest.span[place, 0], nest.span[place, 1]):
             move = 1 / math.sqrt(nest.factor[q, own]) if place == own else 0.0
             for later in range(place + 1, own + 1):
                 move -= nest.factor[q, later] * work[TRIAL, nest.ancestor[q, later]]
             work[TRIAL, q] = move
-            work[GAIN, nest.ancestor[q, own]] -= precision * move * effects[q]
+            work[GAIN, nest.ancestor[q, own]] -= precision * move * chain.effects[q]
             work[BACK, nest.ancestor[q, own]] += precision * move * move
     clear(target.points[0, DIRECTION])
-    scatter(terms, nest.terms[: own + 1], 1.0, work[TRIAL], target.points[0, DIRECTION])
+    scatter(nest, own + 1, 1.0, work[TRIAL], target.points[0, DIRECTION])
 
 
 @routine
-def _propose_steps(
-    terms: Terms, nest: Nest, target: GroupTarget, own: int, stream: Stream, log_scales: Floats
-) -> None:
+def _propose_steps(target: GroupTarget, chain: GroupChain, own: int) -> None:
     """Draw each level's step. POSITION gets a Newton step's noise, and NaN marks a blind one."""
-    work, term = target.by_level, nest.terms[own]
-    sd = math.exp(log_scales[terms.scale[term]])
-    fill_normal(
-        stream, work[POSITION, terms.starts[term] :], terms.starts[term + 1] - terms.starts[term]
+    nest, work, stream = target.nest, target.by_level, chain.stream
+    first, end, sd = (
+        nest.span[own, 0],
+        nest.span[own, 1],
+        math.exp(chain.scales[0, nest.scale[own]]),
     )
-    for q in range(terms.starts[term], terms.starts[term + 1]):
+    fill_normal(stream, work[POSITION, first:], end - first)
+    for q in range(first, end):
         force, noise, kind = work[FORCE, q] + work[GAIN, q], work[POSITION, q], uniform(stream)
         work[STEP, q] = min(max(force, -_STRONGEST), _STRONGEST) + noise
         if kind < _WALKS:  # anything from the level's own sd to the prior's
@@ -80,39 +76,31 @@ def _propose_steps(
 
 
 @routine
-def move_levels(
-    terms: Terms,
-    nest: Nest,
-    target: GroupTarget,
-    own: int,
-    stream: Stream,
-    effects: Floats,
-    log_scales: Floats,
-) -> None:
+def move_levels(target: GroupTarget, chain: GroupChain, own: int) -> None:
     """A Metropolis step for every level of one term, all from one pass over the rows."""
     work, point, trial = target.by_level, target.points[0], target.points[1]
-    term, direction, step, gain = nest.terms[own], point[DIRECTION], work[STEP], work[GAIN]
-    level = terms.level[term]
-    _aim(terms, nest, target, own, effects, log_scales)
+    nest, direction, step, gain = target.nest, point[DIRECTION], work[STEP], work[GAIN]
+    level = nest.level[own]
+    _aim(target, chain, own)
     clear(work[FORCE])
     gather(level, direction, point[SLOPE], work[FORCE])
-    _propose_steps(terms, nest, target, own, stream, log_scales)
+    _propose_steps(target, chain, own)
     for i in range(len(level)):
         trial[ETA, i] = point[ETA, i] + step[level[i]] * direction[i]
-    evaluate(target, log_scales[0], trial)
+    evaluate(target, chain.scales[0, 0], trial)
     for i in range(len(level)):
         gain[level[i]] += trial[DENSITY, i] - point[DENSITY, i]
         work[FORCE, level[i]] += direction[i] * trial[SLOPE, i]
-    for q in range(terms.starts[term], terms.starts[term + 1]):
+    for q in range(nest.span[own, 0], nest.span[own, 1]):
         if not math.isnan(work[POSITION, q]):
             noise_back = step[q] + min(max(work[FORCE, q], -_STRONGEST), _STRONGEST)
             gain[q] += 0.5 * (work[POSITION, q] ** 2 - noise_back**2)
-        if uniform(stream) >= acceptance(gain[q]):
+        if uniform(chain.stream) >= acceptance(gain[q]):
             step[q] = 0.0
     for i in range(len(level)):
         if step[level[i]] != 0:
             for row in range(SPARE):
                 point[row, i] = trial[row, i]
-    for moved in nest.terms[: own + 1]:
-        for q in range(terms.starts[moved], terms.starts[moved + 1]):
-            effects[q] += step[nest.ancestor[q, own]] * work[TRIAL, q]
+    for moved in range(own + 1):
+        for q in range(nest.span[moved, 0], nest.span[moved, 1]):
+            chain.effects[q] += step[nest.ancestor[q, own]] * work[TRIAL, q]

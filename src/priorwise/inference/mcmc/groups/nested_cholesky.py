@@ -22,14 +22,18 @@ class Terms(NamedTuple):
 
     level: Integers  # (terms, rows)
     value: Floats
-    starts: Integers  # each term's first level, and the end
+    span: Integers  # each term's first level, and its end
     scale: Integers  # each term's number among the model's scales
 
 
 class Nest(NamedTuple):
-    """Arrays are by level, then by a term's place in the nest."""
+    """The listed terms' fields; then arrays by level, and by a term's place in the nest."""
 
     terms: Integers
+    level: Integers
+    value: Floats
+    span: Integers
+    scale: Integers
     ancestor: Integers
     information: Floats  # Z'WZ between a level and that ancestor, or itself
     factor: Floats  # D at the level's own place, L beyond it, and last the solution of L x = Z'Wy
@@ -37,12 +41,11 @@ class Nest(NamedTuple):
 
 def find_nests(terms: Terms) -> list[Nest]:
     """Nests that cover all terms. A term that lies within several others is in several."""
-    count, levels = len(terms.level), terms.starts[-1]
-    ancestor = np.tile(terms.starts[:-1], (levels, 1))
-    within = np.zeros((count, count), bool)
+    level, count, levels = terms.level, len(terms.level), terms.span[-1, 1]
+    ancestor, within = np.tile(terms.span[:, 0], (levels, 1)), np.zeros((count, count), bool)
     for fine, coarse in zip(*np.triu_indices(count), strict=True):
-        ancestor[terms.level[fine], coarse] = terms.level[coarse]
-        within[fine, coarse] = np.all(ancestor[terms.level[fine], coarse] == terms.level[coarse])
+        ancestor[level[fine], coarse] = level[coarse]
+        within[fine, coarse] = np.all(ancestor[level[fine], coarse] == level[coarse])
     related, nests, uncovered = within | within.T, [], set(range(count))
     while uncovered:
         members = [max(uncovered)]
@@ -50,24 +53,25 @@ def find_nests(terms: Terms) -> list[Nest]:
             if term not in members and related[term, members].all():
                 members.append(term)
         uncovered -= set(members)
-        chosen = np.sort(members)
-        room = np.zeros((levels, len(chosen))), np.zeros((levels, len(chosen) + 1))
-        nests.append(Nest(chosen, np.ascontiguousarray(ancestor[:, chosen]), *room))
+        at = np.sort(members)
+        room = ancestor.take(at, 1), np.zeros((levels, len(at))), np.zeros((levels, len(at) + 1))
+        nests.append(
+            Nest(at, terms.level[at], terms.value[at], terms.span[at], terms.scale[at], *room)
+        )
     return nests
 
 
-def inform(terms: Terms, nest: Nest, curvature: Floats) -> None:
+def inform(nest: Nest, curvature: Floats) -> None:
     """Fill the nest's information from the rows' weights."""
     nest.information[:] = 0
-    for own, other in zip(*np.triu_indices(len(nest.terms)), strict=True):
-        fine, coarse = nest.terms[own], nest.terms[other]
-        products = curvature * terms.value[fine] * terms.value[coarse]
-        nest.information[:, other] += np.bincount(terms.level[fine], products, terms.starts[-1])
+    for fine, coarse in zip(*np.triu_indices(len(nest.terms)), strict=True):
+        products = curvature * nest.value[fine] * nest.value[coarse]
+        nest.information[:, coarse] += np.bincount(nest.level[fine], products, len(nest.factor))
 
 
 @routine
 def factorise(
-    terms: Terms, nest: Nest, error_precision: float, gradients: Floats, log_scales: Floats
+    nest: Nest, error_precision: float, gradients: Floats, log_scales: Floats
 ) -> tuple[float, float]:
     """Factor error_precision × Z'WZ + 1/sd², for `gradients` = Z'Wy.
 
@@ -75,16 +79,14 @@ def factorise(
     """
     depth, factor = len(nest.terms), nest.factor
     for own in range(depth):
-        term = nest.terms[own]
-        for q in range(terms.starts[term], terms.starts[term + 1]):
+        for q in range(nest.span[own, 0], nest.span[own, 1]):
             for place in range(own, depth):
                 factor[q, place] = error_precision * nest.information[q, place]
             factor[q, depth] = error_precision * gradients[q]
     volume, fit, product = 0.0, 0.0, 1.0
     for own in range(depth):
-        term = nest.terms[own]
-        variance = math.exp(2 * log_scales[terms.scale[term]])
-        for q in range(terms.starts[term], terms.starts[term + 1]):
+        variance = math.exp(2 * log_scales[nest.scale[own]])
+        for q in range(nest.span[own, 0], nest.span[own, 1]):
             growth = 1 + variance * max(factor[q, own], 0.0)
             inverse = variance / growth
             factor[q, own] = growth / variance
@@ -101,44 +103,32 @@ def factorise(
 
 
 @routine
-def _mean_given_ancestors(nest: Nest, own: int, q: int, effects: Floats) -> float:
-    depth = len(nest.terms)
-    mean = nest.factor[q, depth] / nest.factor[q, own]
-    for place in range(own + 1, depth):
-        mean -= nest.factor[q, place] * effects[nest.ancestor[q, place]]
-    return mean
-
-
-@routine
-def locate(terms: Terms, nest: Nest, position: Floats, effects: Floats) -> None:
-    """Put the effects at a position, which is standard normal under the factored law."""
-    for own in range(len(nest.terms) - 1, -1, -1):
-        term = nest.terms[own]
-        for q in range(terms.starts[term], terms.starts[term + 1]):
-            noise = position[q] / math.sqrt(nest.factor[q, own])
-            effects[q] = _mean_given_ancestors(nest, own, q, effects) + noise
-
-
-@routine
-def standardise(terms: Terms, nest: Nest, effects: Floats, position: Floats) -> None:
-    """The inverse of `locate`."""
-    for own in range(len(nest.terms)):
-        term = nest.terms[own]
-        for q in range(terms.starts[term], terms.starts[term + 1]):
-            noise = effects[q] - _mean_given_ancestors(nest, own, q, effects)
-            position[q] = noise * math.sqrt(nest.factor[q, own])
+def convert(nest: Nest, position: Floats, effects: Floats, to_effects: bool) -> None:
+    """Put the effects at a position, which is standard normal under the factored law; or back."""
+    depth, factor = len(nest.terms), nest.factor
+    for own in range(depth - 1, -1, -1):
+        for q in range(nest.span[own, 0], nest.span[own, 1]):
+            mean = factor[q, depth] / factor[q, own]
+            for place in range(own + 1, depth):
+                mean -= factor[q, place] * effects[nest.ancestor[q, place]]
+            if to_effects:
+                effects[q] = mean + position[q] / math.sqrt(factor[q, own])
+            else:
+                position[q] = (effects[q] - mean) * math.sqrt(factor[q, own])
 
 
 @kernel
-def solve_means(
-    terms: Terms,
-    nest: Nest,
-    error_precision: float,
-    gradients: Floats,
-    log_scales: Floats,
-    out: Floats,
-) -> None:
+def solve_means(nest: Nest, precision: float, gradients: Floats, logs: Floats, out: Floats) -> None:
     """The law's mean for each row of `gradients`, into `out`, which must be zero."""
     for row in range(len(gradients)):
-        factorise(terms, nest, error_precision, gradients[row], log_scales)
-        locate(terms, nest, out[row], out[row])
+        factorise(nest, precision, gradients[row], logs)
+        convert(nest, out[row], out[row], True)
+
+
+@routine
+def scatter(nest: Nest, depth: int, sign: float, effects: Floats, out: Floats) -> None:
+    """out += sign × Z effects, for the first `depth` terms."""
+    for own in range(depth):
+        level, value = nest.level[own], nest.value[own]
+        for i in range(len(out)):
+            out[i] += sign * value[i] * effects[level[i]]

@@ -33,28 +33,23 @@ def find_bases(
     if model.predictors[k].intercept:
         columns[1:] -= (columns[1:] @ curvature / curvature.sum())[:, None]
     gram = error_precision * (columns * curvature) @ columns.T
-    gradients, information = np.zeros((2, len(columns), terms.starts[-1]))
-    information, log_scales = information[0], log_scales.copy()
-    for term, (level, value) in enumerate(zip(terms.level, terms.value, strict=True)):
+    information, log_scales = np.zeros(terms.span[-1, 1]), log_scales.copy()
+    gradients = np.zeros((len(columns), len(information)))
+    for level, value, (first, end), index in zip(*terms, strict=True):
         gradients += [np.bincount(level, curvature * value * x, len(information)) for x in columns]
         own = error_precision * np.bincount(level, curvature * value**2, len(information))
-        typical = own.sum() / np.diff(terms.starts)[term] + 1e-100
-        index = terms.scale[term]
+        typical = own.sum() / (end - first) + 1e-100
         log_scales[index] = max(log_scales[index], 0.5 * np.log(_LEAST_SIGNAL / typical))
         information += own
     answers = np.zeros((len(nests), *gradients.shape))
     for nest, answer in zip(nests, answers, strict=True):
-        solve_means(terms, nest, error_precision, gradients, log_scales, answer)
+        solve_means(nest, error_precision, gradients, log_scales, answer)
         answer[:] = _whitening(gram, gram - error_precision * answer @ gradients.T) @ answer
     contested = any(not (site.default or site.belief.shape.normal) for site in model.sites)
+    answers, spans = np.vstack(list(answers)), [slice(*span) for span in terms.span]
     return [
-        _basis(np.vstack(list(part)), own + np.exp(-2 * log_scales[index]), _SPARE * contested)
-        for part, own, index in zip(
-            np.split(answers, terms.starts[1:-1], axis=2),
-            np.split(information, terms.starts[1:-1]),
-            terms.scale,
-            strict=True,
-        )
+        _basis(answers[:, at], information[at] + np.exp(-2 * log_scale), _SPARE * contested)
+        for at, log_scale in zip(spans, log_scales[terms.scale], strict=True)
     ]
 
 

@@ -13,14 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorwise.inference.mcmc.dense.collapsed_moves import SCALES, propose_scalar
-from priorwise.inference.mcmc.groups.nested_cholesky import (
-    Nest,
-    Terms,
-    factorise,
-    locate,
-    standardise,
-)
+from priorwise.inference.mcmc.dense.collapsed_moves import SCALES, decide, propose_scalar
+from priorwise.inference.mcmc.groups.nested_cholesky import Nest, convert, factorise, scatter
 from priorwise.inference.mcmc.groups.target import (
     DIRECTION,
     ETA,
@@ -28,21 +22,18 @@ from priorwise.inference.mcmc.groups.target import (
     POSITION,
     SPARE,
     TRIAL,
+    GroupChain,
     GroupTarget,
     clear,
     copy,
     evaluate,
     gather,
-    scatter,
 )
-from priorwise.inference.target.density import (
-    Target,
-    log_density,
-)
+from priorwise.inference.target.density import Target, log_density
 from priorwise.inference.target.problem import Problem
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import routine
-from priorwise.numerics.streams import Stream, acceptance, normal_pair, uniform
+from priorwise.numerics.streams import acceptance, normal_pair, uniform
 from priorwise.numerics.tables import look_up
 
 _FOLLOWED = 0.85  # the share of moves in which the coefficients follow, which a spike forbids
@@ -53,7 +44,7 @@ class Followers(NamedTuple):
 
     prior: Target  # the core's, with no rows
     component: Integers
-    active: Integers  # whether it follows this term
+    shares: Floats  # of each term's moves in which it does
     slopes: Floats  # (terms, len(θ)), for a unit of the spread itself
     drifts: Floats  # (terms, rows): the same in eta
     work: Floats  # (2, len(θ))
@@ -63,190 +54,124 @@ def make_followers(core: Problem, slopes: Floats) -> Followers:
     """From slopes (terms, coefficients) of the coefficients as they are reported."""
     target, moves = core.target, core.from_model(slopes, np.zeros((len(slopes), len(core.place))))
     prior = target.priors_alone()._replace(scales=target.scales[:0])
-    component, active = (
-        np.zeros(len(target.sites), np.int64),
-        np.count_nonzero(slopes, axis=1).clip(0, 1),
-    )
-    drifts = moves[:, : core.width] @ target.columns
-    return Followers(prior, component, active, moves, drifts, np.zeros((2, moves.shape[1])))
+    component, drifts = np.zeros(len(target.sites), np.int64), core.contributions(moves).sum(axis=1)
+    shares = np.where(slopes.any(axis=1), _FOLLOWED, 0.0)
+    return Followers(prior, component, shares, moves, drifts, np.zeros((2, moves.shape[1])))
 
 
 @routine
 def _log_prior(target: GroupTarget, term: int, log_spread: float) -> float:
-    prior = target.priors[term]
-    return look_up(target.tables, prior["table"], log_spread - prior["centre"])[0]
+    return look_up(target.tables[term], 0, log_spread - target.origins[term])[0]
 
 
 @routine
-def _sum_of_squares(terms: Terms, term: int, effects: Floats) -> float:
+def _half_squares(nest: Nest, own: int, effects: Floats) -> float:
     total = 0.0
-    for q in range(terms.starts[term], terms.starts[term + 1]):
-        total += effects[q] ** 2
+    for q in range(nest.span[own, 0], nest.span[own, 1]):
+        total += 0.5 * effects[q] ** 2
     return total
 
 
 @routine
-def _gradients(terms: Terms, nest: Nest, target: GroupTarget, rest: Floats) -> None:
+def _gradients(target: GroupTarget, rest: Floats) -> None:
     """Fill GRADIENTS with the expansion's gradient by the nest's effects, where they are zero."""
-    slope, gradients = target.points[1, SPARE], target.by_level[GRADIENTS]
+    nest, slope, gradients = target.nest, target.points[1, SPARE], target.by_level[GRADIENTS]
     for i in range(len(rest)):
         slope[i] = target.gradient[i] - target.curvature[i] * (rest[i] - target.centre[i])
     clear(gradients)
-    for term in nest.terms:
-        gather(terms.level[term], terms.value[term], slope, gradients)
+    for own in range(len(nest.terms)):
+        gather(nest.level[own], nest.value[own], slope, gradients)
 
 
 @routine
-def _factorise(
-    terms: Terms, nest: Nest, target: GroupTarget, log_scales: Floats
-) -> tuple[float, float]:
+def _factorise(target: GroupTarget, log_scales: Floats) -> tuple[float, float]:
     error_precision = math.exp(-2 * target.power * log_scales[0])
-    return factorise(terms, nest, error_precision, target.by_level[GRADIENTS], log_scales)
+    return factorise(target.nest, error_precision, target.by_level[GRADIENTS], log_scales)
 
 
 @routine
-def _log_joint(
-    terms: Terms,
-    nest: Nest,
-    target: GroupTarget,
-    effects: Floats,
-    point: Floats,
-    log_scales: Floats,
-) -> float:
-    value = evaluate(target, log_scales[0], point)
-    for term in nest.terms:
-        precision = math.exp(-2 * log_scales[terms.scale[term]])
-        value -= 0.5 * precision * _sum_of_squares(terms, term, effects)
+def _log_joint(target: GroupTarget, effects: Floats, point: Floats, log_scales: Floats) -> float:
+    value, nest = evaluate(target, log_scales[0], point), target.nest
+    for own in range(len(nest.terms)):
+        value -= math.exp(-2 * log_scales[nest.scale[own]]) * _half_squares(nest, own, effects)
     return value
 
 
 @routine
-def _try_spread(
-    terms: Terms, nest: Nest, target: GroupTarget, rest: Floats, log_scales: Floats
-) -> float:
-    """The log density of the position under these spreads, given the rest of eta.
+def _try_spread(target: GroupTarget, rest: Floats, log_scales: Floats) -> float:
+    """The log density of these spreads: marginal if the law is exact, else with the position.
 
-    This leaves the effects in TRIAL, and their point in the proposal's.
+    The latter leaves the effects in TRIAL, and their point in the proposal's.
     """
-    work, trial = target.by_level, target.points[1]
-    _gradients(terms, nest, target, rest)
-    volume = _factorise(terms, nest, target, log_scales)[0]
-    locate(terms, nest, work[POSITION], work[TRIAL])
+    nest, work, trial = target.nest, target.by_level, target.points[1]
+    volume, fit = _factorise(target, log_scales)
+    if target.exact:
+        return volume + fit
+    convert(nest, work[POSITION], work[TRIAL], True)
     copy(rest, trial[ETA])
-    scatter(terms, nest.terms, 1.0, work[TRIAL], trial[ETA])
-    return volume + _log_joint(terms, nest, target, work[TRIAL], trial, log_scales)
+    scatter(nest, len(nest.terms), 1.0, work[TRIAL], trial[ETA])
+    return volume + _log_joint(target, work[TRIAL], trial, log_scales)
 
 
 @routine
-def _propose(target: GroupTarget, term: int, stream: Stream, scales: Floats) -> tuple[int, float]:
-    """Change a log spread. Returns the move's row in the tally, and its log ratio so far."""
-    proposal = target.proposals[term]
-    walk, index = uniform(stream) < proposal["walk_rate"], proposal["column"]
-    log_ratio = -_log_prior(target, term, scales[0, index])
-    log_ratio += propose_scalar(target.proposals, term, walk, stream, scales)
-    return SCALES + 2 * term + walk, log_ratio + _log_prior(target, term, scales[0, index])
-
-
-@routine
-def _decide(target: GroupTarget, row: int, log_ratio: float, stream: Stream) -> bool:
-    chance = acceptance(log_ratio)
-    target.tally[row, 0] += chance
-    target.tally[row, 1] += 1
-    return uniform(stream) < chance
-
-
-@routine
-def move_marginally(
-    terms: Terms, nest: Nest, target: GroupTarget, stream: Stream, rest: Floats, scales: Floats
-) -> None:
-    """Move the spreads where the law is exact, and leave the nest factored for them."""
-    log_scales = scales[0]
-    _gradients(terms, nest, target, rest)
-    volume, fit = _factorise(terms, nest, target, log_scales)
-    value = volume + fit
-    for attempt in range(3 * len(nest.terms)):
-        term = nest.terms[attempt % len(nest.terms)]
-        if target.priors[term]["table"] < 0:
-            continue
-        old = log_scales[terms.scale[term]]
-        row, log_ratio = _propose(target, term, stream, scales)
-        volume, fit = _factorise(terms, nest, target, log_scales)
-        if _decide(target, row, volume + fit - value + log_ratio, stream):
-            value = volume + fit
-        else:
-            log_scales[terms.scale[term]] = old
-    _factorise(terms, nest, target, log_scales)
-
-
-@routine
-def _follow(followers: Followers, term: int, change: float, theta: Floats) -> float:
-    """Put the following θ in the first row of the work. Returns the change in its log prior."""
-    moved, gradient = followers.work[0], followers.work[1]
-    for i in range(len(theta)):
-        moved[i] = theta[i] + change * followers.slopes[term, i]
+def _follow(
+    target: GroupTarget, followers: Followers, chain: GroupChain, term: int, old: float, new: float
+) -> float:
+    """Propose θ, in the work's first row, and the rest of eta. Returns the log prior's gain."""
+    moved, gradient, rest = followers.work[0], followers.work[1], target.points[1, DIRECTION]
+    change = (math.exp(new) - math.exp(old)) * (uniform(chain.stream) < followers.shares[term])
+    for i in range(len(moved)):
+        moved[i] = chain.theta[i] + change * followers.slopes[term, i]
+    for i in range(len(rest)):
+        rest[i] = chain.eta[i] + change * followers.drifts[term, i]
+    _gradients(target, rest)
     if change == 0:
         return 0.0
-    before = log_density(followers.prior, theta, followers.component, gradient)
+    before = log_density(followers.prior, chain.theta, followers.component, gradient)
     return log_density(followers.prior, moved, followers.component, gradient) - before
 
 
 @routine
-def move_non_centred(
-    terms: Terms,
-    nest: Nest,
-    target: GroupTarget,
-    followers: Followers,
-    stream: Stream,
-    effects: Floats,
-    rest: Floats,
-    theta: Floats,
-    scales: Floats,
-) -> None:
-    """Move the spreads on the true likelihood. Leaves the point filled and the nest factored."""
-    log_scales, work, point = scales[0], target.by_level, target.points[0]
-    moved = target.points[1, DIRECTION]
-    copy(effects, work[TRIAL])
-    _gradients(terms, nest, target, rest)
-    value = _factorise(terms, nest, target, log_scales)[0]
-    standardise(terms, nest, effects, work[POSITION])
-    value += _log_joint(terms, nest, target, effects, point, log_scales)
-    for attempt in range(2 * len(nest.terms)):
-        term = nest.terms[attempt % len(nest.terms)]
-        if target.priors[term]["table"] < 0:
+def move_non_centred(target: GroupTarget, followers: Followers, chain: GroupChain) -> None:
+    """Move the spreads. Leaves the nest factored for them and, unless `exact`, the point filled."""
+    nest, log_scales, work, point = target.nest, chain.scales[0], target.by_level, target.points[0]
+    stream, rest = chain.stream, target.points[1, DIRECTION]
+    _gradients(target, chain.eta)
+    value, fit = _factorise(target, log_scales)
+    if not target.exact:
+        copy(chain.effects, work[TRIAL])
+        convert(nest, work[POSITION], chain.effects, False)
+    value += fit if target.exact else _log_joint(target, chain.effects, point, log_scales)
+    for attempt in range((2 + target.exact) * len(nest.terms)):
+        term, index = nest.terms[attempt % len(nest.terms)], nest.scale[attempt % len(nest.terms)]
+        if math.isnan(target.origins[term]):
             continue
-        index, follow = terms.scale[term], followers.active[term] * (uniform(stream) < _FOLLOWED)
-        old = log_scales[index]
-        row, log_ratio = _propose(target, term, stream, scales)
-        change = math.exp(log_scales[index]) - math.exp(old) if follow else 0.0
-        log_ratio += _follow(followers, term, change, theta)
-        for i in range(len(rest)):
-            moved[i] = rest[i] + change * followers.drifts[term, i]
-        proposed = _try_spread(terms, nest, target, moved, log_scales)
-        if not _decide(target, row, proposed - value + log_ratio, stream):
+        old, walk = log_scales[index], uniform(stream) < target.proposals[term]["walk_rate"]
+        log_ratio = propose_scalar(target.proposals, term, walk, stream, chain.scales)
+        log_ratio += _log_prior(target, term, log_scales[index]) - _log_prior(target, term, old)
+        if not target.exact:
+            log_ratio += _follow(target, followers, chain, term, old, log_scales[index])
+        proposed = _try_spread(target, rest, log_scales)
+        if not decide(target.tally, SCALES + 2 * term + walk, proposed - value + log_ratio, stream):
             log_scales[index] = old
             continue
         value = proposed
-        copy(work[TRIAL], effects)
-        copy(moved, rest)
-        copy(followers.work[0], theta)
-        for kept in range(SPARE):
-            copy(target.points[1, kept], point[kept])
-    _factorise(terms, nest, target, log_scales)
+        if not target.exact:
+            copy(work[TRIAL], chain.effects)
+            copy(rest, chain.eta)
+            copy(followers.work[0], chain.theta)
+            for kept in range(SPARE):
+                copy(target.points[1, kept], point[kept])
+    _factorise(target, log_scales)
 
 
 @routine
-def move_centred(
-    terms: Terms,
-    target: GroupTarget,
-    term: int,
-    stream: Stream,
-    effects: Floats,
-    log_scales: Floats,
-) -> None:
+def move_centred(target: GroupTarget, chain: GroupChain, own: int) -> None:
     """Move a spread given its effects, which is free and helps where the normal law is poor."""
-    count, index = terms.starts[term + 1] - terms.starts[term], terms.scale[term]
-    half_squares, value = 0.5 * _sum_of_squares(terms, term, effects), -math.inf
-    for attempt in range(5 if target.priors[term]["table"] >= 0 else 0):
+    nest, log_scales, stream = target.nest, chain.scales[0], chain.stream
+    term, index, count = nest.terms[own], nest.scale[own], nest.span[own, 1] - nest.span[own, 0]
+    half_squares, value = _half_squares(nest, own, chain.effects), -math.inf
+    for attempt in range(0 if math.isnan(target.origins[term]) else 5):
         s = log_scales[index] + (attempt > 0) * 1.7 / math.sqrt(count) * normal_pair(stream)[0]
         proposed = _log_prior(target, term, s) - count * s - half_squares * math.exp(-2 * s)
         if uniform(stream) < acceptance(proposed - value):

@@ -11,21 +11,24 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwise.inference.mcmc.dense.collapsed_moves import PROPOSAL, SCALES
-from priorwise.inference.mcmc.groups.nested_cholesky import Terms
-from priorwise.inference.target.density import SCALE, Records
+from priorwise.inference.mcmc.groups.nested_cholesky import Nest
+from priorwise.inference.target.density import Records
 from priorwise.inference.target.problem import scale_table
-from priorwise.model.model import Model
+from priorwise.model.model import Group, Model
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import routine
 from priorwise.numerics.rows import Likelihood, log_rows_along
+from priorwise.numerics.streams import Stream
 
 ETA, DENSITY, SLOPE, SPARE, DIRECTION = range(5)  # the rows of a point
 GRADIENTS, POSITION, TRIAL, STEP, FORCE, BACK, GAIN = range(7)  # the rows of by_level
 
 
 class GroupTarget(NamedTuple):
-    """The likelihood, its expansion, the spreads' priors and proposals, and room to work."""
+    """A nest, the likelihood and its expansion, the spreads' priors and proposals, and room."""
 
+    nest: Nest
+    exact: bool  # whether the expansion is the likelihood, as it is for normal errors
     likelihood: Likelihood
     predictor: int
     others: Floats  # every predictor's eta: see `log_rows_along`
@@ -33,40 +36,39 @@ class GroupTarget(NamedTuple):
     centre: Floats
     gradient: Floats
     curvature: Floats
-    tables: Floats
-    priors: Records  # a table for each term's log spread; its start is -1 if the spread is known
+    tables: Floats  # (terms, a table of the log spread less its origin)
+    origins: Floats  # NaN where the spread is known
     proposals: Records
     tally: Floats  # as in a dense chain
     points: Floats  # (2, 5, rows): the chain's, and a proposal
     by_level: Floats
 
 
-def group_target(model: Model, predictor: int, terms: Terms, log_scales: Floats) -> GroupTarget:
-    assert model.rows is not None
-    rows, (count, length) = model.rows, terms.level.shape
-    tables, priors, proposals = [np.zeros(0)], np.zeros(count, SCALE), np.zeros(count, PROPOSAL)
-    priors["table"], priors["centre"] = -1, log_scales[terms.scale]
-    for term, index in enumerate(terms.scale):
-        if model.hyperparameters[index].learned:
-            priors["table"][term] = sum(map(len, tables))
-            tables.append(scale_table(model, index, log_scales[index], 0))
-    proposals["column"], proposals["centre"], proposals["walk_rate"] = (
-        terms.scale,
-        priors["centre"],
-        0.7,
-    )
-    proposals["spread"] = proposals["step"] = 2 / np.sqrt(np.diff(terms.starts))
-    likelihood = model.family.likelihood(rows.response, rows.size, rows.frequency)
-    others, power = (
-        np.zeros((2, likelihood.predictors * length)),
-        model.family.error_power,
-    )
-    centre, gradient, curvature = np.zeros((3, length))
-    spreads = np.concatenate(tables), priors, proposals, np.zeros((SCALES + 2 * count, 2))
-    work = np.zeros((2, DIRECTION + 1, length)), np.zeros((GAIN + 1, terms.starts[-1]))
-    return GroupTarget(
-        likelihood, predictor, others, power, centre, gradient, curvature, *spreads, *work
-    )
+class GroupChain(NamedTuple):
+    """One chain's part of the Gibbs state."""
+
+    stream: Stream
+    effects: Floats
+    eta: Floats  # while a nest moves, all but that nest's part
+    theta: Floats  # the core's
+    scales: Floats  # all the log scales, as one row
+
+
+def group_target(model: Model, k: int, nest: Nest, terms: list[Group], logs: Floats) -> GroupTarget:
+    """For predictor k, which has these terms. `logs` is a guess at all the log scales."""
+    rows, family, scales = model.rows, model.family, [term.scale for term in terms]
+    assert rows is not None
+    learned = [model.hyperparameters[index].learned for index in scales]
+    tables = np.array([scale_table(model, index, logs[index], 0) for index in scales])
+    proposals, tally = np.zeros(len(terms), PROPOSAL), np.zeros((SCALES + 2 * len(terms), 2))
+    proposals["column"], proposals["centre"], proposals["walk_rate"] = scales, logs[scales], 0.7
+    proposals["spread"] = proposals["step"] = 2 / np.sqrt([len(term.levels) for term in terms])
+    likelihood, count = family.likelihood(rows.response, rows.size, rows.frequency), len(rows.size)
+    given = nest, family.gaussian, likelihood, k, np.zeros((2, family.predictors * count))
+    spreads = tables, np.where(learned, logs[scales], np.nan), proposals, tally
+    room = np.zeros((2, DIRECTION + 1, count)), np.zeros((GAIN + 1, len(nest.factor)))
+    expansion = family.error_power, np.zeros(count), np.zeros(count), np.zeros(count)
+    return GroupTarget(*given, *expansion, *spreads, *room)
 
 
 @routine
@@ -86,15 +88,6 @@ def copy(source: Floats, into: Floats) -> None:
 def clear(values: Floats) -> None:
     for i in range(len(values)):
         values[i] = 0.0
-
-
-@routine
-def scatter(terms: Terms, members: Integers, sign: float, effects: Floats, out: Floats) -> None:
-    """out += sign × Z effects."""
-    for term in members:
-        level, value = terms.level[term], terms.value[term]
-        for i in range(len(out)):
-            out[i] += sign * value[i] * effects[level[i]]
 
 
 @routine
