@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priorwise.errors import PriorwiseError
-from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.numerics.arrays import Booleans, Integers
 
 Level = str | int | float | bool
 
@@ -37,6 +36,10 @@ class Labels:
 
     def __len__(self) -> int:
         return len(self.codes)
+
+    def holds(self, marked: Any) -> Booleans:
+        """The rows whose value is marked. `marked` has an entry for each of the values."""
+        return np.array([*marked, False], dtype=bool)[self.codes]
 
 
 Column = np.ndarray | Labels
@@ -108,15 +111,9 @@ def is_date(column: Column) -> bool:
     return isinstance(column, np.ndarray) and column.dtype.kind == "M"
 
 
-def gaps(column: Column) -> Booleans | None:
-    """The missing cells, or None if there are none."""
-    if isinstance(column, Labels):
-        missing = column.codes < 0
-    elif column.dtype.kind in "fmM":
-        missing = np.isnan(column)
-    else:
-        return None
-    return missing if missing.any() else None
+def gaps(column: Column) -> Booleans:
+    """The missing cells."""
+    return column.codes < 0 if isinstance(column, Labels) else np.isnan(column)
 
 
 def as_labels(column: Column) -> Labels:
@@ -138,32 +135,12 @@ def number_in(value: Level) -> float | None:
         return None
 
 
-def as_numbers(column: Column, name: str, position: Integers) -> Floats:
-    """64-bit floats. Dates are days since 1970-01-01, and durations are days."""
-    if isinstance(column, Labels):
-        return _label_numbers(column, name, position)
-    if column.dtype.kind == "M":
-        column = column - np.datetime64("1970-01-01")
-    if column.dtype.kind == "m":
-        return column / np.timedelta64(1, "D")
-    return column.astype(np.float64, copy=False)
-
-
-def _label_numbers(column: Labels, name: str, position: Integers) -> Floats:
-    found = [
+def numbers_in(column: Labels) -> list[float | None]:
+    """For each of its values: the number, NaN for a mark such as NA, or None for a word."""
+    return [
         np.nan if str(value).strip().lower() in MISSING_MARKS else number_in(value)
         for value in column.values
     ]
-    cure = "where a number is needed. Correct it, or leave it empty if it is missing."
-    refuse_labels(column, [number is None for number in found], name, position, cure)
-    return np.array([*found, np.nan], dtype=np.float64)[column.codes]
-
-
-def refuse_labels(column: Labels, wrong: Any, name: str, position: Integers, why: str) -> None:
-    """Name the first row that holds a wrong label. `wrong` has an entry for each of the values."""
-    if np.any(wrong) and (rows := np.append(wrong, False)[column.codes]).any():
-        label = shown(column.values[column.codes[row := rows.argmax()]])
-        raise PriorwiseError(f"{cell(name, position[row])} holds {label}, {why}")
 
 
 def cell(name: str, position: int) -> str:

@@ -1,5 +1,7 @@
 """Sizes past which input is refused, before the time or memory is spent."""
 
+from priorwise.errors import PriorwiseError
+
 FORMULA_LENGTH = 500_000  # characters
 FURTHER_FORMULAS = 20  # after semicolons
 EXPRESSION_LENGTH = 5_000  # characters in one call, such as I(...)
@@ -16,3 +18,8 @@ GROUP_LEVELS = 2_000_000
 COUNT = 9e15  # near 2^53, past which floats skip whole numbers
 MAGNITUDE = 1e75  # of a column, and its inverse: the square of a slope stays finite
 MATRIX_CELLS = 1_000_000_000  # rows × columns held in memory at once
+
+
+def enforce(count: int, limit: int, what: str, cure: str = "Use fewer.") -> None:
+    if count > limit:
+        raise PriorwiseError(f"There may be at most {limit:,} {what}. {cure}")

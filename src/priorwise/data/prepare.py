@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -15,17 +16,17 @@ from priorwise.data import limits
 from priorwise.data.columns import is_date
 from priorwise.data.design.design import Design, Recipe, build_design
 from priorwise.data.design.evaluate import Evaluator
-from priorwise.data.design.learn import Learner, blank_recipe
+from priorwise.data.design.learn import Learner, Summaries, blank_recipe
 from priorwise.data.formula.parsing import Formula, parse_formula, words_in
 from priorwise.data.formula.spellings import RESERVED
 from priorwise.data.opening import check_columns, open_source, quoting_advice
 from priorwise.data.rows import Rows
-from priorwise.data.selection import LeftOut, Weights, select
+from priorwise.data.selection import RowCounts, Weights, select
 from priorwise.data.source import Source
 from priorwise.data.summaries import Moments
 from priorwise.data.table import Table, as_table
 from priorwise.data.triangle import ShiftedTriangle, Triangle
-from priorwise.errors import PriorwiseError, warn
+from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Floats
 
 BLOCK_CELLS = 4_000_000  # of the design matrix, held at once while streaming
@@ -75,48 +76,43 @@ def prepare(
     streamed = reduce and not parsed.groupings and source.is_large(names)
     sample = as_table(source.sample(names) if streamed else source.load(names), names)
     recipe = blank_recipe(parsed, weights, sample)
-    passes = _Passes(recipe, missing == "raise", names, source if streamed else sample)
+    passes = _Passes(recipe, missing == "raise", sample, source if streamed else None, names)
     learner = Learner(recipe, sample, passes)
     design = build_design(learner.learn(binary, event))
-    if streamed:
-        rows, digest = None, _total(passes(functools.partial(_digest_blocks, design)))
-    else:
-        rows = design.rows(Evaluator(passes.table, recipe.states))
-        digest = _Digest.of(rows, reduce)
-    _check_magnitudes(design, digest, rows)
-    for other, its_rows in zip(design.further.values(), rows.further if rows else (), strict=True):
+    rows = None if streamed else design.rows(Evaluator(passes.table, recipe.states))
+    moments, shifted = _digest(rows, reduce) if rows else passes(partial(_digest_blocks, design))
+    triangle = shifted and shifted.triangle()
+    _check_magnitudes(design, moments, rows or triangle)
+    for other, own in zip(design.further.values(), rows.further if rows else (), strict=True):
         if other.names:
-            _check_magnitudes(other, _Digest.of(its_rows, reduce=False), its_rows)
-    usable = passes.select(sample)[0] if streamed else passes.table
+            _check_magnitudes(other, Moments.of(own.matrix, own.frequency), own)
     dates = (
         f"`{name}` is a date: as a number, it counts days from 1970-01-01."
-        for name, column in usable.columns.items()
+        for name, column in passes.table.columns.items()
         if is_date(column)
     )
     return Prepared(
         design,
         rows,
-        digest.triangle.triangle() if digest.triangle else None,
-        digest.count,
-        passes.left_out.incomplete,
-        digest.moments.mean,
-        digest.moments.sd(),
-        (*source.notes, *_report(passes.left_out, digest.count), *dates, *learner.notes),
-        _glimpse(usable),
+        triangle,
+        passes.counts.used,
+        passes.counts.incomplete,
+        moments.mean,
+        moments.sd(),
+        (*source.notes, *passes.counts.report(), *dates, *learner.notes),
+        _glimpse(passes.table),
     )
 
 
-def _check_magnitudes(design: Design, digest: _Digest, rows: Rows | None) -> None:
+def _check_magnitudes(design: Design, moments: Moments, held: Rows | Triangle) -> None:
     """Refuse a column or a response in units that would overflow or vanish when squared."""
-    sizes = np.fmax(np.abs(digest.moments.mean), digest.moments.sd())
-    if rows is not None:
-        response, lost = rows.response, sizes == 0  # zero, or too small to square
-        sizes[lost] = np.abs(rows.matrix[:, lost]).max(axis=0)
+    sizes = np.fmax(np.abs(moments.mean), moments.sd())
+    if isinstance(held, Rows):
+        lost = sizes == 0  # zero, or too small to square
+        sizes[lost] = np.abs(held.matrix[:, lost]).max(axis=0)
+        sizes = np.append(sizes, [np.abs(held.response).max(), np.abs(held.offset).max(initial=1)])
     else:
-        assert digest.triangle is not None
-        response = digest.triangle.triangle().factor[:, -1]
-    offset = 1 if rows is None else max(np.abs(rows.offset).max(), 1)
-    sizes = np.append(sizes, [np.abs(response).max(), offset])
+        sizes = np.append(sizes, np.abs(held.factor[:, -1]).max())
     beyond = (sizes > limits.MAGNITUDE) | ((sizes > 0) & (sizes < 1 / limits.MAGNITUDE))
     if beyond.any():
         name = [*design.names, design.response, "offset"][beyond.argmax()]
@@ -159,87 +155,53 @@ def _dot(formula: Formula, columns: Sequence[str], weights: Weights) -> list[str
 
 
 class _Passes:
-    """Runs a function over the usable rows: of a table at once, or of a source part by part."""
+    """Sums a function's summaries of the usable rows: the sample's, or a stream's part by part."""
 
-    def __init__(self, recipe: Recipe, refuse: bool, names: list[str], data: Source | Table):
-        self.select = functools.partial(
+    def __init__(
+        self, recipe: Recipe, refuse: bool, sample: Table, stream: Source | None, names: list[str]
+    ) -> None:
+        self.select = partial(
             select, weights=recipe.weights.weighting, numeric=recipe.numeric, refuse=refuse
         )
-        self.names, self.data, self.left_out = names, data, LeftOut()
-        if isinstance(data, Table):
-            self.table, self.left_out = self.select(data)
-            self._require_rows(len(self.table) > 0)
+        self.stream, self.names = stream, names
+        self.table, self.counts = self.select(sample)
+        if stream is None:
+            self.counts.require_rows()
 
-    def __call__(self, function: Callable[[Table], Any]) -> Iterator[Any]:
-        if isinstance(self.data, Table):
-            yield function(self.table)
-            return
-        self.left_out, found, usable = LeftOut(), False, self.select
+    def __call__(self, function: Callable[[Table], Summaries]) -> Summaries:
+        if self.stream is None:
+            return function(self.table)
+        usable = self.select
 
-        def work(table: Table) -> tuple[Any, LeftOut]:  # Dask sends it to workers, so no `self`
-            table, left_out = usable(table)
-            return function(table) if len(table) else None, left_out
+        def work(table: Table) -> tuple[Summaries, RowCounts]:  # for Dask's workers, so no `self`
+            table, counts = usable(table)
+            return function(table) if counts.used else (), counts
 
-        for result, left_out in self.data.map(work, self.names):
-            self.left_out += left_out
-            if result is not None:
-                found = True
-                yield result
-        self._require_rows(found)
-
-    def _require_rows(self, found: bool) -> None:
-        if found:
-            return
-        if self.left_out.incomplete:
-            raise PriorwiseError(
-                f"No row is complete (missing in {self.left_out.columns()}). Fill those columns "
-                "in, or take them out of the formula."
-            )
-        weightless = self.left_out.weightless
-        raise PriorwiseError("Every weight is zero." if weightless else "The data have no rows.")
+        parts = self.stream.map(work, self.names)
+        totals, counts = functools.reduce(lambda a, b: tuple(map(_add, a, b)), parts)
+        self.counts = RowCounts(*counts)
+        self.counts.require_rows()
+        return totals
 
 
-@dataclass(frozen=True, eq=False)
-class _Digest:
-    """What is kept of some rows."""
-
-    count: int
-    moments: Moments
-    triangle: ShiftedTriangle | None
-
-    @classmethod
-    def of(cls, rows: Rows, reduce: bool) -> _Digest:
-        triangle = ShiftedTriangle.of(rows) if reduce else None
-        if triangle is None or triangle.shift is None or (rows.size != 1).any():
-            return cls(len(rows.matrix), Moments.of(rows.matrix, rows.frequency), triangle)
-        # Beside an intercept, R's first row holds the means and the others the spread about them.
-        factor = triangle.shifted.factor[:, :-1]
-        mean = triangle.shift[:-1] + factor[0] / factor[0, 0]
-        moments = Moments(triangle.shifted.count, mean, np.square(factor[1:]).sum(axis=0))
-        return cls(len(rows.matrix), moments, triangle)
-
-    def __add__(self, other: _Digest) -> _Digest:
-        triangle = self.triangle + other.triangle if self.triangle and other.triangle else None
-        return _Digest(self.count + other.count, self.moments + other.moments, triangle)
+def _add(first: Summaries, second: Summaries) -> Summaries:
+    """Place by place. A part with no usable rows has no summaries."""
+    return [*map(operator.add, first, second)] or first or second
 
 
-def _digest_blocks(design: Design, table: Table) -> _Digest:
-    blocks = table.blocks(max(BLOCK_CELLS // len(design.names), 1))
+def _digest(rows: Rows, reduce: bool) -> Summaries:
+    """The columns' moments, and with `reduce` the rows' shifted triangle."""
+    triangle = ShiftedTriangle.of(rows) if reduce else None
+    if triangle is None or triangle.shift is None or (rows.size != 1).any():
+        return Moments.of(rows.matrix, rows.frequency), triangle
+    # Beside an intercept, R's first row holds the means and the others the spread about them.
+    factor = triangle.shifted.factor[:, :-1]
+    mean = triangle.shift[:-1] + factor[0] / factor[0, 0]
+    return Moments(triangle.shifted.count, mean, np.square(factor[1:]).sum(axis=0)), triangle
+
+
+def _digest_blocks(design: Design, table: Table) -> Summaries:
+    height = max(BLOCK_CELLS // len(design.names), 1)
+    blocks = (table[start : start + height] for start in range(0, len(table), height))
     rows = (design.rows(Evaluator(block, design.recipe.states)) for block in blocks)
-    return _total(_Digest.of(part, reduce=True) for part in rows)
-
-
-def _total(digests: Iterator[_Digest]) -> _Digest:
-    return functools.reduce(operator.add, digests)
-
-
-def _report(left_out: LeftOut, used: int) -> Iterator[str]:
-    """Warn of incomplete rows, and give a note on weightless ones."""
-    total = used + left_out.incomplete + left_out.weightless
-    if left_out.incomplete:
-        warn(
-            f"Dropped {left_out.incomplete:,} of {total:,} rows with missing values "
-            f"({left_out.columns()})."
-        )
-    if left_out.weightless:
-        yield f"Left out {left_out.weightless:,} of {total:,} rows with zero weight."
+    return functools.reduce(_add, (_digest(part, reduce=True) for part in rows))

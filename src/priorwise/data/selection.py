@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
-from itertools import compress
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from priorwise.data import limits
 from priorwise.data.columns import (
-    MISSING_MARKS,
     Column,
     Labels,
     as_labels,
@@ -21,10 +20,10 @@ from priorwise.data.columns import (
     gaps,
     is_text,
     listing,
-    number_in,
+    numbers_in,
 )
 from priorwise.data.table import Table
-from priorwise.errors import PriorwiseError
+from priorwise.errors import PriorwiseError, warn
 from priorwise.numerics.arrays import Floats
 
 ROUNDING = 2.5e-7  # relative: what two steps in 32-bit floats may leave
@@ -62,21 +61,33 @@ class Weights:
         return [name for name in vars(self).values() if name is not None]
 
 
-@dataclass(frozen=True)
-class LeftOut:
-    incomplete: int = 0
-    weightless: int = 0
-    by_column: Counter[str] = field(default_factory=Counter)
+class RowCounts(NamedTuple):
+    used: int
+    incomplete: int
+    weightless: int
+    missing: Counter[str]  # by column
 
-    def __add__(self, other: LeftOut) -> LeftOut:
-        return LeftOut(
-            self.incomplete + other.incomplete,
-            self.weightless + other.weightless,
-            self.by_column + other.by_column,
-        )
+    @property
+    def _columns(self) -> str:
+        return listing(f"{name}: {count:,}" for name, count in self.missing.most_common())
 
-    def columns(self) -> str:
-        return listing(f"{name}: {count:,}" for name, count in self.by_column.most_common())
+    def require_rows(self) -> None:
+        if not self.used and self.incomplete:
+            raise PriorwiseError(
+                f"No row is complete (missing in {self._columns}). Fill those columns in, or take "
+                "them out of the formula."
+            )
+        if not self.used:
+            cause = "Every weight is zero." if self.weightless else "The data have no rows."
+            raise PriorwiseError(cause)
+
+    def report(self) -> Iterator[str]:
+        """Warn of incomplete rows, and give a note on weightless ones."""
+        rows = f"of {self.used + self.incomplete + self.weightless:,} rows"
+        if self.incomplete:
+            warn(f"Dropped {self.incomplete:,} {rows} with missing values ({self._columns}).")
+        if self.weightless:
+            yield f"Left out {self.weightless:,} {rows} with zero weight."
 
 
 def select(
@@ -85,35 +96,30 @@ def select(
     numeric: Collection[str],
     refuse: bool = False,
     keys: Collection[str] = (),
-) -> tuple[Table, LeftOut]:
+) -> tuple[Table, RowCounts]:
     """The rows with no missing value and no zero weight.
 
     `numeric` columns may come as text. Those among `keys` may also hold words.
     """
-    spelled = [
-        name
-        for name, column in table.columns.items()
-        if isinstance(column, Labels) and name in numeric and is_text(column)
-    ]
+    spelled = (name for name, c in table.columns.items() if name in numeric and is_text(c))
     parsed = {name: _parse(table, name, name in keys) for name in spelled}
     table = Table({**table.columns, **parsed}, table.position)
-    weightless = np.zeros(len(table), dtype=bool)
+    weighted = np.ones(len(table), dtype=bool)
     for name in weights:
-        weightless |= table.numbers(name) == 0
-    incomplete, by_column = np.zeros_like(weightless), Counter[str]()
+        weighted &= table.numbers(name) != 0
+    usable, by_column = weighted.copy(), Counter[str]()
     for name, column in table.columns.items():
-        if (missing := gaps(column)) is not None and (missing := missing & ~weightless).any():
+        if count := int(np.count_nonzero(missing := gaps(column) & weighted)):
             if refuse:
                 raise PriorwiseError(
                     f"{cell(name, table.position[missing.argmax()])} is missing. Fill it in, or "
                     'use missing="drop" to leave such rows out.'
                 )
-            incomplete |= missing
-            by_column[name] = int(missing.sum())
-    left_out = LeftOut(int(incomplete.sum()), int(weightless.sum()), by_column)
-    if left_out.incomplete or left_out.weightless:
-        table = table[np.flatnonzero(~(incomplete | weightless))]
-    return table, left_out
+            usable &= ~missing
+            by_column[name] = count
+    used, weightless = int(usable.sum()), int((~weighted).sum())
+    counts = RowCounts(used, len(table) - used - weightless, weightless, by_column)
+    return table if usable.all() else table[np.flatnonzero(usable)], counts
 
 
 def _parse(table: Table, name: str, key: bool) -> Column:
@@ -123,10 +129,10 @@ def _parse(table: Table, name: str, key: bool) -> Column:
         dates = pd.to_datetime([*column.values, None], format="ISO8601", errors="coerce", utc=True)
         if dates[:-1].notna().all():
             return dates.tz_convert(None).to_numpy()[column.codes]
-    blank = np.array([str(value).strip().lower() in MISSING_MARKS for value in column.values])
-    if key and any(number_in(value) is None for value in compress(column.values, ~blank)):
+    if key and None in (found := numbers_in(column)):
         labels = [v.removesuffix(" 00:00:00") if isinstance(v, str) else v for v in column.values]
-        return Labels(np.where(blank[column.codes], -1, column.codes), labels)
+        blank = column.holds(number != number for number in found)
+        return Labels(np.where(blank, -1, column.codes), labels)
     return table.numbers(name)
 
 
@@ -142,10 +148,6 @@ def weights_in(table: Table, name: str | None) -> Floats:
     if name is None or name not in table.columns:
         return np.ones(len(table))
     values = table.numbers(name)
-    if (wrong := ~((values >= 0) & (values <= limits.MAGNITUDE))).any():
-        row = wrong.argmax()
-        raise PriorwiseError(
-            f"{cell(name, table.position[row])} is {values[row]:g}. Weights and totals must be "
-            f"finite and not negative, and at most {limits.MAGNITUDE:g}."
-        )
+    why = f"but weights and totals must be finite, not negative, and at most {limits.MAGNITUDE:g}."
+    table.refuse(name, values, ~((values >= 0) & (values <= limits.MAGNITUDE)), why)
     return values.copy()

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from priorwise.data.columns import Column, as_column, as_numbers
+from priorwise.data.columns import Column, Labels, as_column, cell, numbers_in, shown
 from priorwise.errors import PriorwiseError
-from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.arrays import Booleans, Floats, Integers
 
 WIDE = 200  # past this many columns, one pandas call for each would outweigh the fit
 
@@ -27,11 +27,29 @@ class Table:
     def __getitem__(self, rows: Any) -> Table:
         return Table({name: c[rows] for name, c in self.columns.items()}, self.position[rows])
 
-    def numbers(self, name: str) -> Floats:
-        return as_numbers(self.columns[name], name, self.position)
+    def numbers(self, name: str, computed: Column | None = None) -> Floats:
+        """A column as 64-bit floats. Dates are days since 1970-01-01, and durations are days."""
+        column = self.columns[name] if computed is None else computed
+        if isinstance(column, Labels):
+            if None in (found := numbers_in(column)):
+                why = "where a number is needed. Correct it, or leave it empty if it is missing."
+                self.refuse(name, column, column.holds(number is None for number in found), why)
+            return np.array([*found, np.nan], dtype=np.float64)[column.codes]
+        if column.dtype.kind == "M":
+            column = column - np.datetime64("1970-01-01")
+        if column.dtype.kind == "m":
+            return column / np.timedelta64(1, "D")
+        return column.astype(np.float64, copy=False)
 
-    def blocks(self, rows: int) -> Iterator[Table]:
-        return (self[start : start + rows] for start in range(0, len(self), rows))
+    def refuse(self, name: str, column: Column, wrong: Booleans, why: str) -> None:
+        """Name the column's first wrong row, if it has one."""
+        if wrong.any():
+            row = wrong.argmax()
+            if isinstance(column, Labels):
+                what = f"holds {shown(column.values[column.codes[row]])}"
+            else:
+                what = f"is {column[row]:g}"
+            raise PriorwiseError(f"{cell(name, self.position[row])} {what}, {why}")
 
 
 def as_table(frame: pd.DataFrame, names: Sequence[str], start: int = 0) -> Table:

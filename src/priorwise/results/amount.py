@@ -101,8 +101,8 @@ def _reduce(node: Node, states: Mapping[str, Any]) -> _Sum:
     operation = node.operation
     if operation == "column" or operation in _CONDITIONS:
         return _Sum(((node.label, 1.0),))
-    if operation in ("constant", "pi", "e"):
-        return _Sum((), float(node.value if operation == "constant" else getattr(math, operation)))
+    if operation == "constant":
+        return _Sum((), float(node.value))
     if operation in STATISTICS:
         return _Sum((), states[node.label]["value"])
     sides = [_reduce(argument, states) for argument in node.arguments]

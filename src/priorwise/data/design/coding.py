@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,39 +23,37 @@ _CONTRASTS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Coding:
-    """Columns picked from a factor's own (its indicators, or its basis), or mixed from them."""
-
-    names: Sequence[str]
-    picks: Sequence[int] = (0,)
-    contrasts: Floats | None = None  # (levels, columns), in place of picks
-
-
-@dataclass(frozen=True, eq=False)
-class Factor:
+class FactorColumn(NamedTuple):
+    name: str
     node: Node
-    full: Coding
-    reduced: Coding | None = None  # if the full columns add up to a constant, a coding that cannot
-    levels: Sequence[Level] | None = None
-    reference: str | None = None
+    pick: int | Floats = 0  # which of its indicators or of its basis; or a weight for each level
+    reference: str | None = None  # the level that this one is compared with
+
+    def take(self, values: np.ndarray) -> np.ndarray:
+        """From the factor's numbers, its basis, or its rows' places among its levels."""
+        if isinstance(self.pick, np.ndarray):
+            return self.pick[values]
+        if values.dtype.kind == "i":
+            return values == self.pick
+        return values if values.ndim == 1 else values[:, self.pick]
 
 
-def code_factor(node: Node, state: dict[str, Any] | None) -> Factor:
-    state = state or {}
+# A factor's full columns; then, if those add up to a constant, reduced ones that cannot.
+Codings = list[list[FactorColumn]]
+
+
+def code_factor(node: Node, state: dict[str, Any]) -> Codings:
+    if not (fields := state.get("levels") or state.get("fields")):
+        return [[FactorColumn(node.label, node)]]
+    full = [FactorColumn(f"{node.label}[{field}]", node, at) for at, field in enumerate(fields)]
+    if "contrasts" in node.options:
+        return _contrasts(node, full, fields)
     if "levels" in state:
-        return _categorical(node, state["levels"])
-    if "fields" not in state:
-        return Factor(node, Coding((node.label,)))
-    names = [f"{node.label}[{field}]" for field in state["fields"]]
-    reduced = Coding(names[1:], range(1, len(names))) if state["spans_intercept"] else None
-    return Factor(node, Coding(names, range(len(names))), reduced)
+        return [full, _treatment(node, fields, 0)]
+    return [full, full[1:]] if state["spans_intercept"] else [full]
 
 
-def _categorical(node: Node, levels: list[Level]) -> Factor:
-    full = Coding([f"{node.label}[{level}]" for level in levels], range(len(levels)))
-    if "contrasts" not in node.options:
-        return _treatment(node, full, levels, 0)
+def _contrasts(node: Node, full: list[FactorColumn], levels: list[Level]) -> Codings:
     name, arguments, named = node.options["contrasts"]
     if name not in _CONTRASTS:
         raise PriorwiseError(f"In `{node.label}`, {name} is not one of {listing(_CONTRASTS)}.")
@@ -70,7 +66,7 @@ def _categorical(node: Node, levels: list[Level]) -> Factor:
             if arguments or named:
                 coder.base = translate([coder.base], levels)[0]
             base = coder.get_drop_field(levels, reduced_rank=False)
-            return _treatment(node, full, levels, levels.index(base))
+            return [full, _treatment(node, levels, levels.index(base))]
         with np.errstate(all="ignore"):
             matrix = np.array(coder.get_coding_matrix(levels), dtype=float)
     except (TypeError, ValueError, IndexError) as error:
@@ -78,13 +74,11 @@ def _categorical(node: Node, levels: list[Level]) -> Factor:
             f"The contrasts in `{node.label}` do not suit its levels, {listing(levels)}: {error}"
         ) from error
     pattern, fields = coder.get_factor_format(levels), coder.get_coding_column_names(levels)
-    reduced = Coding([pattern.format(name=node.label, field=f) for f in fields], contrasts=matrix)
-    if isinstance(coder, contrasts.CustomContrasts):
-        return Factor(node, reduced, None, levels)
-    return Factor(node, full, reduced, levels)
+    names = (pattern.format(name=node.label, field=field) for field in fields)
+    reduced = [FactorColumn(name, node, matrix[:, at]) for at, name in enumerate(names)]
+    return [reduced] if isinstance(coder, contrasts.CustomContrasts) else [full, reduced]
 
 
-def _treatment(node: Node, full: Coding, levels: list[Level], base: int) -> Factor:
-    picks = [at for at in range(len(levels)) if at != base]
-    reduced = Coding([f"{node.label}[T.{levels[at]}]" for at in picks], picks)
-    return Factor(node, full, reduced, levels, str(levels[base]))
+def _treatment(node: Node, levels: list[Level], base: int) -> list[FactorColumn]:
+    others, reference = (at for at in range(len(levels)) if at != base), str(levels[base])
+    return [FactorColumn(f"{node.label}[T.{levels[at]}]", node, at, reference) for at in others]

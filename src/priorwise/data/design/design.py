@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priorwise.data.design.coding import Coding, Factor, code_factor
+from priorwise.data.design.coding import Codings, code_factor
 from priorwise.data.design.evaluate import Evaluator
-from priorwise.data.design.levels import group_codes, level_codes
-from priorwise.data.design.terms import Piece, fill_matrix, lay_out
+from priorwise.data.design.levels import group_codes
+from priorwise.data.design.terms import Product, fill_matrix, lay_out
 from priorwise.data.formula.parsing import Formula, parse_formula, words_in
 from priorwise.data.opening import check_columns, open_source
 from priorwise.data.rows import GroupRows, Rows
@@ -85,7 +85,7 @@ class Design:
     smooths: tuple[Smooth, ...]
     groups: tuple[GroupTerm, ...]
     recipe: Recipe
-    pieces: tuple[Piece, ...]
+    products: tuple[Product, ...]
     further: dict[str, Design]  # by the name left of each further formula's ~
 
     def encode(self, data: Any, *, response: bool = False) -> Encoded:
@@ -130,7 +130,7 @@ class Design:
             size[size == 0] = 1  # such rows take no part in a fit, yet have predictions
         further = (design.rows(evaluator, response=False) for design in self.further.values())
         return Rows(
-            fill_matrix(self.pieces, self.names, evaluator),
+            fill_matrix(self.products, self.names, evaluator),
             self._response(evaluator) if response else ones * np.nan,
             sum((evaluator.finite(factors[label]) for label in recipe.formula.offsets), 0 * ones),
             size,
@@ -144,9 +144,8 @@ class Design:
         node, outcomes = self.recipe.formula.response, self.recipe.outcomes
         if outcomes is None or "levels" not in outcomes:
             return evaluator.finite(node).copy()
-        levels, position = outcomes["levels"], evaluator.table.position
-        codes = level_codes(evaluator.labels(node), levels, node.label, position)
-        return (codes == levels.index(outcomes["event"])).astype(float)
+        codes = evaluator.level_codes(node, outcomes["levels"])
+        return (codes == outcomes["levels"].index(outcomes["event"])).astype(float)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON. Of the data it holds only levels, centres, scales and knots."""
@@ -175,26 +174,21 @@ class Design:
 
 def build_design(recipe: Recipe, main: bool = True) -> Design:
     formula = recipe.formula
-    factors = _factors(recipe)
-    pieces = lay_out(formula.terms, factors)
-    names: list[str] = []
-    terms: dict[str, tuple[int, ...]] = {}
-    term_factors, references = {}, {}
-    for piece in pieces:
-        label, start = ":".join(piece.term) or "Intercept", len(names)
-        names += piece.names
-        if len(names) > start:
-            terms[label] = (*terms.get(label, ()), *range(start, len(names)))
-            term_factors[label] = frozenset(piece.term)
-        for factor, coding in piece.parts:
-            if factor.reference is not None and coding is factor.reduced:
-                references[factor.node.label] = factor.reference
+    factors = {label: _codings(recipe, label) for label in dict.fromkeys(chain(*formula.terms))}
+    columns = list(lay_out(formula.terms, factors))
+    products = tuple(parts for _, parts in columns)
+    names = [":".join([part.name for part in parts]) or "Intercept" for parts in products]
+    terms: dict[str, list[int]] = {}
+    term_factors = {}
+    for at, (term, _) in enumerate(columns):
+        terms.setdefault(label := ":".join(term) or "Intercept", []).append(at)
+        term_factors[label] = frozenset(term)
     if main or names or not (formula.offsets or formula.groupings):
         _check_names(names, formula)
     smooths = [
         Smooth(label, tuple(at for at in terms[label] if names[at] != f"{label}[linear]"))
-        for label, factor in factors.items()
-        if factor.node.operation == "s"
+        for label in factors
+        if formula.factors[label].operation == "s"
     ]
     groups = [
         GroupTerm(g.name, tuple(":".join(map(str, found)) for found in recipe.groups[g.name]))
@@ -205,15 +199,15 @@ def build_design(recipe: Recipe, main: bool = True) -> Design:
         response=formula.response.label,
         names=tuple(names),
         intercept=() in formula.terms,
-        terms=terms,
+        terms={label: tuple(own) for label, own in terms.items()},
         term_factors=term_factors,
-        references=references,
+        references={p.node.label: p.reference for p in chain(*products) if p.reference is not None},
         event=None if recipe.outcomes is None else str(recipe.outcomes["event"]),
         variables=formula.variables(formula.used),
         smooths=tuple(smooths),
         groups=tuple(groups),
         recipe=recipe,
-        pieces=tuple(pieces),
+        products=products,
         further={
             name: build_design(replace(recipe, formula=other), main=False)
             for name, other in formula.further.items()
@@ -221,15 +215,12 @@ def build_design(recipe: Recipe, main: bool = True) -> Design:
     )
 
 
-def _factors(recipe: Recipe) -> dict[str, Factor]:
-    formula, factors = recipe.formula, {}
-    for label in dict.fromkeys(label for term in formula.terms for label in term):
-        factor = code_factor(formula.factors[label], recipe.states.get(label))
-        if factor.node.operation == "s" and (factor.node.arguments[0].label,) in formula.terms:
-            # In x + s(x), the straight line is x's own.
-            factor = replace(factor, full=Coding(factor.full.names[1:], factor.full.picks[1:]))
-        factors[label] = factor
-    return factors
+def _codings(recipe: Recipe, label: str) -> Codings:
+    node = recipe.formula.factors[label]
+    codings = code_factor(node, recipe.states.get(label, {}))
+    if node.operation == "s" and (node.arguments[0].label,) in recipe.formula.terms:
+        return [codings[0][1:]]  # in x + s(x), the straight line is x's own
+    return codings
 
 
 def _check_names(names: Sequence[str], formula: Formula) -> None:

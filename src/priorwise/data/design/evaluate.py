@@ -8,23 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priorwise.data.columns import (
-    Column,
-    Labels,
-    as_labels,
-    as_numbers,
-    cell,
-    is_date,
-    is_text,
-    zones_of,
-)
+from priorwise.data.columns import Column, Labels, as_labels, is_date, is_text, listing, zones_of
 from priorwise.data.design.levels import places
 from priorwise.data.formula.expressions import Node
 from priorwise.data.table import Table
 from priorwise.data.transforms.functions import FUNCTIONS, LOGICAL, OPERATORS
 from priorwise.data.transforms.learned import TRANSFORMS
 from priorwise.errors import PriorwiseError
-from priorwise.numerics.arrays import Floats
+from priorwise.numerics.arrays import Floats, Integers
 
 
 class Evaluator:
@@ -35,18 +26,14 @@ class Evaluator:
         self.extrapolated = np.zeros(len(table), dtype=bool)
 
     def numbers(self, node: Node) -> Floats:
-        return as_numbers(self.value(node), node.label, self.table.position)
+        return self.table.numbers(node.label, self.value(node))
 
     def finite(self, node: Node) -> Floats:
         return self.check_finite(self.numbers(node), node.label)
 
     def check_finite(self, values: Floats, label: str) -> Floats:
-        if not (finite := np.isfinite(values)).all():
-            where = tuple(np.argwhere(~finite)[0])
-            raise PriorwiseError(
-                f"{cell(label, self.table.position[where[0]])} is {values[where]}, not a finite "
-                "number. Correct or remove the row, or use a transform that is defined there."
-            )
+        cure = "Correct or remove the row, or use a transform that is defined there."
+        self.table.refuse(label, values, ~np.isfinite(values), f"not a finite number. {cure}")
         return values
 
     def labels(self, node: Node) -> Labels:
@@ -54,6 +41,13 @@ class Evaluator:
         if isinstance(value, np.ndarray) and value.dtype.kind == "f":
             self.check_finite(value, node.label)
         return as_labels(value)
+
+    def level_codes(self, node: Node, levels: list[Any]) -> Integers:
+        """Each row's place among the levels. A level that is not among them is refused."""
+        codes = places(labels := self.labels(node), levels)
+        why = f"which is not one of the model's levels: {listing(levels)}."
+        self.table.refuse(node.label, labels, codes < 0, f"{why} Correct or remove the row.")
+        return codes
 
     def value(self, node: Node) -> Column:
         operation, rows = node.operation, len(self.table)
@@ -63,9 +57,8 @@ class Evaluator:
             return self.value(node.arguments[0])
         if operation == "constant" and isinstance(node.value, str):
             return Labels(np.zeros(rows, dtype=np.int64), [node.value])
-        if operation in ("constant", "pi", "e"):
-            constant = node.value if operation == "constant" else getattr(np, operation)
-            return np.broadcast_to(float(constant), rows)
+        if operation == "constant":
+            return np.broadcast_to(float(node.value), rows)
         if operation in ("In", "NotIn"):
             among = places(self.labels(node.arguments[0]), node.value) >= 0
             return among ^ (operation == "NotIn")
@@ -80,25 +73,22 @@ class Evaluator:
 
     def _compute(self, node: Node) -> Column:
         operation, values = node.operation, [self.value(side) for side in node.arguments]
+        labels = [side.label for side in node.arguments]
         if any(map(is_date, values)):
             zones = set().union(*map(zones_of, values))
             values = [_date_in(*side, zones) for side in zip(node.arguments, values, strict=True)]
         elif operation in ("Eq", "NotEq") and any(map(is_text, values)):
             left, right = map(as_labels, values)
             return (places(left, right.values) == right.codes) ^ (operation == "NotEq")
-        numbers = [
-            as_numbers(value, side.label, self.table.position)
-            for side, value in zip(node.arguments, values, strict=True)
-        ]
+        numbers = list(map(self.table.numbers, labels, values))
         if operation in LOGICAL and not all(np.isin(side, (0, 1)).all() for side in numbers):
             raise PriorwiseError(
                 f"In `{node.label}`, &, | and ~ need conditions. Bracket each: (x > 1) & (z < 5)."
             )
         result = (OPERATORS.get(operation) or FUNCTIONS[operation][0])(*numbers)
         if result.dtype == bool or operation == "where":  # these would hide an undefined value
-            tested = numbers[:1] if operation == "where" else numbers
-            for side, argument in zip(node.arguments, tested, strict=False):
-                self.check_finite(argument, side.label)
+            for at in range(1 if operation == "where" else len(numbers)):
+                self.check_finite(numbers[at], labels[at])
         return result
 
 

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import operator
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce
-from itertools import chain
+from functools import partial
+from itertools import chain, filterfalse, islice
 from typing import Any
 
 import numpy as np
 
 from priorwise.data import limits
-from priorwise.data.columns import Labels, Level, is_text, listing, number_in, refuse_labels
+from priorwise.data.columns import Labels, Level, is_text, listing, number_in
 from priorwise.data.design.design import Recipe
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.levels import Seen, translate
@@ -27,10 +26,8 @@ from priorwise.data.table import Table
 from priorwise.data.transforms.learned import TRANSFORMS
 from priorwise.errors import PriorwiseError, warn
 
-# Applies a function to each part of the usable rows, and yields the results in order.
-Pass = Callable[[Callable[[Table], Any]], Iterable[Any]]
-# Something to learn: how to summarise some rows, and what to do with the total.
-Question = tuple[Callable[[Evaluator], Any], Callable[[Any], None]]
+Summaries = Sequence[Any]  # of some rows. Each can be added to its like, of other rows
+Pass = Callable[[Callable[[Table], Summaries]], Summaries]  # a function's, over all usable rows
 _COUNT_OR_BAND = re.compile(r"\d*|\.|[<>≤≥]=? ?\d+|\d+ ?(\+|[-–] ?\d+|(or|and) [a-z]+)")  # 3+, 1-2
 
 
@@ -46,44 +43,38 @@ def blank_recipe(formula: Formula, weights: Weights, sample: Table) -> Recipe:
 class Learner:
     """Fills in a blank recipe. `sample` is some or all of the rows, before any is left out."""
 
-    def __init__(self, recipe: Recipe, sample: Table, each_part: Pass) -> None:
-        self.recipe, self.sample, self.each_part = recipe, sample, each_part
-        self.columns = 0
+    def __init__(self, recipe: Recipe, sample: Table, run_pass: Pass) -> None:
+        self.recipe, self.sample, self.run_pass = recipe, sample, run_pass
         self.notes: list[str] = []
 
     def learn(self, binary: bool, event: Any) -> Recipe:
         formula = self.recipe.formula.whole
         self._check_roles(formula)
-        for nodes in self._transform_rounds():
-            self._ask([self._transform(node) for node in nodes])
-        fixed = (formula.factors[label] for label in dict.fromkeys(chain(*formula.terms)))
-        questions = [self._factor(node) for node in fixed if self._is_factor(node)]
-        questions += [self._group(grouping) for grouping in formula.groupings]
-        if binary and not self.recipe.weights.trials:
-            ask = partial(_see, [formula.response])
-            questions.append((ask, partial(self._learn_outcomes, event)))
-        elif event is not None:
+        if event is not None and (self.recipe.weights.trials or not binary):
             raise PriorwiseError("event= applies only to a binomial response without trials.")
-        elif not binary and self._is_factor(formula.response):
-            self._check_text_response()
-        self._ask(questions)
+        self._learn_transforms()
+        fixed = (formula.factors[label] for label in dict.fromkeys(chain(*formula.terms)))
+        factors = list(filter(self._is_factor, fixed))
+        for node in factors:
+            _refuse_measurements_as_text(node, self.sample)
+        if not binary and self._is_factor(formula.response):
+            _refuse_two_labels(formula.response, self.sample)
+        for node, seen in zip(factors, self._survey(factors, _see_factor), strict=True):
+            self._learn_levels(node, seen)
+        keys = [[formula.factors[key] for key in grouping.keys] for grouping in formula.groupings]
+        for grouping, seen in zip(formula.groupings, self._survey(keys, _see), strict=True):
+            self._learn_groups(grouping, seen)
+        if binary and not self.recipe.weights.trials:
+            (seen,) = self._survey([[formula.response]], _see)
+            return replace(self.recipe, outcomes=self._outcomes(event, seen))
         return self.recipe
 
-    def _check_text_response(self) -> None:
-        response, evaluator = self.recipe.formula.response, Evaluator(self.sample, {})
-        labels = evaluator.labels(response) if response.operation == "column" else None
-        if labels and len(labels.values) == 2 and all(number_in(v) is None for v in labels.values):
-            raise PriorwiseError(
-                f"The response `{response.label}` holds the labels {listing(labels.values)}. "
-                'For a yes/no outcome, use family="binomial".'
-            )
-
-    def _ask(self, questions: Sequence[Question]) -> None:
-        if questions:
-            survey = partial(_survey, [ask for ask, _ in questions], self.recipe.states)
-            totals = reduce(lambda a, b: list(map(operator.add, a, b)), self.each_part(survey))
-            for (_, answer), total in zip(questions, totals, strict=True):
-                answer(total)
+    def _survey(self, subjects: Sequence[Any], summarise: Callable[..., Any]) -> Summaries:
+        """Each subject's summary of the rows, from one pass."""
+        states = self.recipe.states  # Dask sends the function to workers, so it holds no `self`
+        return subjects and self.run_pass(
+            lambda table: [summarise(subject, Evaluator(table, states)) for subject in subjects]
+        )
 
     def _is_factor(self, node: Node) -> bool:
         if node.operation == "I":
@@ -119,40 +110,20 @@ class Learner:
                     "row, and the group a column. For a factor f within g, write (1 | g:f)."
                 )
 
-    def _transform_rounds(self) -> Iterator[list[Node]]:
-        """Inner transforms come first. A round holds one tally at most, as each may be long."""
-        nodes, states = _nodes_in_calls(self.recipe.formula), self.recipe.states
+    def _learn_transforms(self) -> None:
+        """Inner transforms come first. A pass holds one tally at most, as each may be long."""
+        nodes, columns = _nodes_in_calls(self.recipe.formula), 0
         waiting = {node.label: node for node in nodes if node.operation in TRANSFORMS}
-        if sum(TRANSFORMS[n.operation].summary is Tally for n in waiting.values()) > limits.BASES:
-            raise PriorwiseError(
-                f"A formula may have {limits.BASES:,} splines, polynomials and quantiles at most."
-            )
+        tallies = sum(map(_needs_tally, waiting.values()))
+        limits.enforce(tallies, limits.BASES, "splines, polynomials and quantiles in a formula")
+        summarise = partial(_summarise, self.recipe.weights.freq_weights)
         while waiting:
-            ready, tallied = [], False
-            for node in waiting.values():
-                inner = (n for n in node.arguments[0].walk() if n.operation in TRANSFORMS)
-                tally = TRANSFORMS[node.operation].summary is Tally
-                if not (tally and tallied) and all(n.label in states for n in inner):
-                    ready.append(node)
-                    tallied |= tally
-            yield [waiting.pop(node.label) for node in ready]
-
-    def _transform(self, node: Node) -> Question:
-        def answer(summary: Any) -> None:
-            try:
-                with np.errstate(all="ignore"):
-                    state = TRANSFORMS[node.operation].learn(summary, **node.options)
-            except (TypeError, ValueError) as error:
-                raise PriorwiseError(f"Cannot compute `{node.label}`: {error}.") from error
-            self.recipe.states[node.label] = state
-            self._count_columns(len(state.get("fields", ())))
-
-        return partial(_summarise, node, self.recipe.weights.freq_weights), answer
-
-    def _factor(self, node: Node) -> Question:
-        if node.operation == "column":
-            _refuse_measurements_as_text(node.label, self.sample.columns[node.value], self.sample)
-        return partial(_see_factor, node), partial(self._learn_levels, node)
+            ready = [node for node in waiting.values() if waiting.keys().isdisjoint(_inner(node))]
+            ready = [*filterfalse(_needs_tally, ready), *islice(filter(_needs_tally, ready), 1)]
+            for node, summary in zip(ready, self._survey(ready, summarise), strict=True):
+                state = self.recipe.states[node.label] = _state(waiting.pop(node.label), summary)
+                columns += len(state.get("fields", ()))
+            limits.enforce(columns, limits.COLUMNS, "columns in a formula's bases")
 
     def _learn_levels(self, node: Node, seen: Seen) -> None:
         name, levels = node.label, _levels(seen)
@@ -175,7 +146,6 @@ class Learner:
         if "NA" in present:
             self.notes.append(f"In `{name}`, NA is a level. A missing label is an empty cell.")
         self.recipe.states[name] = {"levels": levels}
-        self._count_columns(len(levels) - 1)
 
     def _note_lookalikes(self, name: str, levels: Iterable[Level]) -> None:
         """Labels that differ only in case, width or a full stop may be one label mistyped."""
@@ -186,35 +156,18 @@ class Learner:
                 self.notes.append(f"In `{name}`, {first!r} and {level!r} are separate levels.")
                 return
 
-    def _count_columns(self, more: int) -> None:
-        """Stop learning as soon as the model is sure to be too wide."""
-        self.columns += more
-        if self.columns > limits.COLUMNS:
-            raise PriorwiseError(
-                f"The formula's factors and bases have over {limits.COLUMNS:,} columns. Use fewer."
-            )
+    def _learn_groups(self, grouping: Grouping, seen: Seen) -> None:
+        limits.enforce(len(seen.combinations), limits.GROUP_LEVELS, f"groups in `{grouping.name}`")
+        if len(seen.combinations) == 1:
+            self.notes.append(f"With one group, sd({grouping.name}) rests on its prior.")
+        groups = self.recipe.groups[grouping.name] = [list(found) for found in seen.in_order()]
+        self._note_lookalikes(grouping.keys[-1], (group[-1] for group in groups))
 
-    def _group(self, grouping: Grouping) -> Question:
-        def answer(seen: Seen) -> None:
-            if len(seen.combinations) > limits.GROUP_LEVELS:
-                raise PriorwiseError(
-                    f"`{grouping.name}` has over {limits.GROUP_LEVELS:,} groups. Use fewer."
-                )
-            if len(seen.combinations) == 1:
-                self.notes.append(f"With one group, sd({grouping.name}) rests on its prior.")
-            groups = self.recipe.groups[grouping.name] = [list(found) for found in seen.in_order()]
-            self._note_lookalikes(grouping.keys[-1], (group[-1] for group in groups))
-
-        keys = [self.recipe.formula.factors[label] for label in grouping.keys]
-        return partial(_see, keys), answer
-
-    def _learn_outcomes(self, event: Any, seen: Seen) -> None:
+    def _outcomes(self, event: Any, seen: Seen) -> dict[str, Any]:
         name, levels = self.recipe.formula.response.label, _levels(seen)
         if event is None and not self._is_factor(self.recipe.formula.response):
             # Numbers stand as they are, and the family checks their range.
-            outcomes: dict[str, Any] = {"event": True if isinstance(levels[0], bool) else 1}
-            self.recipe = replace(self.recipe, outcomes=outcomes)
-            return
+            return {"event": True if isinstance(levels[0], bool) else 1}
         if len(levels) == 1 and len(seen.declared[0]) == 2:
             levels = seen.declared[0]
         if len(levels) != 2:
@@ -227,8 +180,7 @@ class Learner:
             raise PriorwiseError(
                 f"event={event!r} is not in `{name}`, which has {listing(levels)}."
             )
-        outcomes = {"levels": levels, "event": levels[levels.index(chosen)]}
-        self.recipe = replace(self.recipe, outcomes=outcomes)
+        return {"levels": levels, "event": levels[levels.index(chosen)]}
 
 
 def _nodes_in_calls(formula: Formula) -> Iterator[Node]:
@@ -236,12 +188,24 @@ def _nodes_in_calls(formula: Formula) -> Iterator[Node]:
     return chain(*(root.walk() for root in roots if root.arguments))
 
 
-def _survey(asks: list[Callable[[Evaluator], Any]], states: Any, table: Table) -> list[Any]:
-    evaluator = Evaluator(table, states)
-    return [ask(evaluator) for ask in asks]
+def _inner(node: Node) -> Iterator[str]:
+    """The labels of the transforms within this one."""
+    return (part.label for part in node.arguments[0].walk() if part.operation in TRANSFORMS)
 
 
-def _summarise(node: Node, frequency: str | None, evaluator: Evaluator) -> Any:
+def _needs_tally(node: Node) -> bool:
+    return TRANSFORMS[node.operation].summary is Tally
+
+
+def _state(node: Node, summary: Any) -> dict[str, Any]:
+    try:
+        with np.errstate(all="ignore"):
+            return TRANSFORMS[node.operation].learn(summary, **node.options)
+    except (TypeError, ValueError) as error:
+        raise PriorwiseError(f"Cannot compute `{node.label}`: {error}.") from error
+
+
+def _summarise(frequency: str | None, node: Node, evaluator: Evaluator) -> Any:
     values = evaluator.finite(node.arguments[0])
     return TRANSFORMS[node.operation].summary.of(values, weights_in(evaluator.table, frequency))
 
@@ -276,8 +240,19 @@ def _identifier(name: str, levels: int, rows: int) -> PriorwiseError:
     )
 
 
-def _refuse_measurements_as_text(name: str, column: Any, table: Table) -> None:
+def _refuse_two_labels(response: Node, table: Table) -> None:
+    column = table.columns.get(response.value)
+    labels = column.values if isinstance(column, Labels) else []
+    if len(labels) == 2 and all(number_in(label) is None for label in labels):
+        raise PriorwiseError(
+            f"The response `{response.label}` holds the labels {listing(labels)}. "
+            'For a yes/no outcome, use family="binomial".'
+        )
+
+
+def _refuse_measurements_as_text(node: Node, table: Table) -> None:
     """Numbers or dates that a stray cell turned into text must not pass as a factor."""
+    name, column = node.label, table.columns.get(node.value)
     if not isinstance(column, Labels) or column.declared:
         return
     codes = column.codes[column.codes >= 0]
@@ -292,7 +267,7 @@ def _refuse_measurements_as_text(name: str, column: Any, table: Table) -> None:
 
     def refuse(strays: Any, kind: str) -> None:
         why = f"in a column of {kind}. Correct it, or leave it empty if it is missing. {cure}"
-        refuse_labels(column, strays, name, table.position, why)
+        table.refuse(name, column, column.holds(strays), why)
 
     if mostly([looks_like_date(text) for text in texts]):
         refuse(unreadable_dates([str(value) for value in column.values]), "dates")

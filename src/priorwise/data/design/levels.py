@@ -9,8 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from priorwise.data.columns import Labels, Level, cell, listing, number_in
-from priorwise.errors import PriorwiseError
+from priorwise.data.columns import Labels, Level, number_in
 from priorwise.numerics.arrays import Integers
 
 Combination = tuple[Level, ...]
@@ -80,18 +79,6 @@ def places(column: Labels, levels: Sequence[Level]) -> Integers:
     place = {level: at for at, level in enumerate(levels)}
     known = [place.get(value, -1) for value in translate(column.values, levels)]
     return np.array(known, dtype=np.int64)[column.codes]
-
-
-def level_codes(column: Labels, levels: Sequence[Level], name: str, position: Integers) -> Integers:
-    """Each row's place among the levels. A level that is not among them is refused."""
-    codes = places(column, levels)
-    if (codes < 0).any():
-        row = codes.argmin()
-        raise PriorwiseError(
-            f"{cell(name, position[row])} holds {column.values[column.codes[row]]!r}, which is "
-            f"not one of the model's levels: {listing(levels)}. Correct or remove the row."
-        )
-    return codes
 
 
 def group_codes(keys: Sequence[Labels], combinations: Sequence[Sequence[Level]]) -> Integers:

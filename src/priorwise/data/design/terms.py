@@ -2,69 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, reduce
 from itertools import product
-from math import prod
 
 import numpy as np
 
 from priorwise.data import limits
-from priorwise.data.design.coding import Coding, Factor
+from priorwise.data.design.coding import Codings, FactorColumn
 from priorwise.data.design.evaluate import Evaluator
-from priorwise.data.design.levels import level_codes
+from priorwise.data.formula.expressions import Node
 from priorwise.data.formula.parsing import Term
 from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Floats
 
 Scope = tuple[tuple[str, bool], ...]  # factors' labels, each with whether it is reduced
+Product = tuple[FactorColumn, ...]  # a column of the model; () is the intercept
 
 
-@dataclass(frozen=True, eq=False)
-class Piece:
-    """Every product of one column from each coding. The first factor varies fastest."""
-
-    term: Term
-    parts: tuple[tuple[Factor, Coding], ...]
-
-    @property
-    def names(self) -> Sequence[str]:
-        if len(self.parts) == 1:
-            return self.parts[0][1].names
-        choices = product(*(coding.names for _, coding in reversed(self.parts)))
-        return [":".join(reversed(names)) or "Intercept" for names in choices]
-
-
-def lay_out(terms: Sequence[Term], factors: Mapping[str, Factor]) -> list[Piece]:
-    pieces, width = [], 0
-    spanned: set[frozenset[tuple[str, bool]]] = set()
+def lay_out(
+    terms: Sequence[Term], factors: Mapping[str, Codings]
+) -> Iterator[tuple[Term, Product]]:
+    """Each column, with its term. Within a term, the first factor varies fastest."""
+    width, spanned = 0, set[frozenset[tuple[str, bool]]]()
     for term in terms:
         for scope in _new_scopes(term, factors, spanned):
-            parts = tuple(
-                (factor := factors[label], (reduced and factor.reduced) or factor.full)
-                for label, reduced in scope
-            )
-            width += prod(len(coding.names) for _, coding in parts)
-            if width > limits.COLUMNS:
-                raise PriorwiseError(
-                    f"With `{':'.join(term)}` the model has over {limits.COLUMNS:,} columns. Use "
-                    "fewer interactions, or a group term such as (1 | a:b)."
-                )
-            pieces.append(Piece(term, parts))
-    return pieces
+            codings = [factors[label][reduced] for label, reduced in reversed(scope)]
+            for parts in product(*codings):
+                if (width := width + 1) > limits.COLUMNS:
+                    raise PriorwiseError(
+                        f"With `{':'.join(term)}` the model has over {limits.COLUMNS:,} columns. "
+                        "Use fewer interactions, or a group term such as (1 | a:b)."
+                    )
+                yield term, parts[::-1]
 
 
 def _new_scopes(
-    term: Term, factors: Mapping[str, Factor], spanned: set[frozenset[tuple[str, bool]]]
+    term: Term, factors: Mapping[str, Codings], spanned: set[frozenset[tuple[str, bool]]]
 ) -> list[Scope]:
     """A full factor spans 1 + its reduced form. Multiply out, and keep what is new."""
-    if len(term) == 1 and not factors[term[0]].reduced:
-        alone = ((term[0], False),)
-        spanned.add(frozenset(alone))
-        return [alone]
     choices = [
-        [((label, True),), ()] if factors[label].reduced else [((label, False),)] for label in term
+        [((label, True),), ()] if factors[label][1:] else [((label, False),)] for label in term
     ]
     if sum(map(len, choices)) - len(term) > limits.INTERACTING_FACTORS:
         raise PriorwiseError(
@@ -94,7 +72,7 @@ def _merge(scopes: list[Scope]) -> list[Scope]:
     return merged
 
 
-def fill_matrix(pieces: Sequence[Piece], names: Sequence[str], evaluator: Evaluator) -> Floats:
+def fill_matrix(products: Sequence[Product], names: Sequence[str], evaluator: Evaluator) -> Floats:
     """Write each column straight into one Fortran-ordered matrix."""
     rows = len(evaluator.table)
     if rows * len(names) > limits.MATRIX_CELLS:
@@ -103,40 +81,18 @@ def fill_matrix(pieces: Sequence[Piece], names: Sequence[str], evaluator: Evalua
             f"{limits.MATRIX_CELLS:,} cells. Use fewer columns, or a group term such as (1 | g) "
             "for a large factor. A Gaussian fit can also stream a file of any length."
         )
+
+    @cache
+    def values(node: Node) -> np.ndarray:
+        levels = evaluator.states.get(node.label, {}).get("levels")
+        return evaluator.level_codes(node, levels) if levels else evaluator.numbers(node)
+
     matrix = np.empty((rows, len(names)), order="F")
-    values = cache(partial(_values, evaluator))
     with np.errstate(all="ignore"):
-        columns = (c for piece in pieces for c in _products(piece, values))
-        for target, column in zip(matrix.T, columns, strict=True):
-            target[:] = column
+        for target, parts in zip(matrix.T, products, strict=True):
+            target[:] = reduce(np.multiply, [p.take(values(p.node)) for p in parts]) if parts else 1
         suspect = ~np.isfinite(np.einsum("ij,ij->j", matrix, matrix))
     for at in np.flatnonzero(suspect).tolist():
         evaluator.check_finite(matrix[:, at], names[at])
         raise PriorwiseError(f"`{names[at]}` is too large to square. Divide it by a power of ten.")
     return matrix
-
-
-def _products(piece: Piece, values: Callable[[Factor], np.ndarray]) -> Iterator[np.ndarray | float]:
-    if len(piece.parts) == 1:  # as in most of a wide formula
-        ((factor, coding),) = piece.parts
-        return (_column(factor, coding, values(factor), at) for at in range(len(coding.names)))
-    choices = [[(*part, at) for at in range(len(part[1].names))] for part in reversed(piece.parts)]
-    return (
-        prod(_column(factor, coding, values(factor), at) for factor, coding, at in reversed(choice))
-        for choice in product(*choices)
-    )
-
-
-def _values(evaluator: Evaluator, factor: Factor) -> np.ndarray:
-    node = factor.node
-    if factor.levels is None:
-        return evaluator.numbers(node)
-    return level_codes(evaluator.labels(node), factor.levels, node.label, evaluator.table.position)
-
-
-def _column(factor: Factor, coding: Coding, values: np.ndarray, at: int) -> np.ndarray:
-    if coding.contrasts is not None:
-        return coding.contrasts[values, at]
-    if factor.levels is not None:
-        return values == coding.picks[at]
-    return values if values.ndim == 1 else values[:, coding.picks[at]]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ast
 import inspect
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from priorwise.data import limits
@@ -49,15 +51,13 @@ def column_node(name: str) -> Node:
     return Node("column", name, value=name)
 
 
+@lru_cache  # a long formula may repeat a call in many terms
 def parse_expression(text: str) -> Node:
     """Read Python-like arithmetic, in which `^` is a power. Nothing is ever executed."""
-    if len(text) > limits.EXPRESSION_LENGTH:
-        raise PriorwiseError(
-            f"A call in the formula is over {limits.EXPRESSION_LENGTH:,} characters long. "
-            "Compute it as a column of the data."
-        )
+    cure = "Compute it as a column of the data."
+    limits.enforce(len(text), limits.EXPRESSION_LENGTH, "characters in a formula's call", cure)
     reader = _Reader(text)
-    return reader.node(reader.tree, depth=0)
+    return reader.node(reader.tree)
 
 
 class _Reader:
@@ -110,43 +110,40 @@ class _Reader:
         text = ast.unparse(part)
         return text.replace(" ** ", " ^ ") if self.caret else text
 
-    def node(self, part: ast.expr, depth: int) -> Node:
+    def node(self, part: ast.expr) -> Node:
         match part:
             case ast.Name(id="np.pi" | "np.e" as name):
-                return Node(name.removeprefix("np."), name)
+                return Node("constant", name, value=getattr(math, name.removeprefix("np.")))
             case ast.Name(id=name):
                 return column_node(name.strip("`"))
             case ast.Constant(value=int() | float() | str()):
                 return Node("constant", self.label(part), value=self._literal(part))
             case ast.Call():
-                return self._call(part, depth)
+                return self._call(part)
             case ast.Compare(ops=[ast.In() | ast.NotIn() as test], comparators=[listed]):
                 members = self._literal(listed)
                 if not isinstance(members, list) or any(
                     isinstance(m, list | dict) for m in members
                 ):
                     raise self.refusal("`in` needs a list of values, such as ['a', 'b']")
-                subject = (self.node(part.left, depth + 1),)
+                subject = (self.node(part.left),)
                 return Node(type(test).__name__, self.label(part), subject, members)
             case ast.Compare(ops=[_, _, *_]):
                 raise self.refusal("bracket each comparison, as in (x > 1) & (x < 5)")
-            case ast.Compare(left=left, ops=[comparison], comparators=[right]):
-                return self._operator(part, comparison, [left, right], depth)
-            case ast.BinOp(left=left, op=operator, right=right):
-                return self._operator(part, operator, [left, right], depth)
+            case ast.Compare(left, [operator], [right]) | ast.BinOp(left, operator, right):
+                return self._operator(part, operator, [left, right])
             case ast.UnaryOp(op=sign, operand=operand):
-                return self._operator(part, sign, [operand], depth)
+                return self._operator(part, sign, [operand])
             case ast.BoolOp():
                 raise self.refusal("join bracketed conditions with & or |")
         raise self.refusal("only columns, numbers, arithmetic and known functions are allowed")
 
-    def _operator(self, part: ast.expr, sign: ast.AST, sides: list[ast.expr], depth: int) -> Node:
+    def _operator(self, part: ast.expr, sign: ast.AST, sides: list[ast.expr]) -> Node:
         if type(sign).__name__ not in OPERATORS:
             raise self.refusal("only + - * / // % ** ^, comparisons, &, | and ~ are allowed")
-        arguments = tuple(self.node(side, depth + 1) for side in sides)
-        return Node(type(sign).__name__, self.label(part), arguments)
+        return Node(type(sign).__name__, self.label(part), tuple(map(self.node, sides)))
 
-    def _call(self, call: ast.Call, depth: int) -> Node:
+    def _call(self, call: ast.Call) -> Node:
         match call.func:
             case ast.Attribute(value=subject, attr=name) if name in STATISTICS:
                 arguments = [subject, *call.args]
@@ -154,7 +151,7 @@ class _Reader:
                 name, arguments = re.sub(r"^(np|numpy)\.", "", spelled), call.args
             case _:
                 raise self.refusal("only known functions can be called")
-        if depth and name in WHOLE_FACTORS:
+        if call is not self.tree and name in WHOLE_FACTORS:
             raise self.refusal(f"{name}() cannot stand inside another call or arithmetic")
         count, options = FUNCTIONS[name][1] if name in FUNCTIONS else 1, {}
         if name not in FUNCTIONS and name not in ("I", "Q", "offset"):
@@ -163,7 +160,7 @@ class _Reader:
             raise self.refusal(f"{name}() takes {count} unnamed argument{'s' * (count > 1)}")
         if name == "Q" and isinstance(column := self._literal(arguments[0]), str):
             return Node("column", self.label(call), value=column)
-        nodes = tuple(self.node(argument, depth + 1) for argument in arguments[:count])
+        nodes = tuple(map(self.node, arguments[:count]))
         return Node("I" if name == "Q" else name, self.label(call), nodes, options=options)
 
     def _options(self, name: str, arguments: list[ast.expr], call: ast.Call) -> dict[str, Any]:

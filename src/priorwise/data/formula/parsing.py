@@ -22,6 +22,7 @@ from priorwise.errors import PriorwiseError
 
 Term = tuple[str, ...]  # the labels of its factors; () is the intercept
 Terms = dict[frozenset[str], Term]  # an ordered set, in which a:b is b:a
+Token = str | Node | list[Any]  # a symbol or number; a column or call; the tokens in brackets
 
 _TOKEN = re.compile(r"`[^`]+`|[\w.]+|\*\*|\|\||%in%|\S")
 _BRACKET = re.compile(rf"{QUOTED}|[(\[{{}}\])`'\"]")
@@ -96,8 +97,7 @@ def _parse_parts(text: str, dot: Sequence[str], dots: Mapping[str, Sequence[str]
                 f"Cannot use `{part[:60]}` after a semicolon. Each further formula names another "
                 "parameter, then ~, then its predictors, as in `y ~ x; sigma ~ z`."
             )
-        if len(further) == limits.FURTHER_FORMULAS:
-            raise PriorwiseError(f"A model may have {len(further)} further formulas at most.")
+        limits.enforce(len(further) + 1, limits.FURTHER_FORMULAS, "further formulas in a model")
         formula = _Parser(part, dots.get(name, ()), factors).formula()
         further[name] = replace(formula, response=main.response)
     return replace(main, text=text, further=further)
@@ -107,27 +107,25 @@ def words_in(text: str) -> set[str]:
     """All that might be a column's name, for finding the header of a file."""
     if not isinstance(text, str):
         raise PriorwiseError('The formula must be text, such as "y ~ x". It comes before the data.')
-    if len(text) > limits.FORMULA_LENGTH:
-        raise PriorwiseError(
-            f"The formula is over {limits.FORMULA_LENGTH:,} characters long. "
-            "Write `y ~ .` to use every other column."
-        )
+    cure = "Write `y ~ .` to use every other column."
+    limits.enforce(len(text), limits.FORMULA_LENGTH, "characters in a formula", cure)
     uncalled = re.sub(rf"({QUOTED})|(?<![\w.])[\w.]+ *(?:\(|=(?!=))", r"\1 ", text)
     return {token.strip("`") for token in _TOKEN.findall(uncalled)}
 
 
-def _tokens(text: str) -> Iterator[str | Node]:
-    """Operators and numbers as text; columns and calls as nodes."""
+def _tokens(text: str) -> Iterator[Token]:
     at = 0
-    calls: dict[str, Node] = {}
     while found := _TOKEN.search(text, at):
         token, at = found[0], found.end()
         word = token != "in" and not token.strip(".").replace(".", "0").isdigit() and token != "."
         word = word and (token[0].isalnum() or token[0] in "_.")
-        if token == "{" or (word and text.startswith("(", at)):
-            at = _closing(text, at - (token == "{"))
-            source = text[found.end() : at - 1] if token == "{" else text[found.start() : at]
-            yield calls.get(source) or calls.setdefault(source, parse_expression(source))
+        if word and text.startswith("(", at):
+            at = _closing(text, at)
+            yield parse_expression(text[found.start() : at])
+        elif token in ("(", "{"):
+            at = _closing(text, found.start())
+            inner = text[found.end() : at - 1]
+            yield parse_expression(inner) if token == "{" else [*_tokens(inner), text[at - 1]]
         elif word or (token[0] == "`" and len(token) > 2):
             yield column_node(token.strip("`"))
         else:
@@ -141,19 +139,19 @@ def _closing(text: str, start: int) -> int:
         if found[0] in "`'\"":
             break
         depth += (found[0] in "([{") - (found[0] in ")]}")
-        _check_nesting(depth)
+        limits.enforce(depth, limits.NESTING, "brackets within brackets", "Simplify the formula.")
         if depth == 0:
             return found.end()
     raise PriorwiseError(f"A bracket or quote is never closed in `{text[start : start + 60]}`.")
 
 
-def _check_nesting(depth: int) -> None:
-    if depth > limits.NESTING:
-        raise PriorwiseError(f"The formula nests more than {limits.NESTING} brackets. Simplify it.")
-
-
-def _only(term: Term) -> Terms:
-    return {frozenset(term): term}
+def _set_of(*products: Term) -> Terms:
+    """Each term once, as it first comes, with each of its factors once."""
+    terms: Terms = {}
+    for labels in products:
+        if (key := frozenset(labels)) not in terms:
+            terms[key] = tuple(dict.fromkeys(labels))
+    return terms
 
 
 class _Parser:
@@ -161,10 +159,10 @@ class _Parser:
 
     def __init__(self, text: str, dot: Sequence[str], factors: dict[str, Node]) -> None:
         self.text, self.dot, self.dot_used = text, tuple(dot), False
-        self.tokens: list[str | Node] = ["", *reversed(list(_tokens(text)))]
+        self.tokens: list[Token] = ["", *reversed(list(_tokens(text)))]
         self.factors = factors
         self.groupings: dict[str, list[Grouping]] = {}  # by a stand-in factor's label
-        self.depth = self.products = 0
+        self.products = 0
         self.idle: dict[str, bool] = {}
 
     def formula(self) -> Formula:
@@ -174,7 +172,7 @@ class _Parser:
                 "A formula needs one response, then ~, then the predictors, as in `y ~ x`. Put "
                 "arithmetic inside I(...), and name totals or weights with trials= or var_weights=."
             )
-        terms = sorted(self._sum(_only(())).values(), key=len)
+        terms = sorted(self._sum(_set_of(())).values(), key=len)
         self._expect("")
         offsets = {label for label, node in self.factors.items() if node.operation == "offset"}
         apart = offsets | set(self.groupings)
@@ -196,18 +194,15 @@ class _Parser:
     def _take(self, *symbols: str) -> str | None:
         return str(self.tokens.pop()) if self.tokens[-1] in symbols else None
 
-    def _expect(self, symbol: str) -> None:
-        if self._take(symbol) is None:
-            raise self._unexpected()
-
-    def _unexpected(self) -> PriorwiseError:
-        token = self.tokens[-1]
+    def _expect(self, *symbols: str) -> str:
+        if (token := self.tokens.pop()) in symbols:
+            return str(token)
         if token == "":
-            return PriorwiseError("The formula ends too soon. Add the missing term or bracket.")
+            raise PriorwiseError("The formula ends too soon. Add the missing term.")
         if token in ("|", "||"):
-            return PriorwiseError("Put a group term in brackets, as in `y ~ x + (1 | g)`.")
-        text = token if isinstance(token, str) else token.label
-        return PriorwiseError(
+            raise PriorwiseError("Put a group term in brackets, as in `y ~ x + (1 | g)`.")
+        text = "(" if isinstance(token, list) else token if isinstance(token, str) else token.label
+        raise PriorwiseError(
             f"Unexpected `{text[:60]}` in the formula. Join terms with "
             "+, put arithmetic inside I(...), and put `backticks` around an unusual name."
         )
@@ -218,11 +213,8 @@ class _Parser:
             add = True
             while sign := self._take("+", "-"):
                 add ^= sign == "-"
-            if isinstance(node := self.tokens[-1], Node) and self.tokens[-2] in ("+", "-", ""):
-                self.tokens.pop()  # a lone factor, as in most of a long formula, needs no descent
-                operand = self._factor(node)
-            elif self._take("0"):
-                add, operand = not add, _only(())
+            if self._take("0"):
+                add, operand = not add, _set_of(())
             else:
                 operand = self._product()
             for key, term in operand.items():
@@ -257,11 +249,11 @@ class _Parser:
         while symbol := self._take("*", "/", "%in%", "in"):
             right = self._interaction()
             if symbol == "*":
-                left = _union(left, right, self._cross(left, right))
+                left = _set_of(*left.values(), *right.values(), *self._cross(left, right).values())
             else:
                 outer, inner = (left, right) if symbol == "/" else (right, left)
-                common = _only(tuple(dict.fromkeys(chain(*outer.values()))))
-                left = _union(outer, self._cross(common, inner))
+                common = _set_of(tuple(chain(*outer.values())))
+                left = _set_of(*outer.values(), *self._cross(common, inner).values())
             self._spend(len(left), len(left))
         return left
 
@@ -274,35 +266,35 @@ class _Parser:
     def _power(self) -> Terms:
         terms = base = self._atom()
         if self._take("**", "^"):
-            power = self.tokens[-1]
+            power = self.tokens.pop()
             if not isinstance(power, str) or not re.fullmatch("[1-9][0-9]{0,8}", power):
                 raise PriorwiseError(
                     "After ** a formula needs a whole number, as in (a + b)**2. "
                     "For the power of a column, write I(x**0.5)."
                 )
-            self.tokens.pop()
-            if power != "1" and not self.dot_used:
-                _refuse_power(base, power)
+            if power != "1":
+                self._refuse_power(base, power)
             for _ in range(min(int(power), len(base)) - 1):
                 terms = self._cross(terms, base)
         return terms
 
     def _cross(self, left: Terms, right: Terms) -> Terms:
-        if left.keys() == right.keys() and not self.dot_used:
-            _refuse_power(left, "2")
-        if len(left) == len(right) == 1:
-            for name in sorted(min(left) & min(right))[:1]:
-                self.idle[f"Twice in an interaction, `{name}` counts once. Use I({name}**2)."] = (
-                    False
-                )
+        if left.keys() == right.keys():
+            self._refuse_power(left, "2")
+        if len(left) == len(right) == 1 and (name := min(min(left) & min(right), default="")):
+            self.idle[f"Twice in an interaction, `{name}` counts once. Use I({name}**2)."] = False
         longest = sum(max(map(len, side), default=0) for side in (left, right))
         self._spend(len(left) * len(right) * (1 + longest // 16), 0)
-        crossed: Terms = {}
-        for first_key, first in left.items():
-            for second_key, second in right.items():
-                if (key := first_key | second_key) not in crossed:
-                    crossed[key] = tuple(dict.fromkeys(first + second))
-        return crossed
+        return _set_of(*(first + second for first in left.values() for second in right.values()))
+
+    def _refuse_power(self, terms: Terms, power: str) -> None:
+        """x**2 and x*x would silently mean x."""
+        if len(terms) == 1 and not self.dot_used and (name := " * ".join(*terms.values())):
+            base = name if name.isidentifier() else f"({name})"
+            raise PriorwiseError(
+                f"In a formula, `{name}` crossed with itself is just `{name}`. "
+                f"For its power, write I({base}**{power})."
+            )
 
     def _spend(self, products: int, terms: int) -> None:
         self.products += products
@@ -316,39 +308,25 @@ class _Parser:
         token = self.tokens[-1]
         if isinstance(token, Node):
             self.tokens.pop()
-            return self._factor(token)
-        if self._take("1"):
-            return _only(())
-        if self._take("."):
-            self.dot_used = True
-            return _union(*(self._factor(column_node(name)) for name in self.dot))
-        self._expect("(")
-        self.depth += 1
-        _check_nesting(self.depth)
-        terms = self._group_term() if self._bar_ahead() else self._sum({})
-        self._expect(")")
-        self.depth -= 1
-        return terms
+            return _set_of(self._factor(token))
+        if isinstance(token, list):
+            self.tokens[-1:] = reversed(token)
+            terms = self._group_term() if "|" in token or "||" in token else self._sum({})
+            self._expect(")")
+            return terms
+        if self._expect("1", ".") == "1":
+            return _set_of(())
+        self.dot_used = True
+        return _set_of(*(self._factor(column_node(name)) for name in self.dot))
 
-    def _factor(self, node: Node) -> Terms:
+    def _factor(self, node: Node) -> Term:
         if self.factors.setdefault(node.label, node).operation != node.operation:
             raise PriorwiseError(f"`{node.label}` is both a column and a call. Rename the column.")
-        return _only((node.label,))
-
-    def _bar_ahead(self) -> bool:
-        """Whether the brackets just opened hold a group term."""
-        depth = 0
-        for token in reversed(self.tokens):
-            depth += (token == "(") - (token == ")")
-            if depth < 0 or (depth == 0 and token in ("|", "||")):
-                return depth == 0
-        return False
+        return (node.label,)
 
     def _group_term(self) -> Terms:
-        slopes = list(self._sum(_only(())).values())
-        bar = self._take("|", "||")
-        if bar is None:
-            raise self._unexpected()
+        slopes = list(self._sum(_set_of(())).values())
+        bar = self._expect("|", "||")
         keys = list(self._sum({}).values())
         nested = any(label in self.groupings for label in chain(*slopes, *keys))
         if nested or not slopes or not keys or () in keys:
@@ -364,21 +342,4 @@ class _Parser:
         groupings = [Grouping(slope, key) for key in keys for slope in slopes]
         label = f"`{groupings}`"  # no column's name holds a backtick
         self.groupings[label] = groupings
-        return _only((label,))
-
-
-def _union(*sets: Terms) -> Terms:
-    united: Terms = {}
-    for key, term in chain.from_iterable(terms.items() for terms in sets):
-        united.setdefault(key, term)
-    return united
-
-
-def _refuse_power(terms: Terms, power: str) -> None:
-    """x**2 and x*x would silently mean x."""
-    if len(terms) == 1 and (name := " * ".join(next(iter(terms.values())))):
-        base = name if name.isidentifier() else f"({name})"
-        raise PriorwiseError(
-            f"In a formula, `{name}` crossed with itself is just `{name}`. "
-            f"For its power, write I({base}**{power})."
-        )
+        return _set_of((label,))
