@@ -8,6 +8,7 @@ from functools import partial
 from typing import ClassVar, Protocol, Self
 
 import numpy as np
+from scipy import special
 
 from priorwise.errors import PriorwiseError
 from priorwise.families.starts import Start, high_breakdown, without_leverage
@@ -18,6 +19,7 @@ from priorwise.priors.base import Spread, check_call
 
 _CHUNK = 1 << 16  # numbers in a temporary array
 _SIMULATED, _FEWEST_SIMULATED = 2_000_000, 400  # responses for an information: in all, and per row
+_FARTHEST_SCORE = 8.0  # a probability nearer to 1 than this normal score's is lost to rounding
 
 
 class Observed(Protocol):
@@ -46,6 +48,11 @@ def location_information(log_density: Callable[[Floats], Floats], kink: float = 
     """E[-(log g)''] for a symmetric g, as 4 ∫ (√g)'², which counts the curvature in a kink too."""
     z = kink * np.append(0, np.geomspace(1e-6, 1e9, 150_001))  # with a node on the kink
     return float(8 * np.sum(np.diff(np.exp(log_density(z) / 2)) ** 2 / np.diff(z)))
+
+
+def normal_score(probability: Floats) -> Floats:
+    """Φ⁻¹ of a probability, kept finite."""
+    return np.clip(special.ndtri(np.clip(probability, 0, 1)), -_FARTHEST_SCORE, _FARTHEST_SCORE)
 
 
 class Family(ABC):
@@ -165,6 +172,18 @@ class Family(ABC):
     def cdf(self, value: Floats, eta: Floats, size: Floats, scale: Floats) -> Floats:
         """P(response ≤ value), for value ≥ 0. Without it, prediction draws new responses."""
         raise NotImplementedError
+
+    def normal_scores(
+        self, response: Floats, eta: Floats, size: Floats, scale: Floats
+    ) -> tuple[Floats, Floats]:
+        """Φ⁻¹ of P(Y < response) and of P(Y ≤ response), between which a residual is drawn.
+
+        They differ over an atom, such as a count or a hurdle's zero, and over a censoring interval.
+        Without `cdf`, residuals come from ranks among new responses. The arguments broadcast.
+        """
+        before = self.cdf(np.maximum(response - self.discrete, 0), eta, size, scale)
+        reached = self.cdf(response, eta, size, scale) if self.discrete else before
+        return normal_score(before * (response > 0)), normal_score(reached)
 
     def variance(self, mean: Floats, size: Floats, scale: float) -> Floats:
         """Of a response that has this mean over all its trials. It is needed where `cdf` is."""

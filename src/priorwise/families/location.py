@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from priorwise.families.base import Family, Observed
+from priorwise.families.base import Family, Observed, normal_score
 from priorwise.families.ties import Ties
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.tables import look_up, tabulate
@@ -54,6 +54,16 @@ class _LocationScale(Family):
     ) -> Floats:
         errors = self._errors(np.broadcast(eta, size, scale).shape, generator)
         return eta + scale / np.sqrt(size) * errors
+
+    def normal_scores(
+        self, response: Floats, eta: Floats, size: Floats, scale: Floats
+    ) -> tuple[Floats, Floats]:
+        score = self._normal_score((response - eta) * np.sqrt(size) / scale)
+        return score, score
+
+    def _normal_score(self, z: Floats) -> Floats:
+        """The normal error that lies as far in its tail as this one."""
+        return z
 
     @abstractmethod
     def _errors(self, shape: tuple[int, ...], generator: np.random.Generator) -> Floats:
@@ -130,6 +140,9 @@ class _HeavyTailed(_LocationScale):
 
     def options(self) -> Floats:
         return _table(self.shape)
+
+    def _normal_score(self, z: Floats) -> Floats:
+        return np.copysign(normal_score(self.shape.tail(np.abs(z))), z)
 
     def row_weights(self, z: Floats) -> Floats:
         # min(1, ψ(z)/z), where ψ = -g'/g is a row's pull on eta, and is z for normal errors.

@@ -135,6 +135,11 @@ class ScaleRegression(Family):
     ) -> Floats:
         return self.errors.sample(eta[..., 0, :], size, self.row_scale(eta, scale), generator)
 
+    def normal_scores(
+        self, response: Floats, eta: Floats, size: Floats, scale: Floats
+    ) -> tuple[Floats, Floats]:
+        return self.errors.normal_scores(response, self.mean(eta), size, self.row_scale(eta, scale))
+
     def describe(self) -> str:
         floor = f"; ties cannot draw a sigma below about {self.floor:.3g}" * bool(self.floor)
         return f"{self.errors.describe()}, and a formula for log sigma{floor}"
