@@ -126,7 +126,7 @@ def test_many_rows_take_a_shorter_rule_to_the_same_predictions(case):
     formula, data = table(300, 3)
     fit = pw.fit(formula, data, **CASES[case])
     exact = exact_of(fit)
-    assert len(exact._short_rule[0]) < len(exact.scalars.nodes()[0]) / 2
+    assert len(exact.short_rule[0]) < len(exact.scalars.lattice.points) / 2
     pd.testing.assert_frame_equal(fit.predict(data)[:50], fit.predict(data[:50]), atol=1e-7, rtol=0)
 
 
@@ -188,6 +188,15 @@ def test_overlapping_beliefs_are_divided_by_their_integral():
     assert exact_of(two).log_evidence == pytest.approx(exact_of(one).log_evidence)
 
 
+@pytest.mark.parametrize("rows", [6, 30], ids=["wide", "narrow"])
+def test_a_belief_on_a_blocks_columns_is_divided_by_their_joint_integral(rows):
+    priors = {"x0 - x1": pw.Normal(1, 0.5), "*": pw.Ridge(2, standardize=False)}
+    fit = pw.fit(*table(rows, 12), priors=priors, sigma=1.5)
+    mass = stats.norm.logpdf(1, scale=np.hypot(0.5, 1.5))  # the ridge gives x0 - x1 an sd of sigma
+    wanted = Dense(fit.result.model).log_evidence - mass
+    assert fit.log_evidence().value == pytest.approx(wanted)
+
+
 def test_moments_that_do_not_exist_are_not_numbers():
     one, two = (pw.fit(*table(rows, 1)).summary() for rows in (3, 4))
     assert np.isnan(one.loc["x0", "mean"])
@@ -206,8 +215,13 @@ def test_moments_that_do_not_exist_are_not_numbers():
         {"priors": pw.Ridge(3)},
         {"priors": pw.Ridge(), "sigma": 1.0},
         {"priors": {"x0": pw.Normal(0, 0.5), "*": pw.Ridge(3)}},
+        {
+            "priors": {tuple(f"x{j}" for j in range(0, 20, 2)): pw.Ridge(), "*": pw.Ridge(3)},
+            "sigma": 1.0,
+        },
+        {"priors": pw.NormalGamma(np.linspace(-1, 1, 21), 0.5, 4, 3)},
     ],
-    ids=["fixed", "learned", "beside a belief"],
+    ids=["fixed", "learned", "beside a belief", "two blocks", "off zero"],
 )
 def test_more_columns_than_rows_keep_their_prior_variance(options):
     fit = pw.fit(*table(8, 20), **options, seed=1)

@@ -64,7 +64,7 @@ def _scale_law(
     if block.per_sigma and known is not None:
         return np.array([known]), np.ones(1), np.full(2, known)
     if block.per_sigma and isinstance(exact, Conjugate) and block.scale is not None:
-        points, weights = exact.scalars.nodes()
+        points, weights = exact.scalars.lattice.points, exact.scalars.lattice.weights
         return np.exp(points), weights, np.concatenate([*map(exact.scale(block.scale).ppf, ends)])
     draws = result.posterior.hyperparameters.reshape(-1, len(result.model.hyperparameters))
     scales = np.ones(len(draws)) if block.scale is None else draws[:, block.scale]
@@ -113,5 +113,5 @@ def normal_gamma(result: Result) -> NormalGammaPosterior:
         pd.Series(exact.spectrum.centre, names, name="mean", copy=True),
         pd.DataFrame(root.T @ root, names, names),
         float(df),
-        float(df * exact.scalars.state(np.zeros(1)).variance[0]),
+        float(df * exact.scalars.nodes.variance[0]),
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from priorwise.data.rows import Rows
 from priorwise.inference.exact.conjugate import Conjugate
-from priorwise.inference.exact.marginals import log_student
+from priorwise.inference.exact.marginals import StandardT
 from priorwise.numerics.arrays import Floats
 
 _ALONE = 1e-9  # 1 - leverage, below which no other row or prior can predict a row
@@ -19,7 +19,7 @@ _ROWS_AT_ONCE = 8192
 
 def _residuals(exact: Conjugate, rows: Rows, log_t: Floats) -> tuple[Floats, Floats, Floats]:
     """e, the fitted value's variance over sigma², and 1 - h. Each is (rows, values of t)."""
-    fitted, spread = exact.given(exact.loadings(rows.matrix), log_t)
+    fitted, spread = exact.linear(rows.matrix).given(log_t)
     left_out = rows.size * np.minimum(rows.frequency, 1)
     return (rows.response - rows.offset)[:, None] - fitted, spread, 1 - left_out[:, None] * spread
 
@@ -40,7 +40,7 @@ def leave_out(exact: Conjugate, rows: Rows) -> tuple[Floats, Floats]:
 
     The first is NaN where the row cannot be predicted.
     """
-    state, df = exact.scalars.state(np.zeros(1)), exact.scalars.df
+    state, df = exact.scalars.nodes, exact.scalars.df
     error, spread, left = (each[:, 0] for each in _residuals(exact, rows, state.log_t))
     size, copy = rows.size, np.minimum(rows.frequency, 1)
     left[(left < _ALONE) | (df <= copy)] = np.nan
@@ -49,8 +49,10 @@ def leave_out(exact: Conjugate, rows: Rows) -> tuple[Floats, Floats]:
         squares = df * variance - copy * size * error**2 / left
         # Where the difference has lost its digits, a refit does better.
         reduced = np.where(squares > _ALONE * df * variance, squares, np.nan) / (df - copy)
-    without, within = reduced * (1 / size + spread / left), variance * (1 / size + spread)
+    without, within = np.sqrt(
+        [reduced * (1 / size + spread / left), variance * (1 / size + spread)]
+    )
     return (
-        log_student((error / left) ** 2 / without, df - copy) - 0.5 * np.log(without),
-        log_student(error**2 / within, df) - 0.5 * np.log(within),
+        StandardT(df - copy).log_density(error / left / without) - np.log(without),
+        StandardT(df).log_density(error / within) - np.log(within),
     )

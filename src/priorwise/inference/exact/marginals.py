@@ -15,30 +15,27 @@ import numpy as np
 from scipy import special
 
 from priorwise.numerics.arrays import Floats
+from priorwise.priors.base import NormalShape
+from priorwise.priors.spreads import InverseGamma
 
 _TOLERANCE = 1e-6  # of the last Newton step, in widths; the error is about its square
 _MOST_STEPS = 100
-
-
-def log_student(square: Floats, df: Floats | float) -> Floats:
-    """The standard log density at z, from z². It is the normal's if every df is infinite."""
-    if np.isinf(df).all():
-        return -0.5 * (square + np.log(2 * np.pi))
-    constant = special.betaln(df / 2, 0.5) + 0.5 * np.log(df)
-    return -constant - (df + 1) / 2 * np.log1p(square / df)
 
 
 @dataclass(frozen=True)
 class StandardT:
     """Student's t, which is the normal at an infinite df."""
 
-    df: float
+    df: Floats | float  # one number, except for `log_density`
 
     def cdf(self, z: Floats) -> Floats:
         return special.ndtr(z) if np.isinf(self.df) else special.stdtr(self.df, z)
 
-    def pdf(self, z: Floats) -> Floats:
-        return np.exp(log_student(z**2, self.df))
+    def log_density(self, z: Floats) -> Floats:
+        if np.isinf(self.df).all():
+            return NormalShape().log_density(z)
+        constant = special.betaln(self.df / 2, 0.5) + 0.5 * np.log(self.df)
+        return -constant - (self.df + 1) / 2 * np.log1p(z**2 / self.df)
 
     def ppf(self, probability: float) -> float:
         if np.isinf(self.df) or probability in (0, 1):
@@ -48,28 +45,27 @@ class StandardT:
 
 @dataclass(frozen=True)
 class LogInverseChi:
-    """The law of log(sigma / √SS), where SS / sigma² is chi-squared."""
+    """The law of log(sigma / s), where df s² / sigma² is chi-squared."""
 
     df: float
 
     def cdf(self, z: Floats) -> Floats:
-        return special.chdtrc(self.df, np.exp(-2 * z))
+        return special.chdtrc(self.df, self.df * np.exp(-2 * z))
 
     def log_density(self, z: Floats) -> Floats:
-        log_half = -2 * z - np.log(2)
-        return np.log(2) + self.df / 2 * log_half - np.exp(log_half) - special.gammaln(self.df / 2)
-
-    def pdf(self, z: Floats) -> Floats:
-        return np.exp(self.log_density(z))
+        return InverseGamma(self.df / 2, self.df / 2).log_density(z)
 
     def ppf(self, probability: float) -> float:
-        return float(-0.5 * np.log(special.chdtri(self.df, probability)))
+        return float(-0.5 * np.log(special.chdtri(self.df, probability) / self.df))
 
     def log_moment(self, power: float) -> float:
-        """log E[(sigma / √SS) ** power]."""
+        """log E[(sigma / s) ** power]. At an infinite df, sigma is s."""
+        if np.isinf(self.df):
+            return 0.0
         if power >= self.df:
             return np.inf
-        return float(-np.log(special.poch((self.df - power) / 2, power / 2) * 2 ** (power / 2)))
+        ratio = special.poch((self.df - power) / 2, power / 2)
+        return float(power / 2 * np.log(self.df / 2) - np.log(ratio))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +95,7 @@ class FiniteMixture:
             with np.errstate(all="ignore"):
                 z = (at[:, None] - self.location[open_]) / width
                 excess = self.law.cdf(z) @ self.weights - probability
-                step = excess / ((self.law.pdf(z) / width) @ self.weights)
+                step = excess / ((np.exp(self.law.log_density(z)) / width) @ self.weights)
             low[open_] = below = np.where(excess < 0, at, low[open_])
             high[open_] = above = np.where(excess < 0, high[open_], at)
             inside = (at - step >= below) & (at - step <= above)

@@ -43,9 +43,14 @@ class Lattice:
         return self.index.astype(float) * self.step
 
     @cached_property
+    def values(self) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.fmax(self.log_density(self.points), -1e300)
+
+    @cached_property
     def log_masses(self) -> Floats:
         """Each point's share of the integral. An end point takes the tail beyond it."""
-        masses = _evaluate(self.log_density, self.points) + np.log(self.step)
+        masses = self.values + np.log(self.step)
         for end, inner in ((0, 1), (-1, -2)) if len(masses) > 1 else ():
             if abs(self.points[end]) >= _REACH and masses[end] < masses[inner]:
                 masses[end] -= np.log(-np.expm1(masses[end] - masses[inner]))
@@ -53,16 +58,22 @@ class Lattice:
 
     @cached_property
     def log_integral(self) -> float:
-        top = self.log_masses.max()
-        return float(top + np.log(np.exp(self.log_masses - top).sum()))
+        return float(np.logaddexp.reduce(self.log_masses))
 
     @cached_property
     def weights(self) -> Floats:
         return special.softmax(self.log_masses)
 
+    def subdivided(self, factor: int, kept: Booleans | slice = slice(None)) -> Lattice:
+        """A lattice `factor` times finer, without filling the gaps between runs of kept points."""
+        index = self.index[kept]
+        starts = index[:-1][np.diff(index) == 1]
+        index = np.union1d(starts[:, None] * factor + np.arange(factor), index * factor)
+        return Lattice(self.log_density, index, self.step / factor)
+
     @cached_property
     def finer(self) -> Lattice:
-        return Lattice(self.log_density, _subdivide(self.index, _FINER), self.step / _FINER)
+        return self.subdivided(_FINER)
 
     @cached_property
     def _normal_scores(self) -> Floats:
@@ -80,17 +91,6 @@ class Lattice:
         return np.interp(score, self._normal_scores, self.finer.points)
 
 
-def _evaluate(log_density: LogDensity, points: Floats) -> Floats:
-    with np.errstate(all="ignore"):
-        return np.fmax(log_density(points), -1e300)
-
-
-def _subdivide(index: Integers, factor: int) -> Integers:
-    """A lattice `factor` times finer, without filling the gaps between runs of points."""
-    starts = index[:-1][np.diff(index) == 1]
-    return np.union1d(starts[:, None] * factor + np.arange(factor), index * factor)
-
-
 def _peaks(index: Integers, values: Floats) -> tuple[Booleans, Floats]:
     """The local peaks that may hide real mass, and the second difference at each point."""
     bend = np.zeros(len(index))
@@ -106,29 +106,21 @@ def cover(log_density: LogDensity, information: LogDensity = np.zeros_like) -> L
     `information` is the squared rate, in its own sds, at which a law that depends on the scale
     moves. The steps resolve that too, which matters where two modes merge into a flat top.
     """
-    step, last = _FIRST_STEP, int(_REACH / _FIRST_STEP)
-    index = np.arange(-last, last + 1)
-    values = _evaluate(log_density, index.astype(float) * step)
+    last = int(_REACH / _FIRST_STEP)
+    lattice = Lattice(log_density, np.arange(-last, last + 1), _FIRST_STEP)
     for end, inner in ((0, 1), (-1, -2)):
-        if values[end] > max(values[inner] - 1e-6, -1e15):
+        if lattice.values[end] > max(lattice.values[inner] - 1e-6, -1e15):
             return None
     while True:
-        peak, bend = _peaks(index, values)
-        wanted = peak | (values >= values.max() - _NEGLIGIBLE)
-        fastest = information(index[values >= values.max() - _SLIGHT].astype(float) * step).max()
+        step, depth = lattice.step, lattice.values.max() - lattice.values
+        peak, bend = _peaks(lattice.index, lattice.values)
+        wanted = peak | (depth <= _NEGLIGIBLE)
+        fastest = information(lattice.points[depth <= _SLIGHT]).max()
         sharpest = max(bend[peak].max(initial=0), 0.4 * fastest * step**2)
         if step < _FIRST_STEP and (sharpest <= _SHARPEST or step < _FINEST_STEP):
-            return Lattice(log_density, index[wanted], step)
+            return Lattice(log_density, lattice.index[wanted], step)
         factor = int(np.clip(np.ceil(1.1 * np.sqrt(sharpest / _SHARPEST)), 2, 16))
-        index = _subdivide(index[np.convolve(wanted, np.ones(5), "same") > 0], factor)
-        step /= factor
-        values = _evaluate(log_density, index.astype(float) * step)
-
-
-def log_integral(log_density: LogDensity) -> float:
-    """log ∫ exp(log_density), which may be infinite."""
-    lattice = cover(log_density)
-    return np.inf if lattice is None else lattice.log_integral
+        lattice = lattice.subdivided(factor, np.convolve(wanted, np.ones(5), "same") > 0)
 
 
 def _gauss_rules(values: Floats, weights: Floats) -> Iterator[tuple[Floats, Floats]]:

@@ -49,31 +49,25 @@ class Spectrum:
         return constant, squares
 
 
-@dataclass(frozen=True, eq=False)
-class Elimination:
-    """Equations A x + B v = error, solved for x:
-
-    x = inverse @ (error - top @ v), which leaves the equations rest @ v = error.
-    """
-
-    inverse: Floats
-    top: Floats
-    rest: Floats
-    log_determinant: float
-
-
 def column_lengths(matrix: Floats) -> Floats:
     """Each column's length, or 1 where it is zero."""
     lengths = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
     return np.where(lengths > 0, lengths, 1.0)
 
 
-def eliminate(first: Floats, others: Floats, lengths: Floats) -> Elimination:
-    """QR with sorted rows and pivoted columns, which is stable under rows of any weight."""
-    width = first.shape[1]
+def _eliminate(
+    equations: Floats, tableau: Floats, columns: Integers, others: Integers, lengths: Floats
+) -> tuple[Floats, float]:
+    """Solve for the unknowns in `columns`, and substitute them in the tableau's rows, in place.
+
+    Those columns then stand for the equations' errors. Returns the equations that are left, in the
+    `others` and the target, and the log determinant. QR with sorted rows and pivoted columns is
+    stable under rows of any weight.
+    """
+    width, others, lengths = len(columns), np.append(others, -1), lengths[columns]
     if width == 0:
-        return Elimination(np.empty((0, 0)), others[:0], others, 0.0)
-    scaled = first / lengths
+        return equations[:, others], 0.0
+    scaled = equations[:, columns] / lengths
     order = np.argsort(-np.abs(scaled).max(axis=1), kind="stable")
     q, r, pivots = linalg.qr(scaled[order], pivoting=True, check_finite=False)
     diagonal = np.abs(np.diag(r))
@@ -82,14 +76,14 @@ def eliminate(first: Floats, others: Floats, lengths: Floats) -> Elimination:
             "The data and the priors leave some coefficients undetermined. "
             "Drop the redundant columns, or give them a proper prior such as Ridge()."
         )
-    inverse = np.empty((width, width))
-    inverse[pivots] = linalg.lapack.dtrtri(r[:width])[0] / lengths[pivots, None]
-    rotated = q.T @ others[order]
-    log_determinant = float(np.log(diagonal).sum() + np.log(lengths).sum())
-    return Elimination(inverse, rotated[:width], rotated[width:], log_determinant)
+    gain = tableau[:, columns[pivots]] / lengths[pivots] @ linalg.lapack.dtrtri(r[:width])[0]
+    rotated = q.T @ equations[:, others][order]
+    tableau[:, others] -= gain @ rotated[:width]
+    tableau[:, columns] = gain
+    return rotated[width:], float(np.log(diagonal).sum() + np.log(lengths).sum())
 
 
-def spanning_columns(rows: Floats) -> tuple[Integers, Integers]:
+def _spanning_columns(rows: Floats) -> tuple[Integers, Integers]:
     """Columns that span the matrix's range, whatever its rows' weights, and the other columns."""
     if len(rows) == 0:
         return np.arange(0), np.arange(rows.shape[1])
@@ -114,48 +108,24 @@ def _singular(matrix: Floats, target: Floats, lengths: Floats) -> tuple[Floats, 
 
 def diagonalise(system: AugmentedSystem) -> Spectrum:
     """The system's standard form, in the model's own coefficients."""
-    fixed, scaled = system.fixed, system.scaled
-    width = fixed.shape[1] - 1
-    lengths = column_lengths(fixed[: system.data_rows, :-1])
-    bound, free = spanning_columns(scaled[:, :-1] / lengths)
-    others, rank = np.append(free, width), len(bound)
-    prior = eliminate(scaled[:, bound], scaled[:, others], lengths[bound])
-    gain = fixed[:, bound] @ prior.inverse
-    left = fixed[:, others] - gain @ prior.top
-    data = eliminate(left[:, :-1], np.column_stack([gain, left[:, -1]]), lengths[free])
-    d, rotation, z = _singular(data.rest[:, :-1], data.rest[:, -1], column_lengths(gain))
-
-    # Each unknown's dependence on (e, u, 1).
-    loading = np.zeros((width, width + 1))
-    top = np.column_stack([-data.top[:, :-1] @ rotation, data.top[:, -1]])
-    loading[free] = np.hstack([data.inverse, data.inverse @ top])
-    errors = -prior.top[:, :-1] @ loading[free]
-    errors[:, len(free) :] += np.column_stack([rotation, prior.top[:, -1]])
-    loading[bound] = prior.inverse @ errors
-    loading = _in_coefficients(system, loading)
-
-    log_determinant = prior.log_determinant + data.log_determinant
+    lengths = column_lengths(system.fixed[: system.data_rows, :-1])
+    bound, free = _spanning_columns(system.scaled[:, :-1] / lengths)
+    # The rows that give β take every change of variables too, and end as its loadings on (e, u).
+    tableau = np.vstack([system.fixed, system.substitution[:-1]])
+    fixed, loading = tableau[: len(system.fixed)], tableau[len(system.fixed) :]
+    disagreement, first_volume = _eliminate(system.scaled, tableau, bound, free, lengths)
+    left, second_volume = _eliminate(fixed, loading, free, bound, lengths)
+    d, rotation, z = _singular(left[:, :-1], left[:, -1], column_lengths(fixed[:, bound]))
+    width, rank = len(lengths), len(bound)
     return Spectrum(
-        centre=loading[:, -1],
-        fixed=loading[:, : len(free)],
-        scaled=loading[:, len(free) : -1],
+        centre=-loading[:, -1],
+        fixed=loading[:, free],
+        scaled=loading[:, bound] @ rotation,
         d=d,
         z=z[:rank],
         residual=float(z[rank:] @ z[rank:]),
-        prior_df=len(scaled) - rank,
-        prior_residual=float(prior.rest[:, -1] @ prior.rest[:, -1]),
+        prior_df=len(disagreement),
+        prior_residual=float(disagreement[:, -1] @ disagreement[:, -1]),
         df=system.count - width,
-        constant=system.constant + 0.5 * width * np.log(2 * np.pi) - log_determinant,
+        constant=system.constant + 0.5 * width * np.log(2 * np.pi) - first_volume - second_volume,
     )
-
-
-def _in_coefficients(system: AugmentedSystem, loading: Floats) -> Floats:
-    start = len(system.plain)
-    full = np.empty((start + sum(len(part.columns) for part in system.wide), loading.shape[1]))
-    full[system.plain] = loading[:start]
-    for part in system.wide:
-        stop = start + part.basis.shape[1]
-        full[part.columns] = part.sd[:, None] * (part.basis @ loading[start:stop])
-        full[part.columns, -1] += part.mean
-        start = stop
-    return full

@@ -33,15 +33,15 @@ class WideBlock:
 
 @dataclass(frozen=True, eq=False)
 class AugmentedSystem:
-    """The unknowns are the `plain` coefficients, then each wide block's w."""
+    """The unknowns are each wide block's w, then the other coefficients."""
 
     fixed: Floats  # the data's rows come first
     scaled: Floats
     data_rows: int
     count: float  # of equations, the data's before they were reduced
     constant: float  # the logarithm of the densities' constant factors
-    plain: Integers
-    wide: tuple[WideBlock, ...]
+    substitution: Floats  # takes (unknowns, -1) to (β, -1), but for the null spaces
+    wide: list[WideBlock]
     scalar: int | None  # the scale that needs quadrature
 
 
@@ -98,31 +98,28 @@ def build_system(model: Model) -> AugmentedSystem:
         if block.root.ndim == 1 and len(block.columns) > len(informed):
             sd = 1 / (multiplier * block.root)
             basis = np.linalg.qr((informed[:, block.columns] * sd).T)[0]
-            wide.append(WideBlock(block.columns, block.mean + np.zeros_like(sd), sd, basis, scaled))
+            wide.append(WideBlock(block.columns, block.mean, sd, basis, scaled))
             continue
-        rows = multiplier * block.equations(width)
-        parts.append(rows)
+        parts.append(multiplier * block.equations(width))
         are_scaled.append(scaled)
-        constant += np.linalg.slogdet(rows[:, block.columns])[1]
-    is_plain = np.ones(width, bool)
-    for part in wide:
-        is_plain[part.columns] = False
-    plain = np.flatnonzero(is_plain)
-    equations = _with_wide_blocks(np.vstack(parts), plain, wide)
-    sizes = [len(part) for part in parts] + [part.basis.shape[1] for part in wide]
-    is_scaled = np.repeat(are_scaled + [part.scaled for part in wide], sizes)
-    priors = len(equations) - sizes[0]
+        constant += len(block.columns) * np.log(multiplier) + block.log_determinant
+    equations, substitution = np.vstack(parts), _substitution(width, wide)
+    ranks = [part.basis.shape[1] for part in wide]
+    if wide:  # each w has a standard normal prior
+        equations = np.vstack([equations @ substitution, np.eye(sum(ranks), substitution.shape[1])])
+    is_scaled = np.repeat(are_scaled + [part.scaled for part in wide], [*map(len, parts), *ranks])
+    priors = len(equations) - len(parts[0])
     constant -= 0.5 * priors * np.log(2 * np.pi)
     stacks, count = (equations[~is_scaled], equations[is_scaled]), triangle.count + priors
-    return AugmentedSystem(*stacks, sizes[0], count, constant, plain, tuple(wide), scalar)
+    return AugmentedSystem(*stacks, len(parts[0]), count, constant, substitution, wide, scalar)
 
 
-def _with_wide_blocks(equations: Floats, plain: Integers, wide: list[WideBlock]) -> Floats:
-    """The equations in the system's unknowns, followed by the priors on each w."""
-    if not wide:
-        return equations
-    target = equations[:, -1] - sum(equations[:, part.columns] @ part.mean for part in wide)
-    seen = [(equations[:, part.columns] * part.sd) @ part.basis for part in wide]
-    reduced = np.column_stack([equations[:, plain], *seen, target])
-    added = reduced.shape[1] - 1 - len(plain)
-    return np.vstack([reduced, np.eye(added, reduced.shape[1], len(plain))])
+def _substitution(width: int, wide: list[WideBlock]) -> Floats:
+    places = np.arange(width + 1)
+    plain = np.delete(places, [column for part in wide for column in part.columns])
+    matrix = np.equal.outer(places, plain).astype(float)
+    for part in reversed(wide):
+        matrix = np.hstack([np.zeros((width + 1, part.basis.shape[1])), matrix])
+        matrix[part.columns, : part.basis.shape[1]] = part.sd[:, None] * part.basis
+        matrix[part.columns, -1] = -part.mean
+    return matrix

@@ -20,22 +20,17 @@ from priorwise.inference.exact.system import has_closed_form
 from priorwise.model.model import Hyperparameter, Model
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import Spread
+from priorwise.priors.spreads import Jeffreys
 
 _MARGIN = np.log(1e3)  # the search runs from a millionth of a direction kept to a millionth lost
 _MOST_ROUNDS = 50
-
-
-class _Unknown(Spread):
-    """Marks the scale that is being tuned."""
-
-    def log_density(self, log_scale: Floats) -> Floats:
-        return np.zeros_like(log_scale)
+_UNKNOWN = Jeffreys()  # marks the scale that is being tuned; any prior would do
 
 
 def can_tune(model: Model) -> bool:
     """Whether the model has a closed form once all but one of its tuned scales are fixed."""
     first, *others = (index for index, scale in enumerate(model.hyperparameters) if scale.rule)
-    trial = _with_priors(model, {**dict.fromkeys(others, 1.0), first: _Unknown()})
+    trial = _with_priors(model, {**dict.fromkeys(others, 1.0), first: _UNKNOWN})
     return has_closed_form(trial)
 
 
@@ -46,7 +41,7 @@ def tune(model: Model, judge: Model) -> Model:
     for _ in range(_MOST_ROUNDS if len(tuned) > 1 else 1):
         before = np.log(list(values.values()))
         for index in tuned:
-            values[index] = _best(_with_priors(judge, {**values, index: _Unknown()}), index)
+            values[index] = _best(_with_priors(judge, {**values, index: _UNKNOWN}), index)
         if np.abs(np.log(list(values.values())) - before).max() < 1e-3:
             break
     return _with_priors(model, dict(values))
