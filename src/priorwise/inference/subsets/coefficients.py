@@ -108,13 +108,13 @@ def _entries(
 ) -> Floats:
     """A column for each coefficient of each state, in the units of the space.
 
-    Its rows: the state, the coefficient, a, b, v, w and z. The coefficient is then
-    a + s b + sigma (√v e + √s z), where e is a standard normal and z has variance w.
+    Its rows: the state, the coefficient, a, b, w and z. The coefficient is then
+    a + s b + sigma √s z, where z has variance w. The intercept also has the error of a mean.
     """
     believed = np.flatnonzero(space.believed)
     lever = -space.centres[:-1] / space.lengths[:-1]  # the intercept's change for each coefficient
     state, which = np.nonzero(found.members[:, space.term_of[believed]][states.model])
-    parts = [(state, 1 + believed[which], states.believed[state, which], 0, 0, 0, 0)]
+    parts = [(state, 1 + believed[which], states.believed[state, which], 0, 0, 0)]
     for batch, columns, matrix in _by_size(space, found.members):
         q, r = np.linalg.qr(matrix)
         inverse = np.linalg.inv(r)
@@ -126,12 +126,11 @@ def _entries(
         z = np.zeros_like(b)
         for direction in range(columns.shape[1]):
             z += inverse[own, :, direction] * generator.standard_normal((len(own), 1))
-        a, v = np.zeros_like(b), np.zeros_like(b)
+        a = np.zeros_like(b)
         a[:, 0] = space.centres[-1] / space.lengths[-1] + values @ lever[believed]
-        v[:, 0] = 1 / space.weight
         places = np.insert(columns + 1, 0, 0, axis=1)[own]
-        parts.append((state[:, None], places, a, b, v, (inverse**2).sum(axis=2)[own], z))
-    return np.hstack([np.reshape(np.broadcast_arrays(*part), (7, -1)) for part in parts])
+        parts.append((state[:, None], places, a, b, (inverse**2).sum(axis=2)[own], z))
+    return np.hstack([np.reshape(np.broadcast_arrays(*part), (6, -1)) for part in parts])
 
 
 def average_coefficients(
@@ -143,7 +142,8 @@ def average_coefficients(
     entries = _entries(space, found, states, generator)
     entries = entries[:, np.argsort(entries[1], kind="stable")]
     state, column = entries[:2].astype(np.int64)
-    a, b, v, w, z = entries[2:]
+    a, b, w, z = entries[2:]
+    v = (column == 0) / space.weight  # the variance of a mean, over sigma²
     units = space.lengths[-1] / np.append(1.0, space.lengths[:-1])
 
     def total(values: Floats | float) -> Floats:

@@ -28,21 +28,21 @@ _BITS = 11
 def _walk(
     work: Floats,
     row: Floats,
-    stack: Integers,
     starts: Integers,
     parents: Integers,
+    size: int,
     most_columns: int,
     masks: Integers,
     sizes: Integers,
     ratios: Floats,
 ) -> int:
-    """The number of models, or -1 if there is no room.
+    """The number of models, or -1 if there is no room. Each has `size` forced columns.
 
-    A level of the stack holds a model whose next term is to be left out: that term, the mask, the
-    size, and which of the triangles in `work` it has reached.
+    A term is taken if it may be. After a whole model, the last term that was taken is left out
+    instead. work[j] holds the triangle after j terms have been left out.
     """
     terms, last = len(parents), len(row) - 1
-    count = depth = term = mask = size = source = 0
+    count = term = mask = source = 0
     while True:
         if term < terms:
             start, stop = starts[term], starts[term + 1]
@@ -50,21 +50,19 @@ def _walk(
             for column in range(start, stop):
                 allowed &= abs(work[source, column, column]) >= COLLINEAR
             if allowed:
-                stack[depth, 0], stack[depth, 1] = term, mask
-                stack[depth, 2], stack[depth, 3] = size, source
-                depth, mask, size = depth + 1, mask | 1 << term, size + stop - start
-                term += 1
+                term, mask, size = term + 1, mask | 1 << term, size + stop - start
                 continue
         else:
             if count == len(masks):
                 return -1
             masks[count], sizes[count] = mask, size
             ratios[count] = min(work[source, last, last] ** 2, 1.0) if size else 1.0
-            count, depth = count + 1, depth - 1
-            if depth < 0:
+            count, term = count + 1, term - 1
+            if mask == 0:
                 return count
-            term, mask = stack[depth, 0], stack[depth, 1]
-            size, source = stack[depth, 2], stack[depth, 3]
+            while not mask >> term & 1:
+                term, source = term - 1, source - 1
+            mask, size = mask ^ 1 << term, size - (starts[term + 1] - starts[term])
         old, new, stop = source, source + 1, starts[term + 1]
         for dropped in range(starts[term], stop):
             for j in range(stop, last + 1):
@@ -83,8 +81,8 @@ def _walk(
         term, source = term + 1, new
 
 
-def _all_models(space: Space) -> tuple[Integers, Integers, Floats] | None:
-    """Each model's free terms as bits, its columns and its 1 - R²."""
+def _all_models(space: Space) -> list[np.ndarray]:
+    """Each model's free terms as bits, its columns and its 1 - R²; empty if there are too many."""
     skipped = space.starts[space.forced]
     root = space.factor[skipped:, skipped:]
     work = np.zeros((space.free + 1, root.shape[1], root.shape[1]))
@@ -93,16 +91,10 @@ def _all_models(space: Space) -> tuple[Integers, Integers, Floats] | None:
     for child, parent in space.links - space.forced:
         parents[child] |= 1 << parent
     room = 2 ** min(space.free, MOST_FREE_TERMS)
-    masks, sizes, ratios = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
-    scratch = np.empty(root.shape[1]), np.empty((space.free + 1, 4), np.int64)
-    starts, most = space.starts[space.forced :] - skipped, space.most_columns - skipped
-    count = _walk(work, *scratch, starts, parents, most, masks, sizes, ratios)
-    if count < 0:
-        return None
-    if skipped:
-        ratios[count - 1] = min(root[:, -1] @ root[:, -1], 1.0)  # the forced terms alone come last
-        sizes[:count] += skipped
-    return masks[:count], sizes[:count], ratios[:count]
+    found = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
+    row, starts = np.empty(root.shape[1]), space.starts[space.forced :] - skipped
+    count = _walk(work, row, starts, parents, skipped, space.most_columns, *found)
+    return [values[:count] for values in found] if count > 0 else []
 
 
 def _members(masks: Integers, space: Space) -> Booleans:

@@ -16,14 +16,20 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from priorwise.inference.subsets.space import COLLINEAR
+from priorwise.inference.target.density import Records
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.numerics.compiler import kernel, routine
 from priorwise.numerics.streams import Stream, uniform
 from priorwise.numerics.tables import look_up
 
 VALUES = 5
-LOG_SCALE, CHI, DENSITY, SQUARES, RATIO = range(VALUES)  # a chain's `values`
+LOG_SCALE, CHI, DENSITY, SQUARES, RATIO = range(
+    VALUES
+)  # the first of a chain's `values`; θ follows
 WORD = 32  # terms whose membership is held, as bits, by one number of a draw
+BELIEF = np.dtype(
+    [("loc", float), ("scale", float), ("per_sigma", int), ("term", int), ("table", int)]
+)
 _SMALLEST = 1e-300
 # NumPy scalars, since Numba compiles a routine again for each literal that it is given.
 _NONE, _FIRST, _SECOND = (cast(int, np.int64(value)) for value in (-1, 0, 1))
@@ -33,18 +39,18 @@ _NO, _YES = cast(bool, np.False_), cast(bool, np.True_)
 class SubsetTarget(NamedTuple):
     """A `Space`, laid out for the kernel."""
 
-    columns: Floats  # (columns + 1, rows); the response is last
-    starts: Integers
+    columns: Floats  # the g-prior's, (columns, rows)
+    starts: Integers  # term t has columns[starts[t]:starts[t + 1]]
+    believed: Floats  # the other columns, then the response
+    belief_starts: Integers
+    beliefs: Records
     forced: int
     most_columns: int
     df: float
     log_prior: Floats
-    parent_starts: Integers  # term t's parents are parents[parent_starts[t]:parent_starts[t + 1]]
+    parent_starts: Integers
     parents: Integers
     neighbours: Integers  # (terms, few): the free terms that are most like each
-    belief_of: Integers  # each column's row in the next two, or -1
-    beliefs: Floats  # loc, scale, and 1 if it is per sigma
-    belief_places: Integers  # its term, where its table starts, and its column
     tables: Floats  # the first is the prior on log √g, about `centre`
     centre: float
     learned: bool  # whether g is
@@ -60,7 +66,7 @@ class SubsetChain(NamedTuple):
     order: Integers  # the columns behind q
     q: Floats
     r: Floats  # transposed: r[j] holds the coordinates of column order[j]
-    theta: Floats
+    theta: Floats  # a view of `values`
     earlier: Floats  # θ before a move
     left: Floats  # y - Xθ
     spare: Floats  # (2, rows)
@@ -155,10 +161,11 @@ def _density(target: SubsetTarget, chain: SubsetChain, ratio: float) -> tuple[fl
         density += look_up(target.tables, _FIRST, chain.values[LOG_SCALE] - target.centre)[0]
     sigma = math.sqrt(squares / chain.values[CHI])
     for at in range(len(chain.theta)):
-        if chain.inside[target.belief_places[at, 0]]:
-            width = target.beliefs[at, 1] * (sigma if target.beliefs[at, 2] else 1.0)
-            z = (chain.theta[at] - target.beliefs[at, 0]) / width
-            density += look_up(target.tables, target.belief_places[at, 1], z)[0] - math.log(width)
+        belief = target.beliefs[at]
+        if chain.inside[belief["term"]]:
+            width = belief["scale"] * (sigma if belief["per_sigma"] else 1.0)
+            z = (chain.theta[at] - belief["loc"]) / width
+            density += look_up(target.tables, belief["table"], z)[0] - math.log(width)
     return density, squares
 
 
@@ -172,36 +179,35 @@ def _accept(target: SubsetTarget, chain: SubsetChain, ratio: float, correction: 
 
 
 @routine
-def _set_theta(target: SubsetTarget, chain: SubsetChain, column: int, value: float) -> None:
-    at = target.belief_of[column]
-    _add(chain.left, _FIRST, chain.theta[at] - value, target.columns, column)
+def _set_theta(target: SubsetTarget, chain: SubsetChain, at: int, value: float) -> None:
+    _add(chain.left, _FIRST, chain.theta[at] - value, target.believed, at)
     chain.theta[at] = value
 
 
 @routine
-def _propose(target: SubsetTarget, chain: SubsetChain, column: int, draw: bool) -> float:
+def _propose(target: SubsetTarget, chain: SubsetChain, at: int, draw: bool) -> float:
     """Draw a believed coefficient that is zero, or zero it. Returns the proposal's log density.
 
     It is an even mixture of Cauchy laws: on the likelihood, on the belief, and on their product.
     """
-    at = target.belief_of[column]
-    value = chain.theta[at]
-    _set_theta(target, chain, column, 0.0)
+    belief = target.beliefs[at]
+    value = chain.earlier[at] = chain.theta[at]
+    _set_theta(target, chain, at, 0.0)
     _residualise(chain, chain.left, _FIRST, _FIRST)
-    _residualise(chain, target.columns, column, _SECOND)
-    precision = max(_dot(chain.spare, _SECOND, target.columns, column), 1e-30)
+    _residualise(chain, target.believed, at, _SECOND)
+    precision = max(_dot(chain.spare, _SECOND, target.believed, at), 1e-30)
     fit = _dot(chain.spare, _SECOND, chain.left, _FIRST) / precision
     whole = max(_dot(chain.spare, _FIRST, chain.left, _FIRST), _SMALLEST)
     sigma = math.sqrt(max(whole - precision * fit**2, 1e-15 * whole) / target.df)
-    error, loc = sigma / math.sqrt(precision), target.beliefs[at, 0]
-    width = target.beliefs[at, 1] * (sigma if target.beliefs[at, 2] else 1.0)
+    error, loc = sigma / math.sqrt(precision), belief["loc"]
+    width = belief["scale"] * (sigma if belief["per_sigma"] else 1.0)
     share = width**2 / (width**2 + error**2)
     centres = (fit, loc, loc + share * (fit - loc))
     widths = (error, width, error * math.sqrt(share))
     if draw:
         law = int(3 * uniform(chain.stream))
         value = centres[law] + widths[law] * math.tan(math.pi * (uniform(chain.stream) - 0.5))
-        _set_theta(target, chain, column, value)
+        _set_theta(target, chain, at, value)
     density = 0.0
     for law in range(3):
         density += widths[law] / (widths[law] ** 2 + (value - centres[law]) ** 2)
@@ -209,13 +215,12 @@ def _propose(target: SubsetTarget, chain: SubsetChain, column: int, draw: bool) 
 
 
 @routine
-def _redraw(target: SubsetTarget, chain: SubsetChain, column: int) -> None:
+def _redraw(target: SubsetTarget, chain: SubsetChain, at: int) -> None:
     """Propose another value for a believed coefficient."""
-    before = chain.theta[target.belief_of[column]]
-    correction = _propose(target, chain, column, _NO)
-    correction -= _propose(target, chain, column, _YES)
+    before = chain.theta[at]
+    correction = _propose(target, chain, at, _NO) - _propose(target, chain, at, _YES)
     if not _accept(target, chain, _residualise(chain, chain.left, _FIRST, _FIRST), correction):
-        _set_theta(target, chain, column, before)
+        _set_theta(target, chain, at, before)
 
 
 @routine
@@ -228,15 +233,12 @@ def _place(target: SubsetTarget, chain: SubsetChain, term: int, enter: bool) -> 
         chain.children[target.parents[link]] += step
     first, last = target.starts[term], target.starts[term + 1] - 1
     for offset in range(last + 1 - first):
-        column = first + offset if enter else last - offset
-        if target.belief_of[column] >= 0:
-            continue
         if not target.informed:
             chain.counts[0] += step
         elif enter:
-            valid &= _append(target, chain, column)
+            valid &= _append(target, chain, first + offset)
         else:
-            _delete(chain, column)
+            _delete(chain, last - offset)
     return valid and chain.counts[0] <= target.most_columns
 
 
@@ -255,19 +257,15 @@ def _exchange(target: SubsetTarget, chain: SubsetChain, out: int, new: int) -> N
         return
     if new >= 0 and not _may_enter(target, chain, new, out):
         return
-    for at in range(len(chain.theta)):
-        chain.earlier[at] = chain.theta[at]
-    correction, valid = 0.0, True
+    correction, valid, starts = 0.0, True, target.belief_starts
     if out >= 0:
-        for column in range(target.starts[out + 1] - 1, target.starts[out] - 1, -1):
-            if target.belief_of[column] >= 0 and target.informed:
-                correction += _propose(target, chain, column, _NO)
+        for at in range(starts[out + 1] - 1, starts[out] - 1, -1):
+            correction += _propose(target, chain, at, _NO)
         _place(target, chain, out, _NO)
     if new >= 0:
         valid = _place(target, chain, new, _YES)
-        for column in range(target.starts[new], target.starts[new + 1]):
-            if target.belief_of[column] >= 0 and target.informed:
-                correction -= _propose(target, chain, column, _YES)
+        for at in range(starts[new], starts[new + 1]):
+            correction -= _propose(target, chain, at, _YES)
     if valid:
         ratio = _residualise(chain, chain.left, _FIRST, _FIRST) if target.informed else 1.0
         if _accept(target, chain, ratio, correction):
@@ -275,9 +273,8 @@ def _exchange(target: SubsetTarget, chain: SubsetChain, out: int, new: int) -> N
     for term, enter in ((new, False), (out, True)):
         if term >= 0:
             _place(target, chain, term, enter)
-            for column in range(target.starts[term], target.starts[term + 1]):
-                if target.belief_of[column] >= 0:
-                    _set_theta(target, chain, column, chain.earlier[target.belief_of[column]])
+            for at in range(starts[term], starts[term + 1]):
+                _set_theta(target, chain, at, chain.earlier[at])
 
 
 @routine
@@ -289,11 +286,9 @@ def _refresh(target: SubsetTarget, chain: SubsetChain) -> None:
         for place in range(size):
             _append(target, chain, chain.order[place])
         for row in range(chain.left.shape[1]):
-            chain.left[0, row] = target.columns[len(target.belief_of), row]
-        for column in range(len(target.belief_of)):
-            if target.belief_of[column] >= 0:
-                amount = -chain.theta[target.belief_of[column]]
-                _add(chain.left, _FIRST, amount, target.columns, column)
+            chain.left[0, row] = target.believed[-1, row]
+        for at in range(len(chain.theta)):
+            _add(chain.left, _FIRST, -chain.theta[at], target.believed, at)
         ratio = _residualise(chain, chain.left, _FIRST, _FIRST)
     chain.values[DENSITY], chain.values[SQUARES] = _density(target, chain, ratio)
     chain.values[RATIO] = ratio
@@ -304,8 +299,8 @@ def _sweep(target: SubsetTarget, chain: SubsetChain, chi: float) -> None:
     terms = len(chain.inside)
     free = terms - target.forced
     for at in range(len(chain.theta)):
-        if target.informed and chain.inside[target.belief_places[at, 0]]:
-            _redraw(target, chain, target.belief_places[at, 2])
+        if chain.inside[target.beliefs[at]["term"]]:
+            _redraw(target, chain, at)
     for term in range(target.forced, terms):
         if uniform(chain.stream) < 0.9:  # so that a flat target does not just blink
             out, new = (term, _NONE) if chain.inside[term] else (_NONE, term)
@@ -345,12 +340,10 @@ def run_chain(
             _sweep(target, chain, chi[draw, sweep])
             for term in range(len(chain.inside)):
                 visits[term] += chain.inside[term]
-        row, words = out[draw], out.shape[1] - VALUES - len(chain.theta)
+        row, words = out[draw], out.shape[1] - len(chain.values)
         for word in range(words):
             row[word] = 0
         for term in range(len(chain.inside)):
             row[term // WORD] += chain.inside[term] * (1 << term % WORD)
-        for at in range(len(chain.theta)):
-            row[words + at] = chain.theta[at]
-        for at in range(VALUES):
-            row[len(row) - VALUES + at] = chain.values[at]
+        for at in range(len(chain.values)):
+            row[words + at] = chain.values[at]

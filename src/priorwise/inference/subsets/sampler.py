@@ -17,6 +17,7 @@ from priorwise.inference.subsets.factors import Grid, refuse_exact_fit
 from priorwise.inference.subsets.findings import MOST_LISTED, Findings, Listed, States
 from priorwise.inference.subsets.moves import SubsetChain, SubsetTarget
 from priorwise.inference.subsets.space import Space
+from priorwise.inference.target.mixtures import shape_table
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.numerics.streams import stream_of
 from priorwise.numerics.tables import tabulate
@@ -50,17 +51,19 @@ def _target(
     starts = {}
     for shape in dict.fromkeys(belief.shape for belief in beliefs):
         starts[shape] = sum(map(len, tables))
-        tables.append(tabulate(shape.log_density, shape.kink))
-    columns = np.flatnonzero(space.believed)
-    numbers, places = np.zeros((len(columns), 3)), np.zeros((len(columns), 3), np.int64)
-    for at, (column, belief) in enumerate(zip(columns, beliefs, strict=True)):
+        tables.append(shape_table(shape))
+    columns, records = np.flatnonzero(space.believed), []
+    for column, term, belief in zip(columns, space.term_of[columns], beliefs, strict=True):
         length, unit = space.lengths[column], space.lengths[-1]
-        scale = belief.scale * length / (1 if belief.per_sigma else unit)
-        numbers[at] = belief.loc * length / unit, scale, belief.per_sigma
-        places[at] = space.term_of[column], starts[belief.shape], column
+        loc, scale = belief.loc / unit, belief.scale / (1 if belief.per_sigma else unit)
+        records.append((loc * length, scale * length, belief.per_sigma, term, starts[belief.shape]))
+    belief_starts = np.searchsorted(columns, space.starts)
     return SubsetTarget(
-        columns=np.array(space.factor.T, order="C"),
-        starts=space.starts,
+        columns=np.ascontiguousarray(space.factor.T[:-1][~space.believed]),
+        starts=space.starts - belief_starts,
+        believed=np.ascontiguousarray(space.factor.T[[*columns, -1]]),
+        belief_starts=belief_starts,
+        beliefs=np.array(records, moves.BELIEF),
         forced=space.forced,
         most_columns=space.most_columns,
         df=space.df,
@@ -68,9 +71,6 @@ def _target(
         parent_starts=np.searchsorted(space.links[:, 0], np.arange(space.terms + 1)),
         parents=space.links[:, 1].copy(),
         neighbours=_neighbours(space),
-        belief_of=np.where(space.believed, np.cumsum(space.believed) - 1, -1),
-        beliefs=numbers,
-        belief_places=places,
         tables=np.concatenate(tables),
         centre=centre,
         learned=isinstance(prior, Spread),
@@ -81,6 +81,7 @@ def _target(
 def _new_chain(target: SubsetTarget, generator: np.random.Generator) -> SubsetChain:
     terms, (columns, rows) = len(target.starts) - 1, target.columns.shape
     room = min(columns, rows + int(np.diff(target.starts).max()))
+    values = np.append([target.centre, target.df, 0, 0, 0], np.zeros(len(target.beliefs)))
     return SubsetChain(
         inside=np.zeros(terms, bool),
         children=np.zeros(terms, np.int64),
@@ -88,11 +89,11 @@ def _new_chain(target: SubsetTarget, generator: np.random.Generator) -> SubsetCh
         order=np.zeros(room, np.int64),
         q=np.zeros((room, rows)),
         r=np.zeros((room, room)),
-        theta=np.zeros(len(target.beliefs)),
+        theta=values[moves.VALUES :],
         earlier=np.zeros(len(target.beliefs)),
         left=np.zeros((1, rows)),
         spare=np.zeros((2, rows)),
-        values=np.array([target.centre, target.df, 0, 0, 0]),
+        values=values,
         stream=stream_of(generator),
     )
 
@@ -102,12 +103,12 @@ def _start(target: SubsetTarget, fullness: float, generator: np.random.Generator
     free = len(target.starts) - 1 - target.forced
     wanted = int(fullness * min(free, target.most_columns // 2, 50))
     chosen = target.forced + generator.permutation(free)[:wanted]
-    believing = target.belief_places[:, 0] if fullness > 0.5 else chosen
+    believing = target.beliefs["term"] if fullness > 0.5 else chosen
     return np.unique(np.concatenate([np.arange(target.forced), chosen, believing]))
 
 
 class _ModelChains(Update):
-    """A draw is its model as words of bits, the believed coefficients, and the chain's values."""
+    """A draw is its model as words of bits, the chain's values, and the believed coefficients."""
 
     method = "model composition"
 
@@ -117,8 +118,8 @@ class _ModelChains(Update):
         self.target, self.names, self.size = target, names, 0.0
         self.generators = [np.random.default_rng(seed) for seed in seeds]
         self.chains = [_new_chain(target, generator) for generator in self.generators]
-        self.edges = np.cumsum([-(-len(names) // moves.WORD), len(target.beliefs)])
-        self.shape = len(seeds), self.edges[-1] + moves.VALUES
+        self.edges = np.cumsum([-(-len(names) // moves.WORD), moves.VALUES])
+        self.shape = len(seeds), self.edges[-1] + len(target.beliefs)
         # By batch and chain: the sweeps with each term, then all sweeps.
         self.visits = np.zeros((2 * _BATCHES, len(seeds), len(names) + 1))
         self.batch_length = 1
@@ -150,7 +151,8 @@ class _ModelChains(Update):
         self.visits[:], self.batch_length = 0, 1
 
     def adapt(self, history: list[Floats]) -> bool:
-        self.size = self.members(history[-1]).mean(axis=(0, 1)) @ np.diff(self.target.starts)
+        widths = np.diff(self.target.starts + self.target.belief_starts)
+        self.size = self.members(history[-1]).mean(axis=(0, 1)) @ widths
         return len(history) >= 4
 
     def members(self, draws: Floats) -> Booleans:
@@ -160,11 +162,11 @@ class _ModelChains(Update):
 
     def monitored(self, out: Floats) -> tuple[Sequence[str], Floats]:
         """A trace that seldom leaves one value has no useful ranks. Its term's error is checked."""
-        words, believed, values = np.split(out, self.edges, axis=2)
+        words, values, believed = np.split(out, self.edges, axis=2)
         size = np.bitwise_count(words.astype(np.uint32)).sum(axis=2)
         traces = np.dstack([size, values[..., moves.DENSITY], believed])
         labels = ["the model's size", "its probability"]
-        labels += [self.names[term] for term in self.target.belief_places[:, 0]]
+        labels += [self.names[term] for term in self.target.beliefs["term"]]
         varied = np.flatnonzero(np.ptp(np.quantile(traces, [0.2, 0.8], axis=(0, 1)), axis=0) > 1e-9)
         return [labels[trace] for trace in varied], traces[..., varied]
 
@@ -187,12 +189,13 @@ class _ModelChains(Update):
 
 def _prior_inclusion(space: Space, target: SubsetTarget, seed: np.random.SeedSequence) -> Floats:
     """By symmetry, or else from the same sampler with the data left out."""
-    widths = np.bincount(space.term_of, ~space.believed, space.terms)
-    free = widths[space.forced :]
-    room = space.most_columns - widths[: space.forced].sum()
+    free = np.diff(target.starts[space.forced :])
+    room = space.most_columns - target.starts[space.forced]
     if not len(space.links) and (free.sum() <= room or np.ptp(free) == 0):
         return space.symmetric_inclusion(space.free if free.sum() <= room else int(room // free[0]))
-    alone = target._replace(informed=False, learned=False)
+    alone = target._replace(
+        informed=False, learned=False, beliefs=target.beliefs[:0], belief_starts=0 * target.starts
+    )
     chains = _ModelChains(alone, [str(term) for term in range(space.terms)], seed.spawn(4))
     chains.sample(1000)
     return chains.inclusion()[0]
@@ -213,7 +216,7 @@ def sample_models(
     target = _target(space, prior, grid, beliefs)
     chains, total = _ModelChains(target, names, seeds), len(seeds) * draws
     out, check = chains.sample(draws)
-    words, believed, values = np.split(out.reshape(total, -1), chains.edges, axis=1)
+    words, values, believed = np.split(out.reshape(total, -1), chains.edges, axis=1)
     values, (inclusion, error) = values.T, chains.inclusion()
     distinct, first, model, repeats = np.unique(words, True, True, True, axis=0)
     members = chains.members(distinct)
