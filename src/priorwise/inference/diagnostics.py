@@ -36,12 +36,8 @@ def quick_check(draws: Floats) -> tuple[Floats, Floats]:
     r_hat, effective = np.ones(count), np.full(count, np.inf)
     with np.errstate(all="ignore"):
         z = np.empty((chains, 2 * batches * size, count), np.float32)
-        unit = np.where(
-            np.abs(np.log10(high - low)) < 20, 1, high - low
-        )  # float32's range is short
-        scaled = draws if np.all(unit == 1) else draws / unit
-        np.subtract(scaled[:, : z.shape[1]], middle / unit, out=z, casting="same_kind")
-        z *= (2 * unit / (high - low)).astype(np.float32)
+        for chain, into in zip(draws, z, strict=True):
+            np.multiply(chain[: len(into)] - middle, 2 / (high - low), out=into)
         z = np.clip(z, -3, 3, out=z).reshape(2 * chains * batches, size, count)
         average = np.full(size, 1 / size, np.float32)
         means = (average @ z).astype(float)
@@ -84,17 +80,12 @@ def _diagnose(draws: Floats) -> Floats:
 
 def _normal_scores(split: Floats) -> Floats:
     """Normal quantiles of the ranks. Ties, from rejected steps, share their mean rank."""
-    flat = split.reshape(len(split), -1)
-    count = flat.shape[1]
-    order = np.argsort(flat, axis=1)
-    edge = np.diff(np.take_along_axis(flat, order, axis=1), prepend=-np.inf, append=np.inf) > 0
-    rank = np.arange(count)
-    first = np.maximum.accumulate(edge[:, :-1] * rank, axis=1)
-    last = count - 1 - np.maximum.accumulate(edge[:, :0:-1] * rank, axis=1)[:, ::-1]
+    count, scores = split[0].size, np.empty_like(split)
     by_double_rank = special.ndtri((np.arange(2 * count - 1) / 2 + 0.625) / (count + 0.25))
-    scores = np.empty_like(flat)
-    np.put_along_axis(scores, order, by_double_rank[first + last], axis=1)
-    return scores.reshape(split.shape)
+    for values, into in zip(split, scores, strict=True):
+        _, which, ties = np.unique(values, return_inverse=True, return_counts=True)
+        into[:] = by_double_rank[2 * np.cumsum(ties) - ties - 1][which]
+    return scores
 
 
 def _r_hat(split: Floats) -> Floats:

@@ -86,21 +86,19 @@ def normalise(model: Model, level: Floats) -> tuple[Axes, float]:
             axis = tuple(np.eye(1, width, bound.column)[0])
             limits[axis] = (bound.low, bound.high)
             on_axis.setdefault(axis, [])
-    rows, origin, owner = [*map(np.array, on_axis)], [0.0] * len(on_axis), [0] * len(on_axis)
+    axes = [(np.array(axis), 0.0, 0) for axis in on_axis]
     for block in model.blocks:
-        equations = block.equations(width)
-        rows, origin = [*rows, *equations[:, :-1]], [*origin, *equations[:, -1]]
-        owner += [block.scale or 0] * len(equations)
+        axes += [(row[:-1], row[-1], block.scale or 0) for row in block.equations(width)]
         log_mass += block.log_determinant
     for number, predictor in enumerate(model.predictors):
-        if predictor.intercept and not any(row[predictor.columns[0]] for row in rows):
-            own = level * (model.predictor_of == number)
-            rows, origin, owner = [*rows, own], [*origin, 0.0], [*owner, 0]
+        if predictor.intercept and not any(row[predictor.columns[0]] for row, _, _ in axes):
+            axes.append((level * (model.predictor_of == number), 0.0, 0))
+    rows, origin, owner = map(np.array, zip(*axes, strict=True))
     if len(rows) != width or not np.isfinite(log_volume := np.linalg.slogdet(rows)[1]):
         raise overlap_refusal()
     for axis, sites in on_axis.items():
         log_mass += _log_axis_mass(sites, *limits.get(axis, (-np.inf, np.inf)))
-    return Axes(np.array(rows), np.array(origin), np.array(owner)), float(log_mass - log_volume)
+    return Axes(rows, origin, owner), float(log_mass - log_volume)
 
 
 def overlap_refusal() -> PriorwiseError:
