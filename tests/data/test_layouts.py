@@ -2,6 +2,7 @@
 
 import gzip
 import warnings
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -304,14 +305,19 @@ def test_dates_come_back_as_they_were(tmp_path_factory, year, spelling, lower):
     (path := tmp_path_factory.getbasetemp() / "days.csv").write_text(
         text.lower() if lower else text
     )
-    assert read(path)["day"].tolist() == days.tolist()
+    if "%y" in spelling and days[-1].year > date.today().year:
+        with pytest.raises(PriorwiseError, match="century"):
+            read(path)
+    else:
+        assert read(path)["day"].tolist() == days.tolist()
 
 
 @pytest.mark.parametrize(
     ("first", "spelling", "message"),
     [
         ("1960-01-20", "%m/%d/%y", "century"),
-        ("2039-12-20", "%d-%b-%y", "century"),
+        ("1938-01-20", "%m/%d/%y", "century"),
+        (f"{date.today().year}-12-20", "%d-%b-%y", "century"),
         ("2024-01-20", "%y-%m-%d", "could be 2020-01-24 or 2024-01-20"),
     ],
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,24 +67,22 @@ class OtherFrameSource(Source):
             self.frame = self.frame.rename(spellings)
         self.columns = self.frame.collect_schema().names()
 
-    def load(self, names: Sequence[str]) -> pd.DataFrame:
-        import narwhals
-
+    def parts(self, names: Sequence[str], whole: bool = False) -> Iterator[pd.DataFrame]:
         frame = self.frame.select(list(names) or self.columns[:1]).lazy().collect()
         if frame.implementation.is_pyarrow():
-            return from_arrow(frame.to_native())
-        columns = {}
-        for series in frame.iter_columns():
-            if isinstance(series.dtype, narwhals.Enum):
-                cells = pd.Categorical(series.to_list(), series.dtype.categories)
-            elif zone := getattr(series.dtype, "time_zone", None):
-                cells = pd.to_datetime(series.to_numpy(), utc=True).tz_convert(zone)
-            elif series.dtype.is_integer() and series.null_count():
-                cells = with_long_integers(pd.Series(series.to_numpy()), series.to_list)
-            else:
-                cells = series.to_numpy()
-            columns[series.name] = cells
-        return pd.DataFrame(columns, copy=False)
+            yield from_arrow(frame.to_native())
+        else:
+            yield pd.DataFrame({s.name: _cells(s) for s in frame.iter_columns()}, copy=False)
+
+
+def _cells(series: Any) -> Any:
+    if (categories := getattr(series.dtype, "categories", None)) is not None:  # of an Enum
+        return pd.Categorical(series.to_list(), categories)
+    if zone := getattr(series.dtype, "time_zone", None):
+        return pd.to_datetime(series.to_numpy(), utc=True).tz_convert(zone)
+    if series.dtype.is_integer() and series.null_count():
+        return with_long_integers(pd.Series(series.to_numpy()), series.to_list)
+    return series.to_numpy()
 
 
 class DaskSource(FrameSource):

@@ -22,15 +22,16 @@ class Source(ABC):
     notes: tuple[str, ...] = ()  # on how it was read, for the printout
 
     @abstractmethod
+    def parts(self, names: Sequence[str], whole: bool = False) -> Iterator[pd.DataFrame]:
+        """The rows in order; if `whole`, as one part."""
+
     def load(self, names: Sequence[str]) -> pd.DataFrame:
-        """All the rows at once."""
+        (frame,) = self.parts(names, whole=True)
+        return frame
 
     def is_large(self, names: Sequence[str]) -> bool:
         """Whether the rows are better streamed than loaded."""
         return False
-
-    def parts(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
-        yield self.load(names)
 
     def sample(self, names: Sequence[str]) -> pd.DataFrame:
         """The first rows, which show each column's type."""
@@ -50,8 +51,8 @@ class FrameSource(Source):
         self.frame = frame.rename(columns=spellings) if spellings else frame
         self.columns = [str(name) for name in self.frame.columns.tolist()]
 
-    def load(self, names: Sequence[str]) -> pd.DataFrame:
-        return self.frame
+    def parts(self, names: Sequence[str], whole: bool = False) -> Iterator[pd.DataFrame]:
+        yield self.frame
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -56,8 +57,9 @@ def as_table(frame: pd.DataFrame, names: Sequence[str], start: int = 0) -> Table
     """Take the named columns, which the frame is known to have."""
     labels = frame.columns.tolist()
     place = {str(label): at for at, label in enumerate(labels)}
-    if len(place) < len(labels):
-        _refuse_repeats(labels, names)
+    uses = Counter(map(str, labels))
+    if twice := [name for name in names if uses[name] > 1]:
+        raise PriorwiseError(f"More than one column is named `{twice[0]}`. Rename all but one.")
     columns: dict[str, Column] = {}
     if len(names) > WIDE:
         dtypes = frame.dtypes.tolist()
@@ -74,9 +76,3 @@ def as_table(frame: pd.DataFrame, names: Sequence[str], start: int = 0) -> Table
                     f"Column `{name}` must hold one number, label or date in each row ({error})."
                 ) from error
     return Table(columns, np.arange(start, start + len(frame)))
-
-
-def _refuse_repeats(labels: list[Any], names: Sequence[str]) -> None:
-    spelled = pd.Index([str(label) for label in labels])
-    for name in spelled[spelled.duplicated()].intersection(names):
-        raise PriorwiseError(f"More than one column is named `{name}`. Rename all but one.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from functools import partial
 from typing import Any
 
@@ -16,8 +17,8 @@ from priorwise.errors import PriorwiseError
 
 Reader = Callable[[str], Any]  # a cell's value, or None if it is not of the reader's kind
 
-# Years of two digits run from 1969 to 2039. Those between are as often births as maturities.
-UNSURE_YEARS = range(40, 69)
+# Years of two digits run from 1969 to this year. The others are as often births as maturities.
+UNSURE_YEARS = range(date.today().year % 100 + 1, 69)
 _GAPS = " '’\u202f\u2009"  # noqa: RUF001, what else may stand between thousands
 _NUMBER = {
     mark: re.compile(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,9 @@ class ParquetSource(Source):
 
         with reading(path, "Parquet"):
             self.path, self.files = path, _files(path) if path.is_dir() else [path]
-            schemas = [parquet.read_schema(file) for file in self.files]
+            footers = [parquet.read_metadata(file) for file in self.files]
+            self.rows = sum(footer.num_rows for footer in footers)
+            schemas = [footer.schema.to_arrow_schema() for footer in footers]
             stored = pyarrow.unify_schemas(schemas, promote_options="permissive")
             keys = _keys([file.relative_to(path).parts[:-1] for file in self.files], stored)
             self.keys = pyarrow.Table.from_pandas(keys, preserve_index=False)
@@ -46,18 +48,28 @@ class ParquetSource(Source):
         self.stored = {spellings.get(name, name): name for name in names}
         self.columns = list(self.stored)
 
-    def _tables(self, names: Sequence[str], whole: bool) -> Iterator[Any]:
-        """Page by page: a dataset's own scanner would hold whole row groups, and read ahead."""
+    def parts(self, names: Sequence[str], whole: bool = False) -> Iterator[pd.DataFrame]:
         import pyarrow
-        from pyarrow.parquet import ParquetFile
 
-        fields = [self.schema.field(self.stored[name]) for name in names or self.columns[:1]]
+        names = names or self.columns[:1]
+        fields = [self.schema.field(self.stored[name]) for name in names]
         schema = pyarrow.schema(fields, self.schema.metadata)
-        rows = 1 << 24 if whole else max(PART_CELLS // len(fields), 1)
-        if whole:  # there may be no batch
-            yield schema.empty_table()
+        with reading(self.path, "Parquet"):
+            tables = self._tables(schema, whole)
+            if whole:  # there may be no batch
+                tables = [pyarrow.concat_tables([schema.empty_table(), *tables])]
+            for table in tables:
+                frame = from_arrow(table)
+                frame.columns = names
+                yield frame
+
+    def _tables(self, schema: Any, whole: bool) -> Iterable[Any]:
+        """Page by page: a dataset's own scanner would hold whole row groups, and read ahead."""
+        import pyarrow.parquet
+
+        rows = 1 << 24 if whole else max(PART_CELLS // len(schema), 1)
         for at, path in enumerate(self.files):
-            with ParquetFile(path, buffer_size=1 << 18, pre_buffer=False) as file:
+            with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 18, pre_buffer=False) as file:
                 stored = sorted({*schema.names} & {*file.schema_arrow.names})
                 for batch in file.iter_batches(rows, columns=stored, use_threads=whole):
                     keys = self.keys.take(np.full(len(batch) * bool(self.keys.columns), at))
@@ -66,25 +78,8 @@ class ParquetSource(Source):
                         found.update(zip(table.schema.names, table.columns, strict=True))
                     yield pyarrow.table([found[name] for name in schema.names], schema=schema)
 
-    def _frame(self, table: Any, names: Sequence[str]) -> pd.DataFrame:
-        frame = from_arrow(table)
-        frame.columns = list(names) or self.columns[:1]
-        return frame
-
-    def load(self, names: Sequence[str]) -> pd.DataFrame:
-        import pyarrow
-
-        with reading(self.path, "Parquet"):
-            return self._frame(pyarrow.concat_tables(self._tables(names, whole=True)), names)
-
-    def parts(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
-        with reading(self.path, "Parquet"):
-            yield from (self._frame(t, names) for t in self._tables(names, whole=False))
-
     def is_large(self, names: Sequence[str]) -> bool:
-        from pyarrow.parquet import read_metadata
-
-        return sum(read_metadata(file).num_rows for file in self.files) * len(names) > STREAM_CELLS
+        return self.rows * len(names) > STREAM_CELLS
 
 
 def _files(folder: Path) -> list[Path]:

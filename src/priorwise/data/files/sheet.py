@@ -38,10 +38,6 @@ class Sheet(Source):
     def check(self, frame: pd.DataFrame) -> None:
         """Refuse a row of data that does not fit the header."""
 
-    def load(self, names: Sequence[str]) -> pd.DataFrame:
-        (frame,) = self.parts(names, whole=True)
-        return frame
-
     def parts(self, names: Sequence[str], whole: bool = False) -> Iterator[pd.DataFrame]:
         """The first part settles how each column is read, for all the others."""
         notation, wanted = Notation(self.marks, self.doubtful), set(names)
