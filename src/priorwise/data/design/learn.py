@@ -59,7 +59,10 @@ class Learner:
             _refuse_measurements_as_text(node, self.sample)
         if not binary and self._is_factor(formula.response):
             _refuse_two_labels(formula.response, self.sample)
-        for node, seen in zip(factors, self._survey(factors, _see_factor), strict=True):
+        found = self._survey(factors, _see_factor)
+        columns = sum(len(seen.combinations) - 1 for seen in found)
+        limits.enforce(columns, limits.COLUMNS, "columns in a formula's factors")
+        for node, seen in zip(factors, found, strict=True):
             self._learn_levels(node, seen)
         keys = [[formula.factors[key] for key in grouping.keys] for grouping in formula.groupings]
         for grouping, seen in zip(formula.groupings, self._survey(keys, _see), strict=True):
