@@ -4,6 +4,7 @@ from priorwise.priors.base import Belief, Prior, Shape, Spread, prior
 from priorwise.priors.beliefs import CTN, LPTN, Normal, RobustMixture, Student
 from priorwise.priors.conjugate import NormalGamma, UnitInformation
 from priorwise.priors.joint import Joint
+from priorwise.priors.lkj import LKJ
 from priorwise.priors.shrinkage import DoublePareto, Horseshoe, Lasso, Ridge
 from priorwise.priors.spreads import (
     Exponential,
@@ -20,6 +21,7 @@ from priorwise.priors.zellner import GPrior, HyperG, HyperGN, ZellnerSiow
 
 __all__ = [
     "CTN",
+    "LKJ",
     "LPTN",
     "Belief",
     "DoublePareto",

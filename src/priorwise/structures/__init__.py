@@ -1,0 +1,1 @@
+"""Covariances, of effects and of errors, and non-linear terms: one class each."""
