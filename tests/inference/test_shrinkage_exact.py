@@ -85,19 +85,24 @@ def quadrature(data, first, second, family="gaussian", fixed=None, below=np.inf)
     }
 
 
+def without_small_moves(moves):
+    return moves._replace(**{n: getattr(moves, n)[:0] for n in ("order", "swaps", "trades")})
+
+
 def one_kind_of_move(chains, engine):
     """Switch off all but the moves under test. Returns the iterations for each draw."""
     chains.collapsed = None
     if engine == "columns":
         chains.moves = chains.moves._replace(block_rate=0.0)
+    if engine == "block alone":
+        chains.moves = without_small_moves(chains.moves)
     if engine not in ("collapsed", "mixed"):
         return 20
-    chains.collapsed, chains.period = CollapsedUpdate(chains.problem, chains.target), 1
-    chains.collapsed.steps[:], chains.collapsed.floor[:] = 1, engine == "mixed"
+    chains.collapsed, chains.period = CollapsedUpdate(chains.target), 1
+    chains.collapsed.steps[:] = 1
     chains.target = chains.target._replace(scale_moves=chains.target.scale_moves[:0])
     if engine == "collapsed":
-        none = {name: getattr(chains.moves, name)[:0] for name in ("order", "swaps", "trades")}
-        chains.moves = chains.moves._replace(block_rate=0.0, **none)
+        chains.moves = without_small_moves(chains.moves)._replace(block_rate=0.0)
     return 3
 
 
@@ -189,13 +194,20 @@ def test_a_belief_beside_a_learned_scale(engine):
     assert_matches(found, quadrature(data, belief, prior))
 
 
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_block_move_alone_weighs_a_belief_against_a_shrunk_neighbour(family):
+    data, belief, prior = table(family, 0.9), pw.LPTN(0, 0.1), pw.Horseshoe()
+    found = draw("block alone", data, {"a": belief, "b": prior}, family)
+    assert_matches(found, quadrature(data, belief, prior, family), 0.4)
+
+
 def test_data_that_press_on_a_bound():
     data, prior = table("gaussian"), pw.Horseshoe()
     found = draw("block", data, prior, bounds={"a": (None, 0)})
     assert_matches(found, quadrature(data, prior, prior, below=0))
 
 
-def test_the_collapsed_update_may_leave_faint_columns_out():
+def test_the_collapsed_update_takes_turns_with_the_other_moves():
     assert_matches(draw("mixed", table("gaussian"), POLES[0]), truth(POLES[0]))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from priorwise.inference import thresholds
@@ -47,15 +49,11 @@ class ShrinkageChains(TargetChains):
             if self.collapsed is None:
                 advance(self.target, self.moves, chain, thin, into)
                 continue
-            for draw in range(len(into)):
-                left = thin
-                while left:  # a collapsed update follows an iteration with chance 1/period
-                    gap = int(generator.geometric(1 / self.period))
-                    advance(self.target, self.moves, chain, min(gap, left), into[draw, None])
-                    if gap <= left:
-                        self.collapsed.update(chain, generator)
-                    left -= min(gap, left)
-                into[draw] = chain.theta
+            turns = math.ceil(thin / self.period)  # in each draw, each with at most one update
+            for draw, _ in np.ndindex(len(into), turns):
+                if generator.random() < thin / (turns * self.period):
+                    self.collapsed.update(chain, generator)
+                advance(self.target, self.moves, chain, round(thin / turns), into[draw, None])
 
     def adapt(self, history: list[Floats], eta: Floats | None = None) -> bool:
         """`eta` is that of `a_few` of the last draws, if others add to it."""
@@ -75,9 +73,9 @@ class ShrinkageChains(TargetChains):
         # To cross its posterior, a typical column needs about this many steps, and sigma that many.
         variance = thetas.var(axis=0)
         column = np.quantile(variance[: problem.width] * target.priors["information"], 0.9)
-        sigma = 2 * len(target.curvature) * variance[target.sigma]
-        collapsed = self.collapsed or CollapsedUpdate(problem, target)
-        collapsed.adapt(self.chains[0])
+        sigma = 2 * len(target.curvature) * variance[target.dense.sigma]
+        collapsed = self.collapsed or CollapsedUpdate(target)
+        collapsed.adapt()
         ratio = collapsed.cost / self._sweep_cost()
         crowded = column > thresholds.CROWDED and 2 * column > ratio
         loose = problem.width > len(target.curvature) and sigma > thresholds.LOOSE
@@ -86,11 +84,9 @@ class ShrinkageChains(TargetChains):
 
     def _sweep_cost(self) -> float:
         (width, length), moves = self.target.columns.shape, self.moves
-        visit = 80 + (0.3 if self.target.normal else 5) * length
+        visit = 100 + (0.3 if self.target.normal else 5) * length
         members = min(width, 20 + self.target.priors["presence"].sum())
-        block = members * (300 + visit + 0.3 * members * (length + 2 * members))
+        block = members * (300 + visit + 0.2 * members * (length + members))
         visits = 0.4 * (len(moves.order) + len(moves.swaps)) + 4 * len(moves.trades)
         visits += 8 * len(self.target.scale_moves)
-        return float(
-            visits * visit + moves.block_rate * block + 20 * (width + len(self.target.scaled))
-        )
+        return float(visits * visit + moves.block_rate * block + 60 * width)

@@ -1,134 +1,195 @@
 """A collapsed update of the global and local scales (Johndrow, Orenstein and Bhattacharya 2020).
 
-For normal errors it targets p(sigma, τ, λ | y), with the coefficients integrated out. Where many
-columns together fit the rows closely, none can move alone and sigma is tied to them. Columns whose
-λ is under a floor stay out, if they are small enough to move alone.
+Where many columns together fit the rows closely, none can move alone and sigma is tied to them. For
+normal errors this targets p(sigma, τ, λ | y), by Woodbury's identity. The whitened response is
+N(F β_F, M), with M = I + X V X' for the local columns X and the columns F that have no local prior.
+β is then drawn as by Bhattacharya, Chakraborty and Mallick (2016), at a cost of rows² × columns.
 """
 
 from __future__ import annotations
 
-import numpy as np
+from typing import NamedTuple
 
-from priorwise.inference.mcmc.shrinkage.target import ShrinkageChain, ShrinkageTarget
-from priorwise.inference.mcmc.shrinkage.woodbury import (
-    CollapsedColumns,
-    CollapsedLaw,
-    move_local_scales,
-    response_precision,
-)
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from priorwise.inference.mcmc.shrinkage.block_moves import list_member
+from priorwise.inference.mcmc.shrinkage.candidates import choose
+from priorwise.inference.mcmc.shrinkage.state import add_multiple
+from priorwise.inference.mcmc.shrinkage.target import ShrinkageChain, ShrinkageTarget, precisions
 from priorwise.inference.target.density import evaluate
-from priorwise.inference.target.problem import Problem
-from priorwise.numerics.arrays import Floats
+from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.compiler import kernel
+from priorwise.numerics.foreign import PROJECT, multiply
 
 _TRIES = 6  # proposals for the scales
 _LONGEST = 8.0  # step in a log scale
-_MOST_GROUPS = 8  # of columns whose variances change in proportion, and which share a Gram matrix
-_CHOSEN = 3  # columns above the floor, for each row
-_NEGLIGIBLE = 2.0  # standard errors, which no prior standard deviation under the floor may pass
+_FEW_DIGITS = 1e-10  # of its diagonal entry, that a pivot must keep
+_LEAST_CAVITY = 1e-9  # a variance that is further than this from the cavity's stays as it is
 _VISIT_WORK = 1e7  # rows² × the local scales that move in one update
+_PROPORTIONAL = 1e-12  # the range of the variances' log ratios that is rounding alone
+
+
+class CollapsedLaw(NamedTuple):
+    """The coefficients' law at one value of the scales."""
+
+    theta: Floats  # of which only the scales matter
+    log_mass: float  # of the scales' priors, the rows and the sites, with β integrated out
+    variance: Floats  # V
+    response: Floats  # less the offset
+    root_weight: Floats  # of the rows and sites
+    lower: Floats  # M's Cholesky factor
+    whitened: Floats  # lower⁻¹ [F, response]
+    triangle: Floats  # its R
 
 
 class CollapsedUpdate:
-    def __init__(self, problem: Problem, target: ShrinkageTarget) -> None:
-        self.problem, self.target, priors = problem, target, target.priors
-        self.local = priors["root"] > 0
-        places = np.column_stack([priors["sigma"], priors["owner"]])
-        self.group = np.zeros(problem.width, np.int64)
-        self.places, self.group[self.local] = np.unique(
-            places[self.local], axis=0, return_inverse=True
-        )
-        self.proportional = len(self.places) <= _MOST_GROUPS and not priors["slab_precision"].any()
-        if not self.proportional:
-            self.places, self.group = self.places[:1], 0 * self.group
-        self.floor, self.chosen = np.zeros(problem.width), problem.width
+    def __init__(self, target: ShrinkageTarget) -> None:
+        self.target, local = target, target.priors["root"] > 0
+        self.local, self.flat = np.flatnonzero(local), np.flatnonzero(~local)
+        self.columns = target.columns[local]
+        self.variance, self.gram = np.full(local.sum(), np.nan), np.zeros(0)  # the last V, X V X'
         self.visits = max(32, int(_VISIT_WORK / target.columns.shape[1] ** 2))
         self.steps = np.full(len(target.scale_moves), 0.3)
         self.tally = np.zeros((len(target.scale_moves), 2))  # accepted, and tried
         # The scales' priors and the sites' log w are the dense target's, without rows.
-        dense = problem.augmented(np.ones(len(target.sites), bool)).priors_alone()
-        self.remainder = dense._replace(components=np.zeros(1, dense.components.dtype))
-        self.scale_priors = self.remainder._replace(sites=target.sites[:0])
+        dense = target.dense
+        self.scale_priors = dense._replace(sites=dense.sites[:0])
+        no_components = np.zeros(1, dense.components.dtype)
+        self.remainder = dense._replace(scales=dense.scales[:0], components=no_components)
 
     @property
     def cost(self) -> float:
-        width, length = self.target.columns.shape
-        grams = 2 if self.proportional else 2 + _TRIES
-        products = 0.02 * grams * self.chosen + 0.2 * min(self.chosen, self.visits)
+        (width, length), owners = self.target.columns.shape, self.target.priors["owner"][self.local]
+        grams = 2 + _TRIES * bool(len(self.target.capped) or np.ptp(owners))
+        products = 0.02 * grams * width + 0.2 * min(width, self.visits)
         factors = (_TRIES + 4) * (0.01 * length + 3)
         return 3e5 + length**2 * (products + factors) + width * (100 + 0.3 * length)
 
-    def adapt(self, chain: ShrinkageChain) -> None:
-        """Fit the steps to their tally, and the floor to this chain's local scales."""
+    def adapt(self) -> None:
+        """Fit the steps to their tally."""
         self.steps *= np.exp(3 * ((self.tally[:, 0] + 0.35) / (self.tally[:, 1] + 1) - 0.35))
         self.tally[:] = 0
-        priors, count = self.target.priors, _CHOSEN * self.target.columns.shape[1]
-        self.floor[:], self.chosen = 0, self.problem.width
-        mixed = (priors["table"] >= 0) & (priors["information"] > 0)
-        if self.proportional and mixed.sum() > 2 * count:
-            own = priors[mixed]
-            scale = np.exp(chain.theta[own["sigma"]] + chain.theta[own["owner"]])
-            unit = scale * np.sqrt(own["information"]) / own["root"]
-            sizes = np.sort(unit * chain.local_scales[mixed])
-            if sizes[-count] < _NEGLIGIBLE:
-                self.floor[mixed] = sizes[-count] / unit
-                self.chosen -= len(sizes) - count
 
     def update(self, chain: ShrinkageChain, generator: np.random.Generator) -> None:
         """The moves come in either order, so that one test on w and the bounds can cover all."""
-        local_scales = chain.local_scales.copy()
-        chosen = self.local & (local_scales > self.floor)
-        collapsed = CollapsedColumns(self.target, chain, chosen, self.places, self.group)
-        law, local_first = collapsed.law(chain.theta), generator.random() < 0.5
-        for of_local in (local_first, not local_first):
-            if law and of_local:
-                law = self._move_local_scales(collapsed, law, generator)
-            elif law:
-                law = self._move_scales(collapsed, law, generator)
+        trial, priors = chain._replace(local_scales=chain.local_scales.copy()), self.target.priors
+        law, moves = self._law(trial, chain.theta), (self._move_scales, self._move_local_scales)
+        for turn in generator.permutation(2):
+            law = law and moves[turn](trial, law, generator)
         if law:
-            theta, priors = collapsed.draw(law, generator), self.target.priors
-            both, beta = np.array([chain.theta, theta]), theta[: self.problem.width]
-            log_w = evaluate(self.remainder, both)[0] - evaluate(self.scale_priors, both)[0]
+            theta = self._draw(law, generator)
+            log_w = evaluate(self.remainder, np.array([chain.theta, theta]))[0]
+            beta = theta[: len(priors)]
             within = np.all((beta >= priors["low"]) & (beta <= priors["high"]))
             if within and log_w[1] - log_w[0] > -generator.exponential():
-                chain.theta[:] = theta
-                return
-        chain.local_scales[:] = local_scales
+                chain.theta[:], chain.local_scales[:] = theta, trial.local_scales
 
     def _move_scales(
-        self, collapsed: CollapsedColumns, law: CollapsedLaw, generator: np.random.Generator
+        self, chain: ShrinkageChain, law: CollapsedLaw, generator: np.random.Generator
     ) -> CollapsedLaw:
-        value = self._log_prior(law.theta) + law.log_mass
         for move in generator.integers(len(self.steps), size=_TRIES * bool(len(self.steps))):
-            record = self.target.scale_moves[move]
             step = np.clip(self.steps[move] * generator.standard_cauchy(), -_LONGEST, _LONGEST)
-            theta = law.theta - step * record["balanced"] * self.target.follows
-            theta[record["place"]] += step
-            if not self.proportional:
-                collapsed.refresh(theta)
-            new = collapsed.law(theta)
+            new = self._law(chain, law.theta + step * self.target.scale_moves[move])
             self.tally[move, 1] += 1
-            new_value = self._log_prior(theta) + new.log_mass if new else -np.inf
-            if new and new_value - value > -generator.exponential():
-                law, value = new, new_value
+            if new and new.log_mass - law.log_mass > -generator.exponential():
+                law = new
                 self.tally[move, 0] += 1
         return law
 
     def _move_local_scales(
-        self, collapsed: CollapsedColumns, law: CollapsedLaw, generator: np.random.Generator
+        self, chain: ShrinkageChain, law: CollapsedLaw, generator: np.random.Generator
     ) -> CollapsedLaw | None:
-        chain, chance = (
-            collapsed.chain,
-            collapsed.priors["large_rate"] * (collapsed.priors["table"] >= 0),
-        )
-        count = min(int(np.count_nonzero(chance)), self.visits)
-        if not count:
+        chance = self.target.priors["large_rate"] * (self.target.priors["table"] >= 0)
+        if not (count := min(int(np.count_nonzero(chance)), self.visits)):
             return law
-        chain.scale[self.problem.width :] = np.exp(law.theta[self.problem.width :])
-        order = generator.choice(collapsed.chosen, count, p=chance / chance.sum())
-        given = (order, self.floor, response_precision(law), law.response)
-        move_local_scales(self.target, chain, *given)
-        collapsed.refresh(law.theta)
-        return collapsed.law(law.theta)
+        chain.scale[len(chance) :] = np.exp(law.theta[len(chance) :])
+        order = generator.choice(len(chance), count, p=chance / chance.sum())
+        whitening = np.tril(lapack.dtrtri(law.lower, lower=1)[0]) * law.root_weight
+        basis = np.linalg.qr(law.whitened[:, :-1])[0]
+        whitening -= basis @ (basis.T @ whitening)  # which takes out the columns F
+        _visit(self.target, chain, order, whitening.T @ whitening, law.response)
+        return self._law(chain, law.theta)
 
-    def _log_prior(self, theta: Floats) -> float:
-        return float(evaluate(self.scale_priors, theta[None])[0][0])
+    def _gram(self, variance: Floats) -> Floats:
+        """X V X', which is a multiple of the last one if all the variances are."""
+        ratio = variance / self.variance
+        if np.ptp(ratio) < _PROPORTIONAL * ratio[0]:
+            return self.gram * ratio[0]
+        scaled = self.columns * np.sqrt(variance)[:, None]
+        self.variance, self.gram = variance, (scaled.T @ scaled).T
+        return self.gram
+
+    def _law(self, chain: ShrinkageChain, theta: Floats) -> CollapsedLaw | None:
+        """None where rounding leaves no answer."""
+        target, sites = self.target, self.target.dense.sites
+        variance = 1 / precisions(target.priors, theta, chain.local_scales)[self.local]
+        stretch = np.exp(-theta[sites["sigma"]] - theta[sites["owner"]])
+        root_weight = np.append(
+            np.sqrt(target.curvature) * np.exp(-theta[target.dense.sigma]),
+            np.sqrt(target.dense.components["precision"][chain.component]) * stretch,
+        )
+        matrix = self._gram(variance) * root_weight
+        matrix *= root_weight[:, None]
+        matrix[np.diag_indices(len(matrix))] += 1
+        least = _FEW_DIGITS * matrix.diagonal()
+        lower, failed = lapack.dpotrf(matrix, lower=1, overwrite_a=1, clean=0)
+        if failed or not np.all(lower.diagonal() ** 2 > least):
+            return None
+        known = np.vstack([target.columns[self.flat], -chain.offset])
+        known[-1, : len(target.curvature)] += target.dense.likelihood.response[:, 0]
+        whitened = blas.dtrsm(1.0, lower, (known * root_weight).T, lower=1)
+        triangle = np.zeros((len(known), len(known)))
+        triangle[: len(whitened)] = np.linalg.qr(whitened, "r")
+        diagonal = np.abs(triangle.diagonal())
+        log_volume = np.log(lower.diagonal()).sum() + np.log(diagonal[:-1]).sum()
+        log_scale_priors = evaluate(self.scale_priors, theta[None])[0][0]
+        log_mass = log_scale_priors - 0.5 * diagonal[-1] ** 2 - log_volume
+        return CollapsedLaw(
+            theta, log_mass, variance, known[-1], root_weight, lower, whitened, triangle
+        )
+
+    def _draw(self, law: CollapsedLaw, generator: np.random.Generator) -> Floats:
+        """A whole θ."""
+        theta, count = law.theta.copy(), len(self.flat)
+        if count:
+            scaled = law.triangle[:count, -1] + generator.standard_normal(count)
+            theta[self.flat] = blas.dtrsv(law.triangle[:count, :count], scaled)
+        prior = generator.normal(0, np.sqrt(law.variance))
+        noise = generator.standard_normal(len(law.lower))
+        simulated = blas.dtrsv(law.lower, law.root_weight * (prior @ self.columns) + noise, lower=1)
+        gap = law.whitened @ np.append(-theta[self.flat], 1) - simulated
+        gradient = law.root_weight * blas.dtrsv(law.lower, gap, lower=1, trans=1)
+        theta[self.local] = prior + law.variance * (self.columns @ gradient)
+        return theta
+
+
+@kernel
+def _visit(
+    target: ShrinkageTarget, chain: ShrinkageChain, order: Integers, precision: Floats, y: Floats
+) -> None:
+    """Collapsed Gibbs sampling (Liu 1994) of the listed columns' λ. It revises y's precision P.
+
+    A column x of prior variance v, with S = x'Px, has the cavity precision S/(1 - v S) and centre
+    x'Py/S. A new variance changes P by a matrix of rank one.
+    """
+    length, gemv, pulled = len(y), target.dense.gemv, chain.line[: len(y)]
+    for j in order:
+        column, square, product = target.columns[j], 0.0, 0.0
+        multiply(gemv, PROJECT, precision[0], length, length, length, column, 0.0, pulled)
+        for i in range(length):
+            square += pulled[i] * column[i]
+            product += pulled[i] * y[i]
+        candidates = chain.candidates[: list_member(target, chain, j, 0.0)]
+        variance = 1 / candidates[0]["precision"]
+        rest = 1 - variance * square
+        if not (square > 0 and rest > _LEAST_CAVITY):
+            continue
+        chosen = choose(candidates, square / rest, product / square, chain.stream)
+        growth = rest + square / candidates[chosen]["precision"]
+        if chosen == 0 or rest < _LEAST_CAVITY * growth:
+            continue
+        chain.local_scales[j] = candidates[chosen]["local_scale"]
+        change = (1 / candidates[chosen]["precision"] - variance) / growth
+        for i in range(length):
+            add_multiple(precision[i], -change * pulled[i], pulled)

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from priorwise.inference.mcmc.shrinkage.chains import ShrinkageChains
+from priorwise.inference.mcmc.shrinkage.target import precisions
 from priorwise.inference.mcmc.updates import Conditional, GibbsState, a_few
 from priorwise.inference.posterior import Parameters
 from priorwise.inference.reductions.columns import keep_columns, keep_groups
@@ -37,7 +38,7 @@ class ConditionalShrinkage(Conditional):
         starts = [*map(Parameters, state.coefficients[:, self.main], state.log_scales)]
         local = [block for block in model.blocks if block.is_local]
         self.chains = ShrinkageChains(model, local, starts, state.generators, state.eta)
-        moved = np.isin(self.chains.problem.place, self.chains.target.scale_moves["place"])
+        moved = self.chains.target.scale_moves.any(axis=0)[self.chains.problem.place]
         self.scales = set(np.flatnonzero(moved).tolist()) - {block.scale for block in core.blocks}
         self.out = np.empty((len(starts), 1, self.chains.shape[1]))
         self._store(self._thetas(state.draw))
@@ -71,11 +72,9 @@ class ConditionalShrinkage(Conditional):
         state.eta[:, 0] += (thetas - before)[:, : problem.width] @ problem.target.columns
         state.coefficients[:, self.main], state.log_scales[:] = problem.to_model(thetas)[:2]
         if state.model.further:
-            priors = self.chains.target.priors
-            local = np.exp(thetas[:, priors["owner"]]) * [
-                c.local_scales for c in self.chains.chains
-            ]
-            scaled = priors["sigma"] == problem.target.sigma
-            squares = (thetas[:, : problem.width] * priors["root"]) ** 2
+            priors, sigma = self.chains.target.priors, problem.target.sigma
+            local_scales = np.array([chain.local_scales for chain in self.chains.chains])
+            squares = thetas[:, : problem.width] ** 2 * precisions(priors, thetas, local_scales)
+            scaled = priors["sigma"] == sigma
             state.outside[:, 0] = scaled.sum()
-            state.outside[:, 1] = squares * (local**-2 + priors["slab_precision"]) @ scaled
+            state.outside[:, 1] = squares @ scaled * np.exp(2 * thetas[:, sigma])

@@ -5,25 +5,22 @@ a sweep of single sites, moves of pairs, a block move, and moves of the scales.
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
-import numpy as np
-
 from priorwise.inference.mcmc.shrinkage.block_moves import move_block
-from priorwise.inference.mcmc.shrinkage.line_moves import CHANCE, HEIGHT, PRECISION, list_site
+from priorwise.inference.mcmc.shrinkage.candidates import choose, list_site
 from priorwise.inference.mcmc.shrinkage.pair_moves import swap, trade
 from priorwise.inference.mcmc.shrinkage.scale_moves import move_scale
 from priorwise.inference.mcmc.shrinkage.single_site import stretch, sweep
 from priorwise.inference.mcmc.shrinkage.state import predict, reweigh, weigh_site
-from priorwise.inference.mcmc.shrinkage.target import ETA, ShrinkageChain, ShrinkageTarget
-from priorwise.inference.target.conditional_normal import pick
+from priorwise.inference.mcmc.shrinkage.target import ShrinkageChain, ShrinkageTarget
 from priorwise.inference.target.density import Records
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import kernel, routine
 from priorwise.numerics.streams import uniform
 
 _RARE = 0.25  # the share of iterations with a scale move that seldom helps
+_PINNED = 1e300  # a curvature under which a value cannot move
 _REFRESH = 16  # iterations, after which eta is cleared of rounding
 
 
@@ -41,33 +38,22 @@ class ShrinkageMoves(NamedTuple):
 @routine
 def _draw_components(target: ShrinkageTarget, chain: ShrinkageChain) -> None:
     """Each site's component, given its value."""
-    candidates = chain.candidates
-    for s in range(len(target.sites)):
-        count, total = list_site(target, chain, s), 0.0
-        half_square = 0.5 * chain.work[ETA, len(target.curvature) + s] ** 2
-        for k in range(count):
-            excess = candidates[PRECISION, k] - candidates[PRECISION, count - 1]
-            candidates[CHANCE, k] = candidates[HEIGHT, k] * math.exp(-excess * half_square)
-            total += candidates[CHANCE, k]
-        chosen = pick(candidates[CHANCE], count, uniform(chain.stream) * total)
-        chain.component[s] = target.sites[s]["first"] + chosen
-        weigh_site(target, chain, s)
+    for s in range(len(target.dense.sites)):
+        count, z = list_site(target, chain, s, 0), chain.eta[len(target.curvature) + s]
+        weigh_site(target, chain, s, choose(chain.candidates[:count], _PINNED, z, chain.stream))
 
 
 @routine
 def _move_scales(target: ShrinkageTarget, chain: ShrinkageChain) -> None:
-    for move in range(len(target.scale_moves)):
-        record = target.scale_moves[move]
+    moves, sigma = target.scale_moves, target.dense.sigma
+    for m in range(len(moves)):
         # Where sigma has a balanced move, which comes last, that does most of the work.
-        second = record["place"] == target.sigma and move < len(target.scale_moves) - 1
-        if second and target.scale_moves[-1]["balanced"] and uniform(chain.stream) > _RARE:
+        second = m < len(moves) - 1 and moves[m, sigma] == moves[-1, sigma] == 1
+        if second and uniform(chain.stream) > _RARE:
             continue
-        move_scale(target, chain, move, 0.1 + 0.9 * uniform(chain.stream) ** 2)
-        if record["stop"] > record["start"]:
-            if not target.normal:  # separated rows let every coefficient grow at once
-                move_scale(target, chain, move, 0.0)
-            if not target.normal or uniform(chain.stream) < _RARE:
-                move_scale(target, chain, move, np.inf)
+        move_scale(target, chain, moves[m], 0.1 + 0.9 * uniform(chain.stream) ** 2)
+        if not (target.normal or moves[m, sigma]):  # separated rows let all grow at once
+            move_scale(target, chain, moves[m], 0.0)
 
 
 @kernel

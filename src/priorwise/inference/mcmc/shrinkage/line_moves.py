@@ -1,215 +1,120 @@
 """Hit-and-run moves (Smith 1984): along a line, together with the variance of one prior term.
 
-Along the line that term's value z has the prior N(0, 1/d), and all else is close to exp(-a (z -
-c)²/2), with c from the true slope. Choose d among candidates with z integrated out,
-
-    P(d) ∝ height (a + d)^(-1/2) exp(-c² a d / (2 (a + d))),
-
-then draw z. For normal errors that is exact. Otherwise a Metropolis test makes it so.
+Along the line all but that term is close to exp(-a (z - c)²/2) in the term's value z, with c from
+the true slope. Choose one of the term's `candidates` with z integrated out, then draw z. For normal
+errors that is exact. Otherwise a Metropolis test makes it so.
 """
 
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
-import numpy as np
-
+from priorwise.inference.mcmc.shrinkage.candidates import choose, weigh
 from priorwise.inference.mcmc.shrinkage.state import log_likelihood, site_stretch
-from priorwise.inference.mcmc.shrinkage.target import (
-    ETA,
-    SLOPE,
-    TRIAL,
-    TRIAL_SLOPE,
-    WEIGHT,
-    ShrinkageChain,
-    ShrinkageTarget,
-)
-from priorwise.inference.target.conditional_normal import pick
-from priorwise.inference.target.density import Records
-from priorwise.numerics.arrays import Floats
+from priorwise.inference.mcmc.shrinkage.target import ShrinkageChain, ShrinkageTarget
+from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import inlined, routine
-from priorwise.numerics.streams import Stream, acceptance, normal_pair, uniform
+from priorwise.numerics.streams import acceptance, normal_pair, uniform
 from priorwise.numerics.tables import look_up
 
-LOCAL_SCALE, PRECISION, HEIGHT, CHANCE = range(4)  # the rows of a chain's `candidates`
 _TINY = 1e-280
 
 
-@routine
-def draw_local_scale(priors: Records, j: int, unit: float, stream: Stream) -> float:
-    """A λ of the prior's size or of the data's: that size times u/(1 - u), for a uniform u."""
-    prior, level = priors[j], uniform(stream)
-    if level < prior["large_rate"]:
-        return prior["reach"] / unit * level / (prior["large_rate"] - level)
-    return prior["typical"] * (level - prior["large_rate"]) / (1 - level)
+class Line(NamedTuple):
+    """What a unit step adds to eta, and to the coefficients of some columns."""
 
-
-@routine
-def prior_odds(priors: Records, tables: Floats, j: int, unit: float, local_scale: float) -> float:
-    """The prior density of a λ over that of `draw_local_scale`."""
-    prior = priors[j]
-    near, far, large = prior["typical"], prior["reach"] / unit, prior["large_rate"]
-    proposed = local_scale * (
-        (1 - large) * near / (near + local_scale) ** 2 + large * far / (far + local_scale) ** 2
-    )
-    return math.exp(look_up(tables, prior["table"], math.log(local_scale))[0]) / proposed
-
-
-@routine
-def list_site(target: ShrinkageTarget, chain: ShrinkageChain, s: int) -> int:
-    """List a site's components as candidates. Returns how many."""
-    first, stretch = target.sites[s]["first"], site_stretch(target, chain, s)
-    for k in range(target.sites[s]["last"] - first):
-        chain.candidates[PRECISION, k] = target.components[first + k]["precision"] * stretch**2
-        chain.candidates[HEIGHT, k] = target.components[first + k]["height"]
-    return target.sites[s]["last"] - first
-
-
-@routine
-def remove_site(target: ShrinkageTarget, chain: ShrinkageChain, s: int) -> float:
-    """Take a site out of the expansion, until `weigh_site` puts it back. Returns its value."""
-    row = len(target.curvature) + s
-    chain.work[WEIGHT, row] = chain.work[SLOPE, row] = 0.0
-    return chain.work[ETA, row]
-
-
-@routine
-def weigh(candidates: Floats, count: int, curvature: float, centre: float) -> tuple[float, float]:
-    """Fill the candidates' chances. Returns their sum, which is short by exp(the second value)."""
-    least = np.inf
-    for k in range(count):
-        least = min(least, candidates[PRECISION, k])
-    fall, total = 0.5 * centre * centre * curvature, 0.0
-    top = -fall * least / (curvature + least)
-    for k in range(count):
-        precision = candidates[PRECISION, k]
-        chance = candidates[HEIGHT, k] / math.sqrt(curvature + precision)
-        if precision > least:
-            chance *= math.exp(-fall * precision / (curvature + precision) - top)
-        candidates[CHANCE, k] = chance
-        total += chance
-    return total, top
+    eta: Floats
+    columns: Integers
+    rates: Floats
 
 
 @inlined
-def choose(candidates: Floats, count: int, curvature: float, centre: float, stream: Stream) -> int:
-    """Draw a candidate from P(d)."""
-    total = weigh(candidates, count, curvature, centre)[0]
-    return pick(candidates[CHANCE], count, uniform(stream) * total)
-
-
-@routine
-def expand(work: Floats, line: Floats) -> tuple[float, float]:
+def expand(chain: ShrinkageChain, line: Floats) -> tuple[float, float]:
     """The slope and the curvature of the rows and sites, along a line in eta."""
-    gradient, curvature, slope, weight = 0.0, 0.0, work[SLOPE], work[WEIGHT]
+    gradient = curvature = 0.0
     for i in range(len(line)):
-        gradient += line[i] * slope[i]
-        curvature += line[i] * line[i] * weight[i]
+        gradient += line[i] * chain.slope[i]
+        curvature += line[i] * line[i] * chain.weight[i]
     return gradient, curvature + _TINY
 
 
-@routine
-def propose(
-    candidates: Floats, count: int, z: float, gradient: float, curvature: float, stream: Stream
-) -> tuple[int, float, float, float]:
-    """A candidate and a step for z, then a and c, from the slope and curvature of all else."""
-    centre = z + gradient / curvature
-    chosen = choose(candidates, count, curvature, centre, stream) if count > 1 else 0
-    precision = curvature + candidates[PRECISION, chosen]
-    drawn = (centre * curvature + math.sqrt(precision) * normal_pair(stream)[0]) / precision
-    return chosen, drawn - z, curvature, centre
-
-
-@routine
-def take_step(work: Floats, line: Floats, step: float) -> None:
-    """Take a step, in rows that are normal."""
-    eta, slope, weight = work[ETA], work[SLOPE], work[WEIGHT]
-    for i in range(len(line)):
-        eta[i] += step * line[i]
-        slope[i] -= step * line[i] * weight[i]
-
-
-@routine
-def _site_change(
-    target: ShrinkageTarget, chain: ShrinkageChain, line: Floats, step: float
-) -> float:
-    """What a step does to the sites' log w."""
-    change, rows = 0.0, len(target.curvature)
-    for s in range(len(target.sites)):
-        site = target.sites[s]
-        if line[rows + s] != 0 and site["last"] - site["first"] > 1:
-            stretch, at = site_stretch(target, chain, s), chain.work[ETA, rows + s]
-            moved = at + step * line[rows + s]
-            change += look_up(target.tables, site["table"], stretch * moved)[0]
-            change -= look_up(target.tables, site["table"], stretch * at)[0]
-    return change
-
-
-@routine
-def expansion_error(
+@inlined
+def _expansion_error(
     target: ShrinkageTarget, chain: ShrinkageChain, line: Floats, step: float
 ) -> tuple[float, float]:
     """By how much the log density after a step, and its slope, exceed the expansion's."""
-    excess, error = _site_change(target, chain, line, step), 0.0
+    excess, error, rows = 0.0, 0.0, len(target.curvature)
+    for s in range(len(target.dense.sites)):  # the change in log w
+        site = target.dense.sites[s]
+        if line[rows + s] != 0 and site["last"] - site["first"] > 1:
+            stretch, at = site_stretch(target.dense.sites, chain.scale, s), chain.eta[rows + s]
+            moved = at + step * line[rows + s]
+            excess += look_up(target.dense.tables, site["table"], stretch * moved)[0]
+            excess -= look_up(target.dense.tables, site["table"], stretch * at)[0]
     if target.normal:
         return excess, error
-    work, rows = chain.work, len(target.curvature)
-    eta, slope, weight = work[ETA], work[SLOPE], work[WEIGHT]
-    trial, trial_slope = work[TRIAL], work[TRIAL_SLOPE]
     for i in range(rows):
-        trial[i] = eta[i] + step * line[i]
-    chain.levels[1] = log_likelihood(target, chain, trial, chain.theta[target.sigma], trial_slope)
+        chain.trial[0, i] = chain.eta[i] + step * line[i]
+    chain.levels[1] = log_likelihood(target, chain, chain.trial[0], chain.trial[1])
     for i in range(rows):
-        bent = step * line[i] * weight[i]
-        excess -= step * line[i] * (slope[i] - 0.5 * bent)
-        error += line[i] * (trial_slope[i] - slope[i] + bent)
+        bent = step * line[i] * chain.weight[i]
+        excess -= step * line[i] * (chain.slope[i] - 0.5 * bent)
+        error += line[i] * (chain.trial[1, i] - chain.slope[i] + bent)
     return excess + (chain.levels[1] - chain.levels[0]), error
 
 
-@routine
-def accept_step(
-    target: ShrinkageTarget, chain: ShrinkageChain, line: Floats, step: float, log_ratio: float
+@inlined
+def _accept(
+    target: ShrinkageTarget, chain: ShrinkageChain, line: Line, step: float, log_ratio: float
 ) -> bool:
-    """The Metropolis test of the step that `expansion_error` last saw. If it passes, eta moves."""
+    """Take the step that `_expansion_error` last saw, if it passes the bounds and the test."""
+    for m in range(len(line.columns)):
+        prior, value = target.priors[line.columns[m]], chain.theta[line.columns[m]]
+        if not prior["low"] <= value + step * line.rates[m] <= prior["high"]:
+            return False
     if not (log_ratio >= 0 or uniform(chain.stream) < acceptance(log_ratio)):
         return False
-    take_step(chain.work, line, step)
+    for m in range(len(line.columns)):
+        chain.theta[line.columns[m]] += step * line.rates[m]
+    for i in range(len(line.eta)):
+        chain.eta[i] += step * line.eta[i]
+        chain.slope[i] -= step * line.eta[i] * chain.weight[i]
     if not target.normal:
-        slope, trial_slope = chain.work[SLOPE], chain.work[TRIAL_SLOPE]
         for i in range(len(target.curvature)):
-            slope[i] = trial_slope[i]
+            chain.slope[i] = chain.trial[1, i]
         chain.levels[0] = chain.levels[1]
     return True
 
 
 @routine
 def try_step(
-    target: ShrinkageTarget, chain: ShrinkageChain, line: Floats, step: float, log_ratio: float
+    target: ShrinkageTarget, chain: ShrinkageChain, line: Line, step: float, log_ratio: float
 ) -> bool:
-    """The Metropolis test of a step. `log_ratio` holds all but the rows and the sites."""
-    gradient, curvature = expand(chain.work, line)
-    log_ratio += (
-        step * (gradient - 0.5 * step * curvature) + expansion_error(target, chain, line, step)[0]
-    )
-    return accept_step(target, chain, line, step, log_ratio)
+    """The Metropolis test of a given step. `log_ratio` holds all but the rows and the sites."""
+    gradient, curvature = expand(chain, line.eta)
+    log_ratio += step * (gradient - 0.5 * step * curvature)
+    log_ratio += _expansion_error(target, chain, line.eta, step)[0]
+    return _accept(target, chain, line, step, log_ratio)
 
 
 @routine
-def accept_proposal(
-    target: ShrinkageTarget,
-    chain: ShrinkageChain,
-    count: int,
-    line: Floats,
-    z: float,
-    proposal: tuple[int, float, float, float],
-) -> bool:
-    """Test what `propose` gave. The way back would be proposed from the new slope."""
-    _, step, curvature, centre = proposal
-    log_ratio, error = expansion_error(target, chain, line, step)
-    if not target.normal:
+def move_along(
+    target: ShrinkageTarget, chain: ShrinkageChain, line: Line, z: float, count: int
+) -> int:
+    """Move a term that is not in the expansion. Returns its new candidate, or -1 if it stays."""
+    gradient, curvature = expand(chain, line.eta)
+    centre, candidates = z + gradient / curvature, chain.candidates[:count]
+    chosen = choose(candidates, curvature, centre, chain.stream) if count > 1 else 0
+    candidate = candidates[chosen]
+    precision = curvature + candidate["precision"]
+    pull = curvature * centre + candidate["precision"] * candidate["location"]
+    step = (pull + math.sqrt(precision) * normal_pair(chain.stream)[0]) / precision - z
+    log_ratio, error = _expansion_error(target, chain, line.eta, step)
+    if not target.normal:  # the way back would be proposed from the new slope
         back = centre + error / curvature
-        forth_total, forth_top = weigh(chain.candidates, count, curvature, centre)
-        back_total, back_top = weigh(chain.candidates, count, curvature, back)
+        forth_total, forth_top = weigh(candidates, curvature, centre)
+        back_total, back_top = weigh(candidates, curvature, back)
         log_ratio += error * (z - 0.5 * (centre + back)) + forth_top - back_top
         log_ratio += math.log(forth_total / back_total)
-    return accept_step(target, chain, line, step, log_ratio)
+    return chosen if _accept(target, chain, line, step, log_ratio) else -1

@@ -7,74 +7,91 @@ from __future__ import annotations
 
 import math
 
-from priorwise.inference.mcmc.shrinkage.target import (
-    DENSITY,
-    ETA,
-    SLOPE,
-    SPARE,
-    WEIGHT,
-    ShrinkageChain,
-    ShrinkageTarget,
-)
+from priorwise.inference.mcmc.shrinkage.target import ShrinkageChain, ShrinkageTarget
 from priorwise.inference.target.density import Records
 from priorwise.numerics.arrays import Floats
-from priorwise.numerics.compiler import routine
+from priorwise.numerics.compiler import inlined, routine
 from priorwise.numerics.foreign import COMBINE, multiply
 from priorwise.numerics.rows import log_rows_along
+from priorwise.numerics.tables import look_up
+
+
+@routine
+def add_multiple(out: Floats, factor: float, values: Floats) -> None:
+    """out += factor × values, with no temporary array."""
+    for i in range(len(values)):
+        out[i] += factor * values[i]
 
 
 @routine
 def log_likelihood(
-    target: ShrinkageTarget, chain: ShrinkageChain, eta: Floats, log_sigma: float, slope: Floats
+    target: ShrinkageTarget, chain: ShrinkageChain, eta: Floats, slope: Floats
 ) -> float:
     """The rows' log density at eta, but for what depends on sigma alone. It fills `slope`."""
-    given = (target.likelihood, 0, chain.others, eta, log_sigma)
-    return log_rows_along(*given, chain.work[DENSITY], slope, chain.work[SPARE])
+    given = (target.dense.likelihood, 0, chain.others, eta, chain.theta[target.dense.sigma])
+    return log_rows_along(*given, chain.spare[0], slope, chain.spare[1])
 
 
 @routine
-def site_stretch(target: ShrinkageTarget, chain: ShrinkageChain, s: int) -> float:
+def site_stretch(sites: Records, scale: Floats, s: int) -> float:
     """What turns a site's entry of eta into its z."""
-    return 1 / (chain.scale[target.sites[s]["sigma"]] * chain.scale[target.sites[s]["owner"]])
+    return 1 / (scale[sites[s]["sigma"]] * scale[sites[s]["owner"]])
+
+
+@inlined
+def weigh_row(chain: ShrinkageChain, row: int, precision: float) -> None:
+    """Give a prior's row this precision. Zero takes it out of the expansion."""
+    chain.weight[row], chain.slope[row] = precision, -precision * chain.eta[row]
 
 
 @routine
-def weigh_site(target: ShrinkageTarget, chain: ShrinkageChain, s: int) -> None:
-    """Set a site's weight and slope from its component."""
-    row, precision = len(target.curvature) + s, target.components[chain.component[s]]["precision"]
-    chain.work[WEIGHT, row] = precision * site_stretch(target, chain, s) ** 2
-    chain.work[SLOPE, row] = -chain.work[WEIGHT, row] * chain.work[ETA, row]
+def weigh_site(target: ShrinkageTarget, chain: ShrinkageChain, s: int, chosen: int) -> None:
+    """Set a site's weight and slope from its component, which first becomes any that was `chosen`.
+
+    A list of candidates may run through the components more than once. -1 stands for no choice.
+    """
+    site = target.dense.sites[s]
+    if chosen >= 0:
+        chain.component[s] = site["first"] + chosen % (site["last"] - site["first"])
+    precision = target.dense.components[chain.component[s]]["precision"]
+    precision *= site_stretch(target.dense.sites, chain.scale, s) ** 2
+    weigh_row(chain, len(target.curvature) + s, precision)
 
 
 @routine
 def reweigh(target: ShrinkageTarget, chain: ShrinkageChain) -> None:
     """Follow a change of the scales or of eta."""
-    theta, work, weight = chain.theta, chain.work, chain.work[WEIGHT]
     log_factor = 0.0
-    for h in range(len(target.columns), len(theta)):
-        chain.scale[h] = math.exp(theta[h])
-        log_factor += target.powers[h] * theta[h]
+    for h in range(len(target.columns), len(chain.theta)):
+        chain.scale[h] = math.exp(chain.theta[h])
+        log_factor += target.powers[h] * chain.theta[h]
     factor = math.exp(log_factor)
     for i in range(len(target.curvature)):
-        weight[i] = factor * target.curvature[i]
-    for s in range(len(target.sites)):
-        weigh_site(target, chain, s)
-    chain.levels[0] = log_likelihood(target, chain, work[ETA], theta[target.sigma], work[SLOPE])
+        chain.weight[i] = factor * target.curvature[i]
+    for s in range(len(target.dense.sites)):
+        weigh_site(target, chain, s, -1)
+    chain.levels[0] = log_likelihood(target, chain, chain.eta, chain.slope)
 
 
 @routine
 def predict(target: ShrinkageTarget, chain: ShrinkageChain) -> None:
     """Compute eta afresh."""
-    (width, length), eta = target.columns.shape, chain.work[ETA]
+    (width, length), gemv = target.columns.shape, target.dense.gemv
     for i in range(length):
-        eta[i] = chain.offset[i]
-    multiply(target.gemv, COMBINE, target.columns[0], width, length, length, chain.theta, 1.0, eta)
+        chain.eta[i] = chain.offset[i]
+    multiply(gemv, COMBINE, target.columns[0], width, length, length, chain.theta, 1.0, chain.eta)
 
 
 @routine
 def unit_of(priors: Records, scale: Floats, j: int) -> float:
     """A local column's prior standard deviation when λ is 1 and there is no cap."""
     return scale[priors[j]["sigma"]] * scale[priors[j]["owner"]] / priors[j]["root"]
+
+
+@routine
+def size_of(priors: Records, scale: Floats, j: int, local_scale: float) -> float:
+    """That prior's variance at this λ, times the information: the data see it if this is large."""
+    return priors[j]["information"] * (unit_of(priors, scale, j) * local_scale) ** 2
 
 
 @routine
@@ -85,7 +102,14 @@ def precision_of(priors: Records, scale: Floats, j: int, local_scale: float) -> 
     return (prior["root"] / scale[prior["sigma"]]) ** 2 * (spread**-2 + prior["slab_precision"])
 
 
-@routine
-def is_within(priors: Records, j: int, value: float) -> bool:
-    """Whether a coefficient's bounds allow this value."""
-    return priors[j]["low"] <= value <= priors[j]["high"]
+@inlined
+def log_prior(
+    target: ShrinkageTarget, chain: ShrinkageChain, j: int, value: float, local_scale: float
+) -> float:
+    """Of a coefficient and its log λ."""
+    table = target.priors[j]["table"]
+    precision = precision_of(target.priors, chain.scale, j, local_scale)
+    log_density = 0.5 * (math.log(precision) - precision * value * value) if precision else 0.0
+    if table < 0:
+        return log_density
+    return log_density + look_up(target.dense.tables, table, math.log(local_scale))[0]

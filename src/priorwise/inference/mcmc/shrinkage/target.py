@@ -14,11 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorwise.inference.target.density import Records
+from priorwise.inference.target.density import Records, Target
 from priorwise.inference.target.problem import Problem, pose
 from priorwise.model.model import Block, Model
 from priorwise.numerics.arrays import Floats, Integers
-from priorwise.numerics.rows import Likelihood
 from priorwise.numerics.streams import Stream
 from priorwise.numerics.tables import tabulate
 from priorwise.priors.base import Shape
@@ -40,9 +39,8 @@ COLUMN = np.dtype(
         ("presence", float),  # its least chance to take part in a block move
     ]
 )
-# A move of one scale. If it is `balanced`, the scales that multiply it move the other way.
-SCALE_MOVE = np.dtype(
-    [("place", np.int64), ("balanced", bool), ("start", np.int64), ("stop", np.int64)], align=True
+CANDIDATE = np.dtype(  # see `candidates`
+    [(name, float) for name in ("precision", "location", "log_height", "local_scale", "chance")]
 )
 MOST_MEMBERS = 96  # columns in one block move
 CANDIDATES = 6  # local scales that a column chooses among, where a visit is dear
@@ -52,22 +50,14 @@ _OCTAVES = 7  # λ lies within a factor of exp(127) of 1
 class ShrinkageTarget(NamedTuple):
     """What all chains share. Vectors over rows run on over the sites."""
 
-    gemv: int
-    likelihood: Likelihood
+    dense: Target  # the likelihood, the sites and the scales' priors, with no rows
     normal: bool  # whether the rows are, so that their expansion is exact
-    sigma: int
     powers: Floats  # the rows' weights are curvature × exp(powers @ θ), for log scales only
     columns: Floats  # (coefficients, rows and sites)
-    offset: Floats
     curvature: Floats  # of each row's log likelihood, on average
     priors: Records  # of each column
-    sites: Records
-    components: Records
-    scales: Records
-    tables: Floats
-    scale_moves: Records
-    scaled: Integers  # the columns that each scale move touches
-    follows: Floats  # for each entry of θ, 1 if it gives way to a balanced move
+    scale_moves: Integers  # (moves, len(θ)): how far each log scale goes, in a step of 1
+    capped: Integers  # the columns that have a slab
 
 
 class ShrinkageChain(NamedTuple):
@@ -80,16 +70,17 @@ class ShrinkageChain(NamedTuple):
     others: Floats  # every predictor's eta: see `log_rows_along`
     scale: Floats  # exp(θ), where θ is a log scale
     levels: Floats  # the log likelihood, then a trial's; moves in normal rows leave it behind
-    work: Floats  # (WORK_ROWS, at least rows + sites and columns)
-    candidates: Floats  # (4, most): see `line_moves`
-    members: Integers
-    gathered: Floats  # the members' columns
-    covariance: Floats  # (MOST_MEMBERS + 1, MOST_MEMBERS)
+    trial: Floats  # eta after a step that is yet to be tested, and the slope there
+    spare: Floats  # two rows, for the densities and gradients that no move needs
+    candidates: Records
+    members: Integers  # the columns of the present move
+    basis: Floats  # a line for each member of a block move
     stream: Stream
-
-
-ETA, SLOPE, WEIGHT, LINE, TRIAL, TRIAL_SLOPE, DENSITY, SPARE, NOTES = range(9)
-WORK_ROWS = 9
+    eta: Floats  # these three run over the rows, the sites, and the members of a block move
+    slope: Floats
+    weight: Floats
+    line: Floats  # the present move's, in eta
+    rates: Floats  # and in the coefficients
 
 
 def shrinkage_target(
@@ -103,53 +94,50 @@ def shrinkage_target(
     target = problem.augmented(np.ones(len(problem.source), bool))
     tables = [target.tables]
     priors = _column_priors(model, local, problem, tables)
-    follows = np.zeros(len(problem.guess))
-    follows[priors["owner"][priors["sigma"] == target.sigma]] = 1
-    follows[problem.free :] = 0
     return problem, ShrinkageTarget(
-        target.gemv,
-        target.likelihood,
+        target.priors_alone()._replace(tables=np.concatenate(tables)),
         model.family.gaussian,
-        target.sigma,
-        -2 * problem.power * (np.arange(len(follows)) == target.sigma),
+        -2 * problem.power * (np.arange(len(problem.guess)) == target.sigma),
         np.hstack([target.columns, problem.site_weights.T]),
-        np.append(target.offset[0], -target.sites["location"]),
         np.ones(target.columns.shape[1]),
         priors,
-        target.sites,
-        target.components,
-        target.scales,
-        np.concatenate(tables),
-        *_scale_moves(problem, priors, follows),
-        follows,
+        _scale_moves(problem, priors),
+        np.flatnonzero(priors["slab_precision"]),
     )
 
 
 def new_chain(target: ShrinkageTarget, theta: Floats, stream: Stream) -> ShrinkageChain:
     """A chain at θ, which it moves inside the bounds. Each λ is as large as its β needs."""
-    (width, length), priors = target.columns.shape, target.priors
+    (width, length), priors, sites = target.columns.shape, target.priors, target.dense.sites
     # A coefficient that stands right on zero or on its bound could not be stretched away from it.
     margin = np.minimum(1e-6 * priors["reach"], (priors["high"] - priors["low"]) / 2)
     beta = np.where(theta[:width] == 0, margin, theta[:width])
     theta[:width] = np.clip(beta, priors["low"] + margin, priors["high"] - margin)
-    scale = np.exp(theta[priors["sigma"]] + theta[priors["owner"]])
-    z = np.abs(theta[:width]) * priors["root"] / scale
-    most = np.max(target.sites["last"] - target.sites["first"], initial=CANDIDATES)
+    z = np.abs(theta[:width]) * np.sqrt(precisions(priors, theta, np.ones(width)))
+    most = 2 * np.max(sites["last"] - sites["first"], initial=CANDIDATES)
+    members = min(width, MOST_MEMBERS)
     return ShrinkageChain(
         theta,
         np.fmax(priors["typical"], z * (priors["table"] >= 0)),
-        target.sites["last"] - 1,
-        target.offset.copy(),
-        np.zeros((2, target.likelihood.predictors * len(target.curvature))),
+        sites["last"] - 1,
+        np.append(target.dense.offset[0], -sites["location"]),
+        np.zeros((2, target.dense.likelihood.predictors * len(target.curvature))),
         np.ones(len(theta)),
         np.zeros(2),
-        np.zeros((WORK_ROWS, max(length, width, MOST_MEMBERS))),
-        np.zeros((4, most)),
+        np.zeros((2, length)),
+        np.zeros((2, max(length, len(theta)))),
+        np.zeros(most, CANDIDATE),
         np.zeros(width, np.int64),
-        np.zeros((min(width, MOST_MEMBERS), length)),
-        np.zeros((MOST_MEMBERS + 1, MOST_MEMBERS)),
+        np.zeros((members, length + members)),
         stream,
+        *np.zeros((5, max(length + members, width))),
     )
+
+
+def precisions(priors: Records, theta: Floats, local_scales: Floats) -> Floats:
+    """Every column's d. Leading axes may run over the chains."""
+    sigma, owner = np.exp(theta[..., priors["sigma"]]), np.exp(theta[..., priors["owner"]])
+    return (priors["root"] / sigma) ** 2 * ((owner * local_scales) ** -2 + priors["slab_precision"])
 
 
 @functools.lru_cache(maxsize=16)
@@ -187,22 +175,15 @@ def _column_priors(
     return priors
 
 
-def _scale_moves(problem: Problem, priors: Records, follows: Floats) -> tuple[Records, Integers]:
-    """A move for each learned scale that has columns, and a balanced one for sigma."""
-    sigma = problem.target.sigma
-    moves = [
-        (place, False, (priors["sigma"] == place) | (priors["owner"] == place))
-        for place in range(problem.width, problem.free)
-    ]
-    moves = [move for move in moves if move[2].any() or move[0] == sigma or _owns(problem, move[0])]
+def _scale_moves(problem: Problem, priors: Records) -> Integers:
+    """A move of sigma and of each learned scale that owns a prior, and last a balanced one.
+
+    In that, the scales that multiply sigma move the other way, so their priors stay as they are.
+    """
+    sigma, places = problem.target.sigma, np.arange(len(problem.guess))
+    owners = np.unique([sigma, *priors["owner"], *problem.target.sites["owner"]])
+    moves = [places == owner for owner in owners[owners < problem.free]]
+    follows = np.isin(places, priors["owner"][priors["sigma"] == sigma]) & (places < problem.free)
     if sigma < problem.free and follows.any():
-        still = (follows[priors["owner"]] > 0) & (priors["slab_precision"] == 0)
-        moves.append((sigma, True, (priors["sigma"] == sigma) & ~still))
-    touched = [np.flatnonzero(move[2]) for move in moves]
-    edges = np.cumsum([0, *map(len, touched)])
-    records = [(*move[:2], *edges[m : m + 2]) for m, move in enumerate(moves)]
-    return np.array(records, SCALE_MOVE), np.concatenate([np.zeros(0, np.int64), *touched])
-
-
-def _owns(problem: Problem, place: int) -> bool:
-    return bool(np.any(problem.target.sites["owner"] == place))
+        moves.append(1 * (places == sigma) - follows)
+    return np.array(moves, np.int64).reshape(-1, len(places))

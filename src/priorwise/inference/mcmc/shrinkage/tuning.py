@@ -29,7 +29,7 @@ def set_curvature(
     if problem.model.triangle is not None:
         return
     eta = np.array([*map(problem.predictors, thetas)]) if eta is None else eta
-    curvature = row_curvatures(problem.model, eta, thetas[:, target.sigma], 0)[1]
+    curvature = row_curvatures(problem.model, eta, thetas[:, target.dense.sigma], 0)[1]
     scales = slice(problem.width, problem.free)
     if not problem.power:
         logs = thetas[:, scales] - thetas[:, scales].mean(axis=0)
@@ -50,7 +50,7 @@ def tune(problem: Problem, target: ShrinkageTarget, thetas: Floats) -> Shrinkage
     priors["reach"] = np.sqrt(resolution + square.mean(axis=0))
 
     sizes = square * information * (priors["table"] >= 0)
-    bar = max(4.0, _level_for(sizes, _LARGE_MEMBERS))
+    bar = max(4.0, np.quantile(sizes, 1 - _LARGE_MEMBERS / width) if width > _LARGE_MEMBERS else 0)
     large, believed = np.mean(sizes > bar, axis=0), _believed(problem, target)
     priors["large_rate"] = np.minimum(0.03 + large, 0.5)
     fixed = priors["table"] < 0  # in variance; a smooth's or a small group's columns are among them
@@ -79,12 +79,6 @@ def _correlations(columns: Floats, weight: Floats, square: Floats, leaders: Inte
     correlation = (columns[leaders] * weight / norm[leaders, None]) @ columns.T / norm
     correlation[np.arange(len(leaders)), leaders] = 0
     return correlation * (np.abs(correlation) >= _RELATED)
-
-
-def _level_for(sizes: Floats, count: int) -> float:
-    """The size that this many columns pass, in an average draw."""
-    passing = count * len(sizes)
-    return float(np.partition(sizes, -passing, axis=None)[-passing]) if passing < sizes.size else 0
 
 
 def _cut(chances: Floats, budget: float) -> Floats:
@@ -141,7 +135,7 @@ def _trades(
     priors, pairs = target.priors, []
     for row, site in np.argwhere(believed[leaders] & (priors["root"][leaders, None] == 0)):
         j, at = leaders[row], len(target.curvature) + site
-        z = thetas[:, : len(priors)] @ target.columns[:, at] - target.sites["location"][site]
+        z = thetas[:, : len(priors)] @ target.columns[:, at] - target.dense.sites["location"][site]
         gap = np.sqrt(np.mean(z**2)) / target.columns[j, at]
         for k in _partners(correlation[row], (priors["table"] >= 0) & ~believed[:, site]):
             ratio = correlation[row, k] * np.sqrt(
