@@ -110,7 +110,7 @@ def test_a_poor_mixture_is_corrected(corrected):
     problem = replace(problem, target=problem.target._replace(tables=tables))
     generators = generators_for(np.random.SeedSequence(1), 4)
     drawn = sample(
-        dense_chains(find_modes(problem, generators[0]), [0] * 4, generators, True), 4000, []
+        dense_chains(find_modes(problem, generators[0]), [0] * 4, generators, 4000, True), 4000, []
     )[0]
     draws = {"x0": drawn.coefficients, "sigma": np.exp(drawn.log_scales)}
     assert (max(misses(draws, quadrature(data, names, priors)).values()) < LIMIT) == corrected

@@ -60,7 +60,7 @@ def _sample_dense(chosen: Plan, draws: int, generators: list[np.random.Generator
     problem = pose(split.rest, split.marginal_rows()) if split else pose(model)
     modes = find_modes(problem, generators[0])
     starts, gaps = survey_dense(modes, len(generators))
-    update = dense_chains(modes, starts, generators, chosen.method == "collapsed")
+    update = dense_chains(modes, starts, generators, draws, chosen.method == "collapsed")
     drawn, check = sample(update, draws, gaps)
     drawn = split.restore(drawn, generators[0]) if split else drawn
     return _posterior(model, drawn, update.method, check)

@@ -37,10 +37,11 @@ SHARP = 600.0  # the precision of a log scale (4%) that collapsed moves may take
 
 # Delayed acceptance.
 FEWEST_ROWS, ROWS_PER_COLUMN = 1000, 40  # for a pass over them to outweigh the Python around it
-PROBE, MOST_ERROR = (
-    3.0,
-    1.0,
-)  # at this many sds along any coefficient, the expansion's error in nats
+MOST_POLYNOMIAL_COLUMNS = 500  # which one call of a kernel can hold
+CUBIC_SHARE = 0.4  # a cubic takes columns²/2 passes; columns² may be this share of the draws
+PROBE, MOST_ERROR = 3.0, 1.0  # at so many sds along any parameter, the polynomial's error in nats
+POLYNOMIAL_BIAS = 0.5  # Monte Carlo errors: the most that leaving out the second stage may cost
+TAIL_ERROR = 12.0  # the polynomial's error at the farthest draws, over the sd that is allowed
 LEAST_ACCEPTED = 0.75  # below it, steps that were taken ahead are mostly wasted
 
 # The shrinkage sampler's moves of several columns.

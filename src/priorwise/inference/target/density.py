@@ -76,29 +76,50 @@ class Target(NamedTuple):
 
 
 @routine
-def log_likelihood(target: Target, theta: Floats, gradient: Floats) -> float:
-    """The rows' part of the log density. It adds to the gradient."""
+def _log_chunk(target: Target, start: int, theta: Floats, gradient: Floats) -> float:
+    """The log likelihood of CHUNK rows. It adds to the gradient, unless that is empty."""
     length, work, gemv = target.columns.shape[1], target.work, target.gemv
-    eta, slope, value = work[0], work[2], 0.0
-    for start in range(0, length, CHUNK):
-        count = min(CHUNK, length - start)
-        for k in range(len(target.offset)):
-            own, offset = eta[k * count :], target.offset[k, start:]
-            for i in range(count):
-                own[i] = offset[i]
-        for run in range(len(target.runs)):
-            first, k = target.runs[run, 0], target.runs[run, 2]
-            block = (target.columns[first, start:], target.runs[run, 1] - first, count, length)
-            multiply(gemv, COMBINE, *block, theta[first:], 1.0, eta[k * count :])
-        given = (start, count, eta, theta[target.sigma], work[1], slope, work[3])
-        part, by_scale = log_rows(target.likelihood, *given)
-        value += part
+    eta, slope, count = work[0], work[2], min(CHUNK, length - start)
+    for k in range(len(target.offset)):
+        own, offset = eta[k * count :], target.offset[k, start:]
+        for i in range(count):
+            own[i] = offset[i]
+    for run in range(len(target.runs)):
+        first, k = target.runs[run, 0], target.runs[run, 2]
+        block = (target.columns[first, start:], target.runs[run, 1] - first, count, length)
+        multiply(gemv, COMBINE, *block, theta[first:], 1.0, eta[k * count :])
+    given = (start, count, eta, theta[target.sigma], work[1], slope, work[3])
+    value, by_scale = log_rows(target.likelihood, *given)
+    if len(gradient):
         gradient[target.sigma] += by_scale
         for run in range(len(target.runs)):
             first, k = target.runs[run, 0], target.runs[run, 2]
             block = (target.columns[first, start:], target.runs[run, 1] - first, count, length)
             multiply(gemv, PROJECT, *block, slope[k * count :], 1.0, gradient[first:])
     return value
+
+
+@routine
+def log_likelihood(target: Target, theta: Floats, gradient: Floats) -> float:
+    """The rows' part of the log density. It adds to the gradient."""
+    value = 0.0
+    for start in range(0, target.columns.shape[1], CHUNK):
+        value += _log_chunk(target, start, theta, gradient)
+    return value
+
+
+@kernel
+def _log_likelihoods(target: Target, thetas: Floats, values: Floats, gradients: Floats) -> None:
+    for start in range(0, target.columns.shape[1], CHUNK):
+        for i in range(len(thetas)):
+            values[i] += _log_chunk(target, start, thetas[i], gradients[i])
+
+
+def log_likelihoods(target: Target, thetas: Floats, gradient: bool) -> tuple[Floats, Floats]:
+    """The same at many θ, with one pass through memory. Without `gradient` that has no columns."""
+    values, gradients = np.zeros(len(thetas)), np.zeros((len(thetas), gradient * thetas.shape[1]))
+    _log_likelihoods(target, np.ascontiguousarray(thetas), values, gradients)
+    return values, gradients
 
 
 @inlined

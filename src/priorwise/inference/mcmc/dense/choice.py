@@ -19,7 +19,11 @@ from priorwise.inference.target.problem import sites_scaled_by
 
 
 def dense_chains(
-    modes: Modes, starts: list[int], generators: list[np.random.Generator], collapsed: bool
+    modes: Modes,
+    starts: list[int],
+    generators: list[np.random.Generator],
+    draws: int,
+    collapsed: bool,
 ) -> Update:
     """Warmed-up chains of the cheapest kind that will do, unless they must be `collapsed`."""
     problem, theta, curvature = modes.problem, modes.peaks.theta[0], modes.peaks.curvature[0]
@@ -30,7 +34,7 @@ def dense_chains(
         basis = np.diag(np.append(np.zeros(problem.width), curvature**-0.5))
         basis[: problem.width, : problem.width] = normal_at(target, modes.law, theta, component)[0]
         frame = theta, basis, generators
-        if delayed := delayed_acceptance(problem, modes.law.expansions[component[-1]], *frame):
+        if delayed := delayed_acceptance(problem, *frame, draws):
             return delayed
         chains = warm_up(UnimodalChains(problem, *frame))
         if chains.steps <= thresholds.MOST_HMC_STEPS or not problem.model.family.location_scale:

@@ -1,12 +1,14 @@
 """Delayed acceptance (Christen and Fox 2005), for many rows.
 
-Chains move on a surrogate whose likelihood is the quadratic expansion, so a step costs nothing in
-the rows. Each step is reversible under it, and is then accepted on the change in
+Chains move on a surrogate whose likelihood is a Taylor polynomial, so a step costs nothing in the
+rows. Each step is reversible under it, and is then accepted on the change in
 
-    excess = true log likelihood - the expansion's.
+    excess = true log likelihood - the polynomial.
 
 Several steps are taken ahead, so that one pass over the rows judges them all; those after a
-rejection are thrown away.
+rejection are thrown away. Without that second stage, a mean is off by at most sd(excess) posterior
+sds (Cauchy-Schwarz, to first order). Where that is far below the Monte Carlo error, only some
+draws are checked against the rows.
 """
 
 from __future__ import annotations
@@ -15,110 +17,131 @@ from dataclasses import replace
 
 import numpy as np
 
-from priorwise.families import Gaussian
 from priorwise.inference import thresholds
 from priorwise.inference.driver import warm_up
 from priorwise.inference.mcmc.dense.unimodal_chains import UnimodalChains
 from priorwise.inference.mcmc.updates import TargetChains
 from priorwise.inference.target.conditional_normal import POSITION, THETA
-from priorwise.inference.target.density import Target, evaluate
+from priorwise.inference.target.density import Target, log_likelihoods
 from priorwise.inference.target.problem import Problem
+from priorwise.inference.target.taylor import polynomials
 from priorwise.numerics.arrays import Floats
-from priorwise.numerics.rows import evaluate_rows
 
-_MOST_AHEAD = 8
-_CHUNK = 2**15  # rows × steps at a time
+_MOST_AHEAD = 48
+_CHECKED = 32  # typical draws, besides the extremes of each parameter
 
 
 class DelayedChains(TargetChains):
-    """`surrogate` is warmed up."""
+    """`surrogate` is warmed up. An sd of the excess within `tolerance` needs no second stage."""
 
-    method = f"{UnimodalChains.method} with delayed acceptance"
-
-    def __init__(self, problem: Problem, surrogate: UnimodalChains) -> None:
+    def __init__(self, problem: Problem, surrogate: UnimodalChains, tolerance: float) -> None:
         super().__init__(problem, surrogate.generators)
-        self.surrogate, self.ahead, self.accepted = surrogate, 2, 1.0
-        self.excess = self._excess(surrogate.states[:, 0, THETA])
+        self.surrogate, self.tolerance, self.ahead, self.accepted = surrogate, tolerance, 4, 1.0
         surrogate.steps += 1  # it costs next to nothing beside a pass over the rows
 
     @property
+    def method(self) -> str:  # type: ignore[override]
+        checked = "on a polynomial that was checked against the rows"
+        return f"{UnimodalChains.method} {checked if self.tolerance else 'with delayed acceptance'}"
+
+    @property
     def cost(self) -> float:
-        return self.problem.cost / 2
+        return self.surrogate.cost + (0 if self.tolerance else self.problem.cost / 2)
 
     def adapt(self, history: list[Floats]) -> bool:
-        self.ahead = int(min(0.4 / (1.001 - self.accepted) + 1, _MOST_AHEAD))
+        rejected = 1.001 - self.accepted  # a batch costs some 40 µs, and a rejection half of it
+        self.ahead = int(np.clip((4e4 / (self.cost * rejected)) ** 0.5, 2, _MOST_AHEAD))
         return True
 
     def advance(self, out: Floats, thin: int) -> None:
-        states, length = self.surrogate.states[:, 0], out.shape[1] * thin
-        chains, size = len(out), out.shape[2]
-        path, done = np.empty((chains, length, size)), np.zeros(chains, int)
-        rejected = 0
-        while (active := np.flatnonzero(done < length)).size:
-            ahead = min(self.ahead, length - done.min())
-            record = np.empty((chains, ahead, POSITION + 1, size))
-            before = states[:, : POSITION + 1].copy()
-            self.surrogate.run(record, 1)
-            states[:, : POSITION + 1] = before
-            excess = self._excess(record[active, :, THETA].reshape(-1, size))
-            for chain, levels in zip(active, excess.reshape(-1, ahead).tolist(), strict=True):
-                slack = self.generators[chain].exponential(size=ahead).tolist()
-                for step in range(min(ahead, length - done[chain])):
-                    moved = levels[step] + slack[step] > self.excess[chain]
-                    if moved:
-                        states[chain, : POSITION + 1] = record[chain, step]
-                        self.excess[chain] = levels[step]
-                    path[chain, done[chain]] = states[chain, THETA]
-                    done[chain] += 1
-                    if not moved:
-                        rejected += 1
-                        break
-        out[:], self.accepted = path[:, thin - 1 :: thin], 1 - rejected / done.sum()
+        if self.tolerance:
+            before = self.surrogate.states.copy()
+            self.surrogate.advance(out, thin)
+            if self._is_faithful(out.reshape(-1, out.shape[2])):
+                return
+            self.surrogate.states[:], self.tolerance = before, 0.0
+        out[:] = self._corrected(out.shape[1] * thin)[:, thin - 1 :: thin]
 
-    def _excess(self, thetas: Floats) -> Floats:
-        """Many points share each pass over the columns, which the compiled density cannot do."""
-        target, normal = self.problem.target, self.surrogate.problem.target
-        gamma, log_scale = thetas[:, : self.problem.width].copy(), thetas[:, target.sigma].copy()
-        misfit = gamma @ normal.columns - normal.likelihood.response.T
-        total = 0.5 * np.sum(misfit**2, axis=1) * np.exp(-2 * thetas[:, normal.sigma])
-        step = max(_CHUNK // len(thetas), 256)
-        for start in range(0, target.columns.shape[1], step):
-            part = slice(start, start + step)
-            eta = gamma @ target.columns[:, part]
-            eta += target.offset[0, part]
-            total += evaluate_rows(target.likelihood.take(part), eta, log_scale)[0].sum(axis=1)
-        return total
+    def _is_faithful(self, draws: Floats) -> bool:
+        typical = excess(self.problem, self._polynomial, draws[:: -(-len(draws) // _CHECKED)])
+        if not typical.std() < self.tolerance:
+            return False
+        free = draws[:, : self.problem.free]
+        extremes = draws[np.union1d(free.argmin(axis=0), free.argmax(axis=0))]
+        errors = excess(self.problem, self._polynomial, extremes) - typical.mean()
+        return bool(np.all(np.abs(errors) < thresholds.TAIL_ERROR * self.tolerance))
+
+    @property
+    def _polynomial(self) -> Target:
+        return self.surrogate.problem.target
+
+    def _corrected(self, length: int) -> Floats:
+        """So many iterations of every chain, with the second stage."""
+        (chains, size), states = self.shape, self.surrogate.states[:, 0, : POSITION + 1]
+        path, done = np.empty((chains, length + self.ahead, size)), np.zeros(chains, int)
+        record = np.empty((chains, 1 + self.ahead, POSITION + 1, size))
+        levels, (chain, step) = np.empty(record.shape[:2]), np.ogrid[:chains, : self.ahead]
+        levels[:, 0], rejected = excess(self.problem, self._polynomial, states[:, THETA]), 0
+        while done.min() < length:
+            record[:, 0] = states
+            self.surrogate.run(record[:, 1:], 1)
+            levels[:, 1:] = excess(self.problem, self._polynomial, record[:, 1:, THETA])
+            slack = [generator.exponential(size=self.ahead) for generator in self.generators]
+            moves = np.logical_and.accumulate(np.diff(levels) + slack > 0, axis=1).sum(axis=1)
+            rejected += int(np.sum((moves < self.ahead) & (done < length)))
+            moves = np.minimum(moves, length - done)
+            reached = np.minimum(step + 1, moves[:, None])  # a rejection repeats its start
+            path[chain, done[:, None] + step] = record[chain, reached, THETA]
+            states[:], levels[:, 0] = record[chain[:, 0], moves], levels[chain[:, 0], moves]
+            done = np.minimum(done + np.minimum(moves + 1, self.ahead), length)
+        self.accepted = 1 - rejected / done.sum()
+        return path[:, :length]
+
+
+def excess(problem: Problem, polynomial: Target, thetas: Floats) -> Floats:
+    """At θ with any leading axes."""
+    flat = thetas.reshape(-1, thetas.shape[-1])
+    true, near = (log_likelihoods(each, flat, False)[0] for each in (problem.target, polynomial))
+    return (true - near).reshape(thetas.shape[:-1])
 
 
 def delayed_acceptance(
     problem: Problem,
-    expansion: Floats,
     theta: Floats,
     basis: Floats,
     generators: list[np.random.Generator],
+    draws: int,
 ) -> DelayedChains | None:
-    """Warmed-up chains about a mode, if the surrogate there is good enough."""
-    if (target := _surrogate(problem, expansion, theta, basis)) is None:
+    """Warmed-up chains about a mode, if a polynomial there is good enough."""
+    if (target := _surrogate(problem, theta, basis, draws * len(generators))) is None:
         return None
     surrogate = warm_up(UnimodalChains(replace(problem, target=target), theta, basis, generators))
-    chains = warm_up(DelayedChains(problem, surrogate))
+    errors = excess(problem, target, np.vstack([theta, surrogate.states[:, 0, THETA]]))
+    if not np.ptp(errors) < 2 * thresholds.MOST_ERROR:  # a cubic rises again, and a chain got there
+        return None
+    tolerance = thresholds.POLYNOMIAL_BIAS / np.sqrt(draws * len(generators))
+    chains = warm_up(DelayedChains(problem, surrogate, tolerance))
     return chains if chains.accepted > thresholds.LEAST_ACCEPTED else None
 
 
-def _surrogate(problem: Problem, expansion: Floats, theta: Floats, basis: Floats) -> Target | None:
-    """The target at a mode, if the likelihood has no scale to learn and is nearly quadratic."""
-    target, width, ones = problem.target, problem.width, np.ones(problem.width)
-    few = target.columns.shape[1] < thresholds.ROWS_PER_COLUMN * width + thresholds.FEWEST_ROWS
-    if few or target.sigma < problem.free or problem.model.further:
+def _surrogate(problem: Problem, theta: Floats, basis: Floats, draws: int) -> Target | None:
+    """The closest polynomial that is worth its passes, if it holds far along each parameter."""
+    width, count = problem.target.columns.shape
+    few = count < thresholds.ROWS_PER_COLUMN * width + thresholds.FEWEST_ROWS
+    if few or width > thresholds.MOST_POLYNOMIAL_COLUMNS:
         return None
-    normal = target._replace(
-        likelihood=Gaussian().likelihood(expansion[:, -1], ones, ones),
-        sigma=target.sigma if problem.power else len(theta) - 1,  # the last of θ is a zero
-        columns=np.ascontiguousarray(expansion[:, :-1].T),
-        offset=np.zeros((1, width)),
-    )
-    steps = basis[:width] @ basis.T / np.linalg.norm(basis[:width], axis=1)[:, None]
-    probes = np.tile(theta, (2 * width + 1, 1))
+    steps = basis @ basis.T / np.linalg.norm(basis, axis=1)[:, None]
+    probes = np.tile(theta, (2 * problem.free + 1, 1))
     probes[1:, : problem.free] += thresholds.PROBE * np.vstack([steps, -steps])
-    excess = evaluate(target, probes)[0] - evaluate(normal, probes)[0]
-    return normal if np.all(np.abs(excess - excess[0]) < thresholds.MOST_ERROR) else None
+    true, best, least = (
+        log_likelihoods(problem.target, probes, False)[0],
+        None,
+        thresholds.MOST_ERROR,
+    )
+    for target in polynomials(problem, theta, basis):
+        errors = true - log_likelihoods(target, probes, False)[0]
+        if (error := np.abs(errors - errors[0]).max()) < least:
+            best, least = target, error
+        if width**2 > min(thresholds.CUBIC_SHARE * draws, count):
+            break
+    return best
