@@ -13,11 +13,13 @@ from scipy import special
 from priorwise.errors import PriorwiseError
 from priorwise.families.starts import Start, high_breakdown, without_leverage
 from priorwise.numerics.arrays import Booleans, Floats, Integers
-from priorwise.numerics.rows import Likelihood, address_of, evaluate_rows, plain
+from priorwise.numerics.rows import Likelihood, address_of, evaluate_packed, evaluate_rows, plain
 from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors.base import Spread, check_call
 
 _CHUNK = 1 << 16  # numbers in a temporary array
+LONGEST_STEP = 50.0  # that Newton's method may take in a linear predictor
+_ANCILLARY_STEP = 1e-5  # for finite differences
 _SIMULATED, _FEWEST_SIMULATED = 2_000_000, 400  # responses for an information: in all, and per row
 _FARTHEST_SCORE = 8.0  # a probability nearer to 1 than this normal score's is lost to rounding
 
@@ -74,6 +76,7 @@ class Family(ABC):
     binary: ClassVar[bool] = False  # the response may be True/False or two labels
     discrete: ClassVar[bool] = False  # the response is a count
     has_trials: ClassVar[bool] = False  # a row's size counts trials
+    ancillary_shift: ClassVar[float] = 0.0  # adding this to them all undoes adding 1 to eta
     share: ClassVar[bool] = False  # the response is continuous, and lies between 0 and 1
 
     kernel: ClassVar[Callable[..., None]]
@@ -94,6 +97,16 @@ class Family(ABC):
     @property
     def predictors(self) -> int:
         return 1 + len(self.further)
+
+    @property
+    def ancillary(self) -> tuple[str, ...]:
+        """The names of its own coefficients, which are the same in every row: cutpoints, for one.
+
+        In an array of eta they follow the one predictor, repeated along the rows. The kernel finds
+        number a at eta[count + a], and writes Σ size × derivative to slope[count + a]: for such a
+        family its `size` is the rows' frequency.
+        """
+        return ()
 
     @property
     def main(self) -> Family:
@@ -124,7 +137,7 @@ class Family(ABC):
     def has_quantiles(self) -> bool:
         """Whether `mean` is the mean response, of one predictor, and `cdf` can give intervals."""
         kind = type(self)
-        plain = not self.further and kind.mean_response is Family.mean_response
+        plain = not (self.further or self.ancillary) and kind.mean_response is Family.mean_response
         return plain and kind.cdf is not Family.cdf
 
     def mean_response(self, eta: Floats, scale: Floats) -> Floats:
@@ -217,8 +230,11 @@ class Family(ABC):
 
     def likelihood(self, response: Floats, size: Floats, frequency: Floats) -> Likelihood:
         """These rows, for compiled code."""
-        arrays = self.options(), self.response_columns(response), size, frequency
-        return Likelihood(address_of(self.kernel), self.predictors, *map(plain, arrays))
+        head = address_of(self.kernel), self.predictors, len(self.ancillary)
+        size = frequency if self.ancillary else size
+        return Likelihood(
+            *head, *map(plain, (self.options(), self.response_columns(response), size, frequency))
+        )
 
     def evaluate(
         self, eta: Floats, response: Floats, size: Floats, log_scale: Floats
@@ -242,15 +258,43 @@ class Family(ABC):
             residual, response = response - at, np.zeros(len(at))
             at = -np.where(np.abs(residual) < 0.02 * unit, 0.02 * unit, residual)  # off a kink
         etas = np.array([at, at - probe, at + probe])
-        gradient, before, after = self.evaluate(etas, response, size, log_scales)[1]
+        if self.ancillary:
+            given = self.likelihood(response, size, np.ones(len(size))), log_scales
+            packed = np.hstack([etas, np.tile(eta[1:, 0], (3, 1))])
+            gradient, before, after = evaluate_packed(given[0], packed, given[1])[1, :, : len(at)]
+        else:
+            gradient, before, after = self.evaluate(etas, response, size, log_scales)[1]
         curvature = (before - after) / (2 * probe)
         if errors:
             secant = -gradient / at if np.any(np.abs(at) > 0.03 * unit) else unit**-2
             gradient = secant * residual
             curvature = np.fmax(curvature, 0.4 * secant) if at_mode else secant
         else:  # far out a log likelihood can be straight, and a Newton step endless
-            curvature = np.fmax(curvature, np.abs(gradient) / 50)
+            curvature = np.fmax(curvature, np.abs(gradient) / LONGEST_STEP)
         return gradient[None], np.fmax(curvature, 1e-10 * curvature.max() + 1e-300)[None, None]
+
+    def ancillary_information(
+        self, eta: Floats, response: Floats, frequency: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """The gradient (A,) by the ancillary coefficients, and minus the second derivatives.
+
+        Those are by one of them and each row's eta (A, rows), and by two of them (A, A). All count
+        the frequencies. This is by finite differences.
+        """
+        likelihood, count = self.likelihood(response, frequency, frequency), len(frequency)
+        packed = np.tile(likelihood.pack(eta), (2, 1))
+        second = np.empty((likelihood.ancillary, likelihood.length))
+        for number, row in enumerate(second):
+            packed[:, count + number] += (-_ANCILLARY_STEP, _ANCILLARY_STEP)
+            before, after = evaluate_packed(likelihood, packed, np.zeros(2))[1]
+            row[:], packed[:, count + number] = before - after, eta[1 + number, 0]
+        second /= 2 * _ANCILLARY_STEP
+        gradient = evaluate_packed(likelihood, packed[:1], np.zeros(1))[1, 0, count:]
+        return gradient, second[:, :count], (second[:, count:] + second[:, count:].T) / 2
+
+    def ancillary_prior(self) -> tuple[Floats, Floats]:
+        """The default on them, where eta is at its mean: root @ them - centre ~ N(0, I)."""
+        return np.zeros((0, len(self.ancillary))), np.zeros(0)
 
     def expected_information(self, eta: Floats, size: Floats, scale: float) -> Floats:
         """Fisher's information (K, K, rows) at eta (K, rows): the mean square of the score."""

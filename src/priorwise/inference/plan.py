@@ -103,7 +103,7 @@ def shrunk(model: Model) -> list[Block]:
     """The blocks that the shrinkage sampler can take. It moves the main predictor alone."""
     main = model.predictor_of == 0
     blocks = [block for block in model.blocks if block.is_local and main[block.columns].all()]
-    if not model.further:
+    if model.single:
         return blocks
     # A derived sigma must see every prior that it scales, or their sum of squares.
     scaled = [site.belief.per_sigma for site in model.sites]
@@ -135,7 +135,7 @@ def needs_gibbs(model: Model) -> bool:
     slopes = _unshrunk(model) > model.intercept
     rivals = sum(not site.belief.shape.normal for site in model.sites) > 1
     rough = slopes and (bool(model.bounds) or not model.family.log_concave)
-    return bool(model.groups or model.further) or rivals or rough
+    return bool(model.groups) or not model.single or rivals or rough
 
 
 def _options(rewritten: Rewritten) -> Iterator[tuple[Plan, bool]]:

@@ -15,6 +15,7 @@ from priorwise.families.base import Family
 from priorwise.model.assign import Assignment, Keys, as_spread, assign, spread_key
 from priorwise.model.bounds import read_bounds
 from priorwise.model.columns import ModelColumns
+from priorwise.model.defaults.ancillary import ancillary_sites
 from priorwise.model.defaults.coefficients import default_sites
 from priorwise.model.defaults.further import further_sites
 from priorwise.model.defaults.spreads import default_spread, further_spread
@@ -57,6 +58,7 @@ def build_model(
         groups=groups,
         bounds=limits,
         further=layout.predictors[1:],
+        ancillary=layout.ancillary,
     )
 
 
@@ -160,13 +162,15 @@ class _Builder:
 
     def default_sites(self, bounds: tuple[Bound, ...]) -> list[Site]:
         main, width = self.layout.predictors[0].columns, len(self.layout.names)
-        if len(self.formulas) == 1:
+        if len(main) == width and len(self.formulas) == 1:
             return default_sites(self.formulas[0], self.family, self.given, bounds)
         limits = tuple(bound for bound in bounds if bound.column < len(main))
         sites = default_sites(self.formulas[0], self.family.main, self.given.on(main), limits)
         sites = [replace(s, weights=np.pad(s.weights, (0, width - len(main)))) for s in sites]
         for own, predictor in zip(self.formulas[1:], self.layout.predictors[1:], strict=True):
             sites += further_sites(self.formulas[0], own, predictor, self.given, bounds, width)
+        if self.layout.ancillary:
+            sites += ancillary_sites(self.formulas[0], self.family, self.layout, self.given)
         return sites
 
     def _add_block(

@@ -42,9 +42,18 @@ class Layout:
                 for smooth in own.smooths
             ]
             groups += [replace(group, name=qualified(name, group.name)) for group in own.groups]
+        for name in design.ancillary:  # cut[1] belongs to the term `cut`
+            term = name.partition("[")[0]
+            terms[term] = (*terms.get(term, ()), len(names))
+            names.append(name)
         for twice in set(design.names).intersection(names[len(design.names) :]):
             raise PriorwiseError(f"Two coefficients would be named `{twice}`. Rename that column.")
         return cls(tuple(names), terms, references, (*smooths,), (*groups,), (*predictors,))
+
+    @property
+    def ancillary(self) -> tuple[int, ...]:
+        """The columns of the family's own coefficients, which come last."""
+        return tuple(range(sum(len(each.columns) for each in self.predictors), len(self.names)))
 
     def number_of(self, column: int) -> int:
         """The number of the predictor that has this coefficient."""

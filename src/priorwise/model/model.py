@@ -143,14 +143,21 @@ class Model:
     groups: tuple[Group, ...] = ()
     bounds: tuple[Bound, ...] = ()
     further: tuple[Predictor, ...] = ()  # after the main one, as in `Rows.further`
+    ancillary: tuple[int, ...] = ()  # the columns of the family's own coefficients
 
     @property
     def predictor_of(self) -> Integers:
-        """The number of each coefficient's predictor."""
+        """The number of each coefficient's predictor. Each ancillary one counts as another."""
         numbers = np.zeros(len(self.names), np.int64)
         for number, predictor in enumerate(self.further, 1):
             numbers[predictor.columns] = number
+        numbers[list(self.ancillary)] = 1 + len(self.further) + np.arange(len(self.ancillary))
         return numbers
+
+    @property
+    def single(self) -> bool:
+        """Whether the likelihood sees the coefficients through the main predictor alone."""
+        return not (self.further or self.ancillary)
 
     @property
     def predictors(self) -> tuple[Predictor, ...]:

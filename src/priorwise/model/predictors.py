@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from priorwise.data.rows import Rows
 from priorwise.model.model import Model
-from priorwise.numerics.arrays import Floats
+from priorwise.numerics.arrays import Floats, Integers
 
 
 def add_up(
@@ -29,11 +30,13 @@ def linear_predictors(
     out: Floats | None = None,
 ) -> Floats:  # fmt: skip
     """eta (..., predictors, rows), for coefficients (..., all) and each term's (..., levels)."""
-    shape = (*coefficients.shape[:-1], 1 + len(rows.further), len(rows.offset))
+    count = 1 + len(rows.further)
+    shape = (*coefficients.shape[:-1], count + len(model.ancillary), len(rows.offset))
     eta, terms = np.empty(shape) if out is None else out, iter(effects)
     for number, own in enumerate((rows, *rows.further)):
-        beta = coefficients[..., model.predictor_of == number] if rows.further else coefficients
+        beta = coefficients if model.single else coefficients[..., model.predictor_of == number]
         add_up(own, beta, terms, eta[..., number, :])
+    eta[..., count:, :] = coefficients[..., list(model.ancillary), None]
     return eta
 
 
@@ -42,14 +45,14 @@ def linear_predictor(
 ) -> Floats:
     """The same as a family takes it: with no axis for the predictors if there is only one."""
     eta = linear_predictors(model, rows, coefficients, effects)
-    return eta if rows.further else eta[..., 0, :]
+    return eta[..., 0, :] if model.single else eta
 
 
 def whole_matrix(model: Model, rows: Rows) -> Floats:
     """Every predictor's columns side by side, in the order of the coefficients."""
-    if not rows.further:
+    if model.single:
         return rows.matrix
-    matrix = np.empty((len(rows.offset), len(model.names)))
+    matrix = np.ones((len(rows.offset), len(model.names)))
     for predictor, own in zip(model.predictors, (rows, *rows.further), strict=True):
         matrix[:, predictor.columns] = own.matrix
     return matrix
@@ -85,39 +88,51 @@ def predictor_of_terms(rows: Rows) -> list[int]:
     return [number for number, own in enumerate((rows, *rows.further)) for _ in own.groups]
 
 
-class Centres(dict[int, Floats]):
-    """By an intercept's column, what is taken from each of its predictor's other columns."""
+class Centres(NamedTuple):
+    """What is taken from each column, and the coefficients that make up for it."""
+
+    shift: Floats
+    levels: Integers  # intercepts, or ancillary coefficients
+    gains: Floats  # (levels, columns): each gains this @ β
 
     def centre(self, coefficients: Floats) -> Floats:
         """Turn coefficients into those of the centred columns, in place."""
-        for level, centre in self.items():
-            coefficients[..., level] += coefficients @ centre
+        coefficients[..., self.levels] += coefficients @ self.gains.T
         return coefficients
 
     def uncentre(self, coefficients: Floats) -> Floats:
         """The inverse of `centre`."""
-        for level, centre in self.items():
-            coefficients[..., level] -= coefficients @ centre
+        coefficients[..., self.levels] -= coefficients @ self.gains.T
         return coefficients
 
     def on_centred(self, weights: Floats) -> Floats:
         """The weights on the centred columns' coefficients that give the same combinations."""
-        for level, centre in self.items():
-            weights = weights - weights[..., level, None] * centre
-        return weights
+        return weights - weights[..., self.levels] @ self.gains
 
 
-def column_centres(model: Model) -> Centres:
-    """The columns' means, wherever an intercept is free to take them up."""
-    centres, bounded = Centres(), {bound.column for bound in model.bounds}
+def column_centres(
+    model: Model, fixed: Iterable[int] = (), kept: Integers | slice = slice(0)
+) -> Centres:
+    """The means of the columns not `kept`, wherever levels not `fixed` are free to take them up."""
+    fixed = {*fixed, *(bound.column for bound in model.bounds)}
+    shift, gains = np.zeros(len(model.names)), dict[int, Floats]()
     for number, predictor in enumerate(model.predictors):
-        if predictor.intercept and (level := int(predictor.columns[0])) not in bounded:
-            if model.triangle is not None:
-                means = model.triangle.factor[0, :-1] / model.triangle.factor[0, 0]
-            else:
-                assert model.rows is not None
-                rows = (model.rows, *model.rows.further)[number]
-                means = rows.frequency @ rows.matrix / rows.frequency.sum()
-            centres[level] = np.zeros(len(model.names))
-            centres[level][predictor.columns[1:]] = means[1:]
-    return centres
+        levels, gain = predictor.columns[: int(predictor.intercept)].tolist(), 1.0
+        if not (number or levels) and model.family.ancillary_shift:
+            levels, gain = list(model.ancillary), -model.family.ancillary_shift
+        if levels and fixed.isdisjoint(levels):
+            centre = np.zeros(len(model.names))
+            centre[predictor.columns] = _means(model, number)
+            centre[levels] = centre[kept] = 0
+            shift += centre
+            gains |= dict.fromkeys(levels, gain * centre)
+    table = np.reshape([*gains.values()], (len(gains), len(shift)))
+    return Centres(shift, np.array([*gains], np.int64), table)
+
+
+def _means(model: Model, number: int) -> Floats:
+    if model.triangle is not None:
+        return model.triangle.factor[0, :-1] / model.triangle.factor[0, 0]
+    assert model.rows is not None
+    rows = (model.rows, *model.rows.further)[number]
+    return rows.frequency @ rows.matrix / rows.frequency.sum()

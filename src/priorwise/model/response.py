@@ -28,6 +28,8 @@ def checked(prepared: Prepared, family: Family, observed: bool = True) -> Prepar
     """The rows, if the family can have produced them. A stand-in response is not `observed`."""
     if prepared.rows is None:
         return prepared
+    prepared = replace(prepared, design=replace(prepared.design, ancillary=family.ancillary))
+    assert prepared.rows is not None
     if family.discrete:
         prepared = with_response(prepared, as_counts(prepared.rows.response))
     assert prepared.rows is not None

@@ -21,13 +21,21 @@ class Likelihood(NamedTuple):
 
     kernel: int  # its address
     predictors: int
+    ancillary: int  # coefficients that follow the predictors, once for all rows
     options: Floats
     response: Floats  # (rows, the columns that the kernel reads)
     size: Floats
     frequency: Floats
 
-    def take(self, part: slice) -> Likelihood:
-        return Likelihood(*self[:3], self.response[part], self.size[part], self.frequency[part])
+    @property
+    def length(self) -> int:
+        """Of eta for all the rows, as the kernel reads it."""
+        return self.predictors * len(self.size) + self.ancillary
+
+    def pack(self, eta: Floats) -> Floats:
+        """eta (..., predictors + ancillary, rows) as the kernel reads it."""
+        flat = eta[..., : self.predictors, :].reshape(*eta.shape[:-2], -1)
+        return np.append(flat, eta[..., self.predictors :, 0], axis=-1) if self.ancillary else flat
 
 
 def address_of(row_kernel: Callable[..., None]) -> int:
@@ -48,8 +56,8 @@ def log_rows(
 ) -> tuple[float, float]:  # fmt: skip
     """Σ frequency × kernel over `count` rows from `start`, and its derivative by the log scale.
 
-    `eta` holds `count` values for each predictor in turn, and so will `slope`. That and `density`
-    are left multiplied by the frequencies.
+    `eta` holds `count` values for each predictor in turn, then the ancillary coefficients, and so
+    will `slope`. That and `density` are left multiplied by the frequencies.
     """
     frequency = likelihood.frequency[start:]
     given = (count, eta, likelihood.response[start:], likelihood.size[start:], log_scale)
@@ -72,7 +80,7 @@ def log_rows_along(
     density: Floats, slope: Floats, scale_slope: Floats,
 ) -> float:  # fmt: skip
     """The same sum over all rows, by one predictor. others[0] holds all; others[1] is spare."""
-    count, alone = len(likelihood.size), likelihood.predictors == 1
+    count, alone = len(likelihood.size), likelihood.predictors + likelihood.ancillary == 1
     own, slopes = others[0, predictor * count :], others[1, predictor * count :]
     for i in range(0 if alone else count):
         own[i] = eta[i]
@@ -95,9 +103,17 @@ def evaluate_rows(
 ) -> tuple[Floats, Floats, Floats]:
     """Each row's kernel, and its derivatives by eta and by the log scale, for several draws.
 
-    `eta` is (draws, rows) or (draws, predictors, rows), as its derivatives will be.
+    `eta` is (draws, rows) or (draws, predictors + ancillary, rows). Its derivatives are so too,
+    but for the ancillary coefficients, whose totals `evaluate_packed` gives.
     """
-    count = len(likelihood.size)
-    out = np.empty((3, len(eta), likelihood.predictors * count))
-    _evaluate(likelihood, plain(eta).reshape(out.shape[1:]), plain(log_scale), out)
-    return out[0, :, :count], out[1].reshape(eta.shape), out[2, :, :count]
+    count, shape = len(likelihood.size), eta[:, : likelihood.predictors].shape
+    out = evaluate_packed(likelihood, likelihood.pack(eta) if eta.ndim > 2 else eta, log_scale)
+    slope = out[1, :, : likelihood.predictors * count]
+    return out[0, :, :count], slope.reshape(shape) if eta.ndim > 2 else slope, out[2, :, :count]
+
+
+def evaluate_packed(likelihood: Likelihood, eta: Floats, log_scale: Floats) -> Floats:
+    """The kernel's three outputs as it writes them, for each row of a packed eta."""
+    out = np.empty((3, len(eta), likelihood.length))
+    _evaluate(likelihood, plain(eta), plain(log_scale), out)
+    return out

@@ -56,9 +56,10 @@ class PredictorDraws:
                 own[unseen] = new[group.level[unseen] % 2]
                 groups[term], effects[term] = GroupRows(np.arange(len(own)), group.value), own.T
                 rows = rows.with_groups(groups)
-        eta = np.empty((len(rows.offset), 1 + len(rows.further), self.count))
+        count = 1 + len(rows.further) + len(self._model.ancillary)
+        eta = np.empty((len(rows.offset), count, self.count))
         linear_predictors(self._model, rows, self._coefficients, effects, eta.T)
-        return eta if rows.further else eta[:, 0]
+        return eta[:, 0] if self._model.single else eta
 
     def means(self, rows: Rows, part: slice | Integers) -> Floats:
         """The mean response per trial, (rows in the part, draws)."""

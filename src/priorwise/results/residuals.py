@@ -30,7 +30,7 @@ def residuals(result: Result) -> pd.Series:
 def residuals_of(result: Result, rows: Rows) -> Floats:
     """At the posterior mean of eta, and the median of the family's scale."""
     eta, scale = mean_predictors(result, rows), np.median(result.posterior.hyperparameters[..., 0])
-    found = limits(result, rows, eta if rows.further else eta[0], np.asarray(scale))
+    found = limits(result, rows, eta[0] if result.model.single else eta, np.asarray(scale))
     return randomise(found, np.random.default_rng(result.stream("residuals")))
 
 

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwise.inference.posterior import Posterior
+from priorwise.inference.reductions.expansion import working_rows
 from priorwise.model.model import Model
-from priorwise.model.predictors import information_roots, linear_predictors, weighted_columns
+from priorwise.model.predictors import linear_predictors, whole_matrix
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import Spread
 
@@ -70,8 +71,10 @@ def negligible_for(model: Model, posterior: Posterior, keys: Floats) -> list[boo
     mean = posterior.coefficients.mean(axis=(0, 1))
     log_scale = float(np.median(model.unconstrain(posterior.hyperparameters)[..., 0]))
     eta = linear_predictors(model, rows, mean)
-    information = model.family.information(eta, rows.response, rows.size, log_scale, True)[1]
-    factor = np.linalg.qr(weighted_columns(model, rows, information_roots(rows, information)), "r")
+    normal = working_rows(
+        model, whole_matrix(model, rows), model.predictor_of, eta, log_scale, True
+    )
+    factor = np.linalg.qr(normal.matrix * np.sqrt(normal.size * normal.frequency)[:, None], "r")
     try:
         whitened = np.linalg.solve(np.transpose(factor), np.vstack([keys, root]).T).T
     except np.linalg.LinAlgError:

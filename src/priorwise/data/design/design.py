@@ -87,6 +87,7 @@ class Design:
     recipe: Recipe
     products: tuple[Product, ...]
     further: dict[str, Design]  # by the name left of each further formula's ~
+    ancillary: tuple[str, ...] = ()  # the names of the family's own coefficients
 
     def encode(self, data: Any, *, response: bool = False) -> Encoded:
         """Encode new data exactly as the fitted rows were.
@@ -157,6 +158,7 @@ class Design:
             "further_dots": {name: list(f.dot or ()) for name, f in recipe.formula.further.items()},
             "weights": asdict(recipe.weights),
             "numeric": sorted(recipe.numeric),
+            "ancillary": list(self.ancillary),
             **deepcopy(learned),
         }
 
@@ -167,7 +169,8 @@ class Design:
             formula = parse_formula(saved["formula"], saved["dot"], saved.get("further_dots"))
             learned = deepcopy([saved["states"], saved["groups"], saved["outcomes"]])
             weights, numeric = Weights(**saved["weights"]), frozenset(saved["numeric"])
-            return build_design(Recipe(formula, weights, numeric, *learned))
+            design = build_design(Recipe(formula, weights, numeric, *learned))
+            return replace(design, ancillary=tuple(map(str, saved.get("ancillary", ()))))
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise PriorwiseError(f"The saved design is damaged ({error!r}). Refit.") from error
 

@@ -73,7 +73,17 @@ class GibbsState:
 
     def predictors(self, out: Floats) -> Floats:
         drawn = self.parameters(out)
-        return linear_predictors(self.model, self.model.rows, drawn.coefficients, drawn.effects)  # type: ignore[arg-type]
+        assert self.model.rows is not None
+        eta = linear_predictors(self.model, self.model.rows, drawn.coefficients, drawn.effects)
+        return self.levelled(eta)
+
+    def levelled(self, eta: Floats) -> Floats:
+        """Move the ancillary coefficients' mean into the main predictor, which no centring alters."""
+        if shift := self.model.family.ancillary_shift:
+            level = eta[..., 1:, :1].mean(axis=-2, keepdims=True)
+            eta[..., :1, :] -= level / shift
+            eta[..., 1:, :] -= level
+        return eta
 
 
 class Conditional(Update):

@@ -77,8 +77,9 @@ def _settle(
         modes, searches = _modes_of(normal, log_scales, generator, thorough), searches + thorough
         goal = _predictors(model, modes[0].centre)
         information = model.family.information(eta, rows.response, rows.size, scale, False)[1]
-        steps = goal - np.array([eta, *settled])
+        steps = (goal - np.array([eta, *settled]))[:, : len(information)]
         squares, *others = np.einsum("kin,ijn,kjn->k", steps, information * rows.frequency, steps)
+        squares += len(rows.size) * np.sum((goal - eta)[len(information) :, 0] ** 2) / len(eta)
         if iteration and min(others, default=np.inf) < 10 * near:
             return []
         last, thorough = thorough, squares < near or iteration >= _MOST_ITERATIONS - 2

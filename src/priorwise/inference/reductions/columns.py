@@ -19,11 +19,8 @@ _ROUNDING = 1e-12  # what is left of a site's weight, when centring cancels it
 def centre_columns(model: Model, kept: Integers | slice = slice(0)) -> tuple[Model, Centres]:
     """The same model with centred columns, but for those `kept`. It drops rows that it can."""
     blocked = {column for block in model.blocks for column in block.columns.tolist()}
-    centres = Centres({at: c for at, c in column_centres(model).items() if at not in blocked})
-    shift = np.zeros(len(model.names))
-    for centre in centres.values():
-        centre[kept] = 0
-        shift += centre
+    centres = column_centres(model, blocked, kept)
+    shift = centres.shift
 
     def moved(weights: Floats) -> Floats:
         found = centres.on_centred(weights)
@@ -58,6 +55,7 @@ def keep_columns(model: Model, columns: Integers) -> Model:
             replace(b, column=at) for b in model.bounds if (at := int(place[b.column])) >= 0
         ),
         further=tuple(further),
+        ancillary=tuple(int(place[at]) for at in model.ancillary if place[at] >= 0),
     )
 
 

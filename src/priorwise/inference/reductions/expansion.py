@@ -1,7 +1,8 @@
 """The likelihood's quadratic expansion as weighted least squares (Nelder and Wedderburn 1972).
 
 For a row's gradient g and curvature H at eta, the working response is eta + H⁻¹ g, of weight H.
-With several predictors H = L L', and each column of L gives a working row.
+With several predictors H = L L', and each column of L gives a working row. Ancillary coefficients
+join each row by their regression on its eta, and their Schur complement gives a few more rows.
 """
 
 from __future__ import annotations
@@ -11,9 +12,12 @@ from dataclasses import replace
 import numpy as np
 
 from priorwise.data.rows import GroupRows, Rows
+from priorwise.families.base import LONGEST_STEP
 from priorwise.model.model import Model
 from priorwise.model.predictors import offsets
 from priorwise.numerics.arrays import Floats, Integers
+
+_SINGULAR = 1e-12  # of the largest curvature
 
 
 def working_rows(
@@ -32,15 +36,20 @@ def working_rows(
     """
     rows = model.rows
     assert rows is not None
-    places = (eta - sd, eta + sd) if np.any(sd) else (eta,)
+    around = (eta - sd, eta + sd) if np.any(sd) else (eta,)
     found = [
-        model.family.information(at, rows.response, rows.size, log_scale, at_mode) for at in places
+        model.family.information(at, rows.response, rows.size, log_scale, at_mode) for at in around
     ]
     gradient, curvature = (np.mean(part, axis=0) for part in zip(*found, strict=True))
-    net, count = eta - offsets(rows), len(eta)
+    count = len(gradient)
+    net = eta[:count] - offsets(rows)
     if count == 1:
         working, size = net[0] + gradient[0] / curvature[0, 0], curvature[0, 0] * weight
-        return replace(rows, matrix=matrix, response=working, offset=0 * working, size=size)
+        normal = replace(rows, matrix=matrix, response=working, offset=0 * working, size=size)
+        if not model.ancillary:
+            return normal
+        places = np.argsort(predictor_of, kind="stable")[-len(model.ancillary) :]
+        return _with_ancillary(model, normal, places, eta, gradient[0], curvature[0, 0], weight)
     lower = np.linalg.cholesky(curvature.T)
     working = net.T[:, None] @ lower + np.linalg.solve(lower, gradient.T[..., None]).mT
     groups = tuple(
@@ -52,6 +61,28 @@ def working_rows(
     size, frequency = np.repeat([weight * np.ones(len(matrix)), rows.frequency], count, axis=1)
     position = np.repeat(rows.position, count)
     return Rows(stacked, working.ravel(), 0 * size, size, frequency, position, groups)
+
+
+def _with_ancillary(
+    model: Model, normal: Rows, places: Integers, eta: Floats, gradient: Floats,
+    curvature: Floats, weight: Floats | float,
+) -> Rows:  # fmt: skip
+    """Complete the working rows of the one predictor. `places` are the ancillary columns."""
+    assert model.rows is not None
+    frequency, values = model.rows.frequency * weight, eta[1:, 0]
+    own, cross, square = model.family.ancillary_information(eta, model.rows.response, frequency)
+    loadings = cross / (frequency * curvature)
+    sizes, turn = np.linalg.eigh(square - loadings @ cross.T)
+    left = (own - loadings @ (frequency * gradient)) @ turn
+    sizes = np.fmax(np.fmax(sizes, np.abs(left) / LONGEST_STEP), _SINGULAR * square.max())
+    count, more = len(frequency), (0, len(values))
+    matrix = np.zeros((count + len(values), normal.matrix.shape[1]))
+    matrix[:count] = normal.matrix
+    matrix[:, places] = np.vstack([loadings.T, turn.T])
+    response = np.append(normal.response + values @ loadings, values @ turn + left / sizes)
+    groups = tuple(GroupRows(np.pad(g.level, more), np.pad(g.value, more)) for g in normal.groups)
+    size, frequency = np.append(normal.size, sizes), np.append(normal.frequency, 1 + 0 * values)
+    return Rows(matrix, response, 0 * size, size, frequency, np.pad(normal.position, more), groups)
 
 
 def row_curvatures(model: Model, eta: Floats, log_scale: Floats, k: int) -> tuple[Floats, Floats]:

@@ -43,8 +43,8 @@ def gaussian_model(
     elif not at_mode:  # or a row that many columns have fitted would draw sigma to zero
         rows = replace(rows, size=np.minimum(rows.size, model.rows.size))
     model = replace(model, family=Gaussian(), rows=rows, triangle=reduce_rows(rows))
-    scales, intercept = (own, *model.hyperparameters[1:]), model.intercept and not model.further
-    return replace(model, hyperparameters=scales, intercept=intercept, further=())
+    scales, intercept = (own, *model.hyperparameters[1:]), model.intercept and model.single
+    return replace(model, hyperparameters=scales, intercept=intercept, further=(), ancillary=())
 
 
 def stand_in(model: Model, pilot: Posterior, exact: list[int]) -> Model:

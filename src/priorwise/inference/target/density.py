@@ -59,6 +59,7 @@ class Target(NamedTuple):
     derived: Floats  # empty, or that scale's weights on γ; then its LEVEL, and see `_of_derived`
     columns: Floats  # (coefficients, rows)
     runs: Integers  # the first and the end of each run of columns, and their predictor
+    ancillary: Integers  # where in θ the family's own coefficients are
     offset: Floats  # (predictors, rows)
     sites: Records
     entries: Records
@@ -88,10 +89,14 @@ def _log_chunk(target: Target, start: int, theta: Floats, gradient: Floats) -> f
         first, k = target.runs[run, 0], target.runs[run, 2]
         block = (target.columns[first, start:], target.runs[run, 1] - first, count, length)
         multiply(gemv, COMBINE, *block, theta[first:], 1.0, eta[k * count :])
+    for a in range(len(target.ancillary)):
+        eta[len(target.offset) * count + a] = theta[target.ancillary[a]]
     given = (start, count, eta, theta[target.sigma], work[1], slope, work[3])
     value, by_scale = log_rows(target.likelihood, *given)
     if len(gradient):
         gradient[target.sigma] += by_scale
+        for a in range(len(target.ancillary)):
+            gradient[target.ancillary[a]] += slope[len(target.offset) * count + a]
         for run in range(len(target.runs)):
             first, k = target.runs[run, 0], target.runs[run, 2]
             block = (target.columns[first, start:], target.runs[run, 1] - first, count, length)

@@ -98,7 +98,12 @@ class Problem:
         """Roughly the nanoseconds of one gradient. Budgets use this and never a clock."""
         width, length = self.target.columns.shape
         priors = 8 * len(self.source) + len(self.target.entries)
-        return 200 + (0.25 * width + 5) * length + priors + 0.2 * width**2
+        return (
+            200
+            + (0.25 * (width - len(self.target.ancillary)) + 5) * length
+            + priors
+            + 0.2 * width**2
+        )
 
     def augmented(self, chosen: Booleans) -> Target:
         """The target in which the chosen sites have components."""
@@ -122,13 +127,17 @@ class Problem:
 
     def contributions(self, thetas: Floats) -> Floats:
         """eta (..., predictors, rows), less the offsets."""
-        eta = np.zeros((*thetas.shape[:-1], *self.target.offset.shape))
-        for first, end, k in self.target.runs.tolist():
-            eta[..., k, :] += thetas[..., first:end] @ self.target.columns[first:end]
+        target, (count, length) = self.target, self.target.offset.shape
+        eta = np.zeros((*thetas.shape[:-1], count + len(target.ancillary), length))
+        for first, end, k in target.runs.tolist():
+            eta[..., k, :] += thetas[..., first:end] @ target.columns[first:end]
+        eta[..., count:, :] = thetas[..., target.ancillary, None]
         return eta
 
     def predictors(self, thetas: Floats) -> Floats:
-        return self.contributions(thetas) + self.target.offset
+        eta = self.contributions(thetas)
+        eta[..., : len(self.target.offset), :] += self.target.offset
+        return eta
 
 
 def pose(
@@ -163,8 +172,10 @@ def pose(
     likelihood, columns, offset = _centred_rows(model, centres)
     owners = model.predictor_of[order]
     edges = np.flatnonzero(np.diff(owners, prepend=-1, append=-1))
-    rows = columns[order] if bounded else columns, np.c_[edges[:-1], edges[1:], owners[edges[:-1]]]
-    work = np.zeros((5, max(density.CHUNK * len(offset), len(guess), len(sites))))
+    runs = np.c_[edges[:-1], edges[1:], owners[edges[:-1]]]
+    ancillary = np.argsort(order)[list(model.ancillary)]
+    rows = columns[order] if bounded else columns, runs[runs[:, 2] < len(offset)], ancillary
+    work = np.zeros((5, max(density.CHUNK * len(offset) + len(ancillary), len(guess), len(sites))))
     priors = (sites, entries, mixtures[0], scales, limits, np.concatenate(tables))
     target = Target(GEMV, likelihood, int(place[0]), derived, *rows, offset, *priors, work)
     source = np.where(rank < len(model.sites), rank, -1)
@@ -189,14 +200,13 @@ def _centred_rows(model: Model, centres: Centres) -> tuple[Likelihood, Floats, F
     """The likelihood, its centred columns, and its offsets."""
     if model.triangle is not None:  # its rows stand for all the data
         columns = np.array(model.triangle.factor.T, order="C")
-        if centres:
+        if len(centres.levels):
             columns[1:-1, 0] = 0
         ones = np.ones(columns.shape[1])
         return model.family.likelihood(columns[-1], ones, ones), columns[:-1], 0 * ones[None]
     rows = model.rows
     assert rows is not None
-    shift = np.reshape(sum(centres.values()), (-1, 1))
-    columns = np.subtract(whole_matrix(model, rows).T, shift, order="C")
+    columns = np.subtract(whole_matrix(model, rows).T, centres.shift[:, None], order="C")
     likelihood = model.family.likelihood(rows.response, rows.size, rows.frequency)
     return likelihood, columns, plain(offsets(rows))
 

@@ -77,8 +77,9 @@ def _target(problem: Problem, theta: Floats, steps: Floats, coefficients: Floats
     header = [terms, theta[target.sigma], 1 / sd if sd else 0.0]
     options, ones = np.concatenate([header, np.ones(terms), coefficients.ravel()]), np.ones(width)
     return target._replace(
-        likelihood=Likelihood(address_of(_polynomial), 1, options, ones[:, None], ones, ones),
+        likelihood=Likelihood(address_of(_polynomial), 1, 0, options, ones[:, None], ones, ones),
         columns=np.ascontiguousarray(columns),
         runs=np.array([[0, width, 0]]),
+        ancillary=target.ancillary[:0],
         offset=-theta[None, :width] @ columns,
     )

@@ -74,7 +74,7 @@ def _refuse_separation(model: Model, columns: Integers, proviso: str = "") -> No
 
 def is_unlimited(model: Model, weights: Floats) -> bool:
     """Whether the data and the proper priors leave weights @ β free to go to infinity."""
-    if model.further:
+    if not model.single:
         own = (weights[predictor.columns] for predictor in model.predictors)
         pairs = zip(each_predictor(model), own, strict=True)
         return any(is_unlimited(part, some) for part, some in pairs if some.any())
@@ -85,7 +85,7 @@ def is_unlimited(model: Model, weights: Floats) -> bool:
 
 def prior_driven(model: Model) -> tuple[str, ...]:
     """Sentences on what only the priors identify."""
-    if model.further:
+    if not model.single:
         parts = (part for part in each_predictor(model) if part.names)
         return tuple(sentence for part in parts for sentence in prior_driven(part))
     width = len(model.names)

@@ -23,7 +23,7 @@ def each_predictor(model: Model) -> list[Model]:
 
     A belief that spans several predictors is counted for the first of them.
     """
-    if not model.further:
+    if model.single:
         return [model]
     further = [_alone(model, number) for number in range(1, len(model.predictors))]
     main = replace(_alone(model, 0), family=model.family.main)

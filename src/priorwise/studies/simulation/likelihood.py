@@ -123,7 +123,7 @@ def _evaluate(
             for j in range(columns + 2):
                 scratch[j, count] = patterns[pattern[study, count], j]
             count += 1
-        rows = Likelihood(family.kernel, 1, family.options, response[study], size, weight)
+        rows = Likelihood(family.kernel, 1, 0, family.options, response[study], size, weight)
         for point in range(beta.shape[2]):
             for i in range(count):
                 eta[i] = offset[i]

@@ -77,7 +77,8 @@ class CoreChains(Conditional):
         assert core.rows is not None
         self.inner, self.shared = inner, shared
         own = np.append(state.coefficients[0, inner], shared @ state.draw[0])
-        offset = state.eta[0] - linear_predictors(core, core.rows, own) + offsets(core.rows)
+        offset = state.eta[0] - state.levelled(linear_predictors(core, core.rows, own))
+        offset = offset[: len(core.predictors)] + offsets(core.rows)
         core = replace(core, rows=with_offsets(core.rows, offset))
         self.problem = problem = pose(core, (), state.log_scales[0])
         self.learned = np.flatnonzero([scale.varies for scale in core.hyperparameters])
@@ -101,7 +102,7 @@ class CoreChains(Conditional):
     def move(self, before: Floats, after: Floats) -> None:
         """Bring the state from one θ to another, for each chain."""
         state, (coefficients, log_scales, _) = self.state, self.problem.to_model(after)
-        state.eta += self.problem.contributions(after - before)
+        state.eta += state.levelled(self.problem.contributions(after - before))
         change = coefficients[:, len(self.inner) :] - state.draw @ self.shared.T
         state.draw += change @ self.shared
         state.coefficients[:, self.inner] = coefficients[:, : len(self.inner)]
@@ -110,9 +111,12 @@ class CoreChains(Conditional):
     def step(self) -> None:
         chains, before = self.chains, self.thetas(self.state.draw)
         target, after = chains.target, np.empty_like(before)
-        offset = self.state.eta - self.problem.contributions(before)
+        offset = self.state.eta - self.state.levelled(self.problem.contributions(before))
         for number, chain in enumerate(chains.chains):
-            target.offset[:], chain.states[0, THETA] = offset[number], before[number]
+            target.offset[:], chain.states[0, THETA] = (
+                offset[number, : len(target.offset)],
+                before[number],
+            )
             if len(self.owned):
                 target.derived[COUNT:] = self.owned + self.state.outside[number]
             _resume(target, chains.law, chains.moves.swept, chain, self.lifts)

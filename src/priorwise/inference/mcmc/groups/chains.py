@@ -114,8 +114,8 @@ class GroupChains(Conditional):
         for number, stream in enumerate(self.streams):
             own = self.effects[number], state.eta[number, self.target.predictor], thetas[number]
             chain = GroupChain(stream, *own, state.log_scales[number : number + 1])
-            if state.model.further:
-                self.target.others[0] = state.eta[number].ravel()
+            if not state.model.single:
+                self.target.others[0] = self.target.likelihood.pack(state.eta[number])
             for target in self.targets:
                 _step(target, self.followers, chain)
         if following:

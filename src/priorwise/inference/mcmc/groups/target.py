@@ -64,7 +64,7 @@ def group_target(model: Model, k: int, nest: Nest, terms: list[Group], logs: Flo
     proposals["column"], proposals["centre"], proposals["walk_rate"] = scales, logs[scales], 0.7
     proposals["spread"] = proposals["step"] = 2 / np.sqrt([len(term.levels) for term in terms])
     likelihood, count = family.likelihood(rows.response, rows.size, rows.frequency), len(rows.size)
-    given = nest, family.gaussian, likelihood, k, np.zeros((2, family.predictors * count))
+    given = nest, family.gaussian, likelihood, k, np.zeros((2, likelihood.length))
     spreads = tables, np.where(learned, logs[scales], np.nan), proposals, tally
     room = np.zeros((2, DIRECTION + 1, count)), np.zeros((GAIN + 1, len(nest.factor)))
     expansion = family.error_power, np.zeros(count), np.zeros(count), np.zeros(count)
