@@ -78,7 +78,7 @@ class GibbsState:
         return self.levelled(eta)
 
     def levelled(self, eta: Floats) -> Floats:
-        """Move the ancillary coefficients' mean into the main predictor, which no centring alters."""
+        """With the ancillary coefficients' mean in the main predictor, no centring alters eta."""
         if shift := self.model.family.ancillary_shift:
             level = eta[..., 1:, :1].mean(axis=-2, keepdims=True)
             eta[..., :1, :] -= level / shift

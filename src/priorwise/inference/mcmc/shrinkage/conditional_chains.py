@@ -54,7 +54,8 @@ class ConditionalShrinkage(Conditional):
             state.eta[:, 0] - before[:, : chains.problem.width] @ chains.problem.target.columns
         )
         for chain, offset, eta in zip(chains.chains, offsets, state.eta, strict=True):
-            chain.offset[: len(offset)], chain.others[0] = offset, eta.ravel()
+            chain.offset[: len(offset)] = offset
+            chain.others[0] = chains.problem.target.likelihood.pack(eta)
         chains.advance(self.out, _ITERATIONS)
         self._store(before)
 

@@ -121,7 +121,7 @@ def new_chain(target: ShrinkageTarget, theta: Floats, stream: Stream) -> Shrinka
         np.fmax(priors["typical"], z * (priors["table"] >= 0)),
         sites["last"] - 1,
         np.append(target.dense.offset[0], -sites["location"]),
-        np.zeros((2, target.dense.likelihood.predictors * len(target.curvature))),
+        np.zeros((2, target.dense.likelihood.length)),
         np.ones(len(theta)),
         np.zeros(2),
         np.zeros((2, length)),
