@@ -59,8 +59,7 @@ def list_member(target: ShrinkageTarget, chain: ShrinkageChain, j: int, bar: flo
             draw_local_scale(priors, scale, j, chain.stream) if k else chain.local_scales[j]
         )
         list_local_scale(target, chain, j, local_scale, k)
-        chance = _membership(priors, scale, j, local_scale, bar)
-        chain.candidates[k]["log_height"] += math.log(chance)
+        chain.candidates[k]["height"] *= _membership(priors, scale, j, local_scale, bar)
     return count
 
 

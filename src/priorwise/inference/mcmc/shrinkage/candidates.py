@@ -1,9 +1,9 @@
 """The normal priors among which a move chooses, as in conditional importance sampling (Liu 2001).
 
-A candidate is height × exp(-d (z - location)²/2), for a column's λ or a site's component. If all
-else is exp(-a (z - c)²/2), then with z integrated out
+A candidate is height × exp(exponent - d (z - location)²/2), for a column's λ or a site's component.
+If all else is exp(-a (z - c)²/2), then with z integrated out
 
-    P(candidate) ∝ height (a + d)^(-1/2) exp(-(c - location)² a d / (2 (a + d))).
+    P(candidate) ∝ height (a + d)^(-1/2) exp(exponent - (c - location)² a d / (2 (a + d))).
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from priorwise.numerics.streams import Stream, uniform
 from priorwise.numerics.tables import look_up
 
 
-@routine
+@inlined
 def draw_local_scale(priors: Records, scale: Floats, j: int, stream: Stream) -> float:
     """A λ of the prior's size or of the data's: that size times u/(1 - u), for a uniform u."""
     prior, level = priors[j], uniform(stream)
@@ -33,17 +33,17 @@ def draw_local_scale(priors: Records, scale: Floats, j: int, stream: Stream) -> 
 def list_local_scale(
     target: ShrinkageTarget, chain: ShrinkageChain, j: int, local_scale: float, k: int
 ) -> None:
-    """Make a λ candidate k. Its height is its prior density over that of `draw_local_scale`."""
-    prior, candidate = target.priors[j], chain.candidates[k]
-    candidate["local_scale"], candidate["location"], candidate["log_height"] = local_scale, 0, 0
+    """Make a λ candidate k. It counts by its prior density over that of `draw_local_scale`."""
+    prior, candidate, tables = target.priors[j], chain.candidates[k], target.dense.tables
+    candidate["local_scale"], candidate["location"] = local_scale, 0
     candidate["precision"] = precision_of(target.priors, chain.scale, j, local_scale)
+    candidate["height"], candidate["exponent"] = 1, 0
     if prior["table"] >= 0:
         near, far = prior["typical"], prior["reach"] / unit_of(target.priors, chain.scale, j)
         proposed = (1 - prior["large_rate"]) * near / (near + local_scale) ** 2
         proposed += prior["large_rate"] * far / (far + local_scale) ** 2
-        log_density = look_up(target.dense.tables, prior["table"], math.log(local_scale))[0]
-        odds = math.sqrt(candidate["precision"]) / (local_scale * proposed)
-        candidate["log_height"] = log_density + math.log(odds)
+        candidate["height"] = math.sqrt(candidate["precision"]) / (local_scale * proposed)
+        candidate["exponent"] = look_up(tables, prior["table"], math.log(local_scale))[0]
 
 
 @routine
@@ -53,7 +53,8 @@ def list_site(target: ShrinkageTarget, chain: ShrinkageChain, s: int, start: int
     for k, component in enumerate(target.dense.components[site["first"] : site["last"]]):
         candidate = chain.candidates[start + k]
         candidate["precision"] = component["precision"] * stretch**2
-        candidate["location"], candidate["log_height"] = 0, component["log_height"]
+        candidate["height"] = component["height"]
+        candidate["exponent"] = candidate["location"] = 0
     return site["last"] - site["first"]
 
 
@@ -63,11 +64,11 @@ def weigh(candidates: Records, curvature: float, centre: float) -> tuple[float, 
     top, total = -math.inf, 0.0
     for each in candidates:
         both = each["precision"] * (curvature / (curvature + each["precision"]))
-        each["chance"] = each["log_height"] - 0.5 * both * (centre - each["location"]) ** 2
+        each["chance"] = each["exponent"] - 0.5 * both * (centre - each["location"]) ** 2
         top = max(top, each["chance"])
     for each in candidates:
-        height = math.exp(each["chance"] - top) if each["chance"] < top else 1.0
-        each["chance"] = height / math.sqrt(curvature + each["precision"])
+        share = math.exp(each["chance"] - top) if each["chance"] < top else 1.0
+        each["chance"] = share * each["height"] / math.sqrt(curvature + each["precision"])
         total += each["chance"]
     return total, top
 

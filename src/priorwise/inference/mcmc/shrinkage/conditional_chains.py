@@ -38,7 +38,7 @@ class ConditionalShrinkage(Conditional):
         starts = [*map(Parameters, state.coefficients[:, self.main], state.log_scales)]
         local = [block for block in model.blocks if block.is_local]
         self.chains = ShrinkageChains(model, local, starts, state.generators, state.eta)
-        moved = self.chains.target.scale_moves.any(axis=0)[self.chains.problem.place]
+        moved = self.chains.target.scale_moves[:, self.chains.problem.place].any(axis=0)
         self.scales = set(np.flatnonzero(moved).tolist()) - {block.scale for block in core.blocks}
         self.out = np.empty((len(starts), 1, self.chains.shape[1]))
         self._store(self._thetas(state.draw))

@@ -61,11 +61,12 @@ def _list_products(
     site's. Returns where the list now ends.
     """
     own = chain.candidates[start]
-    precision, log_height = own["precision"] * rate**2, own["log_height"]
+    height, exponent, precision = own["height"], own["exponent"], own["precision"] * rate**2
     stop = start + list_site(target, chain, s, start)
     for product in chain.candidates[start:stop]:
         product["location"] = rest * precision / (precision + product["precision"])
-        product["log_height"] += log_height - product["precision"] * product["location"] * rest / 2
+        product["height"] *= height
+        product["exponent"] = exponent - product["precision"] * product["location"] * rest / 2
         product["precision"] += precision
     return stop
 

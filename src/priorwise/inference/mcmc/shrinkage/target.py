@@ -39,9 +39,8 @@ COLUMN = np.dtype(
         ("presence", float),  # its least chance to take part in a block move
     ]
 )
-CANDIDATE = np.dtype(  # see `candidates`
-    [(name, float) for name in ("precision", "location", "log_height", "local_scale", "chance")]
-)
+_CANDIDATE_FIELDS = "height", "exponent", "precision", "location", "local_scale", "chance"
+CANDIDATE = np.dtype([(name, float) for name in _CANDIDATE_FIELDS])  # see `candidates`
 MOST_MEMBERS = 96  # columns in one block move
 CANDIDATES = 6  # local scales that a column chooses among, where a visit is dear
 _OCTAVES = 7  # λ lies within a factor of exp(127) of 1
