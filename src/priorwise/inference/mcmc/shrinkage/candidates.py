@@ -67,8 +67,8 @@ def weigh(candidates: Records, curvature: float, centre: float) -> tuple[float, 
         each["chance"] = each["exponent"] - 0.5 * both * (centre - each["location"]) ** 2
         top = max(top, each["chance"])
     for each in candidates:
-        share = math.exp(each["chance"] - top) if each["chance"] < top else 1.0
-        each["chance"] = share * each["height"] / math.sqrt(curvature + each["precision"])
+        height = each["height"] / math.sqrt(curvature + each["precision"])
+        each["chance"] = height * math.exp(each["chance"] - top) if each["chance"] < top else height
         total += each["chance"]
     return total, top
 

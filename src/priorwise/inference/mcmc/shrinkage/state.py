@@ -99,7 +99,8 @@ def precision_of(priors: Records, scale: Floats, j: int, local_scale: float) -> 
     """The prior precision d of a column whose λ is `local_scale`; 0 outside the local blocks."""
     prior = priors[j]
     spread = scale[prior["owner"]] * local_scale
-    return (prior["root"] / scale[prior["sigma"]]) ** 2 * (spread**-2 + prior["slab_precision"])
+    uncapped = (prior["root"] / (scale[prior["sigma"]] * spread)) ** 2
+    return uncapped * (1 + prior["slab_precision"] * spread**2)
 
 
 @inlined
