@@ -24,6 +24,7 @@ from priorwise.model.response import checked
 from priorwise.numerics.threads import one_thread
 from priorwise.present.convergence import convergence_warning
 from priorwise.priors.base import Spread
+from priorwise.results.head import head_of
 from priorwise.results.result import Result
 
 FEWEST_DRAWS = 10
@@ -90,7 +91,8 @@ def fit(
     }
     check_applicable(law, reading)
     with one_thread():
-        prepared = prepare(formula, data, binary=law.binary, reduce=law.gaussian, **reading)
+        kind: dict[str, Any] = {"binary": law.binary, "reduce": law.gaussian}
+        prepared = prepare(formula, data, peek=head_of, **kind, **reading)
         _check_size(prepared, draws, chains)
         prepared = checked(prepared, law)
         model = build_model(prepared, law, priors=priors, sigma=sigma, bounds=bounds)

@@ -26,9 +26,11 @@ from priorwise.results.discounted import discounted
 from priorwise.results.intervals import check_prob
 from priorwise.results.predict import predict
 from priorwise.results.probability import event_of, probability
+from priorwise.results.residuals import residuals
 from priorwise.results.result import Result
 from priorwise.results.shrinkage import NormalGammaPosterior, normal_gamma, shrinkage
 from priorwise.results.summary import summarise
+from priorwise.studies.checks import check_table, without_idle_columns
 from priorwise.studies.conflicts import conflict_table, conflicts
 
 if TYPE_CHECKING:
@@ -77,6 +79,19 @@ class Fit:
     def conflicts(self) -> pd.DataFrame:
         """A row for each belief: how it compares with the data, and its verdict."""
         return conflict_table(self._cached(conflicts))
+
+    @one_thread()
+    def check(self) -> pd.DataFrame:
+        """A row for each check of the model that applies, such as `"autocorrelation"`.
+
+        A check has not `passed` if the misfit is beyond chance and large enough to matter.
+        `widening` is then the most by which an interval is too narrow, and `remedy` mends it.
+        """
+        return check_table(self.result)
+
+    def residuals(self) -> pd.Series:
+        """Randomised quantile residuals, by position from 0. Under the model they are N(0, 1)."""
+        return self._cached(residuals).copy()
 
     @one_thread()
     def predict(self, data: Any, prob: float = 0.95, *, intervals: bool = True) -> pd.DataFrame:
@@ -232,8 +247,8 @@ class Fit:
     def plot(self, kind: str | None = None, /, *values: Any, **options: Any) -> Figure:
         """A matplotlib figure. By default it shows the beliefs, or else the coefficients.
 
-        The kinds are `"beliefs"`, `"coefficients"`, `"effects"`, `"predictive"` and `"traces"`,
-        and `"sensitivity"`, which takes the arguments of `sensitivity`.
+        The kinds are `"beliefs"`, `"coefficients"`, `"effects"`, `"predictive"` and `"traces"`;
+        `"residuals"`, against any columns; and `"sensitivity"`, with that method's arguments.
         """
         from priorwise.present.figures import draw
 
@@ -275,7 +290,7 @@ class Fit:
         return as_html(self._overview())
 
     def __reduce__(self) -> tuple[type[Fit], tuple[Result]]:
-        return Fit, (self.result,)
+        return Fit, (without_idle_columns(self.result),)
 
     def _overview(self) -> list[Section]:
         if overview not in self._answers:

@@ -21,6 +21,8 @@ def fit(
     save: Path | None = None,
     save_rows: Switch = False,
     report: Path | None = None,
+    check: Switch = False,
+    residuals: Path | None = None,
     conclusion: str | None = None,
     threshold: float | None = None,
 ) -> None:
@@ -34,10 +36,15 @@ def fit(
         save: Write the fit to this file, for `priorwise predict`.
         save_rows: Keep the fitted rows in that file. By default they are left out.
         report: Write a report to this HTML file.
+        check: End with every check of the model. One that fails is shown in any case.
+        residuals: Write each fitted row's number and quantile residual to this .csv, .tsv or
+            .parquet file.
         conclusion: An event, such as "dose > 0", whose probability to give, with the beliefs
             and without them. A report leads with it.
         threshold: Say whether that probability is above this, below it, or too close to tell.
     """
+    from priorwise.data.files.writing import check_format, write_table
+    from priorwise.present.checks import checks_section
     from priorwise.present.conclusion import conclusion_section
     from priorwise.present.terminal import as_text
 
@@ -45,17 +52,22 @@ def fit(
     if save_rows and not save:
         raise PriorwiseError("--save-rows needs --save FILE.")
     check_threshold(threshold, conclusion)
-    check_outputs([save, report], [data_path(data), model.priors])
+    check_outputs([save, report, residuals], [data_path(data), model.priors])
+    if residuals:
+        check_format(residuals)
     fitted = priorwise.fit(formula, data_path(data), **model.keywords())
     if save:
         fitted.save(save, rows=save_rows)
     if report:
         fitted.report(report, event=conclusion, threshold=threshold)
+    if residuals:
+        found = fitted.residuals()
+        write_table(found.set_axis(found.index + 1).rename_axis("row").reset_index(), residuals)
     if json:
         record = fitted.to_dict(event=conclusion, threshold=threshold)
         print(dumps(record, indent=2, allow_nan=False))
-    elif conclusion is None:
-        print(fitted)
-    else:
-        ending = conclusion_section(fitted.conclusion(conclusion, threshold))
-        print(fitted, as_text([ending]), sep="\n\n")
+        return
+    ending = [checks_section(fitted.result)] if check else []
+    if conclusion is not None:
+        ending.append(conclusion_section(fitted.conclusion(conclusion, threshold)))
+    print(fitted, *(as_text([section]) for section in ending), sep="\n\n")

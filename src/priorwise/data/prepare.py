@@ -44,6 +44,7 @@ class Prepared:
     column_sd: Floats
     notes: tuple[str, ...]  # sentences for the printout
     glimpse: Table | None = None  # some rows of the variables, which show where their values lie
+    head: Any = None  # what `peek` kept
 
 
 def prepare(
@@ -58,6 +59,7 @@ def prepare(
     missing: str = "drop",
     sheet: str | int | None = None,
     reduce: bool = False,
+    peek: Callable[[Source, Any, list[str], bool], Any] | None = None,
 ) -> Prepared:
     """Learn the formula's levels and transforms from a frame or file, and encode its rows.
 
@@ -74,7 +76,9 @@ def prepare(
     names = list(dict.fromkeys(variables))
     reduce = reduce and not parsed.further
     streamed = reduce and not parsed.groupings and source.is_large(names)
-    sample = as_table(source.sample(names) if streamed else source.load(names), names)
+    frame = source.sample(names) if streamed else source.load(names)
+    sample, head = as_table(frame, names), peek and peek(source, frame, names, streamed)
+    del frame  # a file's holds the unused columns too
     recipe = blank_recipe(parsed, weights, sample)
     passes = _Passes(recipe, missing == "raise", sample, source if streamed else None, names)
     learner = Learner(recipe, sample, passes)
@@ -101,6 +105,7 @@ def prepare(
         moments.sd(),
         (*source.notes, *passes.counts.report(), *dates, *learner.notes),
         _glimpse(passes.table),
+        head,
     )
 
 

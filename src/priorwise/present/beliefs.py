@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+from priorwise.present.checks import factor, passed
 from priorwise.present.document import Paragraph, Section, Table
 from priorwise.present.words import listing, number, p_value, plus_minus, rounded
+from priorwise.studies.checks.finding import Finding
 from priorwise.studies.conflicts import Conflict
 from priorwise.studies.verdicts import CONFLICT
 
@@ -16,6 +18,7 @@ MOST_SENTENCES = 12
 _URGENCY = (
     "overrides data",
     "undecided",
+    "unclear",
     "strained",
     "set aside",
     "unused",
@@ -24,7 +27,7 @@ _URGENCY = (
 )
 
 
-def beliefs_section(found: Sequence[Conflict]) -> Section:
+def beliefs_section(found: Sequence[Conflict], checked: Mapping[str, Finding]) -> Section:
     """The table, a paragraph for each belief in trouble, and the caveats."""
     urgent = by_urgency(found)
     shown = found if len(found) <= MOST_ROWS else urgent[:MOST_ROWS]
@@ -47,7 +50,7 @@ def beliefs_section(found: Sequence[Conflict]) -> Section:
         parts.append(Paragraph(f"Likewise, see conflicts() for {listing([*map(title, rest)])}."))
     if caveat := knock_on_caveat(found):
         parts.append(Paragraph(caveat))
-    if warning := conflict_warning(found):
+    if warning := conflict_warning(found, checked):
         parts.append(Paragraph(warning, warning=True))
     if caveat := chance_caveat(found):
         parts.append(Paragraph(caveat))
@@ -82,23 +85,35 @@ def explain(conflict: Conflict) -> str:
     return f"{title(conflict)}: {conflict.verdict}. {_SENTENCES[conflict.verdict](conflict)}"
 
 
-def conflict_warning(found: Sequence[Conflict]) -> str | None:
-    """A warning on the conflicts that chance does not explain."""
+def conflict_warning(found: Sequence[Conflict], checked: Mapping[str, Finding]) -> str | None:
+    """A warning on the conflicts that neither chance nor a misfit of the model explains."""
     names = [title(each) for each in found if each.warns]
     if not names:
         return None
+    failed = [name for name, each in checked.items() if not each.passed]
+    if math.isnan(found[0].widening):
+        outcome = (
+            ". This fit was saved before models were checked: fit it again to allow for misfit."
+        )
+    elif failed:
+        outcome = f", even allowing for the {listing(failed)}."
+    elif sound := passed(checked):
+        outcome = (
+            f". The model passed its check{'s' * (len(sound) > 1)} for {listing(sound)}. No check "
+            "can see an omitted variable, which changes what a coefficient means."
+        )
+    else:
+        outcome = ". These rows allow no check of the model."
     return (
         f"The conflict{'s' * (len(names) > 1)} over {listing(names)} "
-        f"{'are' if len(names) > 1 else 'is'} more than chance would explain. The model may be at "
-        "fault and not the prior: look for an omitted variable, or for autocorrelated errors, "
-        "which make false alarms several times as common."
+        f"{'are' if len(names) > 1 else 'is'} more than chance would explain{outcome}"
     )
 
 
 def knock_on_caveat(found: Sequence[Conflict]) -> str | None:
     """A note that a belief which overrides the data can make a correct one look wrong."""
     forcing = list(dict.fromkeys(each.key for each in found if each.verdict == "overrides data"))
-    clashing = {each.key for each in found if each.p_value < CONFLICT}
+    clashing = {each.key for each in found if each.contradicted}
     if not forcing or len(clashing) < 2:
         return None
     return (
@@ -110,14 +125,14 @@ def knock_on_caveat(found: Sequence[Conflict]) -> str | None:
 
 def chance_caveat(found: Sequence[Conflict]) -> str | None:
     """A note on the conflicts that the number of beliefs could explain."""
-    names = [title(each) for each in found if each.p_value < CONFLICT and not each.warns]
+    names = [title(each) for each in found if each.contradicted and not each.warns]
     if not names:
         return None
     tests = sum(not math.isnan(each.p_value) for each in found)
     return (
         f"Chance could explain the conflict{'s' * (len(names) > 1)} over {listing(names)}: of "
         f"{tests:,} correct beliefs, some would have p < {CONFLICT} in "
-        f"{1 - (1 - CONFLICT) ** tests:.0%} of studies. The model, too, may be at fault."
+        f"{1 - (1 - CONFLICT) ** tests:.0%} of studies."
     )
 
 
@@ -204,6 +219,16 @@ def _overrides(conflict: Conflict) -> str:
     )
 
 
+def _unclear(conflict: Conflict) -> str:
+    widened = plus_minus(conflict.without_mean, conflict.widening * conflict.without_sd)
+    return (
+        f"{_clash(conflict)} But given the {conflict.misfit}, that sd is "
+        f"{factor(conflict.widening)} times too small, and {widened} does not contradict the "
+        f"belief (p = {p_value(conflict.p_widened)}). The estimate does not allow for this: mend "
+        "the model before blaming the belief."
+    )
+
+
 def _unused(conflict: Conflict) -> str:
     return (
         f"The data do not contradict {_believed(conflict)}, yet only {conflict.kept:.0%} of it "
@@ -233,6 +258,7 @@ _SENTENCES: dict[str, Callable[[Conflict], str]] = {
     "set aside": _set_aside,
     "undecided": _undecided,
     "overrides data": _overrides,
+    "unclear": _unclear,
     "unused": _unused,
     "untestable": _untestable,
 }

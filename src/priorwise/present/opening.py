@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from priorwise.present.beliefs import by_urgency, conflict_warning, knock_on_caveat, title
+from priorwise.present.checks import misfit_warnings
 from priorwise.present.conclusion import conclusion_section
 from priorwise.present.convergence import convergence_warning
 from priorwise.present.document import Facts, Paragraph, Table
@@ -15,12 +16,14 @@ from priorwise.present.words import beside, count, listing
 from priorwise.results.probability import event_of
 from priorwise.results.result import Result
 from priorwise.results.summary import estimates
+from priorwise.studies.checks import findings
 from priorwise.studies.conflicts import Conflict
 
 MOST_ESTIMATES = 5
 _OUTCOMES = {
     "overrides data": "Against the data, the estimate follows",
     "undecided": "The data neither confirm nor overrule",
+    "unclear": "Until the model is mended, the data cannot judge",
     "strained": "The data lean against, and the fit still uses,",
     "set aside": "The fit set aside",
     "unused": "The fit made little use of",
@@ -32,8 +35,9 @@ _OUTCOMES = {
 def opening(
     result: Result, found: Sequence[Conflict], conclusion: pd.DataFrame | None
 ) -> list[Paragraph | Facts | Table]:
-    """Warnings of unsound draws come first, then the event, the estimates and the beliefs."""
+    """Warnings of misfit and unsound draws, then the event, the estimates and the beliefs."""
     parts: list[Paragraph | Facts | Table] = []
+    parts += (Paragraph(warning, warning=True) for warning in misfit_warnings(result))
     asked = []
     if warning := convergence_warning(result.posterior.convergence):
         parts.append(Paragraph(warning, warning=True))
@@ -43,7 +47,7 @@ def opening(
         parts += conclusion_section(conclusion, given).parts
     sentences = _estimates(result, found, asked), _beliefs(found), knock_on_caveat(found)
     parts += map(Paragraph, filter(None, sentences))
-    if warning := conflict_warning(found):
+    if warning := conflict_warning(found, findings(result)):
         parts.append(Paragraph(warning, warning=True))
     return parts
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from priorwise.model.describe import effective_priors
 from priorwise.model.existence import prior_driven
 from priorwise.present.beliefs import beliefs_section
+from priorwise.present.checks import check_facts, misfit_sections
 from priorwise.present.convergence import convergence_warning
 from priorwise.present.document import Facts, Paragraph, Section, Table
 from priorwise.present.resolved import model_facts, prior_notes, short_formula
@@ -15,6 +16,7 @@ from priorwise.results.discounted import discounted, discounts_rows
 from priorwise.results.intervals import description_labels
 from priorwise.results.result import Result
 from priorwise.results.summary import estimates
+from priorwise.studies.checks import findings
 from priorwise.studies.conflicts import Conflict
 
 MOST_ROWS = 40
@@ -22,13 +24,14 @@ MOST_NOTES = 10
 
 
 def overview(result: Result, found: Sequence[Conflict]) -> list[Section]:
-    """The model, its priors, the estimates, and what became of the beliefs."""
+    """Any failed checks, the model, its priors, the estimates, and what became of the beliefs."""
     sections = [model_section(result), priors_section(result), estimates_section(result)]
-    return [*sections, beliefs_section(found)] if found else sections
+    sections = [*misfit_sections(result), *sections]
+    return [*sections, beliefs_section(found, findings(result))] if found else sections
 
 
 def model_section(result: Result) -> Section:
-    parts: list[Facts | Paragraph] = [Facts(model_facts(result))]
+    parts: list[Facts | Paragraph] = [Facts([*model_facts(result), *check_facts(result)])]
     parts += map(Paragraph, _first(result.notes))
     return Section(f"Model: {short_formula(result.design)}", parts)
 

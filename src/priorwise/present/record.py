@@ -10,10 +10,12 @@ import pandas as pd
 
 from priorwise.model.describe import effective_priors
 from priorwise.present.beliefs import chance_caveat, conflict_warning, explain
+from priorwise.present.checks import misfit_warnings
 from priorwise.present.conclusion import conclusion_record
 from priorwise.present.convergence import convergence_warning
 from priorwise.present.overview import caveats
 from priorwise.results.result import Result
+from priorwise.studies.checks import findings
 from priorwise.studies.conflicts import Conflict, conflict_table
 
 
@@ -27,6 +29,8 @@ def record(
     design, check = result.design, result.posterior.convergence
     chains, draws = result.posterior.hyperparameters.shape[:2]
     rows = zip(conflict_table(found).to_dict("records"), found, strict=True)
+    checked = findings(result)
+    others = convergence_warning(check), conflict_warning(found, checked)
     values = {
         "formula": design.formula,
         "family": result.model.family.describe(),
@@ -45,16 +49,23 @@ def record(
         "converged": check is None or bool(check.converged),
         "not_converged": [] if check is None or check.converged else list(check.troubled),
         "summary": summary.to_dict("index"),
-        "conflicts": [
-            row | {"modes": [mode._asdict() for mode in each.modes], "explanation": explain(each)}
-            for row, each in rows
-        ],
-        "warnings": list(filter(None, [convergence_warning(check), conflict_warning(found)])),
+        "checks": {name: each.row for name, each in checked.items()},
+        "conflicts": [row | _details(each) for row, each in rows],
+        "warnings": [*misfit_warnings(result), *filter(None, others)],
         "notes": list(filter(None, [*result.notes, *caveats(result), chance_caveat(found)])),
     }
     if conclusion is not None:
         values["conclusion"] = conclusion_record(conclusion)
     return finite(values)
+
+
+def _details(conflict: Conflict) -> dict[str, Any]:
+    return {
+        "widening": conflict.widening,
+        "p_widened": conflict.p_widened,
+        "modes": [mode._asdict() for mode in conflict.modes],
+        "explanation": explain(conflict),
+    }
 
 
 def finite(value: Any) -> Any:

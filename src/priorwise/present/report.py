@@ -14,6 +14,7 @@ from priorwise.data.files.atomic import atomic_write
 from priorwise.errors import PriorwiseError, require
 from priorwise.model.describe import brief
 from priorwise.present.beliefs import MOST_ROWS, beliefs_section, by_urgency, title
+from priorwise.present.checks import checks_section
 from priorwise.present.conclusion import chance
 from priorwise.present.document import Paragraph, Table
 from priorwise.present.figures import draw
@@ -33,6 +34,7 @@ from priorwise.results.pointwise import can_refit, fitted_rows
 from priorwise.results.probability import event_of
 from priorwise.results.result import Result
 from priorwise.results.summary import diagnostics
+from priorwise.studies.checks import findings
 from priorwise.studies.conflicts import Conflict
 from priorwise.studies.sensitivity import sensitivity
 
@@ -60,7 +62,7 @@ def write_report(
         chapters: list[Chapter] = [("Conclusion", first), (model.title, model.parts)]
         chapters += [("Priors", priors_section(result).parts), ("Estimates", _estimates(result))]
         if found:
-            section = beliefs_section(found)
+            section = beliefs_section(found, findings(result))
             chapters.append((section.title, [*section.parts, *_beliefs(result, found)]))
             chapters.append(("Sensitivity", _sensitivity(result, found, event)))
         chapters += [("Checks", _checks(result)), ("To repeat this analysis", _repeat(result))]
@@ -180,6 +182,10 @@ def _widths(conflict: Conflict, table: pd.DataFrame, event: str | None) -> Table
 
 
 def _checks(result: Result) -> Iterator[Part]:
+    if findings(result):
+        yield from checks_section(result).parts
+    if result.model.rows is not None or result.prepared.head is not None:
+        yield _image("The residuals against what may explain them.", "fit", "residuals", result)
     if result.model.rows is None:
         yield Paragraph("The rows were not kept, so there is no predictive check.")
     else:

@@ -14,6 +14,7 @@ from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors import Belief, Shape, Spread
 from priorwise.results.averaging import Averaging
 from priorwise.results.result import Result
+from priorwise.studies.checks.finding import Finding
 
 
 def check_fit(result: Result) -> None:
@@ -29,6 +30,8 @@ def check_fit(result: Result) -> None:
     for group, effects in zip(model.groups, posterior.effects, strict=True):
         _numbers(effects, (*sample, len(group.levels)), "group effects")
     _check_priors(model)
+    found = result.stored.get("checks", {}).values()
+    _need(result.prepared.head is None and all(isinstance(f, Finding) for f in found), "checks")
     if model.triangle is not None:
         _numbers(model.triangle.factor, (len(model.triangle.factor), width + 1), "triangle")
     if model.rows is not None:

@@ -33,6 +33,7 @@ from priorwise.results.extents import Extent
 from priorwise.results.modes import Mode
 from priorwise.results.result import Result
 from priorwise.storage.archive import NewerFileError
+from priorwise.studies.checks.finding import Finding
 from priorwise.studies.conflicts import Conflict
 
 
@@ -59,6 +60,7 @@ _CLASSES: dict[str, type] = {
     "family ScaleRegression": ScaleRegression,
     "convergence": Convergence,
     "conflict": Conflict,
+    "check": Finding,
     "mode": Mode,
     "average": Averaging,
     "model space": Space,

@@ -18,6 +18,7 @@ from priorwise.results.result import Result
 from priorwise.storage.archive import NewerFileError, read_archive, write_archive
 from priorwise.storage.checks import check_average, check_fit
 from priorwise.storage.records import Encoder, decode
+from priorwise.studies.checks import findings
 from priorwise.studies.conflicts import Conflict
 
 
@@ -28,6 +29,7 @@ def save_fit(
     kept = fitted_rows(result) if rows else None
     stored = {
         "conflicts": found,
+        "checks": findings(result),
         "caveats": caveats(result),
         "extents": extents(result),
         "provenance": provenance(result),
@@ -36,7 +38,7 @@ def save_fit(
     plain = {key: v for key, v in result.arguments.items() if isinstance(v, str | int | None)}
     bare = replace(
         result,
-        prepared=replace(result.prepared, rows=kept, glimpse=None),
+        prepared=replace(result.prepared, rows=kept, glimpse=None, head=None),
         model=replace(result.model, rows=kept),
         posterior=replace(result.posterior, exact=None),
         arguments=plain,

@@ -13,11 +13,12 @@ import pandas as pd
 
 from priorwise.model.describe import brief
 from priorwise.model.model import Site
-from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import Belief
 from priorwise.results.modes import Mode, two_modes
 from priorwise.results.result import Result
-from priorwise.studies.verdicts import CONFLICT, WARNING, Evidence, holm, verdict
+from priorwise.studies.checks import failures
+from priorwise.studies.checks.finding import UNDERSTATES
+from priorwise.studies.verdicts import CONFLICT, WARNING, Evidence, holm, kept_share, verdict
 
 if TYPE_CHECKING:
     from priorwise.studies.without import Without
@@ -40,6 +41,8 @@ class Conflict:
     p_adjusted: float = math.nan
     rival: Conflict | None = None  # of several, the one that is kept the most
     modes: tuple[Mode, ...] = ()
+    widening: float = math.nan  # of `without_sd`, by the checks; NaN if it was saved before any
+    misfit: str = ""  # the check that asks for it
 
     @property
     def prior(self) -> str:
@@ -59,17 +62,30 @@ class Conflict:
         return self.sd / self.without_sd
 
     @property
+    def p_widened(self) -> float:
+        """The p-value once the data's sd is widened; NaN where no check asks for that."""
+        if not self.misfit:
+            return math.nan
+        spread = math.hypot(self.widening * self.without_sd, self.scale)
+        z = abs(self.belief.loc - self.without_mean) / spread
+        return max(self.p_value, math.erfc(z / math.sqrt(2)))
+
+    @property
     def verdict(self) -> str:
         rival_kept = None if self.rival is None else self.rival.kept
         vagueness = self.without_sd / self.scale
-        return verdict(
-            Evidence(self.p_value, self.kept, self.pull, self.sd_ratio, vagueness, rival_kept)
-        )
+        numbers = self.p_value, self.kept, self.pull, self.sd_ratio, vagueness
+        return verdict(Evidence(*numbers, rival_kept, self.p_widened))
+
+    @property
+    def contradicted(self) -> bool:
+        """Whether the data contradict it, even after allowing for any misfit."""
+        return self.p_value < CONFLICT and not self.p_widened >= CONFLICT
 
     @property
     def warns(self) -> bool:
         """Whether the data contradict it even after allowing for the number of beliefs."""
-        return self.p_value < CONFLICT and self.p_adjusted < WARNING
+        return self.contradicted and self.p_adjusted < WARNING
 
 
 def conflicts(result: Result) -> tuple[Conflict, ...]:
@@ -127,7 +143,7 @@ def _judge(result: Result, sites: list[Site], without: Without | None) -> list[C
             without_mean=math.nan if without is None else float(without.mean),
             without_sd=math.nan if without is None else float(without.sd),
             p_value=math.nan if without is None else float(without.p_values[place]),
-            kept=_kept(site.belief, values, sigma),
+            kept=kept_share(site.belief, values, sigma),
             sources=len(sites),
         )
         for place, site in enumerate(sites)
@@ -136,16 +152,14 @@ def _judge(result: Result, sites: list[Site], without: Without | None) -> list[C
     if any(each.verdict == "undecided" for each in found):
         modes = two_modes(values)
         found = [replace(each, modes=modes) for each in found]
-    return found
+    widening, misfit = _widening(result, sites[0].key)
+    return [replace(each, widening=widening, misfit=misfit) for each in found]
 
 
-def _kept(belief: Belief, values: Floats, sigma: Floats) -> float:
-    """The posterior mean of min(1, g(0) exp(-z²/2) / g(z)), for the belief's standard density g."""
-    if belief.shape.normal:
-        return 1.0
-    z = (values - belief.loc) / (belief.scale * (sigma if belief.per_sigma else 1.0))
-    log_share = belief.shape.log_density(np.zeros(1)) - 0.5 * z**2 - belief.shape.log_density(z)
-    return float(np.exp(np.minimum(log_share, 0.0)).mean())
+def _widening(result: Result, key: str) -> tuple[float, str]:
+    """The most by which a failed check finds this key's interval too narrow, and that check."""
+    asked = [(each.widening.get(key, 1.0), name) for name, each in failures(result).items()]
+    return max((pair for pair in asked if pair[0] >= UNDERSTATES), default=(1.0, ""))
 
 
 def _rival(own: Conflict, sources: list[Conflict]) -> Conflict | None:

@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwise.numerics.arrays import Floats
+from priorwise.priors.base import Belief
 
 CONFLICT = 0.01  # a p-value below this is a conflict
 WARNING = 0.05  # and is warned of if it stays below this after Holm's correction
 STRAIN = 0.05  # short of a conflict, a p-value below this strains a belief
 STRAIN_IF_PULLED = 0.1  # and so does one below this, where the belief moves the estimate far
+BLAMED = ("set aside", "overrides data", "undecided")
 
 
 class Evidence(NamedTuple):
@@ -22,11 +24,21 @@ class Evidence(NamedTuple):
     sd_ratio: float
     vagueness: float  # without_sd over the belief's scale
     rival_kept: float | None = None  # None where it has no rival
+    p_widened: float = (
+        math.nan
+    )  # allowing for a misfit that understates this quantity's uncertainty
 
 
 def verdict(evidence: Evidence) -> str:
-    """The first verdict that applies."""
-    p_value, kept, pull, sd_ratio, vagueness, rival_kept = evidence
+    """The first verdict that applies, unless the model's misfit accounts for it."""
+    word = _trusting_the_model(evidence)
+    if word in BLAMED and evidence.rival_kept is None and evidence.p_widened >= CONFLICT:
+        return "unclear"
+    return "unclear" if word == "strained" and evidence.p_widened >= STRAIN_IF_PULLED else word
+
+
+def _trusting_the_model(evidence: Evidence) -> str:
+    p_value, kept, pull, sd_ratio, vagueness, rival_kept, _ = evidence
     if math.isnan(p_value):
         return "untestable"
     contradicted, pulled = p_value < CONFLICT, abs(pull) > 1
@@ -44,6 +56,15 @@ def verdict(evidence: Evidence) -> str:
     if p_value < (STRAIN_IF_PULLED if pulled else STRAIN):
         return "strained"
     return "untestable" if vagueness >= 5 else "agrees"
+
+
+def kept_share(belief: Belief, values: Floats, sigma: Floats) -> float:
+    """The posterior mean of min(1, g(0) exp(-z²/2) / g(z)), for the belief's standard density g."""
+    if belief.shape.normal:
+        return 1.0
+    z = (values - belief.loc) / (belief.scale * (sigma if belief.per_sigma else 1.0))
+    log_share = belief.shape.log_density(np.zeros(1)) - 0.5 * z**2 - belief.shape.log_density(z)
+    return float(np.exp(np.minimum(log_share, 0.0)).mean())
 
 
 def holm(p_values: Floats) -> Floats:

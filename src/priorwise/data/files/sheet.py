@@ -49,13 +49,14 @@ class Sheet(Source):
                     self._totals = self._find_totals([frame] if whole else every)
                 frame = frame[~labels.isin(self._totals)] if self._totals else frame
             self.check(frame.set_axis(range(notation.rows, notation.rows + len(frame))))
-            frame = frame.loc[:, frame.columns.isin(wanted)].reset_index(drop=True)
+            frame, used = frame.reset_index(drop=True), frame.columns.isin(wanted)
+            frame, as_written = frame.loc[:, used], frame.loc[:, ~used]
             notation.convert(frame)
             if len(frame):
                 end = frame.iloc[:, :SUMMED_COLUMNS]
                 end = end.set_axis(range(end.shape[1]), axis=1)  # as names may repeat
                 sums = sums.add(end.sum(numeric_only=True), fill_value=0)
-            yield frame
+            yield pd.concat([frame, as_written], axis=1)
         refuse_final_sums(end, sums, notation.rows)
 
     def _rows(

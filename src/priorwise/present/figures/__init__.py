@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def draw(subject: str, kind: Any, values: Sequence[Any], options: Mapping[str, Any]) -> Figure:
     """A figure of a "fit", an "average" or a "table", which is the first of the values."""
     require("matplotlib", "plot", "A figure")
-    from priorwise.present.figures import beliefs, checks, curves, effects, estimates
+    from priorwise.present.figures import beliefs, checks, curves, effects, estimates, residuals
 
     kinds: dict[str, dict[str, Any]] = {
         "fit": {
@@ -25,6 +25,7 @@ def draw(subject: str, kind: Any, values: Sequence[Any], options: Mapping[str, A
             "coefficients": estimates.coefficients,
             "effects": effects.effects,
             "predictive": checks.predictive,
+            "residuals": residuals.residuals,
             "traces": checks.traces,
         },
         "average": {"inclusion": estimates.inclusion, "coefficients": estimates.averaged},

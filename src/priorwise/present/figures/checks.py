@@ -14,6 +14,7 @@ from priorwise.present.overview import most_wanted, readable_coefficients
 from priorwise.results.pointwise import fitted_rows
 from priorwise.results.predictor import PredictorDraws
 from priorwise.results.result import Result
+from priorwise.studies.checks.sample import copies_of, spread_rows
 
 MOST_ROWS = 5000
 REPLICATES = 200
@@ -28,9 +29,8 @@ def predictive(result: Result, /) -> Figure:
     rows, family = fitted_rows(result), result.model.family
     generator = np.random.default_rng(result.stream("predictive check"))
     whole = bool((rows.frequency % 1 == 0).all())
-    copies = (rows.frequency if whole else np.ones(len(rows.frequency))).astype(np.int64).cumsum()
-    picks = generator.choice(copies[-1], min(copies[-1], MOST_ROWS), replace=False)
-    rows = rows.take(np.searchsorted(copies, picks, "right"))
+    total = rows.frequency.sum() if whole else len(rows.frequency)
+    rows = (copies_of if whole else spread_rows)(rows, generator, MOST_ROWS)
     predictor = PredictorDraws(result, REPLICATES)
     eta = predictor(rows, slice(None)).T
     new = family.sample(eta, rows.size, predictor.scale[:, None], generator)
@@ -39,14 +39,13 @@ def predictive(result: Result, /) -> Figure:
     label = style.text(design.response + (f" (1 is {design.event})" if design.event else unit), 30)
     observed, new = rows.response / np.maximum(trials, 1), new / np.maximum(trials, 1)
     figure, (overall, by_fit) = style.panels(2, 2, 2.9)
-    frequency = np.ones(len(observed)) if whole else rows.frequency  # whole ones made copies
-    _histogram(overall, observed, new, frequency)
+    _histogram(overall, observed, new, rows.frequency)
     overall.set(xlabel=label, ylabel="rows")
     fitted = np.median(family.mean_response(eta, predictor.scale[:, None]), axis=0)
-    _calibration(by_fit, fitted, observed, new, frequency * trials)
+    _calibration(by_fit, fitted, observed, new, rows.frequency * trials)
     by_fit.set(xlabel="fitted value, in groups of rows", ylabel="mean of observed − fitted")
     style.legend(figure, overall)
-    some = f" These are {MOST_ROWS:,} random rows." * bool(copies[-1] > MOST_ROWS)
+    some = f" These are {MOST_ROWS:,} random rows." * bool(total > MOST_ROWS)
     style.note(figure, f"Where the model fits, about 19 points in 20 lie within their bars.{some}")
     return figure
 

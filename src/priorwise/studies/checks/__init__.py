@@ -1,0 +1,126 @@
+"""Checks of a model against its own residuals.
+
+A check is a function of `Samples` that returns a `Finding`, or None where it does not apply. To add
+one, list it in `CHECKS`. A model that allows for a misfit says so in `_allowed_for`; and if its
+errors depend on each other, `results.residuals.limits` whitens them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pandas as pd
+
+from priorwise.errors import NoPosteriorError
+from priorwise.model.model import Model
+from priorwise.priors.beliefs import Normal
+from priorwise.results.head import first_rows, only, used_columns
+from priorwise.results.pointwise import fitted_rows
+from priorwise.results.result import Result
+from priorwise.studies.checks.arrangement import arrangements
+from priorwise.studies.checks.counts import dispersion, zeros
+from priorwise.studies.checks.dependence import autocorrelation, clustering
+from priorwise.studies.checks.finding import Finding
+from priorwise.studies.checks.outliers import LEANS, outliers
+from priorwise.studies.checks.sample import Samples
+from priorwise.studies.checks.variance import unequal_variance
+
+# Autocorrelation is first, because the others' p-values allow for what it finds.
+CHECKS: dict[str, Callable[[Samples], Finding | None]] = {
+    "autocorrelation": autocorrelation,
+    "clustering": clustering,
+    "dispersion": dispersion,
+    "zeros": zeros,
+    "outliers": outliers,
+    "unequal variance": unequal_variance,
+}
+_DRAWS, _CHAINS = 200, 2  # of a fit without the beliefs
+_VAGUE = 100  # times as wide, a belief that the posterior cannot do without no longer bends it
+
+_found: WeakKeyDictionary[Result, Mapping[str, Finding]] = WeakKeyDictionary()
+
+
+def findings(result: Result) -> Mapping[str, Finding]:
+    """By name, worked out once. There are none for a fit that release 0.1.0 saved without rows."""
+    if "checks" in result.stored:
+        return result.stored["checks"]
+    if result.model.rows is None and result.prepared.head is None:
+        return {}
+    if result not in _found:
+        with np.errstate(all="ignore"):  # a statistic that is undefined passes
+            _found[result] = _check(result)
+    return _found[result]
+
+
+def failures(result: Result) -> dict[str, Finding]:
+    """The checks that speak."""
+    return {name: each for name, each in findings(result).items() if not each.passed}
+
+
+def check_table(result: Result) -> pd.DataFrame:
+    """The findings as the table that users see."""
+    if not (found := findings(result)):
+        fitted_rows(result)
+    return pd.DataFrame([each.row for each in found.values()], pd.Index(list(found), name="check"))
+
+
+def without_idle_columns(result: Result) -> Result:
+    """The same with none of the data's columns that neither the formula nor a check uses."""
+    head, used = result.prepared.head, set(used_columns(result.design))
+    if head is None or only(head, used) is head:
+        return result
+    with np.errstate(all="ignore"):
+        used |= arrangements(result.design, *first_rows(result)).columns
+    return replace(result, prepared=replace(result.prepared, head=only(head, used)))
+
+
+def _allowed_for(model: Model) -> set[str]:
+    """The checks that have nothing to test, because the model allows for what they look for."""
+    return {"zeros"} if model.family.name.startswith(("zero_inflated_", "hurdle_")) else set()
+
+
+def _check(result: Result) -> dict[str, Finding]:
+    """A wrong belief that is kept bends the residuals, which can both feign and hide a misfit.
+
+    So at any sign of either, the model is fitted again without its beliefs, and that is checked.
+    """
+    samples = Samples.of(result, result)
+    found = _run(samples)
+    believes = result.model.bounds or any(not site.default for site in result.model.sites)
+    passed = all(each.passed for each in found.values())
+    if believes and not (passed and samples.spread.lean < LEANS):
+        return _run(Samples.of(_without_beliefs(result), result))
+    return found
+
+
+def _run(samples: Samples) -> dict[str, Finding]:
+    allowed = _allowed_for(samples.first.result.model)
+    if samples.arranged.by_response and samples.first.result.model.rows is None:
+        allowed = set(CHECKS)  # the first rows of such a stream are the lowest or highest
+    found = {
+        name: Finding() if name in allowed else check(samples) for name, check in CHECKS.items()
+    }
+    return {name: each for name, each in found.items() if each is not None}
+
+
+def _without_beliefs(result: Result) -> Result:
+    from priorwise.inference.solve import solve
+    from priorwise.model.existence import check_existence
+    from priorwise.studies.without import drop_sites
+
+    given = result.model
+    numbers = [number for number, site in enumerate(given.sites) if not site.default]
+    model = replace(drop_sites(given, numbers), bounds=())
+    try:
+        check_existence(model)
+    except NoPosteriorError:
+        vague = []
+        for site in (given.sites[number] for number in numbers):
+            values = result.posterior.coefficients @ site.weights
+            vague.append(replace(site, belief=Normal(values.mean(), _VAGUE * values.std())))
+        model = replace(model, sites=(*model.sites, *vague), bounds=given.bounds)
+    posterior = solve(model, _DRAWS, _CHAINS, result.stream("checks without beliefs"))
+    return replace(result, model=model, posterior=posterior)

@@ -1,0 +1,154 @@
+"""A few rows that do not belong with the others, such as a -99.99 that stands for missing."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from priorwise.numerics.arrays import Floats, Integers
+from priorwise.results.discounted import discounts_rows
+from priorwise.studies.checks.counts import is_binary
+from priorwise.studies.checks.finding import CHANCE, FEWEST_ROWS, MATTERS, Finding, strongest
+from priorwise.studies.checks.sample import Sample, Samples
+
+LEANS = 4.5  # standard errors. Residuals that rise this surely with a column belong to another fit
+_MOST = 0.2  # of the rows. More are no outliers, but another kind of row
+_FAR = 2.5  # no residual nearer than this can be an outlier among ten or more
+_SKEWED = 2.0  # in the place of MATTERS for counts and amounts, whose dispersion has a long tail
+_NAMED = 6
+_CODE = re.compile(r"-?9[9.]*9")
+
+
+def outliers(samples: Samples) -> Finding | None:
+    """In the response, or in a predictor. The statistic is in standard deviations."""
+    sample = samples.spread
+    if sample.count < FEWEST_ROWS:
+        return Finding()
+    found = _in_any_column(sample)
+    if not found.passed or sample.share == 1:
+        return found
+    # Rows that the sample missed matter only if they moved the fit, and that the sample shows.
+    square, count = np.square(sample.residuals).mean(), sample.count * sample.worth
+    p_value = special.chdtr(count, count * square)
+    inflated = p_value < CHANCE and square < MATTERS**-2
+    if (every := sample.result.model.rows) is not None:
+        return _in_any_column(sample.of(every)) if inflated or sample.lean > LEANS else found
+    if not inflated or samples.arranged.by_response:
+        return found
+    misfit = (
+        f"sigma is {square**-0.5:,.1f} times the spread of the first {sample.count:,} residuals, "
+        "which alone were kept. Later rows hold outliers, or vary more."
+    )
+    advice = 'Look for a code such as -99.99 there, or load the data and use family="lptn".'
+    return Finding(float(square**-0.5), float(p_value), {}, misfit, 'family="lptn"', advice)
+
+
+def _in_any_column(sample: Sample) -> Finding:
+    untested = is_binary(sample) or discounts_rows(sample.result.model.family)
+    return strongest(Finding() if untested else _in_response(sample), _in_predictor(sample))
+
+
+def _in_response(sample: Sample) -> Finding:
+    """Rosner's (1983) test: each large residual against the spread of all smaller ones."""
+    residuals, count = sample.residuals, sample.count
+    residuals = residuals - np.sort(residuals)[:, count // 2, None]
+    distance = np.abs(residuals.mean(axis=0))
+    order = np.argsort(-distance)
+    smaller = np.cumsum(np.square(residuals).mean(axis=0)[order[:0:-1]])[::-1]
+    left = count - 2 - np.arange(int(_MOST * count))
+    ratios = distance[order[: len(left)]] / np.sqrt(smaller[: len(left)] / left)
+    tested = np.union1d(np.flatnonzero(ratios > _FAR), [0])
+    p_values = np.minimum(2 * (left[tested] + 2) * special.stdtr(left[tested], -ratios[tested]), 1)
+    found = Finding(float(ratios[0]), float(p_values.min()))
+    if not found.p_value < CHANCE:
+        return found
+    far = order[: tested[p_values < CHANCE][-1] + 1]
+    sandwich, family = sample.sandwich, sample.result.model.family
+    widening = sandwich.named(sandwich.by_deletion(far, sample.share))
+    found = Finding(float(ratios[len(far) - 1]), found.p_value, widening)
+    inflation = sandwich.scores[0].std() / np.delete(sandwich.scores[0], far).std()
+    if inflation < (MATTERS if family.error_law else _SKEWED):
+        return found
+    misfit = (
+        f"In {_rows(sample, far)}, {sample.result.design.response} lies {found.statistic:,.1f} "
+        f"standard deviations or more from the fit{_code(sample.rows.response[far])}. That "
+        f"multiplies the residuals' spread by {inflation:,.1f}."
+    )
+    return _speaking(sample, found, misfit)
+
+
+def _in_predictor(sample: Sample) -> Finding:
+    """A value far beyond all of a column's others draws the fit to itself, and so has no large
+    residual. It shows in the other rows, whose residuals then rise or fall with that column."""
+    tests = []
+    for column, far in _isolated(sample.rows.matrix):
+        x = np.delete(sample.rows.matrix[:, column], far)
+        x, residuals = x - x.mean(), np.delete(sample.residuals, far, axis=1)
+        correlation = np.mean(residuals @ x / residuals.std(axis=1)) / np.sqrt(len(x) * (x @ x))
+        left = max(len(x) * sample.worth - 2, 1)
+        p_value = special.betainc(left / 2, 0.5, max(1 - correlation**2, 0))
+        tests += [(float(p_value), column, far, x.std())] * bool(np.isfinite(p_value))
+    if not tests:
+        return Finding()
+    p_value, column, far, spread = min(tests, key=lambda test: test[0])
+    values, name = sample.rows.matrix[:, column], sample.result.design.names[column]
+    distance = float(abs(values[far[0]] - np.median(values)) / spread)
+    found = Finding(distance, min(p_value * len(tests), 1))
+    if not found.p_value < CHANCE:
+        return found
+    sandwich = sample.sandwich
+    found = replace(found, widening=sandwich.named(sandwich.by_deletion(far, sample.share)))
+    if found.largest < MATTERS:
+        return found
+    misfit = (
+        f"In {_rows(sample, far)}, {name} lies {distance:,.1f} standard deviations from its other "
+        f"values{_code(values[far])}, and the other rows ask for another slope."
+    )
+    return replace(_speaking(sample, found, misfit), column=name)
+
+
+def _isolated(matrix: Floats) -> list[tuple[int, Integers]]:
+    """The columns whose least or greatest value is farther from the rest than those are from each
+    other, with the few rows that hold it."""
+    found: list[tuple[int, Integers]] = []
+    step = max(2**20 // len(matrix), 1)
+    for start in range(0, matrix.shape[1], step):
+        ordered = np.sort(np.ascontiguousarray(matrix[:, start : start + step].T))
+        for values in (ordered, ordered[:, ::-1]):
+            ties = (values[:, : int(_MOST * len(matrix)) + 1] == values[:, :1]).sum(axis=1)
+            nearest = values[np.arange(len(values)), ties]
+            gap, width = np.abs(nearest - values[:, 0]), np.abs(values[:, -1] - nearest)
+            for at in np.flatnonzero((ties <= _MOST * len(matrix)) & (gap > width) & (width > 0)):
+                column = start + int(at)
+                found.append((column, np.flatnonzero(matrix[:, column] == values[at, 0])))
+    return found
+
+
+def _rows(sample: Sample, far: Integers) -> str:
+    """As in "rows 3, 8 and 12 more (counting from 1)"."""
+    places = list(dict.fromkeys((sample.rows.position[far] + 1).tolist()))
+    named = ", ".join(map(str, sorted(places[:_NAMED])))
+    rest = f" and {len(places) - _NAMED:,} more" * (len(places) > _NAMED)
+    among = f", among {sample.count:,} that were checked" * (sample.share < 1)
+    return f"row{'s' * (len(far) > 1)} {named}{rest} (counting from 1{among})"
+
+
+def _code(values: Floats) -> str:
+    """A value is named only if it may be a code, since a saved fit keeps this sentence."""
+    distinct, counts = np.unique(values, return_counts=True)
+    text = f"{distinct[counts.argmax()]:.10g}"
+    if not (_CODE.fullmatch(text) or counts.max() > max(len(values) / 2, 2)):
+        return ""
+    return f" ({'some ' * (len(distinct) > 1)}at {text}, which may stand for a missing value)"
+
+
+def _speaking(sample: Sample, found: Finding, misfit: str) -> Finding:
+    family = sample.result.model.family
+    advice = "Correct any mistake, and leave a missing value blank."
+    if family.error_law is None or discounts_rows(family):
+        return replace(found, misfit=misfit, remedy="correct or drop the rows", advice=advice)
+    advice += ' If the values are real, family="lptn" discounts them.'
+    return replace(found, misfit=misfit, remedy='family="lptn"', advice=advice)
