@@ -29,7 +29,7 @@ def test_the_page_is_whole_offline_and_keeps_text_as_text(tmp_path):
     parser.feed(text)
     assert not {"script", "i", "link", "a"} & {tag for tag, _ in tags}
     images = [attributes for tag, attributes in tags if tag == "img"]
-    assert len(images) == 7
+    assert len(images) == 8
     assert all(each["alt"] and each["src"].startswith("data:image/png") for each in images)
     words = html.unescape(text)
     assert f"probability that z > 1.7 is {fit.probability('z > 1.7'):.1%}" in words

@@ -28,7 +28,7 @@ from priorwise.studies.checks.outliers import LEANS, outliers
 from priorwise.studies.checks.sample import Samples
 from priorwise.studies.checks.variance import unequal_variance
 
-# Autocorrelation is first, because the others' p-values allow for what it finds.
+# In order, since a check may allow for what those before it found.
 CHECKS: dict[str, Callable[[Samples], Finding | None]] = {
     "autocorrelation": autocorrelation,
     "clustering": clustering,
@@ -90,20 +90,22 @@ def _check(result: Result) -> dict[str, Finding]:
     samples = Samples.of(result, result)
     found = _run(samples)
     believes = result.model.bounds or any(not site.default for site in result.model.sites)
-    passed = all(each.passed for each in found.values())
-    if believes and not (passed and samples.spread.lean < LEANS):
+    if believes and (samples.failed or (samples.spread.count and samples.spread.lean > LEANS)):
         return _run(Samples.of(_without_beliefs(result), result))
     return found
 
 
 def _run(samples: Samples) -> dict[str, Finding]:
-    allowed = _allowed_for(samples.first.result.model)
-    if samples.arranged.by_response and samples.first.result.model.rows is None:
-        allowed = set(CHECKS)  # the first rows of such a stream are the lowest or highest
-    found = {
-        name: Finding() if name in allowed else check(samples) for name, check in CHECKS.items()
-    }
-    return {name: each for name, each in found.items() if each is not None}
+    first, found = samples.first, {}
+    if first.result.model.rows is None and (samples.arranged.by_response or not first.count):
+        return {"autocorrelation": Finding()}  # the first rows are no sample of such a stream
+    allowed = _allowed_for(first.result.model)
+    for name, check in CHECKS.items():
+        if (finding := Finding() if name in allowed else check(samples)) is not None:
+            found[name] = finding
+            if not finding.passed:
+                samples.failed[name] = finding
+    return found
 
 
 def _without_beliefs(result: Result) -> Result:

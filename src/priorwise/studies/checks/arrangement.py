@@ -127,8 +127,8 @@ def arrangements(design: Design, rows: Rows, table: Table) -> Arrangements:
     times = [each for each in variables if each.is_time]
     keys = [each for each in variables if each.whole and not each.is_time]
     keys = sorted((key for key in keys if 2 * key.levels <= count), key=_as_unit, reverse=True)
-    series = [_ordered(time, ()) for time in times if time.levels == count][:1]
-    series = series or list(islice(_panels(times, keys, count), 1))
+    single = sorted((t for t in times if t.levels == count), key=lambda t: (t.steps < 0).any())
+    series = [*(_ordered(time, ()) for time in single[:1]), *islice(_panels(times, keys, count), 1)]
     series = series or list(islice(_unnamed_panels(keys, count), _MOST_TRIED - 1))
     runs = max((each for each in (*keys, *times) if each.in_runs), key=_as_unit, default=None)
     inside = np.ones(count - 1, bool) if runs is None else runs.steps == 0
@@ -138,7 +138,8 @@ def arrangements(design: Design, rows: Rows, table: Table) -> Arrangements:
     blocks = (key for key in keys if key.levels >= MANY_CLUSTERS and not key.predictor)
     units = [key for key in keys if key.is_unit]
     units += [key for key in blocks if key.in_runs and not key.is_unit]
-    units += [time for time in times if not time.predictor and 2 * time.levels <= count]
+    periods = (time for time in times if not time.predictor and 2 * time.levels <= count)
+    units += [t for t in periods if t.dated or t.in_runs or any(s.time is t for s in series)]
     clusters = [unit for unit in units if unit.levels >= FEWEST_CLUSTERS][:_MOST_TRIED]
     used = [v for each in series for v in (each.time, *each.units, *each.cells) if v]
     names = frozenset(each.name for each in (*used, *clusters, *times, runs) if each)
@@ -176,6 +177,8 @@ def _panels(times: list[Variable], keys: list[Variable], count: int) -> Iterator
     for units in (*singles, *pairs):
         known = all(unit.is_unit or unit.in_runs for unit in units)
         for time in sorted(times, key=lambda each: (each.text, -each.levels)):
+            if time.levels == count and not all(unit.is_unit for unit in units):
+                continue  # any column would do
             if _is_panel(time, units, count, 0.0 if known else 0.25):
                 yield _ordered(time, units)
 
@@ -212,7 +215,8 @@ def _as_given(variables: list[Variable], runs: Variable | None, inside: Booleans
     if runs is not None and runs.is_time:
         inside = np.ones(count - 1, bool)
         runs = runs if sum(each.is_time for each in variables) == 1 else None  # not year and month
-    units = () if runs is None or (runs.predictor and not runs.is_unit) else (runs,)
+    named = runs and (runs.is_unit or (runs.levels >= FEWEST_CLUSTERS and not runs.predictor))
+    units = (runs,) if runs and named else ()
     curve = curves[0] if curves else None
     return [Series(np.arange(count), np.append(False, inside), time, units, False, cells, curve)]
 

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import special
 
 from priorwise.families import NegativeBinomial, Poisson
-from priorwise.numerics.arrays import Floats
 from priorwise.results.residuals import limits
 from priorwise.studies.checks.finding import CHANCE, MATTERS, NEW, Finding
 from priorwise.studies.checks.sample import Sample, Samples
@@ -71,7 +70,11 @@ def zeros(samples: Samples) -> Finding | None:
         return None
     reached = limits(sample.result, replace(rows, response=0 * rows.response), *sample.drawn)[1]
     observed = int(np.count_nonzero(rows.response == 0))
-    expected, p_value = _zero_test(sample, special.ndtr(reached))
+    chances = special.ndtr(reached)
+    expected = float(chances.sum(axis=1).mean())
+    variance = np.sum(chances - chances**2, axis=1).mean() * sample.worth
+    gap = abs(observed - expected) * sample.worth  # against a Poisson law of the same variance
+    p_value = float(min(2 * special.gammainc(variance + gap, variance), 1))
     found = Finding(observed / expected, p_value)
     if not p_value < CHANCE:
         return found
@@ -84,8 +87,8 @@ def zeros(samples: Samples) -> Finding | None:
     remedy = f'family="{"zero_inflated" if observed > expected else "hurdle"}_{family.name}"'
     advice = f"Refit with {remedy}."
     if observed > expected and isinstance(family, Poisson):
-        advice += " A negative binomial would not expect so many."
-        if _dispersion_explains_zeros(sample):
+        advice += " That suits these counts better than a negative binomial."
+        if _dispersion_fits_better(sample):
             remedy = 'family="zero_inflated_negative_binomial"'
             advice = f'Try family="negative_binomial", and failing that {remedy}.'
     misfit = (
@@ -95,19 +98,11 @@ def zeros(samples: Samples) -> Finding | None:
     return replace(found, misfit=misfit, remedy=remedy, advice=advice)
 
 
-def _zero_test(sample: Sample, chances: Floats) -> tuple[float, float]:
-    """The expected number, and a two-sided p-value from a Poisson law of the same variance."""
-    expected, variance = (each.sum(axis=-1).mean() for each in (chances, chances - chances**2))
-    gap = abs(np.count_nonzero(sample.rows.response == 0) - expected) * sample.worth
-    variance = variance * sample.worth + 1e-12
-    return float(expected), float(min(2 * special.gammainc(variance + gap, variance), 1))
-
-
-def _dispersion_explains_zeros(sample: Sample) -> bool:
-    """Whether the likeliest negative binomial with these means expects about as many."""
-    family, rows, eta = NegativeBinomial(), sample.rows, sample.eta
-    scales = np.geomspace(0.05, 6, 25)
-    fits = family.log_likelihood(eta.repeat(len(scales), 0), rows.response, rows.size, scales)
-    chances = family.cdf(0 * eta, eta, rows.size, scales[fits.sum(axis=1).argmax()])
-    expected, p_value = _zero_test(sample, chances)
-    return bool(p_value > 5 * CHANCE or expected > np.count_nonzero(rows.response == 0))
+def _dispersion_fits_better(sample: Sample) -> bool:
+    """Whether, with these means, a negative binomial is likelier than Poisson counts and zeros."""
+    y, size, eta = sample.rows.response, sample.rows.size, sample.eta
+    scales, counted = np.geomspace(0.05, 6, 20), np.linspace(0.05, 0.99, 20)[:, None]
+    dispersed = NegativeBinomial().log_likelihood(eta.repeat(len(scales), 0), y, size, scales)
+    counts = Poisson().log_likelihood(eta - np.log(counted), y, size, np.ones(len(counted)))
+    inflated = np.logaddexp(np.log(counted) + counts, np.log((1 - counted) * (y == 0)))
+    return bool(dispersed.sum(axis=1).max() > inflated.sum(axis=1).max())

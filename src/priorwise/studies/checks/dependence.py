@@ -36,10 +36,9 @@ def autocorrelation(samples: Samples) -> Finding | None:
     if not found.p_value < CHANCE:
         return found
     alone, modelled = _autoregressive_widening(sample, series)
-    empirical = sample.sandwich.empirical(_blocks(series))
-    found = replace(found, widening=sample.sandwich.named(modelled, empirical))
     if alone.max() < MATTERS:
-        return found
+        return replace(found, widening=sample.sandwich.named(alone))
+    widening = sample.sandwich.named(modelled, sample.sandwich.empirical(_blocks(series)))
     samples.spread.worth = (1 - correlation**2) / (1 + correlation**2)  # for their squares
     units = " and ".join(unit.name for unit in series.units if not unit.is_time)
     column = series.time.name if series.time and (units or series.timed) else ""
@@ -49,7 +48,9 @@ def autocorrelation(samples: Samples) -> Finding | None:
         + (f" within {units}." if units else ".")
     )
     remedy, advice = _remedy(series, sample.result.model.family.gaussian)
-    return replace(found, misfit=misfit, remedy=remedy, advice=advice, column=column)
+    if not (series.timed or series.units):
+        advice += " But if the rows are sorted by something other than time, add that to the model."
+    return Finding(correlation, found.p_value, widening, misfit, remedy, advice, column)
 
 
 def _lag_test(sample: Sample, residuals: Floats, series: Series) -> tuple[float, float]:
@@ -174,8 +175,8 @@ def clustering(samples: Samples) -> Finding | None:
     sample, tried = samples.first, samples.arranged.clusters
     if not tried:
         return None
-    if samples.spread.worth < 1:
-        return Finding()  # autocorrelation has spoken for the same rows
+    if "autocorrelation" in samples.failed:
+        return Finding()  # it has spoken for the same rows
     p_value, alike, unit = min(
         ((*_variance_test(sample.residuals, unit.codes), unit) for unit in tried),
         key=lambda test: test[0],
@@ -187,9 +188,9 @@ def clustering(samples: Samples) -> Finding | None:
     influence = sandwich.influence[0]
     sums = np.array([np.square(np.bincount(unit.codes, each)).sum() for each in influence.T])
     modelled = sandwich.modelled((1 - alike) * np.square(influence).sum(axis=0) + alike * sums)
-    found = replace(found, widening=sandwich.named(modelled, sandwich.empirical(unit.codes)))
     if modelled.max() < MATTERS or alike < _LEAST_ALIKE:
-        return found
+        return replace(found, widening=sandwich.named(modelled))
+    found = replace(found, widening=sandwich.named(modelled, sandwich.empirical(unit.codes)))
     remedy = f"+ (1 | {quote(unit.name)})"
     misfit = f"Residuals of rows with the same {unit.name} are correlated at {alike:.2f}."
     advice = f"Refit with {remedy}, or with {_cluster(unit)}."

@@ -15,6 +15,8 @@ from priorwise.studies.checks.finding import CHANCE, FEWEST_ROWS, MATTERS, Findi
 from priorwise.studies.checks.sample import Sample, Samples
 
 LEANS = 4.5  # standard errors. Residuals that rise this surely with a column belong to another fit
+GROSS = 8.0  # standard deviations. Rows that lie so far out are no part of a long tail,
+_APART = 2.0  # if they also lie this many times as far as the next
 _MOST = 0.2  # of the rows. More are no outliers, but another kind of row
 _FAR = 2.5  # no residual nearer than this can be an outlier among ten or more
 _SKEWED = 2.0  # in the place of MATTERS for counts and amounts, whose dispersion has a long tail
@@ -36,7 +38,7 @@ def outliers(samples: Samples) -> Finding | None:
     inflated = p_value < CHANCE and square < MATTERS**-2
     if (every := sample.result.model.rows) is not None:
         return _in_any_column(sample.of(every)) if inflated or sample.lean > LEANS else found
-    if not inflated or samples.arranged.by_response:
+    if not inflated:
         return found
     misfit = (
         f"sigma is {square**-0.5:,.1f} times the spread of the first {sample.count:,} residuals, "
@@ -65,19 +67,32 @@ def _in_response(sample: Sample) -> Finding:
     found = Finding(float(ratios[0]), float(p_values.min()))
     if not found.p_value < CHANCE:
         return found
-    far = order[: tested[p_values < CHANCE][-1] + 1]
-    sandwich, family = sample.sandwich, sample.result.model.family
-    widening = sandwich.named(sandwich.by_deletion(far, sample.share))
-    found = Finding(float(ratios[len(far) - 1]), found.p_value, widening)
-    inflation = sandwich.scores[0].std() / np.delete(sandwich.scores[0], far).std()
-    if inflation < (MATTERS if family.error_law else _SKEWED):
+    flagged = tested[p_values < CHANCE]
+    beyond = distance[order[flagged]] / distance[order[flagged + 1]]
+    gross = flagged[(ratios[flagged] > GROSS) & (beyond > _APART)]
+    last = (gross if len(gross) else flagged)[-1]
+    found = Finding(float(ratios[last]), found.p_value)
+    return _weigh(sample, found, order[: last + 1], len(gross) > 0)
+
+
+def _weigh(sample: Sample, found: Finding, far: Integers, gross: bool) -> Finding:
+    """Gross outliers bias the estimates. The rows of a long tail belong in them, and add noise."""
+    sandwich, family, rows = sample.sandwich, sample.result.model.family, sample.rows
+    widening = sandwich.by_deletion(far, sample.share) if gross else sandwich.empirical()
+    found, scores = replace(found, widening=sandwich.named(widening)), sandwich.scores[0]
+    inflation = scores.std() / np.delete(scores, far).std()
+    moves = gross and family.error_law and found.largest >= MATTERS
+    if not moves and inflation < (MATTERS if family.error_law else _SKEWED):
         return found
     misfit = (
         f"In {_rows(sample, far)}, {sample.result.design.response} lies {found.statistic:,.1f} "
-        f"standard deviations or more from the fit{_code(sample.rows.response[far])}. That "
-        f"multiplies the residuals' spread by {inflation:,.1f}."
+        f"standard deviations or more from the fit{_code(rows.response[far])}. That multiplies the "
+        f"residuals' spread by {inflation:,.1f}."
     )
-    return _speaking(sample, found, misfit)
+    found = _speaking(sample, found, misfit)
+    if not gross and family.error_law and rows.response.min() > 0 and scores[far].min() > 0:
+        return replace(found, advice=f"{found.advice} All lie above it, so a logarithm may do too.")
+    return found
 
 
 def _in_predictor(sample: Sample) -> Finding:

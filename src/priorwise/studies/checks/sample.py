@@ -7,7 +7,7 @@ its textbook law, and its mean over draws varies less than that law says.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,9 +20,11 @@ from priorwise.results.predictor import PredictorDraws
 from priorwise.results.residuals import Limits, limits, randomise
 from priorwise.results.result import Result
 from priorwise.studies.checks.arrangement import Arrangements, arrangements
+from priorwise.studies.checks.finding import Finding
 from priorwise.studies.checks.sandwich import Sandwich
 
 _MOST_DRAWS = 16  # fewer as the rows grow, since one draw is then much like another
+_SPREAD_ROWS = 10_000  # of data that are too many for the head: they fix a spread to within 1%
 
 
 @dataclass(eq=False)
@@ -100,6 +102,7 @@ class Samples:
     first: Sample  # consecutive rows, for what depends on their order
     spread: Sample  # rows from all over the data
     arranged: Arrangements  # of the first
+    failed: dict[str, Finding] = field(default_factory=dict)  # the checks so far
 
     @classmethod
     def of(cls, result: Result, given: Result) -> Samples:
@@ -109,11 +112,11 @@ class Samples:
             spread = first.of(copies_of(whole, first.generator))
             return cls(spread, spread, Arrangements())
         if first.count < len(whole.size):
-            spread = first.of(spread_rows(whole, first.generator))
+            spread = first.of(spread_rows(whole, first.generator, _SPREAD_ROWS))
         return cls(first, spread, arrangements(given.design, rows, table))
 
 
-def spread_rows(rows: Rows, generator: np.random.Generator, most: int = MOST_ROWS) -> Rows:
+def spread_rows(rows: Rows, generator: np.random.Generator, most: int) -> Rows:
     """All of them, or one at random from each of `most` stretches."""
     if (count := len(rows.size)) <= most:
         return rows
@@ -130,7 +133,7 @@ def is_tabulated(rows: Rows, result: Result) -> bool:
     pattern = np.einsum("ij,j->i", rows.matrix, mixed) + rows.offset + np.e * rows.size
     pattern += sum(np.pi ** (at + 1) * group.level for at, group in enumerate(rows.groups))
     patterns, responses, pairs = (
-        len(np.unique(values)) / len(values)
+        len(np.unique(values)) / max(len(values), 1)
         for values in (pattern, rows.response, pattern + 1j * rows.response)
     )
     return pairs == 1 and patterns < 1 and (result.model.family.discrete or responses <= 0.5)

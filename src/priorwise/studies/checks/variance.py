@@ -13,6 +13,7 @@ from priorwise.numerics.arrays import Floats, Integers
 from priorwise.results.head import MOST_COLUMNS
 from priorwise.studies.checks.counts import is_binary
 from priorwise.studies.checks.finding import CHANCE, FEWEST_ROWS, MATTERS, NEW, Finding
+from priorwise.studies.checks.outliers import GROSS
 from priorwise.studies.checks.sample import Sample, Samples
 
 _POWER = 2 / 3  # makes the size of a normal residual nearly normal (Wilson and Hilferty 1931)
@@ -28,7 +29,8 @@ def unequal_variance(samples: Samples) -> Finding | None:
     if family.scale_name is None or is_binary(sample):
         return None
     columns = range(design.intercept, len(design.names))[:MOST_COLUMNS]
-    if not columns or sample.count < FEWEST_ROWS:
+    bent = samples.failed.get("outliers", Finding()).statistic > GROSS  # and all residuals with it
+    if bent or not columns or sample.count < FEWEST_ROWS:
         return Finding()
     bins = _thirds(sample, columns)
     p_values, spreads = _levene(sample, bins)
@@ -41,9 +43,9 @@ def unequal_variance(samples: Samples) -> Finding | None:
     variances = np.nan_to_num(variances / np.nanmean(variances), nan=1.0)
     sandwich, new = sample.sandwich, float(np.sqrt(variances.max()))
     modelled = sandwich.by_variances(variances)
-    found = replace(found, widening=sandwich.named(modelled, sandwich.empirical()) | {NEW: new})
     if modelled.max() < MATTERS and (new < MATTERS or ratio < _RATIO):
-        return found
+        return replace(found, widening=sandwich.named(modelled) | {NEW: new})
+    found = replace(found, widening=sandwich.named(modelled, sandwich.empirical()) | {NEW: new})
     ranked = np.argsort(p_values[: len(columns)], stable=True)
     ranked = ranked[: max(np.count_nonzero(p_values[: len(columns)] < CHANCE), 1)]
     terms = list(dict.fromkeys(_term(design, columns[at]) for at in ranked))[:3]
