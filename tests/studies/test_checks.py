@@ -20,6 +20,7 @@ from priorwise.data.files import delimited
 from priorwise.results import head
 from priorwise.studies.checks import findings, sample
 from priorwise.studies.verdicts import Evidence, verdict
+from tests.inference.test_ancillary import OwnLevel
 from tests.storage.sample import FOLDER
 
 QUICK = {"draws": 250, "chains": 2, "seed": 1}
@@ -330,6 +331,32 @@ def test_a_family_with_no_distribution_function_is_checked_by_ranks():
     assert np.corrcoef(exact.residuals(), ranked.residuals())[0, 1] > 0.97
     assert not failed(ranked)
     assert "dispersion" in failed(fitted(made(cases.dispersed, rows=99, level=2), family=Bare()))
+
+
+def test_a_familys_own_coefficients_are_widened_as_an_intercept_is():
+    class Levelled(OwnLevel):
+        def cdf(self, value, eta, size, scale):
+            return super().cdf(value, eta[..., 0, :] + eta[..., 1:, :].mean(-2), size, scale)
+
+    _, data, options = made(cases.dispersed, rows=300, level=2, quadratic=True)
+    data, apart = data.assign(x=data.x + 5), {"level[a] - level[b]": pw.Normal(0, 0.01)}
+    own = pw.fit("y ~ 0 + x", data, family=Levelled(), priors=apart, **QUICK)
+    found, wanted = (
+        findings(fit.result)["dispersion"].widening
+        for fit in (own, fitted(("y ~ x", data, options)))
+    )
+    assert found["x"] == pytest.approx(wanted["x"], rel=0.02)
+    assert found["level[b]"] == pytest.approx(wanted["Intercept"], rel=0.02)
+
+
+@pytest.mark.parametrize("order", [["store", "week"], ["week", "store"], ["chance"]])
+def test_the_first_rows_of_a_large_panel_give_the_widening_of_all(order):
+    formula, data, _ = made(cases.panel, units=4000, times=50, correlation=0.8)
+    data = data.assign(chance=np.random.default_rng(0).random(len(data))).sort_values(order)
+    found = findings(pw.fit(formula, data, **QUICK).result)["autocorrelation"]
+    assert found.remedy == "+ ar(week | store)"
+    wanted = np.sqrt(linalg.toeplitz(0.64 ** np.arange(50)).sum() / 50)
+    assert found.widening["x"] == pytest.approx(wanted, rel=0.08)
 
 
 def test_residuals_are_those_of_least_squares_in_the_datas_own_places():

@@ -110,6 +110,11 @@ class Series:
     cells: tuple[Variable, ...] = ()  # the rows are sorted by these, whose means are no error
     curve: Variable | None = None  # and by this, a smooth function of which is none either
 
+    @property
+    def as_given(self) -> bool:
+        """Whether most neighbours are neighbours in the data too."""
+        return bool(np.mean(np.abs(np.diff(self.order)) == 1) > 0.5)
+
 
 @dataclass(frozen=True, eq=False)
 class Arrangements:
@@ -133,7 +138,7 @@ def arrangements(design: Design, rows: Rows, table: Table) -> Arrangements:
     runs = max((each for each in (*keys, *times) if each.in_runs), key=_as_unit, default=None)
     inside = np.ones(count - 1, bool) if runs is None else runs.steps == 0
     by_response = _is_sorted_by_response(rows, variables, inside)
-    if not (by_response or any(np.mean(abs(np.diff(each.order)) == 1) > 0.5 for each in series)):
+    if not (by_response or any(each.as_given for each in series)):
         series += _as_given(variables, runs, inside)
     blocks = (key for key in keys if key.levels >= MANY_CLUSTERS and not key.predictor)
     units = [key for key in keys if key.is_unit]

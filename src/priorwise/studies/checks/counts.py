@@ -86,7 +86,7 @@ def zeros(samples: Samples) -> Finding | None:
         return found
     remedy = f'family="{"zero_inflated" if observed > expected else "hurdle"}_{family.name}"'
     advice = f"Refit with {remedy}."
-    if observed > expected and isinstance(family, Poisson):
+    if observed > expected and type(family) is Poisson:
         advice += " That suits these counts better than a negative binomial."
         if _dispersion_fits_better(sample):
             remedy = 'family="zero_inflated_negative_binomial"'

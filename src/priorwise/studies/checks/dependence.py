@@ -19,6 +19,7 @@ from priorwise.studies.checks.sample import Sample, Samples
 _POSITIVE = 0.9  # the share of the test's level that is spent on positive autocorrelation
 _ROWS_A_DEGREE, _DEGREES = 15, (3, 15)  # of the polynomial that stands for a curved effect
 _SIMULATED = 4000  # errors at each correlation: enough to fix the bias of its estimate to 0.01
+_FEWEST_ADJACENT = 100  # pairs, which fix a correlation to 0.1
 _MANY_SERIES = 10  # with fewer, the residuals' own sandwich cuts them into blocks
 _FEW_VISITS = 6  # with more, a covariance for each pair of times has too many parameters
 _LEAST_ALIKE = 0.03  # any region or school is a little alike; large ones widen even so
@@ -30,6 +31,7 @@ def autocorrelation(samples: Samples) -> Finding | None:
     if not tried:
         return Finding()
     residuals = expected(sample.limits)
+    tried = tried if sample.share == 1 else [*map(_adjacent, tried)]
     tests = [(*_lag_test(sample, residuals, series), series) for series in tried]
     p_value, correlation, series = min(tests, key=lambda test: (max(test[0], 1e-6), -test[1]))
     found = Finding(correlation, min(p_value * len(tried), 1.0))
@@ -51,6 +53,15 @@ def autocorrelation(samples: Samples) -> Finding | None:
     if not (series.timed or series.units):
         advice += " But if the rows are sorted by something other than time, add that to the model."
     return Finding(correlation, found.p_value, widening, misfit, remedy, advice, column)
+
+
+def _adjacent(series: Series) -> Series:
+    """Only the pairs one step apart, since the first rows of shuffled data leave long gaps."""
+    if series.time is None:
+        return series
+    gaps = np.diff(series.time.values[series.order], prepend=np.nan)
+    follows = series.follows & (gaps < 1.5 * gaps[series.follows].min())
+    return replace(series, follows=follows) if follows.sum() >= _FEWEST_ADJACENT else series
 
 
 def _lag_test(sample: Sample, residuals: Floats, series: Series) -> tuple[float, float]:
@@ -114,13 +125,9 @@ def _autoregressive_widening(sample: Sample, series: Series) -> tuple[Floats, Fl
         square = np.square(values).mean()
         return (values[1:] * values[:-1])[follows[1:]].mean() / square, square
 
-    def recursion(correlation: float, values: Floats) -> Floats:
-        bands = np.array([np.ones(len(order)), -correlation * np.roll(follows, -1)])
-        return solve_banded((1, 0), bands, values, check_finite=False)
-
     def simulated(correlation: float) -> tuple[float, float]:
         steps = noise * np.sqrt(1 - correlation**2 * follows)[:, None]
-        return moments(sandwich.residualise(recursion(correlation, steps)[back]))
+        return moments(sandwich.residualise(_recursion(series, correlation, steps)[back]))
 
     noise = sample.generator.standard_normal((len(order), -(-_SIMULATED // len(order))))
     longest = np.bincount(np.cumsum(~follows)).max()
@@ -129,10 +136,28 @@ def _autoregressive_widening(sample: Sample, series: Series) -> tuple[Floats, Fl
     lags, squares = np.array([simulated(each) for each in np.tanh(grid)]).T
     lag, square = moments(sandwich.scores[:1].T)
     at = np.interp(lag, np.maximum.accumulate(lags), grid)
-    influence = sandwich.influence[0][order]
-    quadratic = np.sum(influence * (2 * recursion(np.tanh(at), influence) - influence), axis=0)
+    quadratic = _quadratic(sample, series, np.tanh(at))
     quadratic *= squares[2] / np.exp(np.interp(at, grid, np.log(squares)))  # sigma shrank too
     return sandwich.modelled(quadratic), sandwich.modelled(quadratic * max(square / squares[2], 1))
+
+
+def _recursion(series: Series, correlation: float, values: Floats) -> Floats:
+    """out[t] = values[t] + correlation × out[t - 1], within each series."""
+    bands = np.array([np.ones(len(values)), -correlation * np.roll(series.follows, -1)])
+    return solve_banded((1, 0), bands, values, check_finite=False)
+
+
+def _quadratic(sample: Sample, series: Series, correlation: float) -> Floats:
+    """u'Ωu. Where the sample holds only pieces of each series, u is taken to be AR(1) too."""
+    u, follows = sample.sandwich.influence[0][series.order], series.follows[1:]
+    found = np.sum(u * (2 * _recursion(series, correlation, u) - u), axis=0)
+    if sample.share == 1 or series.as_given:
+        return found
+    now, before = u[1:][follows], u[:-1][follows]
+    both = correlation * 2 * (now * before).sum(axis=0) / (now**2 + before**2).sum(axis=0)
+    length = len(u) / sample.share / (joint_codes(series.units, len(u)).max() + 1)
+    edges = 2 * both * (1 - np.abs(both) ** length) / (length * (1 - both) ** 2)
+    return np.fmax(found, np.square(u).sum(axis=0) * ((1 + both) / (1 - both) - edges))
 
 
 def _blocks(series: Series) -> Integers:
@@ -187,7 +212,9 @@ def clustering(samples: Samples) -> Finding | None:
     sandwich = sample.sandwich
     influence = sandwich.influence[0]
     sums = np.array([np.square(np.bincount(unit.codes, each)).sum() for each in influence.T])
-    modelled = sandwich.modelled((1 - alike) * np.square(influence).sum(axis=0) + alike * sums)
+    squares = np.square(influence).sum(axis=0)
+    seen = 1 if unit.in_runs else sample.share  # of each cluster's rows
+    modelled = sandwich.modelled(squares + alike * (sums - squares) / seen)
     if modelled.max() < MATTERS or alike < _LEAST_ALIKE:
         return replace(found, widening=sandwich.named(modelled))
     found = replace(found, widening=sandwich.named(modelled, sandwich.empirical(unit.codes)))

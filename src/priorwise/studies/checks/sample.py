@@ -62,7 +62,7 @@ class Sample:
         predictor = PredictorDraws(self.result, np.clip(MOST_ROWS // self.count, 1, _MOST_DRAWS))
         eta = np.ascontiguousarray(predictor(self.rows, slice(None)).T)
         if (power := self.rows.frequency.mean()) < 1:  # such weights widen the posterior
-            centre = self.eta if self.rows.further else self.eta[0]
+            centre = self.eta[0] if self.result.model.single else self.eta
             eta = centre + np.sqrt(power) * (eta - centre)
         return eta, predictor.scale[:, None]
 

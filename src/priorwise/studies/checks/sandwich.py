@@ -42,24 +42,38 @@ class Sandwich:
     def __init__(self, result: Result, rows: Rows, eta: Floats, given: Result) -> None:
         self._result, self._rows, self._eta, self._given = result, rows, eta, given
         self._scales = np.median(result.posterior.hyperparameters, axis=(0, 1))
+        self._log_scale = result.model.unconstrain(self._scales)[:1]
         self.count = len(rows.size)
+
+    @cached_property
+    def _observed(self) -> tuple[Floats, Floats]:
+        """The gradient and curvature by eta. Ancillary coefficients move only as one level."""
+        given = self._eta, self._rows.response, self._rows.size, float(self._log_scale[0])
+        return self._result.model.family.information(*given, True)
 
     @cached_property
     def _roots(self) -> Floats:
         family, rows = self._result.model.family, self._rows
-        information = family.expected_information(self._eta, rows.size, float(self._scales[0]))
+        if family.ancillary:
+            information = self._observed[1]
+        else:
+            information = family.expected_information(self._eta, rows.size, float(self._scales[0]))
         floor = 1e-9 * np.median(information, axis=-1) * np.eye(len(information))  # for rounding
         return information_roots(rows, information + floor[..., None] + 1e-300)
 
     @cached_property
     def scores(self) -> Floats:
         """The estimates of e, (predictors, rows): for most families, Pearson's residuals."""
-        model, rows = self._result.model, self._rows
-        log_scale = model.unconstrain(self._scales)[:1]
-        gradient = model.family.evaluate(self._eta[None], rows.response, rows.size, log_scale)[1][0]
+        family, rows = self._result.model.family, self._rows
+        if family.ancillary:
+            gradient = self._observed[0]
+        else:
+            given = self._eta[None], rows.response, rows.size, self._log_scale
+            gradient = family.evaluate(*given)[1][0]
         if rows.further:
-            gradient = np.linalg.solve(self._roots.T, gradient.T[..., None])[..., 0].T
-        return np.sqrt(rows.frequency) * gradient / (1 if rows.further else self._roots[0])
+            solved = np.linalg.solve(self._roots.T, gradient.T[..., None])[..., 0].T
+            return np.sqrt(rows.frequency) * solved
+        return np.sqrt(rows.frequency) * gradient / self._roots[0]
 
     @cached_property
     def _groups(self) -> tuple[Callable[[Floats], Floats], Floats]:
@@ -110,7 +124,7 @@ class Sandwich:
     @cached_property
     def influence(self) -> Floats:
         """(predictors, rows, quantities), less its part between groups, whose spread is learned."""
-        return self._groups[0](self._quantities[1]).reshape(len(self._eta), self.count, -1)
+        return self._groups[0](self._quantities[1]).reshape(len(self._roots), self.count, -1)
 
     @cached_property
     def leverage(self) -> Floats:
@@ -179,8 +193,11 @@ class _System:
     ) -> None:  # fmt: skip
         model = result.model
         self._centres = column_centres(model)
-        matrix = whole_matrix(model, rows) - sum(self._centres.values())
-        matrix = np.vstack([matrix * root[model.predictor_of].T for root in roots])
+        matrix, numbers = whole_matrix(model, rows) - self._centres.shift, model.predictor_of
+        self._levels = levels = list(model.ancillary)
+        numbers[levels], matrix[:, levels] = 0, 0
+        matrix[:, levels[:1]] = -model.family.ancillary_shift
+        matrix = np.vstack([matrix * root[numbers].T for root in roots])
         length = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
         length[length == 0] = 1
         diagonal, dense = _joint_precisions(result, scales)
@@ -195,7 +212,11 @@ class _System:
 
     def on_columns(self, weights: Floats) -> Floats:
         """Combinations of the model's coefficients as combinations of these columns'."""
-        return self._centres.on_centred(weights)[:, self._kept] / self._length
+        weights, levels = self._centres.on_centred(weights), self._levels
+        level = weights[:, levels].sum(axis=1, keepdims=True)
+        weights[:, levels] = 0
+        weights[:, levels[:1]] = level
+        return weights[:, self._kept] / self._length
 
 
 def _joint_precisions(result: Result, scales: Floats) -> tuple[Floats, list[Floats]]:
@@ -226,6 +247,7 @@ def _quantities(result: Result, rows: Rows) -> dict[str, Floats]:
         weights.setdefault(model.names[at], (places == at).astype(float))
     weights[LEVEL] = np.zeros(len(places))
     weights[LEVEL][model.predictor_of == 0] = rows.matrix.mean(axis=0)
+    weights[LEVEL][list(model.ancillary[:1])] = -model.family.ancillary_shift
     return weights
 
 
