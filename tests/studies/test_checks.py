@@ -335,12 +335,15 @@ def test_a_family_with_no_distribution_function_is_checked_by_ranks():
 
 def test_a_familys_own_coefficients_are_widened_as_an_intercept_is():
     class Levelled(OwnLevel):
+        def ancillary_prior(self):
+            return np.array([[1.0, -1.0]]), np.zeros(1)
+
         def cdf(self, value, eta, size, scale):
             return super().cdf(value, eta[..., 0, :] + eta[..., 1:, :].mean(-2), size, scale)
 
     _, data, options = made(cases.dispersed, rows=300, level=2, quadratic=True)
-    data, apart = data.assign(x=data.x + 5), {"level[a] - level[b]": pw.Normal(0, 0.01)}
-    own = pw.fit("y ~ 0 + x", data, family=Levelled(), priors=apart, **QUICK)
+    data = data.assign(x=data.x + 5)
+    own = pw.fit("y ~ 0 + x", data, family=Levelled(), **QUICK)
     found, wanted = (
         findings(fit.result)["dispersion"].widening
         for fit in (own, fitted(("y ~ x", data, options)))
