@@ -12,12 +12,15 @@ from priorwise.api.fitted import Fit
 from priorwise.errors import PriorwiseError, warn
 from priorwise.numerics.threads import one_thread
 from priorwise.studies.comparison import by_evidence, by_loo, check_comparable
+from priorwise.studies.loo_sets import common_sets
 
 
 @public
 @one_thread()
 def compare(fits: Mapping[Any, Fit], *, refit: int = 10, jobs: int = 1) -> pd.DataFrame:
     """Rank fits to the same rows by leave-one-out, with Bayes factors where those are valid.
+
+    If any fit's rows depend on each other, all the fits leave its sets of rows out whole.
 
     Args:
         fits: Two or more fits, by name.
@@ -32,8 +35,10 @@ def compare(fits: Mapping[Any, Fit], *, refit: int = 10, jobs: int = 1) -> pd.Da
         raise PriorwiseError(
             'compare takes two or more fits by name, as in compare({"small": one, "large": other}).'
         )
-    check_comparable({name: fit.result for name, fit in fits.items()})
-    loos = {name: fit._loo(refit, jobs) for name, fit in fits.items()}
+    results = {name: fit.result for name, fit in fits.items()}
+    check_comparable(results)
+    sets = common_sets(results)
+    loos = {name: fit._loo(refit, jobs, sets) for name, fit in fits.items()}
     for name, loo in loos.items():
         if loo.unreliable:
             warn(f"{name}: {loo.caveat}")

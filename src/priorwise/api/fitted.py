@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
     from xarray import DataTree
 
+    from priorwise.data.sets import RowSets
     from priorwise.priors import Belief
     from priorwise.studies.evidence import Evidence
     from priorwise.studies.loo import Loo
@@ -186,7 +187,10 @@ class Fit:
         return prior_sample_size(self.result, key, source)
 
     def loo(self, *, refit: int = 10, jobs: int = 1) -> Loo:
-        """Leave-one-out: `.elpd` and `.se`. Up to `refit` unreliable rows are refitted."""
+        """Leave-one-out: `.elpd` and `.se`. Up to `refit` unreliable rows are refitted.
+
+        Rows that depend on each other, such as a cluster's, are left out together.
+        """
         found = self._loo(refit, jobs)
         if found.unreliable:
             warn(found.caveat)
@@ -303,11 +307,11 @@ class Fit:
             raise PriorwiseError('A threshold needs an event: add one like event="dose > 0".')
         return None if event is None else self.conclusion(event, threshold)
 
-    def _loo(self, refit: int, jobs: int) -> Loo:
+    def _loo(self, refit: int, jobs: int, sets: RowSets | None = None) -> Loo:
         from priorwise.studies.loo import loo
         from priorwise.studies.parallel import check_jobs
 
-        return self._cached(loo, whole_number("refit", refit, 0), check_jobs(jobs))
+        return self._cached(loo, whole_number("refit", refit, 0), check_jobs(jobs), sets)
 
     def _evidence(self) -> Evidence:
         from priorwise.studies.evidence import log_evidence

@@ -1,18 +1,21 @@
 """How well a model predicts each row from the others.
 
 A row with a frequency weight stands for that many rows, and one copy is left out at a time. A row
-with a variance weight, or with several trials, is one observation and is left out whole.
+with a variance weight, or with several trials, is one observation and is left out whole. Rows that
+depend on each other are left out together: see `loo_sets`.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from priorwise.data.rows import Rows
+from priorwise.data.sets import RowSets
 from priorwise.data.triangle import reduce_rows
 from priorwise.errors import NoPosteriorError, PriorwiseError
 from priorwise.inference.exact.conjugate import Conjugate
@@ -24,6 +27,7 @@ from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.results.pointwise import fitted_rows
 from priorwise.results.predictor import PredictorDraws, exact_chunks
 from priorwise.results.result import Result
+from priorwise.studies.loo_sets import dependent_sets, score_set, score_sets
 from priorwise.studies.parallel import check_jobs, spread
 
 _MANY = 2e7  # rows × draws, above which rows are first screened with a few draws
@@ -39,15 +43,17 @@ class Loo:
     elpd: float
     se: float
     p_loo: float  # the effective number of parameters
-    refitted: tuple[int, ...]  # rows, by their positions in the data from 0
-    unreliable: tuple[int, ...]  # likewise, worst first
+    refitted: tuple[Any, ...]  # rows, by their positions in the data from 0; or sets, by label
+    unreliable: tuple[Any, ...]  # likewise, worst first
+    by: str | None  # the column whose sets of rows were left out whole
     _columns: dict[str, Floats] = field(repr=False)
-    _position: Integers = field(repr=False)
+    _labels: np.ndarray = field(repr=False)
 
     @property
     def pointwise(self) -> pd.DataFrame:
-        """For each row: `elpd` for one copy, `pareto_k` where it was needed, and `frequency`."""
-        return pd.DataFrame(self._columns, pd.Index(self._position.copy(), name="row"), copy=True)
+        """By row or set: `elpd` for one copy, `pareto_k` where it was needed, and `frequency`."""
+        index = pd.Index(self._labels.copy(), name=self.by or "row")
+        return pd.DataFrame(self._columns, index, copy=True)
 
     @property
     def caveat(self) -> str:
@@ -55,28 +61,56 @@ class Loo:
         if not self.unreliable:
             return ""
         named, more = ", ".join(map(str, self.unreliable[:_NAMED])), len(self.unreliable) - _NAMED
+        named += f" and {more:,} more" * (more > 0)
+        which = f"whose {self.by} is {named}" if self.by else f"at positions {named} (from 0)"
         return (
-            f"Leave-one-out is unreliable, and likely too high, for the rows at positions {named}"
-            f"{f' and {more:,} more' if more > 0 else ''} (from 0): the fit leans on them heavily. "
-            "Allow more refits with refit=. If that does not help, the other rows cannot predict "
-            "them without proper priors."
+            f"Leave-one-out is unreliable, and likely too high, for the rows {which}: the fit "
+            "leans on them heavily. Allow more refits with refit=. If that does not help, the "
+            "other rows cannot predict them without proper priors."
         )
 
     def __repr__(self) -> str:
-        refits = f" Rows refitted: {len(self.refitted)}." if self.refitted else ""
+        refits = f" {'Sets' if self.by else 'Rows'} refitted: {len(self.refitted)}."
+        refits = f" Left out by {self.by}." * bool(self.by) + refits * bool(self.refitted)
         head = f"elpd {self.elpd:.1f} ± {self.se:.1f}, p_loo {self.p_loo:.1f}.{refits}"
         return f"{head} {self.caveat}".strip()
 
 
-def loo(result: Result, refit: int, jobs: int) -> Loo:
-    """Exact where that is cheap; otherwise by PSIS, with up to `refit` unreliable rows refitted."""
-    rows, jobs = fitted_rows(result), check_jobs(jobs)
+def loo(result: Result, refit: int, jobs: int, sets: RowSets | None = None) -> Loo:
+    """Exact where that is cheap; otherwise by PSIS, with up to `refit` unreliable ones refitted.
+
+    It leaves out these sets, or else the fit's own, or else single rows.
+    """
+    rows, jobs, sets = fitted_rows(result), check_jobs(jobs), sets or dependent_sets(result)
     if any(block.uses_response for block in result.model.blocks):
         raise PriorwiseError(
             "This prior is centred on the response, so no row can be left out of it. Use GPrior() "
             "for a leave-one-out comparison."
         )
-    table = np.full((3, len(rows.response)), np.nan)  # left out, left in, and Pareto k
+    elpd, inside, shape = score_sets(result, sets) if sets else _score_rows(result, rows)
+    labels = np.array(sets.labels, object) if sets else rows.position
+    frequency = np.ones(len(labels)) if sets else rows.frequency
+    suspect = np.flatnonzero(shape > largest_reliable_shape(PredictorDraws(result).count))
+    suspect = suspect[np.argsort(-shape[suspect], kind="stable")]
+    tasks = [(result, int(number), sets) for number in suspect[:refit]]
+    again = np.full(len(suspect), np.nan)
+    again[: len(tasks)] = spread(_refit, tasks, jobs, "Refitting without unreliable rows")
+    mended = np.isfinite(again)
+    elpd[suspect[mended]] = again[mended]
+    return Loo(
+        *total(elpd, frequency),
+        float(frequency @ (inside - elpd)),
+        tuple(labels[suspect[mended]].tolist()),
+        tuple(labels[suspect[~mended]].tolist()),
+        sets.name if sets else None,
+        {"elpd": elpd, "pareto_k": shape, "frequency": frequency},
+        labels,
+    )
+
+
+def _score_rows(result: Result, rows: Rows) -> Floats:
+    """(3, rows): each one's log density when it is left out and left in, and Pareto's k."""
+    table = np.full((3, len(rows.response)), np.nan)
     predictor, exact = PredictorDraws(result), result.posterior.exact
     if isinstance(exact, Conjugate) and exact.system.scalar is None:
         for part in exact_chunks(rows):
@@ -87,22 +121,7 @@ def loo(result: Result, refit: int, jobs: int) -> Loo:
         if len(rows.response) * predictor.count > _MANY:
             _screen(result, rows, table)
         _smooth_the_rest(result, predictor, rows, table)
-    elpd, inside, shape = table
-    suspect = np.flatnonzero(shape > largest_reliable_shape(predictor.count))
-    suspect = suspect[np.argsort(-shape[suspect], kind="stable")]
-    tasks = [(result, int(row)) for row in suspect[:refit]]
-    again = np.full(len(suspect), np.nan)
-    again[: len(tasks)] = spread(_refit, tasks, jobs, "Refitting without unreliable rows")
-    mended = np.isfinite(again)
-    elpd[suspect[mended]] = again[mended]
-    return Loo(
-        *total(elpd, rows.frequency),
-        float(rows.frequency @ (inside - elpd)),
-        tuple(rows.position[suspect[mended]].tolist()),
-        tuple(rows.position[suspect[~mended]].tolist()),
-        {"elpd": elpd, "pareto_k": shape, "frequency": rows.frequency},
-        rows.position,
-    )
+    return table
 
 
 def total(values: Floats, frequency: Floats) -> tuple[float, float]:
@@ -155,27 +174,39 @@ def _smooth_the_rest(
     return blank
 
 
-def _refit(result: Result, row: int) -> float:
-    """The row's log density given a fit without one copy of it; NaN if there is no sound fit."""
+def _refit(result: Result, number: int, sets: RowSets | None) -> float:
+    """The score of a set, or of one copy of a row, under a fit without it; NaN if none is sound."""
     rows = fitted_rows(result)
     frequency = rows.frequency.copy()
-    frequency[row] -= min(frequency[row], 1)
-    if not frequency.any():
+    if sets:
+        frequency[sets.member == number] = 0
+    else:
+        frequency[number] -= min(frequency[number], 1)
+    if (refitted := _with_frequencies(result, frequency, f"without row {number}")) is None:
         return np.nan
-    others = replace(rows, frequency=frequency).take(np.flatnonzero(frequency))
+    whole, rest = result.posterior.exact, refitted.posterior.exact
+    entire = sets.joint if sets else rows.frequency[number] >= 1
+    if isinstance(whole, Conjugate) and isinstance(rest, Conjugate) and entire:
+        return float(whole.scalars.log_evidence - rest.scalars.log_evidence)
+    if sets:
+        return score_set(refitted, rows, sets, number)
+    values = _log_likelihood(refitted, PredictorDraws(refitted), rows, np.array([number]))
+    return float(special.logsumexp(values) - np.log(values.size))
+
+
+def _with_frequencies(result: Result, frequency: Floats, purpose: str) -> Result | None:
+    """The fit to the same rows at these frequencies, if it exists and converges."""
+    if not frequency.any():
+        return None
+    others = replace(fitted_rows(result), frequency=frequency).take(np.flatnonzero(frequency))
     triangle = result.model.triangle and reduce_rows(others)
     model = replace(result.model, rows=others, triangle=triangle)
     chains, draws = result.posterior.hyperparameters.shape[:2]
     try:
         check_existence(model)
-        posterior = solve(model, draws, chains, result.stream(f"without row {row}"))
+        posterior = solve(model, draws, chains, result.stream(purpose))
     except NoPosteriorError:
-        return np.nan
+        return None
     if posterior.convergence and not posterior.convergence.converged:
-        return np.nan
-    whole, rest = result.posterior.exact, posterior.exact
-    if isinstance(whole, Conjugate) and isinstance(rest, Conjugate) and rows.frequency[row] >= 1:
-        return float(whole.scalars.log_evidence - rest.scalars.log_evidence)
-    refitted = replace(result, model=model, posterior=posterior)
-    values = _log_likelihood(refitted, PredictorDraws(refitted), rows, np.array([row]))
-    return float(special.logsumexp(values) - np.log(values.size))
+        return None
+    return replace(result, model=model, posterior=posterior)

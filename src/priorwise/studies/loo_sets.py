@@ -1,0 +1,108 @@
+"""How well a model predicts each set of dependent rows from the other sets, by PSIS.
+
+A set's score is its rows' joint log density; or, where the model has no joint law for them, the
+sum of each row's own. Every copy of a row leaves with its set.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from priorwise.data.rows import Rows
+from priorwise.data.sets import RowSets
+from priorwise.errors import PriorwiseError
+from priorwise.inference.pareto import smooth
+from priorwise.numerics.arrays import Floats, Integers
+from priorwise.results.pointwise import fitted_rows
+from priorwise.results.predictor import PredictorDraws, slices
+from priorwise.results.result import Result
+
+_SETS_AT_ONCE = 128
+
+
+def dependent_sets(result: Result) -> RowSets | None:
+    """The sets that a fit must leave out whole; None if its rows are independent."""
+    return None
+
+
+def common_sets(results: Mapping[Any, Result]) -> RowSets | None:
+    """The sets by which fits to the same rows are compared: those of any fit that has some."""
+    found = [(name, sets) for name, each in results.items() if (sets := dependent_sets(each))]
+    for name, sets in found[1:]:
+        if not sets.same_as(found[0][1]):
+            raise PriorwiseError(
+                f"{found[0][0]!r} and {name!r} model the dependence between rows in ways that "
+                "cannot be compared: their sets of rows differ, or only one gives a set a joint "
+                "density. Give both the same clusters, or the same series."
+            )
+    return found[0][1] if found else None
+
+
+def score_sets(result: Result, sets: RowSets) -> Floats:
+    """(3, sets): each one's score when it is left out and when it is left in, and Pareto's k."""
+    table, predictor = np.empty((3, len(sets.labels))), PredictorDraws(result)
+    order = np.argsort(sets.member, kind="stable")
+    starts = np.searchsorted(sets.member[order], np.arange(len(sets.labels) + 1))
+    for part in slices(len(sets.labels), _SETS_AT_ONCE):
+        places = order[starts[part.start] : starts[min(part.stop, len(sets.labels))]]
+        batch = _Batch(result, predictor, places, sets.member[places] - part.start)
+        totals = batch.totals()
+        weights, table[2, part] = smooth(-totals)
+        with np.errstate(divide="ignore"):
+            both = np.log([weights, np.full(weights.shape, 1 / predictor.count)])
+        table[:2, part] = special.logsumexp(both + totals, -1) if sets.joint else batch.by_row(both)
+    return table
+
+
+def score_set(result: Result, rows: Rows, sets: RowSets, number: int) -> float:
+    """One set's score under a fit to other rows."""
+    places, predictor = np.flatnonzero(sets.member == number), PredictorDraws(result)
+    batch = _Batch(result, predictor, places, 0 * places, rows)
+    even = np.full((1, 1, predictor.count), -np.log(predictor.count))
+    return float(
+        special.logsumexp(even + batch.totals()) if sets.joint else batch.by_row(even)[0, 0]
+    )
+
+
+def log_terms(
+    result: Result, predictor: PredictorDraws, rows: Rows
+) -> Iterator[tuple[slice, Floats]]:
+    """Chunks (rows, draws) for some whole sets. Within a set they add up to its log likelihood."""
+    for part in predictor.chunks(len(rows.size)):
+        given = rows.response[part], rows.size[part], predictor.scale
+        yield part, result.model.family.log_likelihood(predictor(rows, part).T, *given).T
+
+
+class _Batch:
+    """The rows of a few sets, which `member` numbers from 0 and in order."""
+
+    def __init__(
+        self, result: Result, predictor: PredictorDraws, places: Integers, member: Integers,
+        rows: Rows | None = None,
+    ) -> None:  # fmt: skip
+        self.result, self.predictor, self.member = result, predictor, member
+        self.rows = (rows or fitted_rows(result)).take(places)
+
+    def totals(self) -> Floats:
+        """The log likelihoods, (sets, draws)."""
+        totals = np.zeros((self.member[-1] + 1, self.predictor.count))
+        for part, terms in log_terms(self.result, self.predictor, self.rows):
+            self._add(totals, part, terms)
+        return totals
+
+    def by_row(self, log_weights: Floats) -> Floats:
+        """The sums of the rows' own log densities, for each of several (sets, draws) of weights."""
+        sums = np.zeros((self.member[-1] + 1, len(log_weights)))
+        for part, terms in log_terms(self.result, self.predictor, self.rows):
+            self._add(
+                sums, part, special.logsumexp(log_weights[:, self.member[part]] + terms, -1).T
+            )
+        return sums.T
+
+    def _add(self, sums: Floats, part: slice, values: Floats) -> None:
+        numbers, starts = np.unique(self.member[part], return_index=True)
+        sums[numbers] += np.add.reduceat(self.rows.frequency[part, None] * values, starts)
