@@ -14,9 +14,11 @@ import numpy as np
 
 from priorwise.data import limits
 from priorwise.data.columns import is_date
+from priorwise.data.design.censored import count_outcomes
 from priorwise.data.design.design import Design, Recipe, build_design
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.learn import Learner, Summaries, blank_recipe
+from priorwise.data.formula.expressions import CENSORED
 from priorwise.data.formula.parsing import Formula, parse_formula, words_in
 from priorwise.data.formula.spellings import RESERVED
 from priorwise.data.opening import check_columns, open_source, quoting_advice
@@ -74,7 +76,7 @@ def prepare(
     parsed = _parse(formula, source.columns, weights)
     variables = (*parsed.response.variables(), *parsed.variables(parsed.used), *weights.names)
     names = list(dict.fromkeys(variables))
-    reduce = reduce and not parsed.further
+    reduce = reduce and not parsed.further and parsed.response.operation not in CENSORED
     streamed = reduce and not parsed.groupings and source.is_large(names)
     frame = source.sample(names) if streamed else source.load(names)
     sample, head = as_table(frame, names), peek and peek(source, frame, names, streamed)
@@ -95,6 +97,7 @@ def prepare(
         for name, column in passes.table.columns.items()
         if is_date(column)
     )
+    counts = count_outcomes(parsed.response, rows, design.recipe.outcomes or {}) if rows else ()
     return Prepared(
         design,
         rows,
@@ -103,7 +106,7 @@ def prepare(
         passes.counts.incomplete,
         moments.mean,
         moments.sd(),
-        (*source.notes, *passes.counts.report(), *dates, *learner.notes),
+        (*counts, *source.notes, *passes.counts.report(), *dates, *learner.notes),
         _glimpse(passes.table),
         head,
     )
@@ -115,7 +118,7 @@ def _check_magnitudes(design: Design, moments: Moments, held: Rows | Triangle) -
     if isinstance(held, Rows):
         lost = sizes == 0  # zero, or too small to square
         sizes[lost] = np.abs(held.matrix[:, lost]).max(axis=0)
-        sizes = np.append(sizes, [np.abs(held.response).max(), np.abs(held.offset).max(initial=1)])
+        sizes = np.append(sizes, [np.abs(held.values).max(), np.abs(held.offset).max(initial=1)])
     else:
         sizes = np.append(sizes, np.abs(held.factor[:, -1]).max())
     beyond = (sizes > limits.MAGNITUDE) | ((sizes > 0) & (sizes < 1 / limits.MAGNITUDE))
@@ -165,9 +168,8 @@ class _Passes:
     def __init__(
         self, recipe: Recipe, refuse: bool, sample: Table, stream: Source | None, names: list[str]
     ) -> None:
-        self.select = partial(
-            select, weights=recipe.weights.weighting, numeric=recipe.numeric, refuse=refuse
-        )
+        rules: Any = {"numeric": recipe.numeric, "refuse": refuse, "ends": recipe.formula.ends}
+        self.select = partial(select, weights=recipe.weights.weighting, **rules)
         self.stream, self.names = stream, names
         self.table, self.counts = self.select(sample)
         if stream is None:

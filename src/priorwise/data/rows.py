@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
 
+import numpy as np
+
 from priorwise.numerics.arrays import Floats, Integers
 
 _SHARED = ("response", "size", "frequency", "position")  # by all the formulas of a model
@@ -24,7 +26,7 @@ class Rows:
     """Complete rows, on the scales on which results are reported."""
 
     matrix: Floats  # (rows, columns); an intercept, if any, is column 0
-    response: Floats  # NaN throughout where it was not asked for
+    response: Floats  # NaN where it was not asked for. If censored, see `design.censored`
     offset: Floats
     size: Floats  # binomial trials or variance weights, else 1
     frequency: Floats  # the power on each row's likelihood, else 1
@@ -37,6 +39,20 @@ class Rows:
         if self.further:
             shared = {name: getattr(self, name) for name in _SHARED}
             object.__setattr__(self, "further", tuple(replace(r, **shared) for r in self.further))
+
+    @property
+    def censored(self) -> bool:
+        """Whether the response is from `Surv` or `Interval`, so that it has several columns."""
+        return self.response.ndim > 1
+
+    @property
+    def values(self) -> Floats:
+        """One number for each row's response: the middle of its finite ends, if it is censored."""
+        if not self.censored:
+            return self.response
+        low, high = self.response.T[:2]
+        low, high = np.where(np.isinf(low), high, low), np.where(np.isinf(high), low, high)
+        return low / 2 + high / 2
 
     @property
     def all_groups(self) -> tuple[GroupRows, ...]:

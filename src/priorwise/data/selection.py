@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -96,10 +96,12 @@ def select(
     numeric: Collection[str],
     refuse: bool = False,
     keys: Collection[str] = (),
+    ends: Sequence[Collection[str]] = (),
 ) -> tuple[Table, RowCounts]:
     """The rows with no missing value and no zero weight.
 
     `numeric` columns may come as text. Those among `keys` may also hold words.
+    A gap in the columns of one of an interval's `ends` is missing only if the other has one too.
     """
     spelled = (name for name, c in table.columns.items() if name in numeric and is_text(c))
     parsed = {name: _parse(table, name, name in keys) for name in spelled}
@@ -108,8 +110,12 @@ def select(
     for name in weights:
         weighted &= table.numbers(name) != 0
     usable, by_column = weighted.copy(), Counter[str]()
+    unbounded = weighted.copy()
+    for end in filter(None, ends):
+        unbounded &= np.any([gaps(table.columns[name]) for name in end], axis=0)
     for name, column in table.columns.items():
-        if count := int(np.count_nonzero(missing := gaps(column) & weighted)):
+        counted = unbounded if any(name in end for end in ends) else weighted
+        if count := int(np.count_nonzero(missing := gaps(column) & counted)):
             if refuse:
                 raise PriorwiseError(
                     f"{cell(name, table.position[missing.argmax()])} is missing. Fill it in, or "

@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from priorwise.data.design.censored import censored_response
 from priorwise.data.design.coding import Codings, code_factor
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.levels import group_codes
 from priorwise.data.design.terms import Product, fill_matrix, lay_out
+from priorwise.data.formula.expressions import CENSORED
 from priorwise.data.formula.parsing import Formula, parse_formula, words_in
 from priorwise.data.opening import check_columns, open_source
 from priorwise.data.rows import GroupRows, Rows
@@ -58,7 +60,7 @@ class Recipe:
     numeric: frozenset[str]  # the variables that are not text
     states: dict[str, Any]  # by label: a transform's constants, or a factor's levels
     groups: dict[str, Any]  # by name: the combinations of levels
-    outcomes: dict[str, Any] | None  # of a binary response: its "levels" and the "event"
+    outcomes: dict[str, Any] | None  # a binary response's "levels" and "event"; Surv's "status"
 
     @property
     def keys(self) -> set[str]:
@@ -106,7 +108,8 @@ class Design:
         frame = source.load(needed)
         table = as_table(frame, needed)
         weights = recipe.weights.weighting if response else []
-        table, _ = select(table, weights, recipe.numeric, keys=recipe.keys)
+        ends = recipe.formula.ends if response else ()
+        table, _ = select(table, weights, recipe.numeric, keys=recipe.keys, ends=ends)
         evaluator = Evaluator(table, recipe.states)
         rows = self.rows(evaluator, response=response)
         complete, extrapolated = np.zeros((2, len(frame)), dtype=bool)
@@ -130,9 +133,13 @@ class Design:
         if recipe.weights.var_weights:
             size[size == 0] = 1  # such rows take no part in a fit, yet have predictions
         further = (design.rows(evaluator, response=False) for design in self.further.values())
+        observed = self._response(evaluator) if response else ones * np.nan
+        if (strata := recipe.formula.strata) is not None:  # which new rows need too
+            codes = evaluator.level_codes(strata, recipe.states[strata.label]["levels"])
+            observed = np.column_stack([observed, codes] if response else [observed] * 3 + [codes])
         return Rows(
             fill_matrix(self.products, self.names, evaluator),
-            self._response(evaluator) if response else ones * np.nan,
+            observed,
             sum((evaluator.finite(factors[label]) for label in recipe.formula.offsets), 0 * ones),
             size,
             weights_in(table, recipe.weights.freq_weights) if response else ones,
@@ -143,6 +150,8 @@ class Design:
 
     def _response(self, evaluator: Evaluator) -> Floats:
         node, outcomes = self.recipe.formula.response, self.recipe.outcomes
+        if node.operation in CENSORED:
+            return censored_response(node, evaluator, outcomes or {})
         if outcomes is None or "levels" not in outcomes:
             return evaluator.finite(node).copy()
         codes = evaluator.level_codes(node, outcomes["levels"])
@@ -178,7 +187,8 @@ class Design:
 def build_design(recipe: Recipe, main: bool = True) -> Design:
     formula = recipe.formula
     factors = {label: _codings(recipe, label) for label in dict.fromkeys(chain(*formula.terms))}
-    columns = list(lay_out(formula.terms, factors))
+    apart = formula.strata and (formula.strata.label,)
+    columns = [column for column in lay_out(formula.terms, factors) if column[0] != apart]
     products = tuple(parts for _, parts in columns)
     names = [":".join([part.name for part in parts]) or "Intercept" for parts in products]
     terms: dict[str, list[int]] = {}
@@ -205,7 +215,7 @@ def build_design(recipe: Recipe, main: bool = True) -> Design:
         terms={label: tuple(own) for label, own in terms.items()},
         term_factors=term_factors,
         references={p.node.label: p.reference for p in chain(*products) if p.reference is not None},
-        event=None if recipe.outcomes is None else str(recipe.outcomes["event"]),
+        event=str(recipe.outcomes["event"]) if "event" in (recipe.outcomes or ()) else None,  # type: ignore[index]
         variables=formula.variables(formula.used),
         smooths=tuple(smooths),
         groups=tuple(groups),

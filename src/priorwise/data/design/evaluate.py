@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from priorwise.data.columns import Column, Labels, as_labels, is_date, is_text, listing, zones_of
-from priorwise.data.design.levels import places
+from priorwise.data.design.levels import joined, places
 from priorwise.data.formula.expressions import Node
 from priorwise.data.table import Table
 from priorwise.data.transforms.functions import FUNCTIONS, LOGICAL, OPERATORS
@@ -55,6 +55,8 @@ class Evaluator:
             return self.table.columns[node.value]
         if operation in ("I", "C", "offset"):
             return self.value(node.arguments[0])
+        if operation == "strata":
+            return joined([self.labels(argument) for argument in node.arguments])
         if operation == "constant" and isinstance(node.value, str):
             return Labels(np.zeros(rows, dtype=np.int64), [node.value])
         if operation == "constant":

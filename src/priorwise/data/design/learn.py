@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from priorwise.data import limits
-from priorwise.data.columns import Labels, Level, is_text, listing, number_in
+from priorwise.data.columns import Labels, Level, is_text, listing, number_in, numbers_in
+from priorwise.data.design.censored import learn_event
 from priorwise.data.design.design import Recipe
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.levels import Seen, translate
 from priorwise.data.files.cells import looks_like_date, unreadable_dates
-from priorwise.data.formula.expressions import WHOLE_FACTORS, Node
+from priorwise.data.formula.expressions import CENSORED, WHOLE_FACTORS, Node
 from priorwise.data.formula.parsing import Formula, Grouping
 from priorwise.data.selection import Weights, weights_in
 from priorwise.data.summaries import Tally
@@ -35,9 +36,18 @@ def blank_recipe(formula: Formula, weights: Weights, sample: Table) -> Recipe:
     numeric = {name for name, column in sample.columns.items() if not is_text(column)}
     # Text that must be numbers is converted first, so that a mark such as NA counts as missing.
     for node in _nodes_in_calls(formula):
-        if node.operation not in ("I", "C", "Eq", "NotEq", "In", "NotIn"):
-            numeric.update(side.value for side in node.arguments if side.operation == "column")
+        if node.operation not in ("I", "C", "strata", "Eq", "NotEq", "In", "NotIn"):
+            sides = node.arguments[:-1] if node.operation == "Surv" else node.arguments
+            numeric.update(side.value for side in sides if side.operation == "column")
+    if formula.response.operation == "Surv":
+        numeric.update(_numbers_as_text(formula.response.arguments[-1], sample))
     return Recipe(formula, weights, frozenset({*numeric, *weights.names}), {}, {}, None)
+
+
+def _numbers_as_text(node: Node, sample: Table) -> list[str]:
+    """The node's column, if it holds nothing but numbers and marks such as NA."""
+    column = sample.columns.get(node.value) if node.operation == "column" else None
+    return [node.value] if isinstance(column, Labels) and None not in numbers_in(column) else []
 
 
 class Learner:
@@ -50,14 +60,18 @@ class Learner:
     def learn(self, binary: bool, event: Any) -> Recipe:
         formula = self.recipe.formula.whole
         self._check_roles(formula)
-        if event is not None and (self.recipe.weights.trials or not binary):
-            raise PriorwiseError("event= applies only to a binomial response without trials.")
+        left = formula.response
+        binary = binary and not (self.recipe.weights.trials or left.operation in CENSORED)
+        if event is not None and not (binary or left.operation == "Surv"):
+            raise PriorwiseError(
+                "event= applies only to a binomial response without trials, or to Surv()."
+            )
         self._learn_transforms()
         fixed = (formula.factors[label] for label in dict.fromkeys(chain(*formula.terms)))
         factors = list(filter(self._is_factor, fixed))
         for node in factors:
             _refuse_measurements_as_text(node, self.sample)
-        if not binary and self._is_factor(formula.response):
+        if not (binary or self.recipe.weights.trials) and self._is_factor(left):
             _refuse_two_labels(formula.response, self.sample)
         found = self._survey(factors, _see_factor)
         columns = sum(len(seen.combinations) - 1 for seen in found)
@@ -67,7 +81,11 @@ class Learner:
         keys = [[formula.factors[key] for key in grouping.keys] for grouping in formula.groupings]
         for grouping, seen in zip(formula.groupings, self._survey(keys, _see), strict=True):
             self._learn_groups(grouping, seen)
-        if binary and not self.recipe.weights.trials:
+        if left.operation == "Surv":
+            (seen,) = self._survey([left.arguments[-1:]], _see)
+            named = learn_event(left.arguments[-1], _levels(seen), event)
+            return replace(self.recipe, outcomes=named)
+        if binary:
             (seen,) = self._survey([[formula.response]], _see)
             return replace(self.recipe, outcomes=self._outcomes(event, seen))
         return self.recipe
@@ -84,7 +102,7 @@ class Learner:
             return self._is_factor(node.arguments[0])
         if node.operation == "column":
             return node.value not in self.recipe.numeric
-        return node.operation == "C"
+        return node.operation in ("C", "strata")
 
     def _check_roles(self, formula: Formula) -> None:
         response, factors = formula.response, formula.factors
@@ -94,6 +112,7 @@ class Learner:
             warn(sentence)
         if response.operation in WHOLE_FACTORS - {"C"}:
             raise PriorwiseError(f"The response must be one column, not `{response.label}`.")
+        _check_censoring(self.recipe.formula)
         if (response.label,) in formula.terms:
             raise PriorwiseError(f"`{response.label}` is on both sides of ~. Remove it from one.")
         for label in chain(*(term for term in formula.terms if len(term) > 1)):
@@ -184,6 +203,21 @@ class Learner:
                 f"event={event!r} is not in `{name}`, which has {listing(levels)}."
             )
         return {"levels": levels, "event": levels[levels.index(chosen)]}
+
+
+def _check_censoring(formula: Formula) -> None:
+    nodes = [formula.factors[label] for label in formula.used]
+    for node in nodes:
+        if node.operation in CENSORED:
+            raise PriorwiseError(f"`{node.label}` is a response. Write it left of ~.")
+    strata = [node.label for node in nodes if node.operation == "strata"]
+    if strata and formula.response.operation not in CENSORED:
+        raise PriorwiseError(f"`{strata[0]}` needs Surv(time, event) left of ~. Or write C(x).")
+    if len(strata) > 1 or (strata and (strata[0],) not in formula.terms):
+        raise PriorwiseError(
+            "The main formula takes one term of strata, added with +. For each combination of "
+            "several columns, write strata(a, b)."
+        )
 
 
 def _nodes_in_calls(formula: Formula) -> Iterator[Node]:

@@ -54,6 +54,14 @@ def _combine(keys: Sequence[Labels]) -> tuple[Integers, list[Combination]]:
     return codes, combinations
 
 
+def joined(keys: Sequence[Labels]) -> Labels:
+    """One label for each combination of the keys' values. 1 and 1.0 are spelt alike."""
+    if len(keys) == 1:
+        return keys[0]
+    codes, found = _combine(keys)
+    return Labels(codes, [", ".join(str(v).removesuffix(".0") for v in each) for each in found])
+
+
 def translate(values: Sequence[Level], known: Sequence[Level]) -> list[Level]:
     """Spell values as the known levels do, where only the type differs: 7 is "7", or "07"."""
     levels = set(known)

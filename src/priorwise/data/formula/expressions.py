@@ -22,7 +22,13 @@ _PIECE = re.compile(
     rf"(?P<quoted>{QUOTED})|(?P<number>\d[\w.]*|\.\w+)|(?P<name>\w[\w.]*)(?P<call>\s*\()?|[\^#\\]"
 )
 _KEYWORDS = frozenset({"True", "False", "None", "and", "or", "not", "in"})
-WHOLE_FACTORS = frozenset({"C", "offset"} | {name for name, t in TRANSFORMS.items() if t.basis})
+_BASES = (name for name, transform in TRANSFORMS.items() if transform.basis)
+WHOLE_FACTORS = frozenset({"C", "offset", "strata", *_BASES})
+# The left sides that have several columns, and the names of their arguments by their number.
+CENSORED: dict[str, dict[int, tuple[str, ...]]] = {
+    "Surv": {2: ("time", "event"), 3: ("start", "stop", "event")},
+    "Interval": {2: ("low", "high")},
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +118,7 @@ class _Reader:
 
     def node(self, part: ast.expr) -> Node:
         match part:
-            case ast.Name(id="np.pi" | "np.e" as name):
+            case ast.Name(id="np.pi" | "np.e" | "np.inf" as name):
                 return Node("constant", name, value=getattr(math, name.removeprefix("np.")))
             case ast.Name(id=name):
                 return column_node(name.strip("`"))
@@ -151,8 +157,14 @@ class _Reader:
                 name, arguments = re.sub(r"^(np|numpy)\.", "", spelled), call.args
             case _:
                 raise self.refusal("only known functions can be called")
-        if call is not self.tree and name in WHOLE_FACTORS:
+        if call is not self.tree and (name in WHOLE_FACTORS or name in CENSORED):
             raise self.refusal(f"{name}() cannot stand inside another call or arithmetic")
+        if name in CENSORED:
+            return self._censored(name, call)
+        if name == "strata":
+            if call.keywords or not arguments:
+                raise self.refusal("strata() takes one or more columns, as in strata(site, stage)")
+            return Node(name, self.label(call), tuple(map(self.node, arguments)))
         count, options = FUNCTIONS[name][1] if name in FUNCTIONS else 1, {}
         if name not in FUNCTIONS and name not in ("I", "Q", "offset"):
             options = self._options(name, arguments, call)
@@ -163,10 +175,26 @@ class _Reader:
         nodes = tuple(map(self.node, arguments[:count]))
         return Node("I" if name == "Q" else name, self.label(call), nodes, options=options)
 
+    def _censored(self, name: str, call: ast.Call) -> Node:
+        roles = CENSORED[name].get(len(call.args) + len(call.keywords), ())
+        given = dict(zip(roles, call.args, strict=False))
+        given |= {str(keyword.arg): keyword.value for keyword in call.keywords}
+        if not roles or given.keys() != set(roles):
+            raise self.refusal(
+                "write Surv(time, event) or Surv(start, stop, event); or Interval(low, high) for a "
+                "value that lies between two ends, of which an empty one is open"
+            )
+        nodes = tuple(self.node(given[role]) for role in roles)
+        if name == "Surv" and not nodes[-1].variables():
+            raise self.refusal("its event must be a column, or a comparison such as status == 2")
+        return Node(name, self.label(call), nodes)
+
     def _options(self, name: str, arguments: list[ast.expr], call: ast.Call) -> dict[str, Any]:
         """Check a call's arguments, and return the values of those that are settings."""
         if name != "C" and name not in TRANSFORMS:
-            known = listing(sorted({*FUNCTIONS, *TRANSFORMS, "C", "I", "offset"}), most=100)
+            known = listing(
+                sorted({*FUNCTIONS, *TRANSFORMS, "C", "I", "offset", "strata"}), most=100
+            )
             raise self.refusal(f"{name}() is not one of the functions {known}")
         signature = inspect.signature(_categorical if name == "C" else TRANSFORMS[name].learn)
         settings = list(signature.parameters)[1:]

@@ -58,6 +58,21 @@ class Formula:
         return tuple(dict.fromkeys(name for node in nodes for name in node.variables()))
 
     @cached_property
+    def strata(self) -> Node | None:
+        """The term that splits a baseline hazard. It has no columns."""
+        nodes = (self.factors[label] for label in chain(*self.terms))
+        return next((node for node in nodes if node.operation == "strata"), None)
+
+    @cached_property
+    def ends(self) -> tuple[tuple[str, ...], ...]:
+        """For each end of an `Interval`, the variables whose gaps leave it open."""
+        if self.response.operation != "Interval":
+            return ()
+        needed = self.variables(self.used)
+        ends = (tuple(v for v in n.variables() if v not in needed) for n in self.response.arguments)
+        return tuple(ends)
+
+    @cached_property
     def whole(self) -> Formula:
         """One formula with the parts of this and of all further ones."""
         formulas = (self, *self.further.values())
