@@ -13,6 +13,7 @@ import numpy as np
 from priorwise.errors import PriorwiseError
 from priorwise.inference import thresholds
 from priorwise.inference.exact.system import has_closed_form
+from priorwise.inference.reductions.columns import centring, untied
 from priorwise.inference.reductions.effects_as_columns import Rewritten, as_columns
 from priorwise.inference.reductions.marginalise import Part, marginal_part
 from priorwise.model.model import Block, Model
@@ -55,8 +56,9 @@ def plan(model: Model) -> Plan:
         raise Unsuitable(f"The method {wanted!r} cannot take this model.")
     if _capped(model, but=shrunk(model)):
         raise PriorwiseError(
-            "A horseshoe's slab cannot be sampled in a further formula, nor beside one and beliefs "
-            "that are per_sigma or span both formulas. Leave the slab out."
+            "A horseshoe's slab cannot be sampled beside beliefs that tie its columns to another "
+            "formula's or to a cutpoint. Where the scale has a formula, only the main one can "
+            "have a slab, and no belief may be per_sigma. Leave the slab out."
         )
     raise PriorwiseError(
         f"This model must be sampled, and {_unshrunk(model):,} of its coefficients have no "
@@ -100,15 +102,18 @@ def enumerates(free_terms: int, hierarchy: bool) -> bool:
 
 
 def shrunk(model: Model) -> list[Block]:
-    """The blocks that the shrinkage sampler can take. It moves the main predictor alone."""
-    main = model.predictor_of == 0
-    blocks = [block for block in model.blocks if block.is_local and main[block.columns].all()]
-    if model.single:
+    """The blocks that the shrinkage sampler can take. It moves one predictor at a time."""
+    owner, derived = model.predictor_of, model.hyperparameters[0].weights is not None
+    blocks = [b for b in model.blocks if b.is_local and not (derived and owner[b.columns[0]])]
+    if model.single or not blocks:
         return blocks
     # A derived sigma must see every prior that it scales, or their sum of squares.
     scaled = [site.belief.per_sigma for site in model.sites]
     scaled += [block.per_sigma for block in set(model.blocks).difference(blocks)]
-    spanning = any(s.weights[main].any() and s.weights[~main].any() for s in model.sites)
+    moved = centring(model)[1]
+    sites = [replace(site, weights=moved(site.weights)) for site in model.sites]
+    tied = np.delete(np.arange(len(owner)), untied(model, sites, blocks))
+    spanning = any(s.weights[tied].any() and np.ptp(owner[s.weights != 0]) for s in sites)
     return [] if spanning or any(scaled) else blocks
 
 

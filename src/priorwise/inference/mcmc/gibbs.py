@@ -1,6 +1,6 @@
 """The blocked Gibbs sampler (Geman and Geman 1984), for models too large for one dense target.
 
-    core | rest,   shrunk columns | rest,   each predictor's random effects | rest
+    core | rest,   each predictor's shrunk columns | rest,   its random effects | rest
 
 The core is every column that no prior ties to a shrunk one, and the directions that it shares with
 the effects. It gets the dense sampler's moves. A scale is known to all but the update that owns it.
@@ -17,10 +17,10 @@ from priorwise.inference.mcmc.groups.chains import GroupChains
 from priorwise.inference.mcmc.shrinkage.conditional_chains import ConditionalShrinkage
 from priorwise.inference.mcmc.updates import Conditional, GibbsState
 from priorwise.inference.posterior import Parameters
-from priorwise.inference.reductions.columns import centre_columns, keep_columns, keep_groups
+from priorwise.inference.reductions.columns import centre_columns, keep_columns, keep_groups, untied
 from priorwise.model.model import Block, Model
 from priorwise.model.predictors import predictor_of_terms
-from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.arrays import Floats
 
 _OVERHEAD = 4e4  # nanoseconds in Python for one iteration of one chain
 
@@ -41,9 +41,10 @@ class Gibbs(Conditional):
             s._replace(coefficients=self.centres.centre(s.coefficients.copy())) for s in starts
         ]
         super().__init__(state := GibbsState(model, centred, generators))
-        inner = _untied(model, shrunk)
+        inner = untied(model, model.sites, shrunk)
         core = keep_columns(keep_groups(model, []), inner)
-        outer = [ConditionalShrinkage(state, core)] if shrunk else []
+        numbers = {int(model.predictor_of[block.columns[0]]) for block in shrunk}
+        outer = [ConditionalShrinkage(state, core, inner, k) for k in sorted(numbers)]
         groups = [GroupChains(state, k) for k in sorted(set(predictor_of_terms(model.rows)))]
         owned = {index for update in groups for index in update.scales}.union(
             *(u.scales for u in outer)
@@ -80,14 +81,3 @@ class Gibbs(Conditional):
     def parameters(self, out: Floats) -> Parameters:
         drawn = super().parameters(out)
         return drawn._replace(coefficients=self.centres.uncentre(drawn.coefficients.copy()))
-
-
-def _untied(model: Model, shrunk: list[Block]) -> Integers:
-    """The columns that no prior ties to a shrunk one."""
-    ties = [site.weights.nonzero()[0] for site in model.sites] + [b.columns for b in model.blocks]
-    free = np.ones(len(model.names), bool)
-    for block in shrunk:
-        free[block.columns] = False
-    while mixed := [tie for tie in ties if free[tie].any() and not free[tie].all()]:
-        free[np.concatenate(mixed)] = False
-    return np.flatnonzero(free)

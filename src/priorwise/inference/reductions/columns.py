@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from priorwise.data.rows import Rows
-from priorwise.model.model import Block, Group, Model
+from priorwise.model.model import Block, Group, Model, Site
 from priorwise.model.predictors import Centres, column_centres
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.priors.base import NormalShape
@@ -18,19 +18,43 @@ _ROUNDING = 1e-12  # what is left of a site's weight, when centring cancels it
 
 def centre_columns(model: Model, kept: Integers | slice = slice(0)) -> tuple[Model, Centres]:
     """The same model with centred columns, but for those `kept`. It drops rows that it can."""
-    blocked = {column for block in model.blocks for column in block.columns.tolist()}
-    centres = column_centres(model, blocked, kept)
+    centres, moved = centring(model, kept)
     shift = centres.shift
-
-    def moved(weights: Floats) -> Floats:
-        found = centres.on_centred(weights)
-        return found * (np.abs(found) > _ROUNDING * np.abs(weights))
-
     if (triangle := model.triangle) is not None:
         first = np.append(shift == 0, 1) * triangle.factor[0]
         triangle = replace(triangle, factor=np.vstack([first, triangle.factor[1:]]))
         model = replace(model, triangle=triangle, rows=model.rows if model.groups else None)
     return _rewrite(model, moved, lambda matrix, own: matrix - shift[own]), centres
+
+
+def centring(
+    model: Model, kept: Integers | slice = slice(0)
+) -> tuple[Centres, Callable[[Floats], Floats]]:
+    """The centres, and what they do to a site's weights."""
+    blocked = {column for block in model.blocks for column in block.columns.tolist()}
+    centres, sizes = column_centres(model, blocked, kept), np.zeros(len(model.names))
+    if model.rows is not None and not model.single:  # a mean near zero is all rounding
+        for predictor, rows in zip(
+            model.predictors, (model.rows, *model.rows.further), strict=True
+        ):
+            sizes[predictor.columns] = np.abs(rows.matrix).max(axis=0)
+
+    def moved(weights: Floats) -> Floats:
+        found, on_levels = centres.on_centred(weights), np.abs(weights[centres.levels]).sum()
+        return found * (np.abs(found) > _ROUNDING * (np.abs(weights) + on_levels * sizes))
+
+    return centres, moved
+
+
+def untied(model: Model, sites: Iterable[Site], shrunk: list[Block]) -> Integers:
+    """The columns that neither these sites nor a block tie to a shrunk one."""
+    ties = [site.weights.nonzero()[0] for site in sites] + [b.columns for b in model.blocks]
+    free = np.ones(len(model.names), bool)
+    for block in shrunk:
+        free[block.columns] = False
+    while mixed := [tie for tie in ties if free[tie].any() and not free[tie].all()]:
+        free[np.concatenate(mixed)] = False
+    return np.flatnonzero(free)
 
 
 def keep_columns(model: Model, columns: Integers) -> Model:

@@ -29,8 +29,9 @@ class ShrinkageChains(TargetChains):
         starts: list[Parameters],
         generators: list[np.random.Generator],
         eta: Floats | None = None,
+        predictor: int = 0,
     ) -> None:
-        problem, self.target = shrinkage_target(model, shrunk, starts[0].log_scales)
+        problem, self.target = shrinkage_target(model, shrunk, starts[0].log_scales, predictor)
         super().__init__(problem, generators)
         self.thetas = np.array([problem.from_model(*start[:2]) for start in starts])
         self.collapsed: CollapsedUpdate | None = None

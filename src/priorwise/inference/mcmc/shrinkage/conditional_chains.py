@@ -1,7 +1,8 @@
-"""The shrinkage sampler as a Gibbs step: Metropolis within Gibbs (Tierney 1994) on eta's main part.
+"""The shrinkage sampler as a Gibbs step: Metropolis within Gibbs (Tierney 1994) on one predictor.
 
-It moves every coefficient of the main predictor, which carries a belief along with its shrunk
-neighbours. A derived sigma learns of its priors through Σ β² × precision × sigma².
+It moves every coefficient of that predictor, which carries a belief along with its shrunk
+neighbours; or, if a site spans this predictor and another, only those outside the core.
+A derived sigma learns of its priors through Σ β² × precision × sigma².
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from priorwise.inference.mcmc.updates import Conditional, GibbsState, a_few
 from priorwise.inference.posterior import Parameters
 from priorwise.inference.reductions.columns import keep_columns, keep_groups
 from priorwise.model.model import Model
-from priorwise.numerics.arrays import Floats
+from priorwise.numerics.arrays import Floats, Integers
 
 _ITERATIONS = 2  # in one step
 
@@ -26,18 +27,21 @@ class ConditionalShrinkage(Conditional):
 
     method = ShrinkageChains.method
 
-    def __init__(self, state: GibbsState, core: Model) -> None:
+    def __init__(self, state: GibbsState, core: Model, inner: Integers, k: int) -> None:
         super().__init__(state)
-        self.main = state.model.predictors[0].columns
-        model = keep_columns(keep_groups(state.model, []), self.main)
+        own, self.k = state.model.predictor_of == k, k
+        if any(site.weights[own].any() and site.weights[~own].any() for site in state.model.sites):
+            own[inner] = False
+        self.columns = np.flatnonzero(own)
+        model = keep_columns(keep_groups(state.model, []), self.columns)
         assert model.rows is not None
+        rows = replace((model.rows, *model.rows.further)[k], further=())
         scales = tuple(replace(scale, weights=None) for scale in model.hyperparameters)
-        model = replace(
-            model, rows=replace(model.rows, further=()), hyperparameters=scales, further=()
-        )
-        starts = [*map(Parameters, state.coefficients[:, self.main], state.log_scales)]
+        model = replace(model, intercept=model.predictors[k].intercept, further=())
+        model = replace(model, rows=rows, hyperparameters=scales)
+        starts = [*map(Parameters, state.coefficients[:, self.columns], state.log_scales)]
         local = [block for block in model.blocks if block.is_local]
-        self.chains = ShrinkageChains(model, local, starts, state.generators, state.eta)
+        self.chains = ShrinkageChains(model, local, starts, state.generators, state.eta, k)
         moved = self.chains.target.scale_moves[:, self.chains.problem.place].any(axis=0)
         self.scales = set(np.flatnonzero(moved).tolist()) - {block.scale for block in core.blocks}
         self.out = np.empty((len(starts), 1, self.chains.shape[1]))
@@ -50,11 +54,9 @@ class ConditionalShrinkage(Conditional):
     def step(self) -> None:
         chains, state, before = self.chains, self.state, self._thetas(self.state.draw)
         chains.thetas[:] = before
-        offsets = (
-            state.eta[:, 0] - before[:, : chains.problem.width] @ chains.problem.target.columns
-        )
-        for chain, offset, eta in zip(chains.chains, offsets, state.eta, strict=True):
-            chain.offset[: len(offset)] = offset
+        parts = before[:, : chains.problem.width] @ chains.problem.target.columns
+        for chain, part, eta in zip(chains.chains, parts, state.eta, strict=True):
+            chain.offset[: len(part)] = eta[self.k] - part
             chain.others[0] = chains.problem.target.likelihood.pack(eta)
         chains.advance(self.out, _ITERATIONS)
         self._store(before)
@@ -65,14 +67,14 @@ class ConditionalShrinkage(Conditional):
 
     def _thetas(self, draws: Floats) -> Floats:
         return self.chains.problem.from_model(
-            draws[..., self.main], draws[..., self.state.spans[1]]
+            draws[..., self.columns], draws[..., self.state.spans[1]]
         )
 
     def _store(self, before: Floats) -> None:
         state, problem, thetas = self.state, self.chains.problem, self.chains.thetas
-        state.eta[:, 0] += (thetas - before)[:, : problem.width] @ problem.target.columns
-        state.coefficients[:, self.main], state.log_scales[:] = problem.to_model(thetas)[:2]
-        if state.model.further:
+        state.eta[:, self.k] += (thetas - before)[:, : problem.width] @ problem.target.columns
+        state.coefficients[:, self.columns], state.log_scales[:] = problem.to_model(thetas)[:2]
+        if state.model.hyperparameters[0].weights is not None:
             priors, sigma = self.chains.target.priors, problem.target.sigma
             local_scales = np.array([chain.local_scales for chain in self.chains.chains])
             squares = thetas[:, : problem.width] ** 2 * precisions(priors, thetas, local_scales)

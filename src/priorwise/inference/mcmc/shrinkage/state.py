@@ -28,7 +28,8 @@ def log_likelihood(
     target: ShrinkageTarget, chain: ShrinkageChain, eta: Floats, slope: Floats
 ) -> float:
     """The rows' log density at eta, but for what depends on sigma alone. It fills `slope`."""
-    given = (target.dense.likelihood, 0, chain.others, eta, chain.theta[target.dense.sigma])
+    log_sigma = chain.theta[target.dense.sigma]
+    given = (target.dense.likelihood, target.predictor, chain.others, eta, log_sigma)
     return log_rows_along(*given, chain.spare[0], slope, chain.spare[1])
 
 

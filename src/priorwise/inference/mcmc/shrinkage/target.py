@@ -50,6 +50,7 @@ class ShrinkageTarget(NamedTuple):
     """What all chains share. Vectors over rows run on over the sites."""
 
     dense: Target  # the likelihood, the sites and the scales' priors, with no rows
+    predictor: int  # the one that these columns add to
     normal: bool  # whether the rows are, so that their expansion is exact
     powers: Floats  # the rows' weights are curvature × exp(powers @ θ), for log scales only
     columns: Floats  # (coefficients, rows and sites)
@@ -83,7 +84,7 @@ class ShrinkageChain(NamedTuple):
 
 
 def shrinkage_target(
-    model: Model, local: list[Block], log_scales: Floats
+    model: Model, local: list[Block], log_scales: Floats, predictor: int = 0
 ) -> tuple[Problem, ShrinkageTarget]:
     """The problem that maps θ, which lacks the local blocks, and the target that has them."""
     special = {bound.column for bound in model.bounds} | {b.columns.min() for b in local}
@@ -95,6 +96,7 @@ def shrinkage_target(
     priors = _column_priors(model, local, problem, tables)
     return problem, ShrinkageTarget(
         target.priors_alone()._replace(tables=np.concatenate(tables)),
+        predictor,
         model.family.gaussian,
         -2 * problem.power * (np.arange(len(problem.guess)) == target.sigma),
         np.hstack([target.columns, problem.site_weights.T]),

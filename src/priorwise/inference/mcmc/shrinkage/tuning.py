@@ -29,7 +29,8 @@ def set_curvature(
     if problem.model.triangle is not None:
         return
     eta = np.array([*map(problem.predictors, thetas)]) if eta is None else eta
-    curvature = row_curvatures(problem.model, eta, thetas[:, target.dense.sigma], 0)[1]
+    log_sigma = thetas[:, target.dense.sigma]
+    curvature = row_curvatures(problem.model, eta, log_sigma, target.predictor)[1]
     scales = slice(problem.width, problem.free)
     if not problem.power:
         logs = thetas[:, scales] - thetas[:, scales].mean(axis=0)
