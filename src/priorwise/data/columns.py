@@ -30,9 +30,10 @@ class Labels:
     codes: Integers
     values: list[Level]
     declared: bool = False  # the frame calls it categorical, and gives the order of its values
+    ordered: bool = False  # and says that they are a scale, from the lowest
 
     def __getitem__(self, rows: Any) -> Labels:
-        return Labels(self.codes[rows], self.values, self.declared)
+        return Labels(self.codes[rows], self.values, self.declared, self.ordered)
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -51,7 +52,7 @@ def as_column(cells: Any) -> Column:
         return np.ascontiguousarray(cells if isinstance(cells, np.ndarray) else cells.to_numpy())
     if isinstance(cells.dtype, pd.CategoricalDtype):
         values = [_plain(value) for value in cells.cat.categories.tolist()]
-        return Labels(cells.cat.codes.to_numpy(np.int64), values, declared=True)
+        return Labels(cells.cat.codes.to_numpy(np.int64), values, True, bool(cells.cat.ordered))
     if cells.dtype.kind == "f":
         return cells.to_numpy(float, na_value=np.nan)
     if isinstance(cells.dtype, pd.DatetimeTZDtype):

@@ -14,6 +14,7 @@ BASIS_SIZE = 200  # columns of one spline
 BASES = 1_000  # splines, polynomials and quantiles in one formula
 DEGREE = 30  # of a polynomial or a B-spline
 LEVELS = 2_000  # of a factor
+RESPONSE_LEVELS = 50  # a row costs their number, and for categories its square in the search
 GROUP_LEVELS = 2_000_000
 COUNT = 9e15  # near 2^53, past which floats skip whole numbers
 MAGNITUDE = 1e75  # of a column, and its inverse: the square of a slope stays finite

@@ -77,7 +77,7 @@ class OtherFrameSource(Source):
 
 def _cells(series: Any) -> Any:
     if (categories := getattr(series.dtype, "categories", None)) is not None:  # of an Enum
-        return pd.Categorical(series.to_list(), categories)
+        return pd.Categorical(series.to_list(), categories, ordered=True)
     if zone := getattr(series.dtype, "time_zone", None):
         return pd.to_datetime(series.to_numpy(), utc=True).tz_convert(zone)
     if series.dtype.is_integer() and series.null_count():

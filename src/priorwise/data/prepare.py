@@ -18,6 +18,7 @@ from priorwise.data.design.censored import count_outcomes
 from priorwise.data.design.design import Design, Recipe, build_design
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.learn import Learner, Summaries, blank_recipe
+from priorwise.data.design.outcomes import count_levels
 from priorwise.data.formula.expressions import CENSORED
 from priorwise.data.formula.parsing import Formula, parse_formula, words_in
 from priorwise.data.formula.spellings import RESERVED
@@ -29,6 +30,7 @@ from priorwise.data.summaries import Moments
 from priorwise.data.table import Table, as_table
 from priorwise.data.triangle import ShiftedTriangle, Triangle
 from priorwise.errors import PriorwiseError
+from priorwise.families.base import Family
 from priorwise.numerics.arrays import Floats
 
 BLOCK_CELLS = 4_000_000  # of the design matrix, held at once while streaming
@@ -54,6 +56,7 @@ def prepare(
     data: Any,
     *,
     binary: bool = False,
+    family: Family | None = None,
     event: Any = None,
     trials: str | None = None,
     freq_weights: str | None = None,
@@ -66,6 +69,7 @@ def prepare(
     """Learn the formula's levels and transforms from a frame or file, and encode its rows.
 
     With `binary`, the response may be True/False or two labels, of which `event` counts as 1.
+    If the `family` is one of categories, the response becomes each row's place among its levels.
     With `reduce`, the rows also become a triangle, and a large source is streamed, unless the
     formula has further ones after semicolons. All the formulas get the same rows.
     """
@@ -84,7 +88,7 @@ def prepare(
     recipe = blank_recipe(parsed, weights, sample)
     passes = _Passes(recipe, missing == "raise", sample, source if streamed else None, names)
     learner = Learner(recipe, sample, passes)
-    design = build_design(learner.learn(binary, event))
+    design = build_design(learner.learn(binary, event, family))
     rows = None if streamed else design.rows(Evaluator(passes.table, recipe.states))
     moments, shifted = _digest(rows, reduce) if rows else passes(partial(_digest_blocks, design))
     triangle = shifted and shifted.triangle()
@@ -97,7 +101,10 @@ def prepare(
         for name, column in passes.table.columns.items()
         if is_date(column)
     )
-    counts = count_outcomes(parsed.response, rows, design.recipe.outcomes or {}) if rows else ()
+    outcomes = design.recipe.outcomes or {}
+    counts = tuple(count_outcomes(parsed.response, rows, outcomes)) if rows else ()
+    if design.levels and rows:
+        counts = (count_levels(design.response, design.levels, rows),)
     return Prepared(
         design,
         rows,

@@ -23,7 +23,7 @@ class Moments:
     @classmethod
     def of(cls, values: Floats, frequency: Floats) -> Moments:
         count = float(frequency.sum())
-        columns = values.reshape(len(values), -1)
+        columns = values[:, None] if values.ndim == 1 else values
         mean, squares = np.empty((2, columns.shape[1]))
         width = max(1, CACHE_CELLS // len(values))
         for start in range(0, len(mean), width):

@@ -30,23 +30,26 @@ class Layout:
         names: list[str] = []
         references: dict[str, str] = {}
         terms, smooths, groups, predictors = {}, [], [], []
-        for name, own in (("", design), *design.further.items()):
+        for name, own in ((design.title, design), *design.further.items()):
             start = len(names)
             names += (qualified(name, column) for column in own.names)
             predictors.append(Predictor(name, np.arange(start, len(names)), own.intercept))
             for term, columns in own.terms.items():
                 terms[qualified(name, term)] = tuple(start + at for at in columns)
-            references |= {qualified(name, key): level for key, level in own.references.items()}
+            prefix = "" if design.title else name  # every category has the same
+            references |= {qualified(prefix, key): level for key, level in own.references.items()}
             smooths += [
                 Smooth(qualified(name, smooth.name), tuple(start + at for at in smooth.columns))
                 for smooth in own.smooths
             ]
             groups += [replace(group, name=qualified(name, group.name)) for group in own.groups]
+        if design.title:
+            terms = _in_every_category(design, predictors[: len(design.levels) - 1]) | terms
         for name in design.ancillary:  # cut[1] belongs to the term `cut`
             term = name.partition("[")[0]
             terms[term] = (*terms.get(term, ()), len(names))
             names.append(name)
-        for twice in set(design.names).intersection(names[len(design.names) :]):
+        for twice in set(names[: len(design.names)]).intersection(names[len(design.names) :]):
             raise PriorwiseError(f"Two coefficients would be named `{twice}`. Rename that column.")
         return cls(tuple(names), terms, references, (*smooths,), (*groups,), (*predictors,))
 
@@ -61,6 +64,15 @@ class Layout:
         return int(np.searchsorted(ends, column, "right"))
 
 
+def _in_every_category(design: Design, predictors: list[Predictor]) -> dict[str, tuple[int, ...]]:
+    """A term or a column, with no level before it, stands for its copies in all of them."""
+    own = {name: (at,) for at, name in enumerate(design.names)} | dict(design.terms)
+    return {
+        name: tuple(int(each.columns[at]) for each in predictors for at in columns)
+        for name, columns in own.items()
+    }
+
+
 def qualified(predictor: str, name: str) -> str:
     """The name by which users know a column, a term or a group term of a predictor."""
     return f"{predictor}~{name}" if predictor else name
@@ -68,7 +80,9 @@ def qualified(predictor: str, name: str) -> str:
 
 def each_formula(prepared: Prepared) -> list[Prepared]:
     """Each formula's design and rows, as if it were the only one, but with qualified names."""
-    found, further = [prepared], prepared.rows.further if prepared.rows else ()
+    main, further = prepared.design, prepared.rows.further if prepared.rows else ()
+    names = tuple(qualified(main.title, column) for column in main.names)
+    found = [replace(prepared, design=replace(main, names=names))]
     for (name, design), rows in zip(prepared.design.further.items(), further, strict=True):
         design = replace(design, names=tuple(qualified(name, column) for column in design.names))
         mean = sd = np.zeros(0)

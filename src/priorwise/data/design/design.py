@@ -16,6 +16,7 @@ from priorwise.data.design.censored import censored_response
 from priorwise.data.design.coding import Codings, code_factor
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.levels import group_codes
+from priorwise.data.design.outcomes import subject
 from priorwise.data.design.terms import Product, fill_matrix, lay_out
 from priorwise.data.formula.expressions import CENSORED
 from priorwise.data.formula.parsing import Formula, parse_formula, words_in
@@ -60,7 +61,7 @@ class Recipe:
     numeric: frozenset[str]  # the variables that are not text
     states: dict[str, Any]  # by label: a transform's constants, or a factor's levels
     groups: dict[str, Any]  # by name: the combinations of levels
-    outcomes: dict[str, Any] | None  # a binary response's "levels" and "event"; Surv's "status"
+    outcomes: dict[str, Any] | None  # "levels", with an "event" or "ordered"; Surv's "status"
 
     @property
     def keys(self) -> set[str]:
@@ -90,6 +91,8 @@ class Design:
     products: tuple[Product, ...]
     further: dict[str, Design]  # by the name left of each further formula's ~
     ancillary: tuple[str, ...] = ()  # the names of the family's own coefficients
+    levels: tuple[str, ...] = ()  # of a response that is a category
+    title: str = ""  # the level whose predictor this is, if `further` has the other levels'
 
     def encode(self, data: Any, *, response: bool = False) -> Encoded:
         """Encode new data exactly as the fitted rows were.
@@ -132,12 +135,11 @@ class Design:
             size = as_counts(size)
         if recipe.weights.var_weights:
             size[size == 0] = 1  # such rows take no part in a fit, yet have predictions
-        further = (design.rows(evaluator, response=False) for design in self.further.values())
         observed = self._response(evaluator) if response else ones * np.nan
         if (strata := recipe.formula.strata) is not None:  # which new rows need too
             codes = evaluator.level_codes(strata, recipe.states[strata.label]["levels"])
             observed = np.column_stack([observed, codes] if response else [observed] * 3 + [codes])
-        return Rows(
+        own = Rows(
             fill_matrix(self.products, self.names, evaluator),
             observed,
             sum((evaluator.finite(factors[label]) for label in recipe.formula.offsets), 0 * ones),
@@ -145,8 +147,14 @@ class Design:
             weights_in(table, recipe.weights.freq_weights) if response else ones,
             table.position,
             groups,
-            tuple(further),
         )
+        further = (
+            own
+            if self.title and other.names == self.names
+            else other.rows(evaluator, response=False)
+            for other in self.further.values()
+        )
+        return replace(own, further=tuple(further))
 
     def _response(self, evaluator: Evaluator) -> Floats:
         node, outcomes = self.recipe.formula.response, self.recipe.outcomes
@@ -155,6 +163,8 @@ class Design:
         if outcomes is None or "levels" not in outcomes:
             return evaluator.finite(node).copy()
         codes = evaluator.level_codes(node, outcomes["levels"])
+        if self.levels:
+            return codes.astype(float)
         return (codes == outcomes["levels"].index(outcomes["event"])).astype(float)
 
     def to_dict(self) -> dict[str, Any]:
@@ -185,6 +195,8 @@ class Design:
 
 
 def build_design(recipe: Recipe, main: bool = True) -> Design:
+    if recipe.outcomes and "ordered" in recipe.outcomes:
+        return _of_categories(recipe, tuple(map(str, recipe.outcomes["levels"])))
     formula = recipe.formula
     factors = {label: _codings(recipe, label) for label in dict.fromkeys(chain(*formula.terms))}
     apart = formula.strata and (formula.strata.label,)
@@ -225,6 +237,42 @@ def build_design(recipe: Recipe, main: bool = True) -> Design:
             name: build_design(replace(recipe, formula=other), main=False)
             for name, other in formula.further.items()
         },
+    )
+
+
+def _of_categories(recipe: Recipe, levels: tuple[str, ...]) -> Design:
+    """Cutpoints take the intercept's place. Unordered levels each get the formula, but the first.
+
+    Among three or more, that one gets its group terms and penalised columns, as a last predictor.
+    """
+    formula, ordered = recipe.formula, (recipe.outcomes or {})["ordered"]
+    if ordered:
+        formula = replace(formula, terms=((), *filter(None, formula.terms)))
+    each = build_design(replace(recipe, formula=formula, outcomes=None))
+    design = replace(each, recipe=recipe, response=subject(formula.response).label, levels=levels)
+    if ordered:
+        return keep_columns(design, range(1, len(each.names)))
+    further = dict.fromkeys(levels[2:], each)
+    if further and (each.groups or each.smooths):
+        further[levels[0]] = keep_columns(each, [at for s in each.smooths for at in s.columns])
+    return replace(design, title=levels[1], further=further)
+
+
+def keep_columns(design: Design, columns: Sequence[int]) -> Design:
+    """The design with these columns alone, among which are the penalised ones."""
+    place = {column: at for at, column in enumerate(columns)}
+    terms = {
+        term: tuple(place[at] for at in own if at in place) for term, own in design.terms.items()
+    }
+    terms = {term: own for term, own in terms.items() if own}
+    return replace(
+        design,
+        names=tuple(design.names[at] for at in columns),
+        intercept=design.intercept and 0 in place,
+        terms=terms,
+        term_factors={term: design.term_factors[term] for term in terms},
+        smooths=tuple(Smooth(s.name, tuple(place[at] for at in s.columns)) for s in design.smooths),
+        products=tuple(design.products[at] for at in columns),
     )
 
 

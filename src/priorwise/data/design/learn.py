@@ -18,6 +18,7 @@ from priorwise.data.design.censored import learn_event
 from priorwise.data.design.design import Recipe
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.levels import Seen, translate
+from priorwise.data.design.outcomes import check_formula, response_levels, subject
 from priorwise.data.files.cells import looks_like_date, unreadable_dates
 from priorwise.data.formula.expressions import CENSORED, WHOLE_FACTORS, Node
 from priorwise.data.formula.parsing import Formula, Grouping
@@ -26,6 +27,8 @@ from priorwise.data.summaries import Tally
 from priorwise.data.table import Table
 from priorwise.data.transforms.learned import TRANSFORMS
 from priorwise.errors import PriorwiseError, warn
+from priorwise.families.base import Family
+from priorwise.families.levels import Levelled
 
 Summaries = Sequence[Any]  # of some rows. Each can be added to its like, of other rows
 Pass = Callable[[Callable[[Table], Summaries]], Summaries]  # a function's, over all usable rows
@@ -57,7 +60,7 @@ class Learner:
         self.recipe, self.sample, self.run_pass = recipe, sample, run_pass
         self.notes: list[str] = []
 
-    def learn(self, binary: bool, event: Any) -> Recipe:
+    def learn(self, binary: bool, event: Any, family: Family | None = None) -> Recipe:
         formula = self.recipe.formula.whole
         self._check_roles(formula)
         left = formula.response
@@ -71,8 +74,9 @@ class Learner:
         factors = list(filter(self._is_factor, fixed))
         for node in factors:
             _refuse_measurements_as_text(node, self.sample)
-        if not (binary or self.recipe.weights.trials) and self._is_factor(left):
-            _refuse_two_labels(formula.response, self.sample)
+        labelled = binary or self.recipe.weights.trials or isinstance(family, Levelled)
+        if not labelled and self._is_factor(left):
+            _refuse_labels(formula.response, self.sample)
         found = self._survey(factors, _see_factor)
         columns = sum(len(seen.combinations) - 1 for seen in found)
         limits.enforce(columns, limits.COLUMNS, "columns in a formula's factors")
@@ -81,6 +85,8 @@ class Learner:
         keys = [[formula.factors[key] for key in grouping.keys] for grouping in formula.groupings]
         for grouping, seen in zip(formula.groupings, self._survey(keys, _see), strict=True):
             self._learn_groups(grouping, seen)
+        if isinstance(family, Levelled):
+            return replace(self.recipe, outcomes=self._categories(family))
         if left.operation == "Surv":
             (seen,) = self._survey([left.arguments[-1:]], _see)
             named = learn_event(left.arguments[-1], _levels(seen), event)
@@ -185,6 +191,19 @@ class Learner:
         groups = self.recipe.groups[grouping.name] = [list(found) for found in seen.in_order()]
         self._note_lookalikes(grouping.keys[-1], (group[-1] for group in groups))
 
+    def _categories(self, family: Levelled) -> dict[str, Any]:
+        check_formula(self.recipe.formula, family)
+        node = subject(left := self.recipe.formula.response)
+        column = self.sample.columns[node.value] if node.operation == "column" else None
+        (seen,) = self._survey([[left]], _see)
+        levels = response_levels(left, family, column, _levels(seen))
+        if unused := [
+            level for level in translate(seen.declared[0], levels) if level not in levels
+        ]:
+            self.notes.append(f"`{node.label}` has no rows at {listing(unused)}: left out.")
+        self._note_lookalikes(node.label, levels)
+        return {"levels": levels, "ordered": family.ordered}
+
     def _outcomes(self, event: Any, seen: Seen) -> dict[str, Any]:
         name, levels = self.recipe.formula.response.label, _levels(seen)
         if event is None and not self._is_factor(self.recipe.formula.response):
@@ -196,6 +215,8 @@ class Learner:
             raise PriorwiseError(
                 f"A binary response needs two labels, and `{name}` has {len(levels):,}: "
                 f"{listing(levels)}. Correct the others, or empty them if they are missing."
+                + ' For more, use family="categorical" or "ordinal".'
+                * (len(levels) > 2)
             )
         chosen = levels[1] if event is None else translate([np.asarray(event).item()], levels)[0]
         if chosen not in levels:
@@ -277,13 +298,14 @@ def _identifier(name: str, levels: int, rows: int) -> PriorwiseError:
     )
 
 
-def _refuse_two_labels(response: Node, table: Table) -> None:
+def _refuse_labels(response: Node, table: Table) -> None:
     column = table.columns.get(response.value)
     labels = column.values if isinstance(column, Labels) else []
-    if len(labels) == 2 and all(number_in(label) is None for label in labels):
+    if 2 <= len(labels) <= limits.RESPONSE_LEVELS and {None} == set(map(number_in, labels)):
+        many = 'For categories, use family="categorical", or "ordinal" if they have an order.'
         raise PriorwiseError(
             f"The response `{response.label}` holds the labels {listing(labels)}. "
-            'For a yes/no outcome, use family="binomial".'
+            + ('For a yes/no outcome, use family="binomial".' if len(labels) == 2 else many)
         )
 
 
