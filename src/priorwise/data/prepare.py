@@ -175,8 +175,10 @@ class _Passes:
     def __init__(
         self, recipe: Recipe, refuse: bool, sample: Table, stream: Source | None, names: list[str]
     ) -> None:
-        rules: Any = {"numeric": recipe.numeric, "refuse": refuse, "ends": recipe.formula.ends}
-        self.select = partial(select, weights=recipe.weights.weighting, **rules)
+        weights, ends = recipe.weights.weighting, recipe.formula.ends
+        self.select = partial(
+            select, weights=weights, numeric=recipe.numeric, refuse=refuse, ends=ends
+        )
         self.stream, self.names = stream, names
         self.table, self.counts = self.select(sample)
         if stream is None:
