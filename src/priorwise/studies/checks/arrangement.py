@@ -146,7 +146,8 @@ def arrangements(design: Design, rows: Rows, table: Table) -> Arrangements:
     periods = (time for time in times if not time.predictor and 2 * time.levels <= count)
     units += [t for t in periods if t.dated or t.in_runs or any(s.time is t for s in series)]
     clusters = [unit for unit in units if unit.levels >= FEWEST_CLUSTERS][:_MOST_TRIED]
-    used = [v for each in series for v in (each.time, *each.units, *each.cells) if v]
+    used = [v for each in series for v in (each.time, *each.units)]
+    used += [each for each in variables if each.in_stretches]
     names = frozenset(each.name for each in (*used, *clusters, *times, runs) if each)
     return Arrangements(series, clusters, by_response, names)
 
@@ -228,9 +229,9 @@ def _as_given(variables: list[Variable], runs: Variable | None, inside: Booleans
 
 def _is_sorted_by_response(rows: Rows, variables: list[Variable], inside: Booleans) -> bool:
     """Or by its rate: throughout, within runs, or wherever the other columns stay the same."""
-    responses = [rows.response]
+    responses = [rows.values]
     if rows.offset.any() or (rows.size != 1).any():
-        responses.append(rows.response / np.maximum(rows.size, 1) * np.exp(-rows.offset))
+        responses.append(rows.values / np.maximum(rows.size, 1) * np.exp(-rows.offset))
     still = np.all([inside, *(each.steps == 0 for each in variables if each.in_stretches)], axis=0)
     return any(
         _is_sorted(steps, inside) or _is_sorted(steps * still, still, FEWEST_ROWS)

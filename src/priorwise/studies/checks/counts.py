@@ -25,7 +25,7 @@ def is_binary(sample: Sample) -> bool:
     """Whether each row has one of two outcomes, whose law its mean settles."""
     if sample.result.model.family.has_trials:
         return bool((sample.rows.size <= 1).all())
-    response = sample.rows.response
+    response = sample.rows.values
     two = ((response == response.min()) | (response == response.max())).all()
     return bool(two and not sample.result.model.family.discrete)
 

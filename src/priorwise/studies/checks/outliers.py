@@ -86,11 +86,11 @@ def _weigh(sample: Sample, found: Finding, far: Integers, gross: bool) -> Findin
         return found
     misfit = (
         f"In {_rows(sample, far)}, {sample.result.design.response} lies {found.statistic:,.1f} "
-        f"standard deviations or more from the fit{_code(rows.response[far])}. That multiplies the "
+        f"standard deviations or more from the fit{_code(rows.values[far])}. That multiplies the "
         f"residuals' spread by {inflation:,.1f}."
     )
     found = _speaking(sample, found, misfit)
-    if not gross and family.error_law and rows.response.min() > 0 and scores[far].min() > 0:
+    if not gross and family.error_law and rows.values.min() > 0 and scores[far].min() > 0:
         return replace(found, advice=f"{found.advice} All lie above it, so a logarithm may do too.")
     return found
 

@@ -134,7 +134,7 @@ def is_tabulated(rows: Rows, result: Result) -> bool:
     pattern += sum(np.pi ** (at + 1) * group.level for at, group in enumerate(rows.groups))
     patterns, responses, pairs = (
         len(np.unique(values)) / max(len(values), 1)
-        for values in (pattern, rows.response, pattern + 1j * rows.response)
+        for values in (pattern, rows.values, pattern + 1j * rows.values)
     )
     return pairs == 1 and patterns < 1 and (result.model.family.discrete or responses <= 0.5)
 

@@ -47,14 +47,14 @@ class Sandwich:
 
     @cached_property
     def _observed(self) -> tuple[Floats, Floats]:
-        """The gradient and curvature by eta. Ancillary coefficients move only as one level."""
+        """The gradient and curvature by eta, for where no expected information is to be had."""
         given = self._eta, self._rows.response, self._rows.size, float(self._log_scale[0])
         return self._result.model.family.information(*given, True)
 
     @cached_property
     def _roots(self) -> Floats:
         family, rows = self._result.model.family, self._rows
-        if family.ancillary:
+        if family.ancillary or rows.censored:
             information = self._observed[1]
         else:
             information = family.expected_information(self._eta, rows.size, float(self._scales[0]))
@@ -65,7 +65,7 @@ class Sandwich:
     def scores(self) -> Floats:
         """The estimates of e, (predictors, rows): for most families, Pearson's residuals."""
         family, rows = self._result.model.family, self._rows
-        if family.ancillary:
+        if family.ancillary or rows.censored:
             gradient = self._observed[0]
         else:
             given = self._eta[None], rows.response, rows.size, self._log_scale
@@ -194,7 +194,7 @@ class _System:
         model = result.model
         self._centres = column_centres(model)
         matrix, numbers = whole_matrix(model, rows) - self._centres.shift, model.predictor_of
-        self._levels = levels = list(model.ancillary)
+        self._levels = levels = list(model.ancillary)  # they move only together, as one level
         numbers[levels], matrix[:, levels] = 0, 0
         matrix[:, levels[:1]] = -model.family.ancillary_shift
         matrix = np.vstack([matrix * root[numbers].T for root in roots])
