@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -88,7 +89,7 @@ class _Estimator(BaseEstimator):
             **options,
         )
         result = self.fit_.result
-        means, _, medians, *_ = estimates(result, result.model.names).T
+        means, _, medians, *_ = estimates(result, result.design.names).T
         means = np.where(np.isfinite(means), means, medians)  # two rows leave no mean
         self.coef_ = np.zeros(X.shape[1])
         self.coef_[self._used] = means[int(self.fit_intercept) :]
@@ -103,7 +104,9 @@ class _Estimator(BaseEstimator):
         X = validate_data(self, X, reset=False, dtype=np.float64)
         ones = np.ones(len(X))
         matrix = np.column_stack([*[ones] * int(self.fit_intercept), X[:, self._used]])
-        return Rows(matrix, np.nan * ones, 0 * ones, ones, ones, np.arange(len(X)))
+        rows = Rows(matrix, np.nan * ones, 0 * ones, ones, ones, np.arange(len(X)))
+        level = replace(rows, matrix=ones[:, None])  # all that a further formula has here
+        return replace(rows, further=(level,) * len(self.fit_.result.model.further))
 
 
 @public
@@ -136,10 +139,11 @@ class BayesianRegressor(RegressorMixin, _Estimator):
         X, y, weight = self._weighted(X, y.astype(float), sample_weight)
         if len(y) < 2:
             raise PriorwiseError("sample_weight leaves 1 sample. Give at least two a weight.")
-        sigma = self.sigma
-        if sigma is None and resolve(self.family).has_sigma:
+        sigma, family = self.sigma, resolve(self.family)
+        if sigma is None and family.has_sigma:
             variance = np.average((y - np.average(y, weights=weight)) ** 2, weights=weight)
-            sigma = InverseGamma(1e-6, 1e-6 * (variance or y[0] ** 2 or 1.0))
+            variance = variance or y[0] ** 2 or 1.0
+            sigma = InverseGamma(1e-6, 1e-6 * (variance if family.identity_link else 1.0))
         return self._fit(X, y, weight, sigma=sigma)
 
     def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:

@@ -70,7 +70,6 @@ def test_the_default_ignores_coding_origins_and_units(right, data):
         (ARMS, {"priors": {"x + sigma~arm": pw.Normal(0, 1)}}, "sigma~arm is a term"),
         ("y ~ x; zero ~ z", {}, "no `zero`"),
         ("site ~ x; sigma ~ z", {"family": "poisson"}, "no `sigma`"),
-        ("p ~ x; dispersion ~ z", {"family": "beta"}, "dispersion cannot have a formula"),
         ("y ~ x; sigma ~ offset(1000 * z)", {}, r"offset\(log\(se\)\)"),
         ("I(2 * x + 0 * y) ~ x; sigma ~ z", {}, "fits every row exactly"),
         (ARMS, {"data": DATA[:3]}, "too few.*sigma~Intercept"),

@@ -45,7 +45,7 @@ class ExtraZeros(pw.families.Family):
     def mean(self, eta):
         return np.exp(eta)
 
-    def mean_response(self, eta, scale):
+    def mean_response(self, eta, scale, size=1.0):
         return (1 - scale) * np.exp(eta)
 
     def link(self, mean):
@@ -87,7 +87,7 @@ class ZeroRegression(ExtraZeros):
     def mean(self, eta):
         return special.expit(-eta[..., 1, :]) * np.exp(eta[..., 0, :])
 
-    def mean_response(self, eta, scale):
+    def mean_response(self, eta, scale, size=1.0):
         return self.mean(eta)
 
     def start(self, response, size):
@@ -139,9 +139,8 @@ def test_extra_zeros_match_quadrature(formula):
     assert fit.prior_sample_size("Intercept") == pytest.approx(40 * (alone / 0.5) ** 2, rel=0.2)
 
 
-def test_a_further_predictor_needs_its_formula_and_gets_a_default():
+def test_a_further_predictor_gets_an_intercept_and_a_default():
     data = pd.DataFrame({"y": COUNTS, "x": np.arange(40) % 3})
-    with pytest.raises(pw.PriorwiseError, match="zero ~ 1"):
-        pw.fit("y ~ x", data, family=ZeroRegression())
+    assert "zero~Intercept" in pw.fit("y ~ x", data, family=ZeroRegression(), seed=1).draws
     fit = pw.fit("y ~ x; zero ~ x", data, family=ZeroRegression(), seed=1)
     assert "Flat()" not in repr(fit)

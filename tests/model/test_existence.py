@@ -178,7 +178,7 @@ def test_improper_priors_on_spreads(data):
         checked(formula, data[:20], priors={"sd(g)": pw.Flat()})
     counts = data.assign(y=np.arange(1, 41))
     checked("y ~ a", counts, family=pw.families.Gamma(pw.Jeffreys()))
-    with pytest.raises(pw.NoPosteriorError, match="dispersion=HalfNormal"):
+    with pytest.raises(pw.NoPosteriorError, match="'dispersion': HalfNormal"):
         checked("y ~ a", counts, family=pw.families.NegativeBinomial(pw.Jeffreys()))
 
 

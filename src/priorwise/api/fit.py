@@ -10,6 +10,7 @@ import numpy as np
 
 from priorwise.api.boundary import public
 from priorwise.api.fitted import Fit
+from priorwise.api.formulas import completed
 from priorwise.api.options import choose_seed, refuse_unknown, whole_number
 from priorwise.api.weights import check_total_weight
 from priorwise.data.prepare import Prepared, prepare
@@ -54,11 +55,12 @@ def fit(
     """Fit a regression. The library picks the method, and there is nothing to tune.
 
     Args:
-        formula: Such as `"log(sales) ~ log(price) + promo + (1 | shop)"`. A formula for the
-            logarithm of sigma may follow a semicolon, as in `"y ~ x; sigma ~ arm"`.
+        formula: Such as `"log(sales) ~ log(price) + promo + (1 | shop)"`. Further formulas, for
+            `sigma`, `dispersion` or `zero`, follow semicolons, as in `"y ~ x; sigma ~ arm"`.
         data: A data frame, or the path of a CSV, Excel, Parquet, SAS, SPSS, Stata or R file.
-        family: `"gaussian"`, `"student"`, `"laplace"`, `"lptn"`, `"binomial"`, `"poisson"`,
-            `"negative_binomial"`, `"gamma"`, `"beta"`, or an object from `priorwise.families`.
+        family: `"gaussian"`, `"student"`, `"laplace"`, `"lptn"`, `"binomial"`, `"beta_binomial"`,
+            `"poisson"`, `"negative_binomial"`, `"gamma"`, `"lognormal"`, `"beta"`, such a name
+            after `"zero_inflated_"` or `"hurdle_"`, or an object from `priorwise.families`.
         priors: One prior for all slopes, or a mapping from keys to priors. A list of priors on
             one key stands for independent sources.
         sigma: A prior on the error's scale, or a number when it is known.
@@ -80,6 +82,7 @@ def fit(
     draws, chains = whole_number("draws", draws, FEWEST_DRAWS), whole_number("chains", chains, 1)
     seed = choose_seed(seed)
     law = resolve(family)
+    formula = completed(formula, law, priors)
     beliefs = {"priors": priors, "sigma": sigma, "bounds": bounds}
     reading: dict[str, Any] = {
         "trials": trials,

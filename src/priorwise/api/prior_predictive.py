@@ -11,6 +11,7 @@ import pandas as pd
 
 from priorwise.api.boundary import public
 from priorwise.api.fit import check_applicable
+from priorwise.api.formulas import completed
 from priorwise.api.options import choose_seed, refuse_unknown, whole_number
 from priorwise.api.planned import load, prepare_planned, response_columns, stand_in, with_triangle
 from priorwise.data.columns import listing
@@ -88,6 +89,7 @@ def prior_predictive(
     """
     refuse_unknown(prior_predictive, unknown)
     draws, seed, law = whole_number("draws", draws, 1), choose_seed(seed), resolve(family)
+    formula = completed(formula, law, priors)
     frame = load(data, formula, sheet, trials, freq_weights, var_weights)
     beliefs = {"priors": priors, "sigma": sigma, "bounds": bounds}
     weights = {"trials": trials, "freq_weights": freq_weights, "var_weights": var_weights}

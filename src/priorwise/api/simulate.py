@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from priorwise.api.boundary import public
+from priorwise.api.formulas import completed
 from priorwise.api.options import choose_seed, refuse_unknown, whole_number
 from priorwise.api.planned import load, observed_responses, prepare_planned
 from priorwise.data.opening import check_columns
@@ -90,9 +92,12 @@ def simulate(
     _check_table(truth, priors, studies)
     with one_thread():
         sizes = {"trials": trials, "var_weights": var_weights}
-        prepared, observed = _read_design(formula, frame, law, event, freq_weights, sizes)
         cases = {}
+        read = functools.cache(
+            lambda text: _read_design(text, frame, law, event, freq_weights, sizes)
+        )
         for place, (label, given) in enumerate(priors.items()):
+            prepared, observed = read(completed(formula, law, given))
             analysis = Analysis(prepared, law, {"priors": given, "sigma": sigma, "bounds": bounds})
             model = _model(analysis, label)
             goal = parse_event(success, _names(model))
@@ -183,7 +188,7 @@ def _model(analysis: Analysis, label: Any) -> Model:
 
 def _names(model: Model) -> list[str]:
     learned = [scale.name for scale in model.hyperparameters if scale.varies]
-    return [*learned, *model.names]
+    return [*learned, *model.logarithms, *model.names]
 
 
 def _estimand(model: Model, event: Event, success: str, text: str | None) -> dict[str, float]:

@@ -24,7 +24,9 @@ class DesignOptions:
     """What `priorwise.fit` and `priorwise.simulate` both take, as text.
 
     Args:
-        family: gaussian, student, laplace, lptn, binomial, poisson, negative_binomial, gamma, beta.
+        family: gaussian, student, laplace, lptn, binomial, beta_binomial, poisson,
+            negative_binomial, gamma, lognormal or beta. For more zeros, put zero_inflated_ or
+            hurdle_ before the name.
         link: The binomial family's link: logit, probit or cloglog.
         sigma: A prior on the error's scale, or a number when it is known.
         bound: NAME=LOW:HIGH, a hard limit. Leave a side open, as in "price=:0". Repeatable.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -29,12 +28,7 @@ def priors(options: Sequence[str], table: Path | None) -> dict[Key, Any] | None:
 
 def family(name: str, link: str | None) -> Family:
     """The family of this name, with this link."""
-    kind: Any = type(resolve(name))
-    if link is None:
-        return kind()
-    if "link" not in inspect.signature(kind).parameters:
-        raise PriorwiseError(f"The {kind.name} family has only one link. Leave --link out.")
-    return kind(link=link)
+    return resolve(name) if link is None else resolve(name).with_option("link", link)
 
 
 def sigma(text: str | None) -> Any:

@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import fields, is_dataclass, replace
 from functools import partial
-from typing import ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 from scipy import special
 
 from priorwise.errors import PriorwiseError
+from priorwise.families.information import (
+    CHUNK,
+    PROBE,
+    limited,
+    location_information,
+    positive,
+    simulated_information,
+)
+from priorwise.families.roles import Role, Sides
 from priorwise.families.starts import Start, high_breakdown, without_leverage
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.numerics.rows import Likelihood, address_of, evaluate_packed, evaluate_rows, plain
 from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors.base import Spread, check_call
 
-_CHUNK = 1 << 16  # numbers in a temporary array
-LONGEST_STEP = 50.0  # that Newton's method may take in a linear predictor
 _ANCILLARY_STEP = 1e-5  # for finite differences
-_SIMULATED, _FEWEST_SIMULATED = 2_000_000, 400  # responses for an information: in all, and per row
 _FARTHEST_SCORE = 8.0  # a probability nearer to 1 than this normal score's is lost to rounding
 
 
@@ -46,12 +53,6 @@ class Observed(Protocol):
     def position(self) -> Integers: ...
 
 
-def location_information(log_density: Callable[[Floats], Floats], kink: float = 1.0) -> float:
-    """E[-(log g)''] for a symmetric g, as 4 ∫ (√g)'², which counts the curvature in a kink too."""
-    z = kink * np.append(0, np.geomspace(1e-6, 1e9, 150_001))  # with a node on the kink
-    return float(8 * np.sum(np.diff(np.exp(log_density(z) / 2)) ** 2 / np.diff(z)))
-
-
 def normal_score(probability: Floats) -> Floats:
     """Φ⁻¹ of a probability, kept finite."""
     return np.clip(special.ndtri(np.clip(probability, 0, 1)), -_FARTHEST_SCORE, _FARTHEST_SCORE)
@@ -69,8 +70,10 @@ class Family(ABC):
     scale_name: ClassVar[str | None] = None  # "sigma", or None where the law has no scale
     transform: ClassVar[str] = "log"  # gives `log_scale`; "logit" or "atanh" if it is no scale
     further: ClassVar[tuple[str, ...]] = ()  # the names of its predictors after the main one
+    parameters: ClassVar[tuple[str, ...]] = ()  # options, but its scale, that take a prior by name
+    ratios: ClassVar[tuple[str | None, ...]] = ()  # what exp(slope) is called, in each predictor
     precision_scaled: ClassVar[bool] = False  # a row's information is about 1/scale² times a number
-    location_scale: ClassVar[bool] = False  # response = eta + its one scale × error / √size
+    location_scale: ClassVar[bool] = False  # link(response) = eta + its scale × error / √size
     gaussian: ClassVar[bool] = False  # and the error is normal: rows reduce to a triangle
     log_concave: ClassVar[bool] = True  # in eta; if not, the likelihood may have several modes
     binary: ClassVar[bool] = False  # the response may be True/False or two labels
@@ -89,9 +92,16 @@ class Family(ABC):
     Predictor k is at eta[k * count + i], and column c of C at response[C * i + c].
     """
 
+    normaliser_kernel: ClassVar[Callable[..., None] | None] = None
+    """For a formula for the scale, unless `normaliser` is linear in log_scale: the part of it that
+    depends on the scale, as a kernel whose eta is each row's log scale. Its options are
+    `dispersion.stirling_table()`.
+    """
+
     def __new__(cls, *values: object, **options: object) -> Self:
         if values or options:
-            check_call(f"The {cls.name} family", partial(cls.__init__, None), values, options)
+            name = cls.name if isinstance(cls.name, str) else cls.__name__
+            check_call(f"The {name} family", partial(cls.__init__, None), values, options)
         return super().__new__(cls)
 
     @property
@@ -134,15 +144,70 @@ class Family(ABC):
         return self.error_law is not None
 
     @property
-    def has_quantiles(self) -> bool:
-        """Whether `mean` is the mean response, of one predictor, and `cdf` can give intervals."""
-        kind = type(self)
-        plain = not (self.further or self.ancillary) and kind.mean_response is Family.mean_response
-        return plain and kind.cdf is not Family.cdf
+    def by_size(self) -> bool:
+        """Whether the kernel depends on size and scale only through size / scale²."""
+        return self.location_scale
 
-    def mean_response(self, eta: Floats, scale: Floats) -> Floats:
-        """Per trial. It is `mean`, unless it depends on the hyperparameter too."""
+    @property
+    def normaliser_power(self) -> float:
+        """The power of the scale in exp(normaliser), as the scale falls to zero."""
+        response = np.full(1, 0.5 if self.share else 1.0)
+        return float(np.diff(self.normaliser(response, np.ones(1), np.array([-51.0, -50.0])))[0])
+
+    @property
+    def sharpens(self) -> bool:
+        """Whether a well-fitted row's density grows without limit as the scale falls."""
+        return self.location_scale or (self.transform == "log" and self.normaliser_power < -0.5)
+
+    @property
+    def has_quantiles(self) -> bool:
+        """Whether `cdf` and `variance` can give a prediction its interval."""
+        own = type(self).cdf is not Family.cdf and type(self.main).variance is not Family.variance
+        return own and not self.ancillary
+
+    @property
+    def mean_is_linked(self) -> bool:
+        """Whether the mean response is the inverse link of its one predictor."""
+        single = not (self.further or self.ancillary)
+        return single and type(self).mean_response is Family.mean_response
+
+    def stated(self, name: str) -> Any:
+        """The value of an option, or None unless it was changed from its default."""
+        own = getattr(self, "__dataclass_fields__", {}).get(name)
+        return getattr(self, name) if own and getattr(self, name) != own.default else None
+
+    def with_option(self, name: str, value: Any) -> Family:
+        """The family with another value of one option."""
+        if not (is_dataclass(self) and name in {each.name for each in fields(self)}):
+            raise PriorwiseError(f"The {self.name} family has only one {name}. Leave that out.")
+        return replace(self, **{name: value})
+
+    def with_formulas(self, names: Collection[str]) -> Family:
+        """The family that has a predictor for each of these parameters that can have one."""
+        from priorwise.families.scale_regression import ScaleRegression
+
+        scaled = self.scale_name in names and self.transform == "log" and not self.ancillary
+        return ScaleRegression(self) if scaled else self
+
+    def with_floor(self, floor: float) -> Family:
+        """The family with this limit under a scale that has a formula."""
+        return self
+
+    def mean_response(self, eta: Floats, scale: Floats, size: Floats | float = 1.0) -> Floats:
+        """Per trial. It is `mean`, unless it depends on more than the main predictor."""
         return self.mean(eta)
+
+    def errors_at(self, eta: Floats) -> Family:
+        """Of an `error_law` with further predictors: the plain one at these (K, rows)."""
+        return self
+
+    def error_quantiles(self, levels: Floats, eta: Floats) -> Floats:
+        """Of an `error_law` with further predictors: its standard errors at these levels."""
+        raise NotImplementedError
+
+    def atoms(self, response: Floats) -> Booleans:
+        """The rows whose likelihood is a probability, and no density."""
+        return np.full(len(response), self.discrete)
 
     def row_scale(self, eta: Floats, scale: Floats) -> Floats:
         """The scale of each row's error. The arguments broadcast."""
@@ -198,7 +263,7 @@ class Family(ABC):
         reached = self.cdf(response, eta, size, scale) if self.discrete else before
         return normal_score(before * (response > 0)), normal_score(reached)
 
-    def variance(self, mean: Floats, size: Floats, scale: float) -> Floats:
+    def variance(self, mean: Floats, size: Floats, scale: Floats) -> Floats:
         """Of a response that has this mean over all its trials. It is needed where `cdf` is."""
         raise NotImplementedError
 
@@ -217,6 +282,27 @@ class Family(ABC):
     def open_side(self, response: Floats, size: Floats) -> Floats:
         """For each row, ±1 if its likelihood never falls as eta goes to ±∞, and otherwise 0."""
         return np.zeros(len(response))
+
+    def role(self, number: int) -> Role:
+        """The default prior of a further predictor, and the words for any predictor's refusals."""
+        counts = not (self.binary or self.has_trials or number)
+        return Role(separated="all have a count of zero") if counts else Role()
+
+    def sides(self, number: int, response: Floats, size: Floats) -> Sides:
+        """Where each row sets no limit on one of the predictors."""
+        side = np.zeros(len(size)) if number else self.open_side(response, size)
+        return Sides(side, side)
+
+    def scale_role(self) -> Role:
+        """`role`, for a formula for the log scale. Sigma has units, so its level is flat."""
+        cause = f"the likelihood levels off as the {self.scale_name} falls to zero" * self.discrete
+        ends = "have no successes or no failures" if self.has_trials else "all have a count of zero"
+        return Role("log", None if self.has_sigma else 3.0, separated=ends, plateau=cause)
+
+    def scale_sides(self, response: Floats, size: Floats) -> Sides:
+        """`sides`, for the log scale. A wide one piles counts up at the ends of their range."""
+        ends = (self.open_side(response, size) != 0) & self.discrete
+        return Sides(1.0 * ends, np.where(ends, np.nan, -1.0 * self.discrete))
 
     def row_weights(self, z: Floats) -> Floats:
         """The share of a normal error's influence that a standardised residual z keeps."""
@@ -253,7 +339,7 @@ class Family(ABC):
         """
         errors, log_scales = self.location_scale, np.full(3, log_scale)
         unit = np.exp(log_scale) / np.sqrt(size) if errors else np.ones(1)
-        at, probe = eta[0], (0.8 if errors else 1e-3) * unit
+        at, probe = eta[0], (0.8 if errors else PROBE) * unit
         if errors:  # measured from the response, so that no rounding swallows a probe
             residual, response = response - at, np.zeros(len(at))
             at = -np.where(np.abs(residual) < 0.02 * unit, 0.02 * unit, residual)  # off a kink
@@ -269,9 +355,9 @@ class Family(ABC):
             secant = -gradient / at if np.any(np.abs(at) > 0.03 * unit) else unit**-2
             gradient = secant * residual
             curvature = np.fmax(curvature, 0.4 * secant) if at_mode else secant
-        else:  # far out a log likelihood can be straight, and a Newton step endless
-            curvature = np.fmax(curvature, np.abs(gradient) / LONGEST_STEP)
-        return gradient[None], np.fmax(curvature, 1e-10 * curvature.max() + 1e-300)[None, None]
+        else:
+            curvature = limited(curvature, gradient)
+        return gradient[None], positive(curvature)[None, None]
 
     def ancillary_information(
         self, eta: Floats, response: Floats, frequency: Floats
@@ -298,30 +384,13 @@ class Family(ABC):
 
     def expected_information(self, eta: Floats, size: Floats, scale: float) -> Floats:
         """Fisher's information (K, K, rows) at eta (K, rows): the mean square of the score."""
-        if self.location_scale:
+        if not self.location_scale:
+            return simulated_information(self, eta, size, scale)
 
-            def log_error(z: Floats) -> Floats:
-                return self.log_likelihood(z[None], 0 * z, np.ones(len(z)), np.ones(1))[0]
+        def log_error(z: Floats) -> Floats:
+            return self.log_likelihood(z[None], 0 * z, np.ones(len(z)), np.ones(1))[0]
 
-            own = 1.0 if self.gaussian else location_information(log_error)
-            return (own * size / scale**2)[None, None]
-        generator, total = np.random.default_rng(0), np.zeros((len(eta), *eta.shape))
-        log_scale = TRANSFORMS[self.transform].unconstrain(np.full(1, scale))
-        copies = max(_CHUNK // len(size), 1)
-        rounds = max(_SIMULATED // len(size), _FEWEST_SIMULATED) // copies + 1
-        at, sizes = np.tile(eta, copies), np.tile(size, copies)
-        for _ in range(rounds):
-            drawn = self.sample(at if self.further else at[0], sizes, np.array(scale), generator)
-            score = self.evaluate(at[None], drawn, sizes, log_scale)[1][0]
-            total += (score[:, None] * score).reshape(len(eta), len(eta), copies, -1).mean(axis=2)
-        return total / rounds
-
-    def _information_at_mean(self, eta: Floats, size: Floats, scale: float) -> Floats:
-        """`expected_information`, where the curvature is linear in the response."""
-        expected, step = self.mean(eta[0]) * size**self.has_trials, 1e-3
-        around = eta + step * np.array([[-1.0], [0.0], [1.0]])
-        levels = self.log_likelihood(around, expected, size, np.full(3, scale))
-        return np.fmax(-np.diff(levels, 2, axis=0) / step**2, 0)[None]
+        return (location_information(log_error) * size / scale**2)[None, None]
 
     def starts(
         self, rows: Observed, log_scale: float, log_floor: float, generator: np.random.Generator
@@ -344,7 +413,7 @@ class Family(ABC):
             return np.full(len(log_scale), total)
         pairs, which = np.unique(response + 1j * size, return_inverse=True)
         weight = np.bincount(which, frequency)
-        totals, step = np.zeros(len(log_scale)), max(1, _CHUNK // len(log_scale))
+        totals, step = np.zeros(len(log_scale)), max(1, CHUNK // len(log_scale))
         for first in range(0, len(pairs), step):
             part = slice(first, first + step)
             values = self.normaliser(pairs[part].real, pairs[part].imag, log_scale[:, None])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -10,16 +9,11 @@ import numpy as np
 from scipy import special
 
 from priorwise.families.base import Observed
-from priorwise.families.log_link import HALF_LOG_TWO_PI, Dispersed, stirling_error
+from priorwise.families.dispersion import HALF_LOG_TWO_PI, Dispersed, by_precision, stirling_error
 from priorwise.numerics.arrays import Floats
-from priorwise.numerics.tables import look_up, tabulate
+from priorwise.numerics.tables import look_up
 
 _SHARP = 14.0  # a log precision, above which a u + b v loses digits to cancellation
-
-
-@functools.cache
-def _table() -> Floats:
-    return tabulate(lambda log_x: -stirling_error(np.exp(log_x)), octaves=9)
 
 
 @dataclass(frozen=True)
@@ -32,7 +26,9 @@ class Beta(Dispersed):
     """
 
     name = "beta"
+    ratios = ("odds ratio",)
     precision_scaled = True
+    by_size = True
     log_concave = False
     share = True
 
@@ -56,8 +52,12 @@ class Beta(Dispersed):
             slope[i] = (b * (a * u + 0.5 + by_a) - a * (b * v + 0.5 + by_b)) / (a + b)
             scale_slope[i] = -2.0 * (fit + by_a + by_b)
 
-    def options(self) -> Floats:
-        return _table()
+    @staticmethod
+    def normaliser_kernel(
+        count: int, eta: Floats, response: Floats, size: Floats, log_scale: float,
+        options: Floats, density: Floats, slope: Floats, scale_slope: Floats,
+    ) -> None:  # fmt: skip
+        by_precision(count, eta, size, -1.0, options, density, slope)
 
     def response_columns(self, response: Floats) -> Floats:
         return np.column_stack([np.log(response), np.log1p(-response)])
@@ -91,7 +91,7 @@ class Beta(Dispersed):
     def cdf(self, value: Floats, eta: Floats, size: Floats, scale: Floats) -> Floats:
         return special.betainc(*self._shapes(eta, size, scale), np.minimum(value, 1))
 
-    def variance(self, mean: Floats, size: Floats, scale: float) -> Floats:
+    def variance(self, mean: Floats, size: Floats, scale: Floats) -> Floats:
         return mean * (1 - mean) / (1 + size / scale**2)
 
     def expected_information(self, eta: Floats, size: Floats, scale: float) -> Floats:
@@ -106,7 +106,8 @@ class Beta(Dispersed):
     def check(self, rows: Observed, response_label: str) -> None:
         need = (
             "shares strictly between 0 and 1. Divide percentages by 100. For counts out of a "
-            'total, which may be none or all, use family="binomial" with trials=.'
+            'total, which may be none or all, use family="binomial" with trials=; for shares that '
+            'may be zero, family="hurdle_beta".'
         )
         self._refuse((rows.response <= 0) | (rows.response >= 1), rows, response_label, need)
 

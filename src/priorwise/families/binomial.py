@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family, Observed
+from priorwise.families.information import information_at_mean
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.tables import look_up, tabulate
 
@@ -67,7 +68,7 @@ class Binomial(Family):
     binary = True
     discrete = True
     has_trials = True
-    expected_information = Family._information_at_mean
+    expected_information = information_at_mean
 
     def __init__(self, link: str = "logit") -> None:
         if not isinstance(link, str) or link not in _LINKS:
@@ -76,6 +77,13 @@ class Binomial(Family):
 
     def __repr__(self) -> str:
         return f"Binomial(link={self.link_name!r})"
+
+    @property
+    def ratios(self) -> tuple[str | None, ...]:  # type: ignore[override]
+        return ("odds ratio",) if self.link_name == "logit" else ()
+
+    def with_option(self, name: str, value: Any) -> Family:
+        return Binomial(value) if name == "link" else super().with_option(name, value)
 
     @staticmethod
     def kernel(
@@ -125,7 +133,7 @@ class Binomial(Family):
         tail = special.betainc(value + 1, np.maximum(size - value, 1), self.mean(eta))
         return np.where(value < size, 1 - tail, 1.0)
 
-    def variance(self, mean: Floats, size: Floats, scale: float) -> Floats:
+    def variance(self, mean: Floats, size: Floats, scale: Floats) -> Floats:
         return mean * (1 - mean / np.maximum(size, 1))
 
     def describe(self) -> str:

@@ -1,14 +1,17 @@
-"""Families in which response = eta + sigma × error / √size."""
+"""Families in which the response, or its logarithm, is eta + sigma × error / √size."""
 
 from __future__ import annotations
 
 import functools
 import math
 from abc import abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
+from priorwise.errors import NoPosteriorError
 from priorwise.families.base import Family, Observed, normal_score
 from priorwise.families.ties import Ties
 from priorwise.numerics.arrays import Floats
@@ -44,7 +47,7 @@ class _LocationScale(Family):
         return mean
 
     def start(self, response: Floats, size: Floats) -> Floats:
-        return response
+        return self.link(response)
 
     def default_scale_prior(self) -> Spread:
         return Jeffreys()
@@ -61,6 +64,9 @@ class _LocationScale(Family):
         score = self._normal_score((response - eta) * np.sqrt(size) / scale)
         return score, score
 
+    def cdf(self, value: Floats, eta: Floats, size: Floats, scale: Floats) -> Floats:
+        return special.ndtr(self.normal_scores(value, eta, size, scale)[0])
+
     def _normal_score(self, z: Floats) -> Floats:
         """The normal error that lies as far in its tail as this one."""
         return z
@@ -70,12 +76,7 @@ class _LocationScale(Family):
         """Draws from g."""
 
 
-@dataclass(frozen=True)
-class Gaussian(_LocationScale):
-    """Normal errors, whose standard deviation is sigma."""
-
-    name = "gaussian"
-    gaussian = True
+class _Normal(_LocationScale):
     _constant = -0.5 * math.log(2 * math.pi)
 
     @staticmethod
@@ -95,13 +96,69 @@ class Gaussian(_LocationScale):
         self, eta: Floats, response: Floats, size: Floats, log_scale: float, at_mode: bool
     ) -> tuple[Floats, Floats]:
         precision = size * np.exp(-2 * log_scale)
-        return precision * (response - eta), precision[None, None]
+        return precision * (self.link(response) - eta), precision[None, None]
+
+    def expected_information(self, eta: Floats, size: Floats, scale: float) -> Floats:
+        return (size / scale**2)[None, None]
+
+    def _errors(self, shape: tuple[int, ...], generator: np.random.Generator) -> Floats:
+        return generator.standard_normal(shape)
+
+
+@dataclass(frozen=True)
+class Gaussian(_Normal):
+    """Normal errors, whose standard deviation is sigma."""
+
+    name = "gaussian"
+    gaussian = True
 
     def describe(self) -> str:
         return "Gaussian errors"
 
-    def _errors(self, shape: tuple[int, ...], generator: np.random.Generator) -> Floats:
-        return generator.standard_normal(shape)
+
+@dataclass(frozen=True)
+class Lognormal(_Normal):
+    """Positive amounts whose logarithms have normal errors. exp(eta) is their median."""
+
+    name = "lognormal"
+    ratios = ("ratio of medians",)
+    error_law = None
+
+    def response_columns(self, response: Floats) -> Floats:
+        return np.log(response)[:, None]
+
+    def normaliser(self, response: Floats, size: Floats, log_scale: Floats) -> Floats:
+        return super().normaliser(response, size, log_scale) - np.log(response)
+
+    def mean(self, eta: Floats) -> Floats:
+        return np.exp(np.minimum(eta, 700))
+
+    def link(self, mean: Floats) -> Floats:
+        return np.log(mean)
+
+    def mean_response(self, eta: Floats, scale: Floats, size: Floats | float = 1.0) -> Floats:
+        return self.mean(eta + scale**2 / (2 * size))
+
+    def variance(self, mean: Floats, size: Floats, scale: Floats) -> Floats:
+        return mean**2 * np.expm1(np.minimum(scale**2 / size, 10))
+
+    def sample(
+        self, eta: Floats, size: Floats, scale: Floats, generator: np.random.Generator
+    ) -> Floats:
+        return self.mean(np.maximum(super().sample(eta, size, scale, generator), -700))
+
+    def normal_scores(
+        self, response: Floats, eta: Floats, size: Floats, scale: Floats
+    ) -> tuple[Floats, Floats]:
+        with np.errstate(divide="ignore"):
+            return super().normal_scores(np.log(np.maximum(response, 0)), eta, size, scale)
+
+    def check(self, rows: Observed, response_label: str) -> None:
+        need = 'positive amounts. Correct the row, or for zeros use family="hurdle_lognormal".'
+        self._refuse(rows.response <= 0, rows, response_label, need)
+
+    def describe(self) -> str:
+        return "lognormal; the logarithm has Gaussian errors"
 
 
 @functools.lru_cache(maxsize=16)
@@ -154,19 +211,33 @@ class _HeavyTailed(_LocationScale):
 
 @dataclass(frozen=True)
 class Student(_HeavyTailed):
-    """Student's t errors with `df` degrees of freedom, whose scale is sigma."""
+    """Student's t errors, whose scale is sigma. `df` is a number, or a prior to learn it under."""
 
-    df: float = 4
+    df: Spread | float = 4
 
     name = "student"
+    parameters = ("df",)
     log_concave = False
 
     def __post_init__(self) -> None:
-        beliefs.Student(0, 1, self.df)  # refuses what the belief of that shape refuses
+        if not isinstance(self.df, Spread):
+            beliefs.Student(0, 1, self.df)  # refuses what the belief of that shape refuses
+        elif not self.df.proper:
+            raise NoPosteriorError(
+                f"No posterior exists: {self.df!r} on df is improper, and the likelihood levels "
+                "off as df grows. Give it a proper prior, such as Gamma(2, 0.1)."
+            )
+
+    def with_formulas(self, names: Collection[str]) -> Family:
+        from priorwise.families.learned_df import LearnedStudent
+
+        if isinstance(self.df, Spread):
+            return LearnedStudent(self.df).with_formulas(names)
+        return super().with_formulas(names)
 
     @property
-    def shape(self) -> Shape:
-        return StudentShape(float(self.df))
+    def shape(self) -> StudentShape:
+        return StudentShape(float(self.df))  # type: ignore[arg-type]
 
     def describe(self) -> str:
         return f"Student errors with {self.df:g} degrees of freedom"
@@ -174,10 +245,10 @@ class Student(_HeavyTailed):
     def scale_floor(self, rows: Observed) -> float:
         # Near zero, sigma's density is sigma^(df × missed - surplus - 1). Keep a margin of two.
         ties = Ties.find(rows)
-        return ties.floor if 2 * ties.surplus >= max(self.df * ties.missed, 1) else 0.0
+        return ties.floor if 2 * ties.surplus >= max(self.shape.df * ties.missed, 1) else 0.0
 
     def _errors(self, shape: tuple[int, ...], generator: np.random.Generator) -> Floats:
-        return generator.standard_t(self.df, shape)
+        return generator.standard_t(self.shape.df, shape)
 
 
 @dataclass(frozen=True)

@@ -14,26 +14,18 @@ from scipy import special
 
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family, Observed
+from priorwise.families.dispersion import HALF_LOG_TWO_PI, Dispersed, by_precision, stirling_error
+from priorwise.families.information import information_at_mean
 from priorwise.numerics.arrays import Floats
-from priorwise.priors import checks
-from priorwise.priors.base import Spread
-from priorwise.priors.spreads import HalfStudent
+from priorwise.numerics.elementary import exp, log
+from priorwise.numerics.tables import look_up
 
 _LARGE = 1000.0
 _LARGEST_RATE = 1e18  # the most that NumPy's Poisson generator takes
-HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
-
-
-def stirling_error(x: Floats) -> Floats:
-    """δ(x) = log Γ(x) - (x - 1/2) log x + x - log √(2π), without cancellation at large x."""
-    small, inverse = np.minimum(x, 30), 1 / np.maximum(x, 30)
-    direct = special.gammaln(small) - (small - 0.5) * np.log(small) + small - HALF_LOG_TWO_PI
-    series = inverse * np.polyval([-1 / 1680, 1 / 1260, -1 / 360, 1 / 12], inverse * inverse)
-    return np.where(x < 30, direct, series)
 
 
 class _LogLink(Family):
-    expected_information = Family._information_at_mean
+    expected_information = information_at_mean
 
     def mean(self, eta: Floats) -> Floats:
         return np.exp(np.minimum(eta, 700))
@@ -42,24 +34,9 @@ class _LogLink(Family):
         return np.log(mean)
 
 
-@dataclass(frozen=True)
-class Dispersed(Family):
-    """A family whose scale is 1/√precision: for a gamma variable, its coefficient of variation."""
-
-    dispersion: Spread | float = HalfStudent(1, 4)  # noqa: RUF009 (priors are immutable)
-
-    scale_name = "dispersion"
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.dispersion, Spread):
-            object.__setattr__(self, "dispersion", checks.positive(self.dispersion, "dispersion"))
-
-    def default_scale_prior(self) -> Spread | float:
-        return self.dispersion
-
-
 class _Count(_LogLink):
     discrete = True
+    ratios = ("rate ratio",)
 
     def normaliser(self, response: Floats, size: Floats, log_scale: Floats) -> Floats:
         # y log y - y - log y!, less the y log y that the kernel keeps for a small count.
@@ -99,6 +76,14 @@ class Poisson(_Count):
         count: int, eta: Floats, response: Floats, size: Floats, log_scale: float,
         options: Floats, density: Floats, slope: Floats, scale_slope: Floats,
     ) -> None:  # fmt: skip
+        large = False
+        for i in range(count):
+            residual = response[i] - exp(eta[i])
+            density[i] = response[i] * eta[i] + residual
+            slope[i], scale_slope[i] = residual, 0.0
+            large |= response[i] > _LARGE
+        if not large:
+            return
         for i in range(count):
             y = response[i]
             if y > _LARGE:
@@ -106,11 +91,6 @@ class Poisson(_Count):
                 excess = math.expm1(log_ratio)
                 density[i] = y * (log_ratio - excess)
                 slope[i] = -y * excess
-            else:
-                residual = y - math.exp(eta[i])
-                density[i] = y * eta[i] + residual
-                slope[i] = residual
-            scale_slope[i] = 0.0
 
     def sample(
         self, eta: Floats, size: Floats, scale: Floats, generator: np.random.Generator
@@ -121,7 +101,21 @@ class Poisson(_Count):
     def cdf(self, value: Floats, eta: Floats, size: Floats, scale: Floats) -> Floats:
         return special.gammaincc(value + 1, self.mean(eta))
 
-    def variance(self, mean: Floats, size: Floats, scale: float) -> Floats:
+    def log_zero(self, eta: Floats, scale: Floats) -> Floats:
+        """log P(y = 0)."""
+        return -self.mean(eta)
+
+    def survival(self, value: Floats, eta: Floats, scale: Floats) -> Floats:
+        """P(y > value), in full digits however small."""
+        return special.gammainc(value + 1, self.mean(eta))
+
+    def sample_positive(self, eta: Floats, scale: Floats, generator: np.random.Generator) -> Floats:
+        """Counts given that they are not zero: a process's first event, and those after it."""
+        rate = np.minimum(self.mean(eta), _LARGEST_RATE)
+        used = -np.log1p(generator.random(eta.shape) * np.expm1(-rate))
+        return 1.0 + generator.poisson(np.maximum(rate - used, 0))
+
+    def variance(self, mean: Floats, size: Floats, scale: Floats) -> Floats:
         return mean
 
     def describe(self) -> str:
@@ -154,6 +148,20 @@ class NegativeBinomial(Dispersed, _Count):
             slope[i] = pull
             scale_slope[i] = 2.0 * (r * growth + pull)
 
+    @staticmethod
+    def normaliser_kernel(
+        count: int, eta: Floats, response: Floats, size: Floats, log_scale: float,
+        options: Floats, density: Floats, slope: Floats, scale_slope: Floats,
+    ) -> None:  # fmt: skip
+        for i in range(count):
+            density[i] = log(1.0 + response[i] * exp(2.0 * eta[i]))  # of (y + r) / r
+            slope[i] = exp(-density[i])
+        for i in range(count):
+            own, by_own = look_up(options, 0, -2.0 * eta[i])
+            whole, by_whole = look_up(options, 0, density[i] - 2.0 * eta[i])
+            density[i] = own - whole - 0.5 * density[i]
+            slope[i] = 2.0 * (by_whole * slope[i] - by_own) + slope[i] - 1.0
+
     def normaliser(self, response: Floats, size: Floats, log_scale: Floats) -> Floats:
         r = np.exp(-2 * log_scale)
         mixing = stirling_error(response + r) - stirling_error(r) - 0.5 * np.log1p(response / r)
@@ -170,7 +178,21 @@ class NegativeBinomial(Dispersed, _Count):
         r = scale**-2
         return special.betainc(r, value + 1, r / (r + self.mean(eta)))
 
-    def variance(self, mean: Floats, size: Floats, scale: float) -> Floats:
+    def log_zero(self, eta: Floats, scale: Floats) -> Floats:
+        return -np.logaddexp(0, eta + 2 * np.log(scale)) / scale**2
+
+    def survival(self, value: Floats, eta: Floats, scale: Floats) -> Floats:
+        return special.betainc(value + 1, scale**-2, special.expit(eta + 2 * np.log(scale)))
+
+    def sample_positive(self, eta: Floats, scale: Floats, generator: np.random.Generator) -> Floats:
+        """After a first event at a time t < 1, the rate is Gamma(r + 1, r/μ + t)."""
+        r, log_zero = scale**-2, self.log_zero(eta, scale)
+        waited = np.log1p(generator.random(eta.shape) * np.expm1(log_zero))
+        left = np.expm1(np.clip((waited - log_zero) / r, 0, 600))  # (1 - t) / (r/μ + t)
+        rate = np.minimum(generator.gamma(r + 1, 1, eta.shape) * left, _LARGEST_RATE)
+        return 1 + generator.poisson(rate).astype(float)
+
+    def variance(self, mean: Floats, size: Floats, scale: Floats) -> Floats:
         return mean + (scale * mean) ** 2
 
     def describe(self) -> str:
@@ -186,7 +208,9 @@ class Gamma(Dispersed, _LogLink):
     """
 
     name = "gamma"
+    ratios = ("ratio of means",)
     precision_scaled = True
+    by_size = True
 
     @staticmethod
     def kernel(
@@ -201,6 +225,13 @@ class Gamma(Dispersed, _LogLink):
             density[i] = value
             slope[i] = a * excess
             scale_slope[i] = -2.0 * value
+
+    @staticmethod
+    def normaliser_kernel(
+        count: int, eta: Floats, response: Floats, size: Floats, log_scale: float,
+        options: Floats, density: Floats, slope: Floats, scale_slope: Floats,
+    ) -> None:  # fmt: skip
+        by_precision(count, eta, size, 1.0, options, density, slope)
 
     def normaliser(self, response: Floats, size: Floats, log_scale: Floats) -> Floats:
         a = size * np.exp(-2 * log_scale)
@@ -226,12 +257,15 @@ class Gamma(Dispersed, _LogLink):
         with np.errstate(over="ignore"):
             return special.gammainc(a, a * (value * self.mean(-eta)))
 
-    def variance(self, mean: Floats, size: Floats, scale: float) -> Floats:
+    def variance(self, mean: Floats, size: Floats, scale: Floats) -> Floats:
         return (scale * mean) ** 2 / size
 
     def describe(self) -> str:
         return "gamma with the log link; standard deviation = dispersion × mean"
 
     def check(self, rows: Observed, response_label: str) -> None:
-        need = 'positive amounts. Correct or drop the row; for counts use family="poisson".'
+        need = (
+            'positive amounts. Correct or drop the row; for zeros use family="hurdle_gamma", and '
+            'for counts family="poisson".'
+        )
         self._refuse(rows.response <= 0, rows, response_label, need)

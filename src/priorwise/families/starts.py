@@ -29,6 +29,12 @@ class Start(NamedTuple):
     weight: Floats | float = 1.0  # of each row, in that first expansion alone
 
 
+def typical_error(values: Floats, size: Floats) -> float:
+    """A first guess at the scale of errors, from their distances to the median."""
+    distance = np.abs(values - np.median(values)) * np.sqrt(size)
+    return float(np.median(distance) or distance.mean())
+
+
 def without_leverage(rows: Observed) -> Iterator[Floats]:
     """Weights that leave out the rows that are outlying in any column, then in single columns."""
     some = rows.matrix[:: -(-len(rows.matrix) // _ROWS)]

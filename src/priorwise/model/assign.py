@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,9 @@ from priorwise.priors.parse import parse_prior
 
 _MOST_COMMAS = 20  # in one name
 
+# Checks what was given under a parameter's name, which is its second argument, and returns it.
+Reader = Callable[[Any, str], Any]
+
 
 @dataclass
 class Assignment:
@@ -26,7 +29,7 @@ class Assignment:
 
     beliefs: list[tuple[str, Weights, Belief]] = field(default_factory=list)
     joints: list[tuple[str, tuple[int, ...], Joint]] = field(default_factory=list)
-    spreads: dict[str, Spread | float] = field(default_factory=dict)
+    parameters: dict[str, Any] = field(default_factory=dict)  # as each one's reader returned it
     named: set[int] = field(default_factory=set)  # columns that a key names, if only as `Flat()`
     combinations: list[Weights] = field(default_factory=list)  # the other keys, likewise
 
@@ -66,20 +69,41 @@ def as_spread(value: Any, what: str) -> Spread | float:
     return positive(value, what)
 
 
-class Keys:
-    """Reads keys against one design."""
+def learned_under(name: str, priors: Mapping[Any, Any]) -> Spread | None:
+    """The prior that `priors` gives to a parameter, read before the columns are known."""
+    for key, value in priors.items():
+        if isinstance(key, str) and key.strip(" `").rstrip("_") == name:
+            value = parse_prior(value) if isinstance(value, str) else value
+            if isinstance(value, Spread) and value.proper:
+                return value
+    return None
 
-    def __init__(self, design: Design) -> None:
+
+class Keys:
+    """Reads keys against one design.
+
+    `parameters` are all that is neither a coefficient nor a spread, and takes a prior by its name.
+    Where a column has that name too, the kind of prior decides, or an underscore after the name.
+    """
+
+    def __init__(self, design: Design, parameters: Mapping[str, Reader] | None = None) -> None:
         self.design = design
         self.layout = layout = Layout.of(design)
         self.coefficients = Names(layout.names)
         self.penalised = {column for smooth in layout.smooths for column in smooth.columns}
-        self.spreads = [spread_key(smooth.name) for smooth in layout.smooths]
-        self.spreads += [spread_key(group.name) for group in layout.groups]
-        self.valid = Names(dict.fromkeys([*layout.terms, *layout.names, *self.spreads]))
+        spreads = [spread_key(term.name) for term in (*layout.smooths, *layout.groups)]  # type: ignore[attr-defined]
+        self.readers = dict[str, Reader].fromkeys(spreads, as_spread) | dict(parameters or {})
+        self.of_columns = dict.fromkeys([*layout.terms, *layout.names])
+        self.parameters = {name: name for name in self.readers}  # by each key that means one
+        self.parameters |= {
+            f"{name}_": name
+            for name in self.readers
+            if name in self.of_columns and f"{name}_" not in self.of_columns
+        }
+        self.valid = Names(self.of_columns | self.parameters)
 
     def read(self, key: object) -> str | Weights:
-        """The name of the coefficient, term or spread that a key means, or else its weights."""
+        """The name of the coefficient, term or parameter that a key means, or else its weights."""
         if not isinstance(key, str):
             raise PriorwiseError(
                 f"A key must be a name, a combination or a tuple of names, not {reprlib.repr(key)}."
@@ -123,7 +147,7 @@ class Keys:
         found: dict[int, None] = {}
         for part in key if isinstance(key, tuple) and key else [key]:
             name = self.read(part)
-            if not isinstance(name, str) or name in self.spreads:
+            if not isinstance(name, str) or name not in self.of_columns:
                 raise PriorwiseError(f"Only coefficients and terms can stand here, not {part!r}.")
             if name in self.coefficients.place:
                 found[self.coefficients.place[name]] = None
@@ -195,8 +219,8 @@ class _Sorter:
             self._on_columns(title, columns, _sources(key, value))
         elif not isinstance(meant := self.keys.read(key), str):
             self._on_combination(" ".join(str(key).split()), meant, _sources(key, value))
-        elif meant in self.keys.spreads:
-            self._on_spread(meant, as_spread(value, meant))
+        elif self._is_parameter(meant, value):
+            self._on_parameter(self.keys.parameters[meant], value)
         else:
             self._on_columns(meant, self.keys.columns(meant), _sources(key, value))
 
@@ -248,7 +272,13 @@ class _Sorter:
             if isinstance(source, Belief):
                 self.assignment.beliefs.append((key, weights, source))
 
-    def _on_spread(self, key: str, spread: Spread | float) -> None:
-        if key in self.assignment.spreads:
-            raise PriorwiseError(f"{key} has two priors. Keep one.")
-        self.assignment.spreads[key] = spread
+    def _is_parameter(self, name: str, value: Any) -> bool:
+        if name not in self.keys.parameters or name not in self.keys.of_columns:
+            return name in self.keys.parameters
+        value = parse_prior(value) if isinstance(value, str) else value
+        return not isinstance(value, Belief | Joint | Flat | list | tuple)
+
+    def _on_parameter(self, name: str, value: Any) -> None:
+        if name in self.assignment.parameters:
+            raise PriorwiseError(f"{name} has two priors. Keep one.")
+        self.assignment.parameters[name] = self.keys.readers[name](value, name)

@@ -20,10 +20,17 @@ from priorwise.model.defaults.coefficients import default_sites
 from priorwise.model.defaults.further import further_sites
 from priorwise.model.defaults.spreads import default_spread, further_spread
 from priorwise.model.describe import brief
-from priorwise.model.further import family_for, geometric_mean
+from priorwise.model.further import (
+    family_for,
+    family_parameters,
+    geometric_mean,
+    logarithm_blocks,
+    with_parameters,
+)
 from priorwise.model.keys import dense, refuse_faint
 from priorwise.model.layout import Layout, each_formula
 from priorwise.model.model import Block, Bound, Group, Hyperparameter, Model, Site
+from priorwise.model.predictors import on_link_scale
 from priorwise.numerics.arrays import Floats
 from priorwise.priors import Belief, Jeffreys, Spread
 from priorwise.priors.base import NormalShape
@@ -34,18 +41,25 @@ def build_model(
     prepared: Prepared, family: Family, *, priors: Any = None, sigma: Any = None, bounds: Any = None
 ) -> Model:
     """The model that `fit`'s arguments describe. Whether it has a posterior is checked apart."""
-    family, keys = family_for(prepared, family), Keys(prepared.design)
+    keys = Keys(prepared.design, family_parameters(family, prepared.design))
     layout, given = keys.layout, assign(keys, priors)
+    family = family_for(prepared, with_parameters(family, given.parameters))
     sites = _sites(given, layout, family)
     builder = _Builder(prepared, layout, family, given)
     builder.add_joints()
-    if "sigma" in family.further:
-        own = _derived_sigma(prepared, layout, sigma, builder.sigma_priors)
+    if sigma is not None and not family.has_sigma:
+        name = family.scale_name
+        cure = f"Give its {name} a prior as priors={{{name!r}: ...}}." if name else "Leave it out."
+        raise PriorwiseError(f"sigma= has no meaning for the {family.name} family. {cure}")
+    if family.scale_name in family.further:
+        own = _derived_scale(prepared, layout, family, sigma, builder.sigma_priors)
     else:
-        own = _own_scale(prepared, family, sigma, builder.sigma_priors, sites)
+        stated = given.parameters.get(family.scale_name or "", sigma)
+        own = _own_scale(prepared, family, stated, builder.sigma_priors, sites)
     builder.add_smooths(own)
     groups = builder.add_groups(own)
     limits = read_bounds(keys, bounds)
+    builder.add_logarithms(limits)
     return Model(
         names=layout.names,
         intercept=prepared.design.intercept,
@@ -132,6 +146,17 @@ class _Builder:
                 )
             self._add_block(key, columns, label, part, scale)
 
+    def add_logarithms(self, bounds: tuple[Bound, ...]) -> None:
+        keyed = self.given.named.union(*self.given.combinations, (b.column for b in bounds))
+        for block in logarithm_blocks(self.family, self.layout):
+            if (column := int(block.columns[0])) in keyed:
+                raise PriorwiseError(
+                    f"{self.layout.names[column]} takes no prior or bound of its own. Give one "
+                    f"prior under the key {block.key!r}, such as Gamma(2, 0.1)."
+                )
+            self.given.named.add(column)
+            self.blocks.append(block)
+
     def add_smooths(self, sigma: Hyperparameter) -> None:
         for smooth in self.layout.smooths:
             number = self.layout.number_of(smooth.columns[0])
@@ -167,8 +192,9 @@ class _Builder:
         limits = tuple(bound for bound in bounds if bound.column < len(main))
         sites = default_sites(self.formulas[0], self.family.main, self.given.on(main), limits)
         sites = [replace(s, weights=np.pad(s.weights, (0, width - len(main)))) for s in sites]
-        for own, predictor in zip(self.formulas[1:], self.layout.predictors[1:], strict=True):
-            sites += further_sites(self.formulas[0], own, predictor, self.given, bounds, width)
+        for number, predictor in enumerate(self.layout.predictors[1:], 1):
+            formulas, role = (self.formulas[0], self.formulas[number]), self.family.role(number)
+            sites += further_sites(*formulas, predictor, role, self.given, bounds, width)
         if self.layout.ancillary:
             sites += ancillary_sites(self.formulas[0], self.family, self.layout, self.given)
         return sites
@@ -195,14 +221,16 @@ class _Builder:
         self, name: str, number: int, sigma: Hyperparameter, members: GroupRows | None = None
     ) -> int:
         key = spread_key(name)
-        if key in self.given.spreads:
-            return self._add_scale(Hyperparameter(key, self.given.spreads[key]))
+        if key in self.given.parameters:
+            return self._add_scale(Hyperparameter(key, self.given.parameters[key]))
         own = self.formulas[number]
         if number:
             assert own.rows is not None
             spread = further_spread(own.rows, members)
         else:
             prior = sigma.prior if sigma.weights is None else Jeffreys()  # derived is not known
+            if self.family.has_sigma and own.rows is not None:
+                own = replace(own, rows=on_link_scale(own.rows, self.family))
             spread = default_spread(own, self.family.main, prior, members)
         return self._add_scale(Hyperparameter(key, spread, default=True))
 
@@ -211,8 +239,12 @@ class _Builder:
         return len(self.scales)
 
 
-def _derived_sigma(
-    prepared: Prepared, layout: Layout, sigma: Any, brought: list[tuple[str, Spread]]
+def _derived_scale(
+    prepared: Prepared,
+    layout: Layout,
+    family: Family,
+    sigma: Any,
+    brought: list[tuple[str, Spread]],
 ) -> Hyperparameter:
     if sigma is not None:
         raise PriorwiseError(
@@ -226,7 +258,7 @@ def _derived_sigma(
             "Use GPrior, Ridge or Normal(..., per_sigma=True)."
         )
     assert prepared.rows is not None
-    return geometric_mean(layout, prepared.rows)
+    return geometric_mean(layout, prepared.rows, str(family.scale_name))
 
 
 def _own_scale(
@@ -236,12 +268,7 @@ def _own_scale(
     brought: list[tuple[str, Spread]],
     sites: list[Site],
 ) -> Hyperparameter:
-    """The family's scale, with its prior from `sigma`, from a joint prior, or by default."""
-    if sigma is not None and not family.has_sigma:
-        cure = "Leave it out."
-        if family.scale_name:
-            cure = f"The prior on its {family.scale_name} is an option of its class in pw.families."
-        raise PriorwiseError(f"sigma= has no meaning for the {family.name} family. {cure}")
+    """The family's scale, with the prior stated as `sigma`, a joint prior's, or the default."""
     if brought and (sigma is not None or len({spread for _, spread in brought}) > 1):
         rival = "sigma=" if sigma is not None else "another joint prior"
         raise PriorwiseError(

@@ -54,7 +54,7 @@ class ModelColumns(Columns):
     def __init__(self, prepared: Prepared, family: Family | None, columns: Integers) -> None:
         self.prepared, self.columns = prepared, columns
         self.names = tuple(prepared.design.names[column] for column in columns)
-        self.sd = column_units(prepared, columns, family)
+        self.sd = column_units(prepared, columns, family and family.main)
         self.family = "a further formula"
         if family is not None:
             self.family = f"the {family.name} family" + " with further formulas" * bool(

@@ -11,14 +11,13 @@ import numpy as np
 
 from priorwise.data.design.design import Design
 from priorwise.model.defaults import AT_MEANS, is_joint_default
-from priorwise.model.defaults.further import DEVIATION
 from priorwise.model.model import Block, Hyperparameter, Model, Site
 from priorwise.priors import Spread
 from priorwise.priors.base import Powered
 
 _LISTED = 6
 _LONGEST = 200
-_FURTHER_TEXT = f"jointly normal: each row lies about {DEVIATION:g} from their common level"
+_FURTHER_TEXT = "jointly normal: each row lies about {:g} from their common level"
 _TEXT_OR_NUMBER = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(\d+\.\d{7,}(?:e[-+]\d+)?)""")
 
 
@@ -37,7 +36,8 @@ def _each_prior(model: Model, design: Design) -> Iterator[tuple[str, str]]:
     joint, owner = _joint_columns(model), model.predictor_of
     for number in range(len(model.predictors)):
         if columns := [at for at in joint if owner[at] == number]:
-            text = _FURTHER_TEXT if number else _joint_text(model, len(columns))
+            deviation = model.family.role(number).deviation
+            text = _FURTHER_TEXT.format(deviation) if number else _joint_text(model, len(columns))
             yield _some([model.names[at] for at in columns]), _marked(text, True)
     for block in model.blocks:
         yield _block_title(model, block), _marked(block.label, block.default)

@@ -160,6 +160,12 @@ class Model:
         return not (self.further or self.ancillary)
 
     @property
+    def logarithms(self) -> dict[str, int]:
+        """By its name, the column of each parameter that is sampled as its logarithm, as df is."""
+        own = self.family.parameters
+        return {each.name: int(each.columns[0]) for each in self.further if each.name in own}
+
+    @property
     def predictors(self) -> tuple[Predictor, ...]:
         return Predictor("", np.flatnonzero(self.predictor_of == 0), self.intercept), *self.further
 

@@ -36,6 +36,7 @@ def check_offsets(prepared: Prepared, family: Family, observed: bool) -> None:
     An offset is let be if it is ever negative, or is a logarithm by its own formula, or is made of
     predictors, as in `x + offset(2 * x)`, which only moves a slope's origin.
     """
+    whole, family = family, family.main
     recipe, glimpse = prepared.design.recipe, prepared.glimpse
     formula = recipe.formula
     if not formula.offsets or prepared.rows is None or glimpse is None or not _logarithmic(family):
@@ -52,7 +53,7 @@ def check_offsets(prepared: Prepared, family: Family, observed: bool) -> None:
         seen = evaluator.numbers(node)
         values = prepared.rows.offset if len(nodes) == 1 else seen
         if values.min() >= 0 and not any(part.operation.startswith("log") for part in node.walk()):
-            trial = partial(_gain_from_log, prepared.design, evaluator, seen, family)
+            trial = partial(_gain_from_log, prepared.design, evaluator, seen, whole)
             events = not family.has_trials and np.isin(prepared.rows.response, (0, 1)).all()
             _check_exposure(node, values, family, trial if observed else None, bool(events))
     if own == nodes:
@@ -116,10 +117,12 @@ def _gain_from_log(
     design: Design, evaluator: Evaluator, term: Floats, family: Family
 ) -> tuple[float, float]:
     """How much better the rows fit with the term's logarithm, with Vuong's (1989) error."""
-    positive = np.flatnonzero(term > 0)
+    rows = design.rows(evaluator)
+    silent, family = np.isnan(family.sides(0, rows.response, rows.size).open), family.main
+    positive = np.flatnonzero((term > 0) & ~silent)
     if len(positive) < 2:
         return 0.0, 0.0
-    rows, term = design.rows(evaluator).take(positive), term[positive]
+    rows, term = rows.take(positive), term[positive]
     logged = replace(rows, offset=rows.offset - term + np.log(term))
     gains = _fitted_densities(logged, family) - _fitted_densities(rows, family)
     scatter = gains - np.average(gains, weights=rows.frequency)

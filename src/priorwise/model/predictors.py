@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwise.data.rows import Rows
+from priorwise.families.base import Family
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats, Integers
 
@@ -75,6 +76,17 @@ def weighted_columns(model: Model, rows: Rows, roots: Floats) -> Floats:
 def offsets(rows: Rows) -> Floats:
     """(predictors, rows)."""
     return np.array([own.offset for own in (rows, *rows.further)])
+
+
+def on_link_scale(rows: Rows, family: Family) -> Rows:
+    """The rows with the main predictor that fits each best as its response, and no frequency for
+    those that say nothing of it.
+    """
+    if family.identity_link:
+        return rows
+    silent = np.isnan(family.sides(0, rows.response, rows.size).rising)
+    response = np.atleast_2d(family.start(rows.response, rows.size))[0]
+    return replace(rows, response=response, frequency=rows.frequency * ~silent)
 
 
 def with_offsets(rows: Rows, values: Floats) -> Rows:

@@ -35,9 +35,9 @@ def checked(prepared: Prepared, family: Family, observed: bool = True) -> Prepar
     assert prepared.rows is not None
     family.check(prepared.rows, prepared.design.response)
     _check_counts(prepared.rows, family)
-    if family.location_scale and not family.gaussian:
+    if family.identity_link and not family.gaussian:
         _check_outliers(prepared.rows)
-    check_offsets(prepared, family.main, observed)
+    check_offsets(prepared, family, observed)
     return prepared
 
 

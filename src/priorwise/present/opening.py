@@ -63,8 +63,11 @@ def _estimates(result: Result, found: Sequence[Conflict], asked: list[str]) -> s
         for name, (_, sd, median, low, high) in zip(names, estimates(result, names), strict=True)
     ]
     scale = "" if result.model.family.identity_link else ", on the scale of the link"
-    if any(name.startswith("sigma~") for name in names):
-        scale += ", and on the log scale for sigma's formula"
+    for number, own in enumerate(result.model.family.further, 1):
+        if any(name.startswith(f"{own}~") for name in names):
+            scale += (
+                f", and on the {result.model.family.role(number).link} scale for {own}'s formula"
+            )
     rest = " The others are under Estimates." * (len(every) > len(names))
     return f"As medians with 95% intervals{scale}: {'; '.join(phrases)}.{rest}" * bool(names)
 

@@ -47,7 +47,7 @@ def priors_section(result: Result) -> Section:
 def estimates_section(result: Result) -> Section:
     draws = result.draws
     coefficients = readable_coefficients(result)
-    names = [*most_wanted(result, coefficients), *list(draws.learned)[:MOST_ROWS]]
+    names = [*most_wanted(result, coefficients), *draws.parameters[:MOST_ROWS]]
     rows = [
         (name, beside(mean, sd), number(sd), *(beside(end, sd) for end in ends))
         for name, (mean, sd, *ends) in zip(names, estimates(result, names), strict=True)
@@ -58,7 +58,7 @@ def estimates_section(result: Result) -> Section:
     if hidden := len(draws) - len(names):
         kind = (
             "spline coefficient"
-            if hidden == len(draws.columns) - len(coefficients)
+            if hidden == len(draws.coefficients) - len(coefficients)
             else "parameter"
         )
         note = f"summary() has {count(hidden, f'more {kind}')}."
@@ -91,7 +91,7 @@ def caveats(result: Result) -> list[str]:
 def readable_coefficients(result: Result) -> list[str]:
     """All but a smooth's penalised ones, which mean nothing on their own."""
     basis = {column for smooth in result.layout.smooths for column in smooth.columns}
-    return [name for name, column in result.draws.columns.items() if column not in basis]
+    return [name for name in result.draws.coefficients if result.draws.columns[name] not in basis]
 
 
 def without_intercepts(result: Result, names: list[str]) -> list[str]:

@@ -193,7 +193,7 @@ def _checks(result: Result) -> Iterator[Part]:
     if result.posterior.convergence is None:
         yield Paragraph("The draws are independent, so there is no convergence to check.")
         return
-    names = most_wanted(result, readable_coefficients(result)) + [*result.draws.learned][:MOST_ROWS]
+    names = most_wanted(result, readable_coefficients(result)) + result.draws.parameters[:MOST_ROWS]
     found = diagnostics(result, names)
     columns = (found[name] for name in ("r_hat", "ess_bulk", "ess_tail", "mcse_mean"))
     rows = [

@@ -104,6 +104,11 @@ class Shape(ABC):
         return False
 
     @property
+    def symmetric(self) -> bool:
+        """False only for the law of a parameter's logarithm, which no belief has."""
+        return True
+
+    @property
     def pole(self) -> bool:
         """Whether g is infinite at zero. It is then best sampled through `log_mixing`."""
         return False

@@ -10,7 +10,7 @@ from scipy import special
 
 from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Floats
-from priorwise.priors.base import NormalShape, Shape
+from priorwise.priors.base import NormalShape, Shape, Spread
 
 __all__ = [
     "CTNShape",
@@ -18,6 +18,7 @@ __all__ = [
     "HorseshoeShape",
     "LPTNShape",
     "LaplaceShape",
+    "LogShape",
     "MixtureShape",
     "NormalShape",
     "StudentShape",
@@ -121,6 +122,32 @@ class MixtureShape(Shape):
 
     def tail(self, z: Floats) -> Floats:
         return self.weight * _NORMAL.tail(z) + (1 - self.weight) * _NORMAL.tail(z / self.width)
+
+
+@dataclass(frozen=True)
+class LogShape(Shape):
+    """The law of z = (log x - mode) / width, for an x that has the proper prior `spread`."""
+
+    spread: Spread
+    mode: float
+    width: float
+
+    @classmethod
+    def of(cls, spread: Spread) -> LogShape:
+        """Centred at its peak, where it bends like the standard normal."""
+        mode = 0.0
+        for reach in (60, 0.1, 1e-4):
+            grid = mode + reach * np.linspace(-1, 1, 2001)
+            mode = float(grid[np.argmax(spread.log_density(grid))])
+        bend = -np.diff(spread.log_density(mode + np.array([-1e-3, 0, 1e-3])), 2)[0] / 1e-6
+        return cls(spread, mode, float(max(bend, 0.01) ** -0.5))
+
+    @property
+    def symmetric(self) -> bool:
+        return False
+
+    def log_density(self, z: Floats) -> Floats:
+        return self.spread.log_density(self.mode + self.width * z) + np.log(self.width)
 
 
 @dataclass(frozen=True)

@@ -128,7 +128,7 @@ def _mean(result: Result, kind: str, predictor: PredictorDraws) -> Callable[[Row
             "or under a logarithm, such as log(y) or log(y + 1)."
         )
     errors = family.error_law
-    if amount is np.positive or errors is None or not family.further:
+    if amount is np.positive or errors is None or family.scale_name not in family.further:
         return lambda rows, part: amount(predictor.means(rows, part))
     if not errors.gaussian:
         raise PriorwiseError(

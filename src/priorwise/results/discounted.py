@@ -33,6 +33,7 @@ def discounted(result: Result) -> pd.DataFrame:
     rows, predictor = fitted_rows(result), PredictorDraws(result, DRAWS)
     assert family.error_law is not None
     eta = mean_predictors(result, rows)
+    law = family.error_law.errors_at(eta)
     residual, sigma = (
         rows.response - eta[0],
         family.row_scale(eta, np.median(predictor.scale, keepdims=True)),
@@ -46,7 +47,7 @@ def discounted(result: Result) -> pd.DataFrame:
         eta = predictor(rows, at)
         errors = (rows.response[at, None] - family.mean(eta)) * np.sqrt(rows.size[at, None])
         errors /= family.row_scale(eta, predictor.scale)
-        weight[part] = family.error_law.row_weights(errors).mean(1)
+        weight[part] = law.row_weights(errors).mean(1)
     at = far[weight < WEIGHT]
     columns = {
         "response": rows.response[at],

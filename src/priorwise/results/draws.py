@@ -40,6 +40,12 @@ class Draws(Mapping[str, Floats]):
             for name, index in self.scales.items()
             if model.hyperparameters[index].varies
         }
+        self.logarithms = {
+            name + "_" * (name in self.columns): column for name, column in model.logarithms.items()
+        }
+        hidden = set(self.logarithms.values())
+        self.coefficients = [name for name, at in self.columns.items() if at not in hidden]
+        self.parameters = [*self.learned, *self.logarithms]  # all else that varies, but effects
 
     @cached_property
     def effects(self) -> dict[str, tuple[int, int]]:
@@ -54,7 +60,7 @@ class Draws(Mapping[str, Floats]):
         """The fit's own spelling of a name, whatever its spacing and quotes."""
         if name in self.columns or name in self.scales or name in self.effects:
             return name
-        known = Names([*self.columns, *self.scales, *self.effects])
+        known = Names([*self.columns, *self.scales, *self.logarithms, *self.effects])
         found = known.find(str(name))
         if found is None:
             raise UnknownParameterError(known.unknown(str(name)))
@@ -64,6 +70,8 @@ class Draws(Mapping[str, Floats]):
         name = self.resolve(name)
         if name in self.columns:
             values = self._posterior.coefficients[..., self.columns[name]]
+        elif name in self.logarithms:
+            values = np.exp(self._posterior.coefficients[..., self.logarithms[name]])
         elif name in self.scales:
             index = self.scales[name]
             values = (
@@ -78,10 +86,10 @@ class Draws(Mapping[str, Floats]):
         return values
 
     def __iter__(self) -> Iterator[str]:
-        return iter([*self.columns, *self.learned])
+        return iter([*self.coefficients, *self.parameters])
 
     def __len__(self) -> int:
-        return len(self.columns) + len(self.learned)
+        return len(self.coefficients) + len(self.parameters)
 
     def __repr__(self) -> str:
         chains, draws = self._posterior.hyperparameters.shape[:2]

@@ -78,5 +78,5 @@ def _observations(family: Family, rows: Rows) -> Floats:
     Counts with no dispersion can be pooled by adding their exposures, so there each unit of
     exposure is an observation.
     """
-    pooled = family.discrete and not family.has_trials and family.scale_name is None
+    pooled = family.discrete and not family.has_trials and not (family.scale_name or family.further)
     return rows.frequency * rows.size * (np.exp(rows.offset) if pooled else 1.0)

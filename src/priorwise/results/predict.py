@@ -27,7 +27,7 @@ from priorwise.results.result import Result
 
 STRATUM = 32  # errors drawn for each one that is kept
 REPLICATES = 4  # new responses for each draw, where nothing quicker gives their quantiles
-_ROWS_AT_ONCE = 8192
+_ROWS_AT_ONCE, _JOINT_ROWS = 8192, 1024
 
 
 def predict(result: Result, data: Any, prob: float = 0.95, intervals: bool = True) -> pd.DataFrame:
@@ -72,7 +72,8 @@ def row_intervals(result: Result, rows: Rows, ends: tuple[float, float]) -> Floa
     if exact is not None and family.gaussian and not rows.groups:
         return np.concatenate([_exact(exact, rows, part, ends) for part in exact_chunks(rows)])
     first, place = distinct(rows)
-    find = _linked_intervals if family.has_quantiles else _drawn_intervals
+    find = _linked_intervals if family.mean_is_linked else _joint_intervals
+    find = find if family.has_quantiles else _drawn_intervals
     find = _location_intervals if family.error_law else find
     parts = (rows.take(first[part]) for part in slices(len(first), _ROWS_AT_ONCE))
     predictor = PredictorDraws(result)
@@ -94,9 +95,14 @@ def _location_intervals(
     generator = np.random.default_rng(result.stream("new observations"))
     ones = np.ones(STRATUM * predictor.count)
     family = result.model.family
-    assert family.error_law is not None
-    errors = np.sort(family.error_law.sample(0 * ones, ones, ones, generator))
-    errors = generator.permutation(errors[STRATUM // 2 :: STRATUM])
+    law = family.error_law
+    assert law is not None
+    if law.further:  # its shape differs from draw to draw, but not from row to row
+        levels = (generator.permutation(predictor.count) + 0.5) / predictor.count
+        errors = law.error_quantiles(levels, predictor(rows, slice(1))[0])
+    else:
+        errors = np.sort(law.sample(0 * ones, ones, ones, generator))
+        errors = generator.permutation(errors[STRATUM // 2 :: STRATUM])
     table = np.empty((len(rows.matrix), 6))
     for part in predictor.chunks(len(table)):
         eta = predictor(rows, part)
@@ -113,9 +119,8 @@ def _drawn_intervals(
     family, table = result.model.family, np.empty((len(rows.matrix), 6))
     for part in predictor.chunks(len(table)):
         eta = predictor(rows, part)
-        means = np.array(family.mean_response(eta, predictor.scale))
-        table[part, 2:4] = rough_quantiles(means, ends)
-        table[part, 0], table[part, 1] = _moments(means)
+        means = family.mean_response(eta, predictor.scale, rows.size[part, None])
+        table[part, :4] = _describe(np.array(means), ends)
         for row, own, size in zip(table[part], eta, rows.size[part], strict=True):
             generator = np.random.default_rng(result.stream("new observations"))
             scale = np.tile(predictor.scale, REPLICATES)
@@ -138,6 +143,31 @@ def _moments(draws: Floats) -> tuple[Floats, Floats]:
     mean = draws.mean(1)
     draws -= mean[:, None]
     return mean, np.sqrt(np.vecdot(draws, draws) / (draws.shape[1] - 1))
+
+
+def _describe(means: Floats, ends: tuple[float, float]) -> Floats:
+    """Each row's mean, sd and interval. It overwrites the draws."""
+    interval = rough_quantiles(means, ends)
+    return np.column_stack([*_moments(means), interval])
+
+
+def _joint_intervals(
+    result: Result, predictor: PredictorDraws, rows: Rows, ends: tuple[float, float]
+) -> Floats:
+    """For a mean that depends on several predictors, or on the scale too."""
+    family, count = result.model.family, len(rows.matrix)
+    new, table = Predictive(family, predictor.scale, ends), np.empty((count, 6))
+    quantiles = np.empty((count, family.predictors, len(new.levels)))
+    correlation = np.empty((count, family.predictors + 1, family.predictors + 1))
+    for part in predictor.chunks(count):
+        eta = predictor(rows, part)
+        means = family.mean_response(eta, predictor.scale, rows.size[part, None])
+        table[part, :4], eta = _describe(np.array(means), ends), eta.reshape(-1, predictor.count)
+        quantiles[part] = rough_quantiles(eta, new.levels).reshape(quantiles[part].shape)
+        correlation[part] = new.correlation(eta.reshape(len(means), -1, predictor.count))
+    for part in slices(count, _JOINT_ROWS):
+        table[part, 4:] = new.joint_interval(quantiles[part], correlation[part], rows.size[part])
+    return table
 
 
 def _linked_intervals(

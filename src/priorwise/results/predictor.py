@@ -63,7 +63,7 @@ class PredictorDraws:
 
     def means(self, rows: Rows, part: slice | Integers) -> Floats:
         """The mean response per trial, (rows in the part, draws)."""
-        return self._model.family.mean_response(self(rows, part), self.scale)
+        return self._model.family.mean_response(self(rows, part), self.scale, rows.size[part, None])
 
 
 def mean_predictors(result: Result, rows: Rows) -> Floats:

@@ -15,7 +15,7 @@ from priorwise.results.result import Result
 def event_of(result: Result, text: str) -> Event:
     """An event in this fit's coefficients, scales and group effects."""
     draws = result.draws
-    return parse_event(text, [*draws.effects, *draws.scales, *draws.columns])
+    return parse_event(text, [*draws.effects, *draws.scales, *draws.logarithms, *draws.columns])
 
 
 def probability(result: Result, event: Event) -> float:

@@ -79,8 +79,9 @@ def _quantities(result: Result, keys: Any) -> Floats:
     found: list[dict[int, float]] = []
     if keys is None:
         last = [int(each.columns[0]) for each in result.model.predictors[::-1] if each.intercept]
+        hidden = reader.penalised.union(result.model.logarithms.values())
         order = [*(at for at in range(width) if at not in last), *last]
-        found = [{at: 1.0} for at in order if at not in reader.penalised]
+        found = [{at: 1.0} for at in order if at not in hidden]
     for key in [] if keys is None else keys if isinstance(keys, list | tuple) else [keys]:
         read = reader.read(key) if isinstance(key, str) else ""
         found += [{at: 1.0} for at in reader.columns(key)] if isinstance(read, str) else [read]

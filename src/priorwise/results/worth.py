@@ -12,7 +12,7 @@ import numpy as np
 
 from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
-from priorwise.families.base import location_information
+from priorwise.families.information import location_information
 from priorwise.model.model import Model, Site
 from priorwise.model.predictors import information_roots, predictor_of_terms, weighted_columns
 from priorwise.model.sources import with_own_default

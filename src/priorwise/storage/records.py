@@ -20,6 +20,7 @@ from priorwise.data.prepare import Prepared
 from priorwise.data.rows import GroupRows, Rows
 from priorwise.data.triangle import Triangle
 from priorwise.errors import PriorwiseError
+from priorwise.families.learned_df import LearnedStudent
 from priorwise.families.scale_regression import ScaleRegression
 from priorwise.inference.posterior import Convergence, Posterior
 from priorwise.inference.subsets.factors import Grid
@@ -58,6 +59,7 @@ _CLASSES: dict[str, type] = {
     "bound": Bound,
     "predictor": Predictor,
     "family ScaleRegression": ScaleRegression,
+    "family LearnedStudent": LearnedStudent,
     "convergence": Convergence,
     "conflict": Conflict,
     "check": Finding,

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
 from priorwise.inference.importance.prior import check_prior, flat_columns
-from priorwise.numerics.arrays import Floats
+from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.priors import Jeffreys, Spread
 from priorwise.results.pointwise import fitted_rows
 from priorwise.results.result import Result
@@ -44,10 +45,11 @@ def check_comparable(results: Mapping[Hashable, Result]) -> None:
                 f"{pair} have different freq_weights or trials, so they describe different data. "
                 "Give both the same."
             )
-        if _counts(first.model.family) != _counts(other.model.family):
+        if np.any(_atoms(first.model.family, rows) != _atoms(other.model.family, rows)):
             raise PriorwiseError(
-                f"Of {pair}, one gives probabilities of counts and the other densities, so they "
-                "cannot be compared. Use two count families, or two continuous ones."
+                f"Of {pair}, one gives probabilities of counts or zeros and the other densities, "
+                "so they cannot be compared. Use two count families, two hurdles, or two "
+                "continuous ones."
             )
 
 
@@ -132,10 +134,11 @@ def _multiples(result: Result) -> Floats:
     return np.array([rows.frequency, rows.size**result.model.family.has_trials])
 
 
-def _counts(family: Family) -> bool:
+def _atoms(family: Family, rows: Rows) -> Booleans:
+    """The rows that get a probability. A family of one's own may not say that it counts."""
     ones = np.ones(8)
     responses = family.main.sample(0 * ones, ones, ones, np.random.default_rng(0))
-    return bool(np.all(responses % 1 == 0))
+    return family.atoms(rows.response) | np.all(responses % 1 == 0)
 
 
 def _pseudo_bma(differences: Floats, frequency: Floats) -> Floats:

@@ -16,7 +16,7 @@ from priorwise.results.events import Event
 from priorwise.results.pointwise import can_refit
 from priorwise.results.probability import event_of, probability_and_error
 from priorwise.results.result import Result
-from priorwise.studies.without import drop_sites
+from priorwise.studies.without import without_sites
 
 WITH, WITHOUT = "with beliefs", "without beliefs"
 ABOVE, BELOW, TOO_CLOSE = "above", "below", "too close to tell"
@@ -44,7 +44,7 @@ def _without(
     missing = {"probability": math.nan, "mcse": math.nan, "draws": 0, "converged": True}
     if not can_refit(result):
         return missing | {"decision": None, "note": "the fit was saved without its rows"}
-    model = drop_sites(result.model, beliefs)
+    model = without_sites(result.model, beliefs)
     try:
         check_existence(model)
         refitted = _refit(result, model, 1, WITHOUT)

@@ -14,6 +14,7 @@ from priorwise.errors import NoPosteriorError
 from priorwise.inference.plan import is_dense, is_wide
 from priorwise.inference.posterior import Posterior, Without
 from priorwise.inference.solve import solve
+from priorwise.model.defaults.further import default_in_place_of
 from priorwise.model.existence import check_existence, is_unlimited
 from priorwise.model.model import Model, Site
 from priorwise.studies.influence import negligible_for
@@ -36,7 +37,7 @@ def posteriors_without(
     if not numbers:
         return {}
     generator = np.random.default_rng(seed)
-    limited = _exists(drop_sites(model, range(len(model.sites))))
+    limited = _exists(without_sites(model, range(len(model.sites))))
     cheap = posterior.exact is not None and len(numbers) * len(model.names) ** 3 < _CHEAP_REFITS
     removal = None if cheap or len(numbers) == 1 else _removal(model, posterior, generator)
     reweighable = dict.fromkeys(numbers, False)
@@ -56,7 +57,7 @@ def posteriors_without(
 
 def model_without(model: Model, numbers: list[int]) -> Model | None:
     """The model by which one key's sites are judged, or None if nothing can judge them."""
-    return _without(model, numbers, _exists(drop_sites(model, range(len(model.sites)))))
+    return _without(model, numbers, _exists(without_sites(model, range(len(model.sites)))))
 
 
 def _without(model: Model, numbers: list[int], limited: bool) -> Model | None:
@@ -65,12 +66,32 @@ def _without(model: Model, numbers: list[int], limited: bool) -> Model | None:
     Otherwise they stay, to hold the rest, and the data and the other beliefs must limit the key.
     """
     defaults = [number for number, site in enumerate(model.sites) if site.default]
-    bare = drop_sites(model, numbers + defaults)
+    bare = without_sites(model, numbers + defaults)
     if limited:
         return bare
-    if not _exists(reduced := drop_sites(model, numbers)):
+    if not _exists(reduced := without_sites(model, numbers)):
         return None
     return None if defaults and is_unlimited(bare, model.sites[numbers[0]].weights) else reduced
+
+
+def without_sites(model: Model, numbers: Sequence[int]) -> Model:
+    """`drop_sites`, but a predictor whose likelihood levels off keeps a default, like a spread.
+
+    So on the chance of an extra zero, the default takes a belief's place.
+    """
+    owners, needy = model.predictor_of, range(1, len(model.predictors))
+    needy_columns = np.isin(
+        owners, [number for number in needy if model.family.role(number).plateau]
+    )
+    sites = {number: model.sites[number] for number in numbers}
+    sites = {n: s for n, s in sites.items() if not (s.default and s.weights[needy_columns].any())}
+    held = {site.key for number, site in enumerate(model.sites) if number not in sites}
+    keys = {
+        s.key: s for s in sites.values() if s.key not in held and s.weights[needy_columns].any()
+    }
+    added = filter(None, (default_in_place_of(model, site) for site in keys.values()))
+    reduced = drop_sites(model, list(sites))
+    return replace(reduced, sites=(*reduced.sites, *added))
 
 
 def drop_sites(model: Model, numbers: Sequence[int]) -> Model:

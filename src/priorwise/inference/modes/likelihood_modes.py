@@ -98,7 +98,7 @@ def _refine(
     component = np.append(np.where(held, target.sites["first"], problem.widest[:-1]), 0)[None]
     score = -np.inf
     theta, eta, weight = problem.guess.copy(), start.eta, start.weight
-    theta[target.sigma] = start.log_scale if len(target.derived) == 0 else eta[-1].mean()
+    theta[target.sigma] = start.log_scale
     for iteration in range(60):
         expansion = expand(problem, eta, theta, False, weight)
         law = conditional_normal(target, theta[None], expansion[None], problem.power)

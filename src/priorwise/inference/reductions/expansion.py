@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from priorwise.data.rows import GroupRows, Rows
-from priorwise.families.base import LONGEST_STEP
+from priorwise.families.information import LONGEST_STEP
 from priorwise.model.model import Model
 from priorwise.model.predictors import offsets
 from priorwise.numerics.arrays import Floats, Integers

@@ -19,7 +19,7 @@ from priorwise.inference.target.density import Records, Target
 from priorwise.inference.target.mixtures import Rounded, fit_mixture, shape_table
 from priorwise.model.factors import PriorFactor, factors_of
 from priorwise.model.model import Model
-from priorwise.model.predictors import Centres, column_centres, offsets, whole_matrix
+from priorwise.model.predictors import Centres, column_centres, offsets, on_link_scale, whole_matrix
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.numerics.foreign import GEMV
 from priorwise.numerics.rows import Likelihood, plain
@@ -294,10 +294,11 @@ def _residual_spread(model: Model) -> float:
             return float(abs(left[-1]) / np.sqrt(spare))
         return float(np.linalg.norm(left[int(model.intercept) :]) / np.sqrt(count))
     assert model.rows is not None
-    if not model.family.location_scale:
+    if not model.family.has_sigma:
         return 0.0
-    response = model.rows.response - model.rows.offset
-    errors = np.abs(response - model.intercept * np.median(response)) * np.sqrt(model.rows.size)
+    rows = on_link_scale(model.rows, model.family)
+    response, size = (part[rows.frequency > 0] for part in (rows.response - rows.offset, rows.size))
+    errors = np.abs(response - model.intercept * np.median(response)) * np.sqrt(size)
     return float(np.median(errors) or errors.mean())
 
 

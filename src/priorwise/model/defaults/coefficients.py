@@ -59,7 +59,7 @@ def default_sites(
 def sites_on_columns(
     prepared: Prepared, given: Assignment, columns: Integers, named: Booleans, share: Floats,
     level: float | None, stretch: float = 1.0, contrasts: Floats | None = None,
-    family: Family | None = None,
+    family: Family | None = None, level_sd: float = LEVEL,
 ) -> list[Site]:  # fmt: skip
     """For rows of these shares: the level about `level`, or flat; slopes of `stretch` × WIDTH.
 
@@ -80,7 +80,7 @@ def sites_on_columns(
         name = design.names[slopes.level] + AT_MEANS * (size > 1 or not design.intercept)
         if design.intercept:
             mean[0] = 1
-        sites.insert(0, Site(name, mean, Normal(level, LEVEL), default=True))
+        sites.insert(0, Site(name, mean, Normal(level, level_sd), default=True))
     return sites
 
 

@@ -1,9 +1,9 @@
 """The default on the coefficients of a further formula, such as that for log sigma.
 
 It is the g-prior of `coefficients`, with each row weighed by its leverage. So each row's predictor,
-and each level of a factor however few its rows, has a prior sd of about DEVIATION around their
-common level. The level of log sigma is flat, as it is without a formula, so the units of the
-response do not matter.
+and each level of a factor however few its rows, has a prior sd of about its role's `deviation`
+around their common level. The level of log sigma is flat, as it is without a formula, so the units
+of the response do not matter.
 """
 
 from __future__ import annotations
@@ -15,18 +15,19 @@ from scipy import linalg
 
 from priorwise.data.prepare import Prepared
 from priorwise.data.rows import Rows
+from priorwise.families.roles import Role
 from priorwise.model.assign import Assignment
 from priorwise.model.defaults.coefficients import WIDTH, open_columns, sites_on_columns
-from priorwise.model.model import Bound, Predictor, Site
+from priorwise.model.model import Bound, Model, Predictor, Site
 from priorwise.numerics.arrays import Floats, Integers
+from priorwise.priors import Normal
 
-DEVIATION = 3.0  # a sigma twenty times the typical one is one sd out
 LONE_DEVIATION = 1.0  # for a row with its own mean and its own sigma, of which it says nothing
 _WHOLE = 1 - 1e-9  # a leverage
 
 
 def further_sites(
-    main: Prepared, own: Prepared, predictor: Predictor, given: Assignment,
+    main: Prepared, own: Prepared, predictor: Predictor, role: Role, given: Assignment,
     bounds: tuple[Bound, ...], width: int,
 ) -> list[Site]:  # fmt: skip
     """Normal priors on what the user's keys leave open. `own` is that formula's design and rows."""
@@ -39,16 +40,40 @@ def further_sites(
     if named.all():
         return []
     leverage = _leverage(rows, columns)
-    level = None if predictor.name == "sigma" else -float(np.average(rows.offset, weights=leverage))
-    stretch = DEVIATION / np.sqrt(leverage.sum()) / WIDTH
-    lone = (leverage > _WHOLE) & (rows.frequency <= 1)
+    level = None if role.level_sd is None else -float(np.average(rows.offset, weights=leverage))
+    stretch = role.deviation / np.sqrt(leverage.sum()) / WIDTH
+    lone = (leverage > _WHOLE) & (rows.frequency <= 1) & (role.link != "logit")
     if lone.any() and main.rows is not None:
         lone &= _leverage(main.rows, np.arange(len(main.design.names))) > _WHOLE
     apart = (rows.matrix[lone] - own.column_mean) * stretch * WIDTH / LONE_DEVIATION
     share = leverage / leverage.sum()
-    sites = sites_on_columns(own, given, columns, named, share, level, stretch, apart)
+    sites = sites_on_columns(
+        own, given, columns, named, share, level, stretch, apart, level_sd=role.level_sd or 0
+    )
     after = width - start - len(predictor.columns)
     return [replace(site, weights=np.pad(site.weights, (start, after))) for site in sites]
+
+
+def default_in_place_of(model: Model, site: Site) -> Site | None:
+    """The whole default's marginal on a key, if its predictor has no posterior without a prior."""
+    number, *others = np.unique(model.predictor_of[site.weights != 0]).tolist()
+    if others or not 0 < number <= len(model.further) or model.rows is None:
+        return None
+    role, rows = model.family.role(number), model.rows.further[number - 1]
+    if not (role.plateau and role.level_sd):
+        return None
+    columns = model.further[number - 1].columns
+    smooth = [column for block in model.blocks if block.default for column in block.columns]
+    own = np.flatnonzero(~np.isin(columns, smooth) | (site.weights[columns] != 0))
+    leverage = _leverage(rows, own)
+    mean = np.average(rows.matrix[:, own], axis=0, weights=leverage)
+    apart = (rows.matrix[:, own] - mean) * np.sqrt(leverage)[:, None] / role.deviation
+    root = np.vstack([mean / role.level_sd, np.linalg.qr(apart, "r")])
+    length = np.fmax(np.linalg.norm(root, axis=0), 1e-300)
+    loadings = np.linalg.lstsq((root / length).T, site.weights[columns[own]] / length)[0]
+    level = -np.average(rows.offset, weights=leverage) / role.level_sd
+    belief = Normal(level * loadings[0], float(np.linalg.norm(loadings)) or role.deviation)
+    return Site(site.key, site.weights, belief, default=True)
 
 
 def _leverage(rows: Rows, columns: Integers) -> Floats:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from priorwise.errors import NoPosteriorError
+from priorwise.families.roles import Role
 from priorwise.model.defaults import AT_MEANS, is_joint_default
 from priorwise.model.existence.directions import (
     Freedom,
@@ -12,10 +15,10 @@ from priorwise.model.existence.directions import (
     open_directions,
     separating_columns,
 )
-from priorwise.model.existence.further import check_sigma_formula, each_predictor
+from priorwise.model.existence.further import check_scale_formula, each_predictor
 from priorwise.model.existence.scales import check_scales
 from priorwise.model.existence.span import factor_of, listed
-from priorwise.model.model import Model, Site
+from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats, Integers
 
 __all__ = ["check_existence", "is_unlimited", "prior_driven"]
@@ -23,32 +26,50 @@ __all__ = ["check_existence", "is_unlimited", "prior_driven"]
 
 def check_existence(model: Model) -> None:
     """Raise NoPosteriorError, with a prior that mends it, unless the posterior exists."""
-    parts = each_predictor(model)
-    for part in parts:
+    family, parts = model.family, each_predictor(model)
+    roles = [family.role(number) for number in range(len(parts))]
+    rising = each_predictor(model, True) if any(role.plateau for role in roles) else parts
+    for part, own, role in zip(parts, rising, roles, strict=True):
         if part.names:
-            _check_coefficients(part)
-    if "sigma" in model.family.further:
-        check_sigma_formula(*parts)
+            _check_coefficients(own, role)
+        if part.names and role.plateau:
+            _check_plateau(part, role)
+    if family.scale_name in family.further and family.main.sharpens:
+        check_scale_formula(parts[0], parts[1 + family.further.index(family.scale_name)])
     for part in parts:
         check_scales(part)
 
 
-def _check_coefficients(model: Model) -> None:
+def _check_coefficients(model: Model, role: Role) -> None:
+    for freedom, owned, proviso in _freedoms(model):
+        if not proviso and len(columns := collinear_columns(model, freedom)):
+            raise NoPosteriorError(
+                f"No posterior exists: {_collinearity(model, role, columns)}. "
+                f"{_improper(model, columns)}Drop "
+                f"{'one of the columns' if len(columns) > 1 else 'it'}, or give a proper prior, "
+                f"such as {_suggestion(model, columns)}."
+            )
+        if len(columns := np.setdiff1d(separating_columns(model, freedom), owned)):
+            raise _unlimited(model, columns, proviso, _separation(model, role, columns))
+
+
+def _check_plateau(model: Model, role: Role) -> None:
+    """A likelihood need not rise for a flat prior to fail. It is enough that it levels off."""
+    for freedom, owned, proviso in _freedoms(model):
+        moving = np.flatnonzero(open_directions(model, freedom).any(axis=1))
+        if len(columns := np.setdiff1d(moving, owned)):
+            cause = f"{role.plateau}, so the data set no limit on {_names(model, columns)}"
+            raise _unlimited(model, columns, proviso, cause)
+
+
+def _freedoms(model: Model) -> Iterator[tuple[Freedom, list[int], str]]:
+    """What the priors leave open; the columns in which that is no fault; and a proviso.
+
+    A default prior on the level at the column means involves every slope. It may hold its own
+    coefficient, but a slope that nothing else held would get an arbitrary estimate.
+    """
     proper = [site for site in model.sites if site.belief.shape.proper]
-    freedom = Freedom.under(model, proper, model.blocks)
-    if len(columns := collinear_columns(model, freedom)):
-        raise NoPosteriorError(
-            f"No posterior exists: {_collinearity(model, columns)}. {_improper(model, columns)}"
-            f"Drop {'one of the columns' if len(columns) > 1 else 'it'}, or give a proper prior, "
-            f"such as {_suggestion(model, columns)}."
-        )
-    _check_separation(model, proper, freedom)
-
-
-def _check_separation(model: Model, proper: list[Site], freedom: Freedom) -> None:
-    _refuse_separation(model, separating_columns(model, freedom))
-    # A default prior on the level at the column means involves every slope. It may hold its own
-    # coefficient, but a slope that nothing else held would get an arbitrary estimate.
+    yield Freedom.under(model, proper, model.blocks), [], ""
     levels = [site for site in proper if site.default and site.key.endswith(AT_MEANS)]
     if not levels:
         return
@@ -59,17 +80,14 @@ def _check_separation(model: Model, proper: list[Site], freedom: Freedom) -> Non
         owned += np.flatnonzero(np.any(joint, axis=0)).tolist()
     freedom = Freedom.under(model, others, model.blocks)
     if not set(freedom.columns) <= set(owned):
-        columns = np.setdiff1d(separating_columns(model, freedom), owned)
-        _refuse_separation(model, columns, " but for the default prior on the intercept")
+        yield freedom, owned, " but for the default prior on the intercept"
 
 
-def _refuse_separation(model: Model, columns: Integers, proviso: str = "") -> None:
-    if len(columns):
-        raise NoPosteriorError(
-            f"No posterior exists{proviso}: "
-            f"{_separation(model, columns)}. {_improper(model, columns)}"
-            f"Give a proper prior, such as {_suggestion(model, columns)}."
-        )
+def _unlimited(model: Model, columns: Integers, proviso: str, cause: str) -> NoPosteriorError:
+    return NoPosteriorError(
+        f"No posterior exists{proviso}: {cause}. {_improper(model, columns)}"
+        f"Give a proper prior, such as {_suggestion(model, columns)}."
+    )
 
 
 def is_unlimited(model: Model, weights: Floats) -> bool:
@@ -85,22 +103,25 @@ def is_unlimited(model: Model, weights: Floats) -> bool:
 
 def prior_driven(model: Model) -> tuple[str, ...]:
     """Sentences on what only the priors identify."""
-    if not model.single:
-        parts = (part for part in each_predictor(model) if part.names)
-        return tuple(sentence for part in parts for sentence in prior_driven(part))
+    parts = enumerate(each_predictor(model, rising=True))
+    found = (_prior_driven(part, model.family.role(number)) for number, part in parts if part.names)
+    return tuple(sentence for sentences in found for sentence in sentences)
+
+
+def _prior_driven(model: Model, role: Role) -> tuple[str, ...]:
     width = len(model.names)
     short = model.triangle.factor if model.triangle else model.rows.matrix if model.rows else ()
-    if len(short) < width:
+    if len(short) < width and not (role.informing and not len(short)):
         return (
-            f"There are more coefficients ({width:,}) than rows, so the prior drives the estimates "
-            "in the directions that the data do not reach.",
+            f"There are more coefficients ({width:,}) than {f'rows {role.informing}'.strip()}, so "
+            "the prior drives the estimates in the directions that the data do not reach.",
         )
     # A smooth's basis may overlap with other terms by design. Only its curve is read.
     smooths = [block for block in model.blocks if block.default]
     freedom, sentences = Freedom.under(model, (), smooths), []
     for find, describe in ((collinear_columns, _collinearity), (separating_columns, _separation)):
         if len(columns := find(model, freedom)):
-            cause = describe(model, columns)
+            cause = describe(model, role, columns)
             sentences.append(
                 f"{cause[0].upper()}{cause[1:]}. The prior drives the estimate: check it with "
                 "another scale."
@@ -112,7 +133,13 @@ def _names(model: Model, columns: Integers) -> str:
     return listed([model.names[column] for column in columns])
 
 
-def _collinearity(model: Model, columns: Integers) -> str:
+def _collinearity(model: Model, role: Role, columns: Integers) -> str:
+    if role.informing and model.rows is not None and not len(model.rows.size):
+        return f"there is no row {role.informing}, so nothing informs {_names(model, columns)}"
+    return f"among the rows {role.informing}, " * bool(role.informing) + _overlap(model, columns)
+
+
+def _overlap(model: Model, columns: Integers) -> str:
     names = _names(model, columns)
     if len(columns) == 1:
         return f"the column {names} is zero in every row, so the data say nothing about it"
@@ -124,13 +151,13 @@ def _collinearity(model: Model, columns: Integers) -> str:
     return f"the columns {names} are collinear{reason}, so the data cannot tell their effects apart"
 
 
-def _separation(model: Model, columns: Integers) -> str:
-    outcome = "all have the same outcome" if model.family.binary else "all have a count of zero"
+def _separation(model: Model, role: Role, columns: Integers) -> str:
+    rows, names = f"rows {role.informing}".strip(), _names(model, columns)
     if model.intercept and not columns.any():
-        return f"the rows {outcome} (separation), so the data set no limit on 'Intercept'"
+        return f"the {rows} {role.separated} (separation), so the data set no limit on {names}"
     return (
-        f"rows picked out by {_names(model, columns)} {outcome} (separation), so the data set no "
-        "limit on the size of the effect"
+        f"{f'among the {rows}, ' * bool(role.informing)}rows picked out by {names} "
+        f"{role.separated} (separation), so the data set no limit on the size of the effect"
     )
 
 
@@ -146,13 +173,14 @@ def _suggestion(model: Model, columns: Integers) -> str:
     """Weak priors on these columns, in their units."""
     first = int(model.intercept)
     slopes = columns[columns >= first] if columns[-1] >= first else columns
-    if len(slopes) > 4:
+    if len(slopes) > 4 and "~" not in model.names[slopes[0]]:
         return "priors=Ridge()"
+    slopes = slopes[:4]
     factor = factor_of(model, np.union1d(np.arange(first), slopes))
     spread = np.linalg.norm(factor[first:], axis=0)
     spread = np.where(spread > 0, spread, np.linalg.norm(factor, axis=0))
     rows = len(model.rows.response) if model.rows else 1
-    unit = spread[-1] if model.family.has_sigma else np.sqrt(rows)
+    unit = spread[-1] if model.family.has_sigma else np.sqrt(rows or 1)
     own = spread[-1 - len(slopes) : -1]
     scales = 2.5 * np.divide(unit, own, out=np.ones(len(own)), where=own * unit > 0)
     pairs = zip(slopes, scales, strict=True)

@@ -1,8 +1,8 @@
-"""A model with several predictors, as one model for each, and what its sigma formula needs."""
+"""A model with several predictors, as one model for each, and what its scale's formula needs."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,28 +13,43 @@ from priorwise.model.existence.directions import Freedom
 from priorwise.model.existence.scales import check_scales
 from priorwise.model.existence.span import listed
 from priorwise.model.model import Hyperparameter, Model
-from priorwise.model.predictors import predictor_of_terms
+from priorwise.model.predictors import on_link_scale, predictor_of_terms
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.priors.spreads import Jeffreys
 
 
-def each_predictor(model: Model) -> list[Model]:
+@dataclass(frozen=True)
+class _Sided(Gaussian):
+    """Stands in for a further predictor's likelihood. Each row's response is its open side."""
+
+    location_scale = False
+
+    def open_side(self, response: Floats, size: Floats) -> Floats:
+        return response
+
+
+def each_predictor(model: Model, rising: bool = False) -> list[Model]:
     """Models of one predictor that have the same open directions. The main one is first.
 
-    A belief that spans several predictors is counted for the first of them.
+    With `rising`, only directions in which the likelihood never falls are open. A belief that spans
+    several predictors is counted for the first of them.
     """
     if model.single:
         return [model]
-    further = [_alone(model, number) for number in range(1, len(model.predictors))]
-    main = replace(_alone(model, 0), family=model.family.main)
+    main, *further = (_alone(model, number, rising) for number in range(len(model.predictors)))
     if (own := model.hyperparameters[0]).weights is not None:
-        own = Hyperparameter(own.name, 1.0)  # `check_sigma_formula` sees to it
+        own = Hyperparameter(own.name, 1.0)  # `check_scale_formula` sees to it
     return [replace(main, hyperparameters=(own, *main.hyperparameters[1:])), *further]
 
 
-def _alone(model: Model, number: int) -> Model:
-    """With normal errors of a known sigma, and every other predictor's scales known too."""
+def _alone(model: Model, number: int, rising: bool) -> Model:
+    """With the rows that set a limit on it, and every other predictor's scales known."""
     assert model.rows is not None
+    rows = replace((model.rows, *model.rows.further)[number], further=())
+    sides = model.family.sides(number, rows.response, rows.size)
+    side = sides.rising if rising else sides.open
+    rows = replace(rows, response=side) if number else rows
+    rows = rows.take(np.flatnonzero(~np.isnan(side))) if np.isnan(side).any() else rows
     predictor, owner = model.predictors[number], model.predictor_of
     columns, place = predictor.columns, np.cumsum(owner == number) - 1
     blocks = [block for block in model.blocks if owner[block.columns[0]] == number]
@@ -44,8 +59,8 @@ def _alone(model: Model, number: int) -> Model:
     return Model(
         names=tuple(model.names[at] for at in columns),
         intercept=predictor.intercept,
-        family=Gaussian(),
-        rows=replace((model.rows, *model.rows.further)[number], further=()),
+        family=_Sided() if number else model.family.main,
+        rows=rows,
         triangle=None,
         hyperparameters=tuple(
             scale if at in owned else Hyperparameter(scale.name, 1.0)
@@ -84,48 +99,48 @@ def _moving(model: Model, change: Floats) -> Integers | None:
     return freedom.columns[np.abs(found) > 1e-8 * np.abs(found).max()]
 
 
-def _check_level(main: Model, sigma: Model) -> None:
-    """A flat prior on the level of log sigma is Jeffreys's on sigma, and fails where that does."""
-    others = main.hyperparameters[1:]
+def _check_level(main: Model, scale: Model) -> None:
+    """A flat prior on the level of a log scale is Jeffreys's on it, and fails where that does."""
+    own, *others = main.hyperparameters
+    known = (Hyperparameter(each.name, 1.0) if each.learned else each for each in others)
     try:
-        check_scales(replace(main, hyperparameters=(Hyperparameter("sigma", Jeffreys()), *others)))
+        check_scales(replace(main, hyperparameters=(replace(own, prior=Jeffreys()), *known)))
     except NoPosteriorError as error:
-        if "sigma=" not in str(error):  # a spread is at fault, and the cure stands
-            raise
         cause = str(error).partition(". ")[0]
         raise NoPosteriorError(
-            f"{cause}. Check the response, add rows or drop terms. Or give the level of log sigma "
-            f"a proper prior, as in priors={{{sigma.names[0]!r}: Normal(loc, 1)}}."
+            f"{cause}. Check the response, add rows or drop terms. Or give the level of log "
+            f"{own.name} a proper prior, as in priors={{{scale.names[0]!r}: Normal(loc, 1)}}."
         ) from None
 
 
-def check_sigma_formula(main: Model, sigma: Model) -> None:
-    """Refuse a flat prior on the sigma of rows that the main formula can fit exactly."""
+def check_scale_formula(main: Model, scale: Model) -> None:
+    """Refuse a flat prior on the scale of rows that the main formula can fit exactly."""
     assert main.rows is not None
-    assert sigma.rows is not None
-    if not len(sigma.names):
+    assert scale.rows is not None
+    if not len(scale.names):
         return
-    level = _moving(sigma, np.ones(len(sigma.rows.size))) is not None
-    if (exact_surplus(main.rows) or 0) > 0:
+    level = _moving(scale, np.ones(len(scale.rows.size))) is not None
+    name, linked = main.family.scale_name, on_link_scale(main.rows, main.family)
+    if (exact_surplus(linked) or 0) > 0:
         raise NoPosteriorError(
-            "The model fits every row exactly, which leaves no errors for a formula for sigma to "
+            f"The model fits every row exactly, which leaves no errors for a formula for {name} to "
             "describe. Check that the response was not computed from the predictors, or remove "
             "that formula."
         )
     if level:
-        _check_level(main, sigma)
-    if _freedom(sigma).dimensions <= level:
+        _check_level(main, scale)
+    if _freedom(scale).dimensions <= level:
         return
-    rows = replace(sigma.rows, groups=())
-    for part in cells([[at] for at in range(len(sigma.names))], rows):
-        if exact_surplus(main.rows.take(part)) is None:
+    rows = replace(scale.rows, groups=())
+    for part in cells([[at] for at in range(len(scale.names))], rows):
+        if exact_surplus(linked.take(part)) is None:
             continue
-        columns = _moving(sigma, np.bincount(part, minlength=len(rows.size)).astype(float))
+        columns = _moving(scale, np.bincount(part, minlength=len(rows.size)).astype(float))
         if columns is not None:
-            names = [sigma.names[at] for at in columns[int(len(columns) > 1 and sigma.intercept) :]]
+            names = [scale.names[at] for at in columns[int(len(columns) > 1 and scale.intercept) :]]
             which = "the one row" if len(part) == 1 else f"the {len(part):,} rows"
             raise NoPosteriorError(
                 f"No posterior exists: the model can fit {which} picked out by {listed(names)} "
-                "exactly, so nothing keeps sigma from zero there. Leave the prior on that to the "
+                f"exactly, so nothing keeps {name} from zero there. Leave the prior on that to the "
                 f"default, or give a proper one, such as priors={{{names[0]!r}: Normal(0, 1)}}."
             )

@@ -25,7 +25,7 @@ def check_scales(model: Model) -> None:
     for index, scale in enumerate(model.hyperparameters):
         if not isinstance(scale.prior, Spread) or scale.rule:
             continue
-        if index == 0 and _sharpens(model):
+        if index == 0 and model.family.sharpens:
             _check_enough_rows(model)
             _check_residual(model)
             _check_within_groups(model)
@@ -40,18 +40,6 @@ def _powers(scale: Hyperparameter) -> Floats:
     return values[1::2] - values[::2] + scale.tilt
 
 
-def _sharpens(model: Model) -> bool:
-    """Whether a well-fitted row's density grows without limit as the family's scale falls."""
-    if model.family.location_scale:
-        return True
-    if model.family.transform != "log":
-        return False
-    values = model.family.normaliser(
-        np.full(1, 0.5 if model.family.share else 1.0), np.ones(1), np.array([-51.0, -50.0])
-    )
-    return bool(values[0] - values[1] > 0.5)
-
-
 def _count(model: Model) -> float:
     if model.rows is not None:
         return float(model.rows.frequency.sum())
@@ -63,16 +51,16 @@ def _mend(model: Model, prior: str) -> str:
     """The argument that puts a prior on the family's own scale."""
     if model.family.has_sigma:
         return f"sigma={prior}"
-    return (
-        f"family=pw.families.{type(model.family).__name__}({model.hyperparameters[0].name}={prior})"
-    )
+    return f"priors={{{model.hyperparameters[0].name!r}: {prior}}}"
 
 
 def _typical(model: Model) -> float:
     """A spread in the linear predictor's units, to suggest in a prior."""
     target = factor_of(model, np.arange(int(model.intercept)))[:, -1]
     whole, centred = np.linalg.norm(target), np.linalg.norm(target[int(model.intercept) :])
-    return float((centred if centred > 1e-13 * whole else whole) / np.sqrt(_count(model))) or 1.0
+    return (
+        float((centred if centred > 1e-13 * whole else whole) / np.sqrt(_count(model) or 1)) or 1.0
+    )
 
 
 def _check_enough_rows(model: Model) -> None:
@@ -226,15 +214,19 @@ def _informed_effects(model: Model, index: int) -> float:
     """How many of a scale's effects remain once coefficients with flat priors have had theirs."""
     sites = [site for site in model.sites if site.belief.shape.proper]
     flat = Freedom.under(model, sites, model.blocks)
-    if index == 0:
-        return _count(model) - flat.dimensions
-    total = sum(len(block.columns) for block in model.blocks if block.scale == index)
     rows = model.rows
+    if index == 0:
+        assert rows is not None
+        limiting = ~np.isnan(model.family.scale_sides(rows.response, rows.size).open)
+        return min(_count(model) - flat.dimensions, 2 * float(rows.frequency @ limiting))
+    total = sum(len(block.columns) for block in model.blocks if block.scale == index)
     for number, group in enumerate(model.groups):
         if group.scale == index and rows is not None:
             level, value = rows.groups[number].level, rows.groups[number].value
             squares = np.bincount(level, value * value)
-            total += int(np.count_nonzero(squares))
+            side = model.family.open_side(rows.response, rows.size) * value
+            below, above = (np.bincount(level, value**2 * held) for held in (side >= 0, side <= 0))
+            total += int(np.count_nonzero(below * above))  # a separated level has no limit
             for column in rows.matrix[:, flat.columns].T:
                 explained = (
                     np.bincount(level, value * column)[squares > 0] ** 2 / squares[squares > 0]

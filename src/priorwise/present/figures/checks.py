@@ -41,7 +41,7 @@ def predictive(result: Result, /) -> Figure:
     figure, (overall, by_fit) = style.panels(2, 2, 2.9)
     _histogram(overall, observed, new, rows.frequency)
     overall.set(xlabel=label, ylabel="rows")
-    fitted = np.median(family.mean_response(eta, predictor.scale[:, None]), axis=0)
+    fitted = np.median(family.mean_response(eta, predictor.scale[:, None], rows.size), axis=0)
     _calibration(by_fit, fitted, observed, new, rows.frequency * trials)
     by_fit.set(xlabel="fitted value, in groups of rows", ylabel="mean of observed − fitted")
     style.legend(figure, overall)
@@ -95,7 +95,7 @@ def traces(result: Result, /, parameters: str | Iterable[str] | None = None) -> 
     if parameters is None:
         troubled = [name for name in (check.troubled if check else ()) if name in draws]
         slopes = most_wanted(result, readable_coefficients(result))
-        ordered = [*troubled, *slopes[: MOST_TRACES - 2], *draws.learned, *slopes]
+        ordered = [*troubled, *slopes[: MOST_TRACES - 2], *draws.parameters, *slopes]
         parameters = list(dict.fromkeys(ordered))[:MOST_TRACES]
         more = style.of_total(len(parameters), len(draws), "parameters")
     names = style.chosen(parameters, draws.resolve)

@@ -73,7 +73,7 @@ def _derived(result: Result, rows: Rows, values: Floats) -> dict[str, Column]:
     """What can be drawn against, besides the data's and the model's columns."""
     eta, scale = mean_predictors(result, rows), np.median(result.posterior.hyperparameters[..., 0])
     fitted = result.model.family.mean_response(
-        eta[0] if result.model.single else eta, np.asarray(scale)
+        eta[0] if result.model.single else eta, np.asarray(scale), rows.size
     )
     ranks = np.argsort(np.argsort(values))
     return {

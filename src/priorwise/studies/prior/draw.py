@@ -75,9 +75,8 @@ def draw_responses(
     eta = np.concatenate(linear_predictor(model, rows, parameters.coefficients, parameters.effects))
     scale = parameters.hyperparameters[..., 0].reshape(-1, 1)
     with np.errstate(over="ignore"):
-        return model.family.mean_response(eta, scale), model.family.sample(
-            eta, rows.size, scale, generator
-        )
+        means = model.family.mean_response(eta, scale, rows.size)
+        return means, model.family.sample(eta, rows.size, scale, generator)
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +164,7 @@ def _merged(model: Model) -> list[_Law]:
             limits[weights] = bound.low, bound.high
     for weights in dict.fromkeys([*alike, *limits]):
         factors, line = tuple(alike[weights]), None
-        if len(factors) > 1 or weights in limits:
+        if len(factors) > 1 or weights in limits or not factors[0].shape.symmetric:
             line = line_of_product(factors, *limits.get(weights, (-np.inf, np.inf)))
         key = factors[0].key if factors else model.names[weights.index(1)]
         laws.append(_Law(key, np.array(weights), factors, line))

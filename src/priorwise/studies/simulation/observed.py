@@ -13,7 +13,6 @@ import numpy as np
 from priorwise.data.rows import GroupRows
 from priorwise.data.triangle import reduce_rows
 from priorwise.inference.solve import solve
-from priorwise.model.further import without_floors
 from priorwise.model.layout import qualified
 from priorwise.model.model import Group, Hyperparameter, Model, Predictor, Site
 from priorwise.model.predictors import linear_predictors, predictor_of_terms
@@ -79,7 +78,7 @@ def _effects_model(scenario: Scenario, model: Model, observed: Floats, terms: li
     return Model(
         names=tuple(spreads),
         intercept=True,
-        family=without_floors(model).family,
+        family=scenario.family(model).with_floor(0.0),
         rows=rows,
         triangle=reduce_rows(rows) if model.family.gaussian else None,
         hyperparameters=tuple(scales),

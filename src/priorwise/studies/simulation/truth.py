@@ -11,6 +11,7 @@ import pandas as pd
 from priorwise.data.columns import listing
 from priorwise.data.prepare import Prepared
 from priorwise.errors import PriorwiseError
+from priorwise.families.base import Family
 from priorwise.model.assign import spread_key
 from priorwise.model.keys import Names
 from priorwise.model.layout import Layout
@@ -41,6 +42,13 @@ class Scenario:
     observed: Floats | None = None  # responses that every study has; NaN where it draws its own
     shared: SharedEffects | None = None
 
+    def family(self, model: Model) -> Family:
+        """The true one, whose df need not be the one that an analysis takes as known."""
+        family = model.family
+        for name in self.values.keys() & set(family.parameters).difference(model.logarithms):
+            family = family.with_option(name, self.values[name])
+        return family
+
     def responses(self, model: Model, studies: int, generator: np.random.Generator) -> Floats:
         """(studies, rows). Each study has group effects of its own."""
         assert model.rows is not None
@@ -62,7 +70,7 @@ class Scenario:
                 f"link's scale ({model.family.describe()}), so give the logarithm of a mean."
             )
         with np.errstate(over="ignore"):
-            drawn = model.family.sample(eta, model.rows.size, np.array(self.scale), generator)
+            drawn = self.family(model).sample(eta, model.rows.size, np.array(self.scale), generator)
         if self.observed is None:
             return drawn
         return np.where(np.isnan(self.observed), drawn, self.observed)
@@ -70,11 +78,17 @@ class Scenario:
 
 def read_scenarios(truth: pd.DataFrame, prepared: Prepared, model: Model) -> list[Scenario]:
     """One for each row. Columns that name no parameter are the caller's own labels."""
-    known = Names([*model.names, *(scale.name for scale in model.hyperparameters)])
+    others = [name for name in model.family.parameters if name not in model.names]
+    known = Names([*model.names, *(scale.name for scale in model.hyperparameters), *others])
     found = [(known.find(str(column)), at) for at, column in enumerate(truth.columns)]
     given = {name: _numbers(name, truth.iloc[:, at]) for name, at in found if name}
     if len(given) < sum(bool(name) for name, _ in found) or not len(truth):
         raise PriorwiseError("truth needs at least one row, and one column for each parameter.")
+    for name in given.keys() & set(others):
+        if (given[name] <= 0).any():
+            raise PriorwiseError(f"In truth, {name} must be positive.")
+        if name in model.logarithms:
+            given[model.names[model.logarithms[name]]] = np.log(given[name])
     own = model.hyperparameters[0]
     if own.weights is not None:
         given[own.name] = _derived(own, model, given, len(truth))
@@ -90,6 +104,8 @@ def read_scenarios(truth: pd.DataFrame, prepared: Prepared, model: Model) -> lis
     needed = [*(name for name in model.names if name not in drawn), *spreads, own.name]
     if missing := [name for name in needed if name not in given]:
         needed = needed[:-1] if own.weights is not None else needed
+        shown = {model.names[column]: name for name, column in model.logarithms.items()}
+        missing, needed = ([shown.get(name, name) for name in each] for each in (missing, needed))
         raise PriorwiseError(
             f"truth has no column for {listing(missing)}. It needs one for each of "
             f"{listing(needed, 30)}, and it has {listing(list(truth.columns), 30)}."
@@ -117,7 +133,7 @@ def read_scenarios(truth: pd.DataFrame, prepared: Prepared, model: Model) -> lis
 
 
 def _derived(own: Hyperparameter, model: Model, given: Mapping[str, Floats], count: int) -> Floats:
-    """The geometric mean of a sigma that has a formula, in each scenario."""
+    """The geometric mean of a scale that has a formula, in each scenario."""
     if own.name in given:
         raise PriorwiseError(
             f"truth has a column for {own.name}, which follows from its formula. Leave it out, and "
