@@ -139,8 +139,6 @@ def test_thousands_of_terms_parse():
         ("y ~ bs(x, df=size)", "write each setting out"),
         ("y ~ bs(x, df=1000000000)", "df must be"),
         ("y ~ scale(x, centre=False)", "center, scale, ddof"),
-        ("y ~ (x | a)", r"\(1 \+ x \|\| a\)"),
-        ("y ~ (0 + b | a)", r"\(1 \| g:f\)"),
         ("y ~ x:(1 | a)", "stand alone"),
         ("y ~ " + "(1 | " * 45 + "a" + ")" * 45, "needs an effect and a column"),
         ("y ~ " + "+".join(f"s(x+{k})" for k in range(1001)), "1,000 splines"),

@@ -7,16 +7,19 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import special, stats
+from scipy import linalg, special, stats
 
 import priorwise as pw
 from priorwise.inference.diagnostics import diagnose
 from priorwise.inference.driver import warm_up
 from priorwise.inference.mcmc.gibbs import Gibbs
 from priorwise.inference.mcmc.groups import nested_cholesky as nests
+from priorwise.inference.mcmc.groups.effect_priors import effect_priors
 from priorwise.inference.modes.approximation import approximate_modes
 from priorwise.inference.plan import plan, using
+from priorwise.model.model import Group
 from priorwise.numerics.streams import generators_for
+from priorwise.structures.effects import EffectCovariance
 from tests.oracles import LIMIT, Marginal, assert_matches, log_rows, log_standard, misses
 
 pytestmark = pytest.mark.filterwarnings("error::priorwise.PriorwiseWarning")
@@ -359,8 +362,17 @@ def test_nests_cover_the_terms_and_solve_their_equations(widths, seed):
     starts = np.cumsum([0, *(12 // widths)])
     level = np.arange(36) % 12 // widths[:, None] + starts[:-1, None]
     spans = np.column_stack([starts[:-1], starts[1:]])
-    terms = nests.Terms(level, rng.normal(size=level.shape), spans, np.arange(len(widths)))
-    weight, log_scales = rng.random(36), rng.normal(size=len(widths))
+    groups, log_scales, priors = [], [], []
+    for width, size in zip(*np.unique(widths, return_counts=True), strict=True):
+        first, basis = len(log_scales), rng.normal(size=(size, size))  # equal terms are correlated
+        joint = EffectCovariance("", first, np.arange(size), basis, basis) if size > 1 else None
+        groups += [Group("", (), first + at, joint) for at in range(size)]
+        log_scales = np.append(log_scales, rng.normal(size=len(groups[-1].scales)))
+        values = np.append(np.exp(log_scales[: first + size]), np.tanh(log_scales[first + size :]))
+        root = joint.root(values) if joint else values[None, -1:]
+        priors.append(np.kron(np.linalg.inv(root @ root.T), np.eye(12 // width)))
+    terms = nests.Terms(level, rng.normal(size=level.shape), spans, effect_priors(groups))
+    weight = rng.random(36)
     found = nests.find_nests(terms)
     assert {term for nest in found for term in nest.terms} == set(range(len(widths)))
     for nest in found:
@@ -370,10 +382,8 @@ def test_nests_cover_the_terms_and_solve_their_equations(widths, seed):
         pulls[0], means = matrix @ rng.normal(size=36), np.zeros_like(pulls)
         nests.inform(nest, weight)
         nests.solve_means(nest, 1.0, pulls, log_scales, means)
-        precision = matrix * weight @ matrix.T + np.diag(
-            np.exp(-2 * log_scales).repeat(12 // widths)
-        )
-        assert np.allclose(precision @ means[0], pulls[0])
+        precision = matrix * weight @ matrix.T + linalg.block_diag(*priors)
+        assert np.allclose(np.linalg.solve(precision, pulls[0]), means[0], atol=1e-6)
 
 
 @pytest.mark.parametrize("family", ["student", "laplace", "lptn"])

@@ -17,6 +17,7 @@ from priorwise.data.columns import is_date
 from priorwise.data.design.censored import count_outcomes
 from priorwise.data.design.design import Design, Recipe, build_design
 from priorwise.data.design.evaluate import Evaluator
+from priorwise.data.design.groups import far_origins
 from priorwise.data.design.learn import Learner, Summaries, blank_recipe
 from priorwise.data.design.outcomes import count_levels
 from priorwise.data.formula.expressions import CENSORED
@@ -105,6 +106,10 @@ def prepare(
     counts = tuple(count_outcomes(parsed.response, rows, outcomes)) if rows else ()
     if design.levels and rows:
         counts = (count_levels(design.response, design.levels, rows),)
+    formulas = (
+        zip((design, *design.further.values()), (rows, *rows.further), strict=True) if rows else ()
+    )
+    origins = [note for other, own in formulas for note in far_origins(other.groups, own.groups)]
     return Prepared(
         design,
         rows,
@@ -113,7 +118,7 @@ def prepare(
         passes.counts.incomplete,
         moments.mean,
         moments.sd(),
-        (*counts, *source.notes, *passes.counts.report(), *dates, *learner.notes),
+        (*counts, *source.notes, *passes.counts.report(), *dates, *learner.notes, *origins),
         _glimpse(passes.table),
         head,
     )

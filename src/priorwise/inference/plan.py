@@ -16,6 +16,7 @@ from priorwise.inference.exact.system import has_closed_form
 from priorwise.inference.reductions.columns import centring, untied
 from priorwise.inference.reductions.effects_as_columns import Rewritten, as_columns
 from priorwise.inference.reductions.marginalise import Part, marginal_part
+from priorwise.model.effects import term_sets
 from priorwise.model.model import Block, Model
 
 METHODS = ("closed_form", "marginalised", "shrinkage", "by_level", "dense", "collapsed")
@@ -47,6 +48,8 @@ def using(method: str | None) -> Iterator[None]:
 
 def plan(model: Model) -> Plan:
     """The first method that is worthwhile, unless `using` names one."""
+    if any(group.covariance for group in model.groups):
+        raise PriorwiseError("No method samples correlated group effects yet. Write (x || g).")
     wanted = _wanted.get()
     room = {"dense": np.inf, "collapsed": np.inf}.get(wanted or "", thresholds.FEW_LEVELS)
     for option, worthwhile in _options(as_columns(model, small_terms(model, room))):
@@ -69,9 +72,10 @@ def plan(model: Model) -> Plan:
 
 def small_terms(model: Model, room: float) -> list[int]:
     """The smallest group terms, as many as have this many levels in all."""
-    levels = np.array([len(group.levels) for group in model.groups])
+    sets = [] if _wanted.get() == "by_level" else term_sets(model.groups)
+    levels = np.array([len(terms) * len(model.groups[terms[0]].levels) for terms in sets])
     order = np.argsort(levels, kind="stable")
-    return [] if _wanted.get() == "by_level" else order[np.cumsum(levels[order]) <= room].tolist()
+    return [term for at in order[np.cumsum(levels[order]) <= room] for term in sets[at]]
 
 
 def fallback(model: Model, separate: bool) -> tuple[bool, float]:

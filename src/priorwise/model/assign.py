@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from priorwise.data.design.design import Design
+from priorwise.data.design.groups import correlated_sets
 from priorwise.errors import PriorwiseError
+from priorwise.model.defaults.covariances import correlation_names
 from priorwise.model.keys import CONSTANT, Names, Weights, read_combination
 from priorwise.model.layout import Layout
 from priorwise.numerics.arrays import Integers
-from priorwise.priors import Belief, Flat, Joint, Prior, Spread
-from priorwise.priors.checks import positive
+from priorwise.priors import LKJ, Belief, Flat, Joint, Prior, Spread
+from priorwise.priors.checks import number, positive
 from priorwise.priors.parse import parse_prior
 
 _MOST_COMMAS = 20  # in one name
@@ -69,6 +71,16 @@ def as_spread(value: Any, what: str) -> Spread | float:
     return positive(value, what)
 
 
+def as_correlation(value: Any, what: str) -> LKJ | float:
+    """The same for a matrix's correlations."""
+    value = parse_prior(value) if isinstance(value, str) else value
+    if isinstance(value, LKJ):
+        return value
+    if isinstance(value, Prior | list | tuple | type):
+        raise PriorwiseError(f"{what} takes a known number or LKJ(eta), not {reprlib.repr(value)}.")
+    return number(value, what, -1, 1)
+
+
 def learned_under(name: str, priors: Mapping[Any, Any]) -> Spread | None:
     """The prior that `priors` gives to a parameter, read before the columns are known."""
     for key, value in priors.items():
@@ -93,6 +105,9 @@ class Keys:
         self.penalised = {column for smooth in layout.smooths for column in smooth.columns}
         spreads = [spread_key(term.name) for term in (*layout.smooths, *layout.groups)]  # type: ignore[attr-defined]
         self.readers = dict[str, Reader].fromkeys(spreads, as_spread) | dict(parameters or {})
+        for terms in ([layout.groups[at] for at in own] for own in correlated_sets(layout.groups)):
+            if names := correlation_names(terms):
+                self.readers |= dict.fromkeys([terms[0].correlations, *names], as_correlation)
         self.of_columns = dict.fromkeys([*layout.terms, *layout.names])
         self.parameters = {name: name for name in self.readers}  # by each key that means one
         self.parameters |= {

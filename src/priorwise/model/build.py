@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from priorwise.data.design.groups import GroupTerm, correlated_sets
 from priorwise.data.prepare import Prepared
 from priorwise.data.rows import GroupRows
 from priorwise.errors import PriorwiseError
@@ -17,8 +18,10 @@ from priorwise.model.bounds import read_bounds
 from priorwise.model.columns import ModelColumns
 from priorwise.model.defaults.ancillary import ancillary_sites
 from priorwise.model.defaults.coefficients import default_sites
+from priorwise.model.defaults.covariances import covariance_of
 from priorwise.model.defaults.further import further_sites
 from priorwise.model.defaults.spreads import default_spread, further_spread
+from priorwise.model.defaults.weights import row_shares
 from priorwise.model.describe import brief
 from priorwise.model.further import (
     family_for,
@@ -35,6 +38,7 @@ from priorwise.numerics.arrays import Floats
 from priorwise.priors import Belief, Jeffreys, Spread
 from priorwise.priors.base import NormalShape
 from priorwise.priors.joint import Part
+from priorwise.structures.effects import EffectCovariance
 
 
 def build_model(
@@ -175,15 +179,23 @@ class _Builder:
             self.blocks.append(block)
 
     def add_groups(self, sigma: Hyperparameter) -> tuple[Group, ...]:
-        terms = [
+        found = [
             (number, members)
             for number, own in enumerate(self.formulas)
             for members in (own.rows.groups if own.rows else ())
         ]
-        return tuple(
-            Group(term.name, term.levels, self._add_spread(term.name, number, sigma, members))
-            for term, (number, members) in zip(self.layout.groups, terms, strict=True)
-        )
+        groups = []
+        for own in correlated_sets(self.layout.groups):
+            terms, (number, members) = [self.layout.groups[at] for at in own], found[own[0]]
+            if len(own) == 1:
+                scale = self._add_spread(terms[0].name, number, sigma, members)
+                groups.append(Group(terms[0].name, terms[0].levels, scale))
+                continue
+            joint = self._add_covariance(terms, number, sigma, [found[at][1] for at in own])
+            groups += [
+                Group(t.name, t.levels, at, joint) for at, t in enumerate(terms, joint.first)
+            ]
+        return tuple(groups)
 
     def default_sites(self, bounds: tuple[Bound, ...]) -> list[Site]:
         main, width = self.layout.predictors[0].columns, len(self.layout.names)
@@ -223,16 +235,37 @@ class _Builder:
         key = spread_key(name)
         if key in self.given.parameters:
             return self._add_scale(Hyperparameter(key, self.given.parameters[key]))
+        spread = self._default_spread(number, sigma, members)
+        return self._add_scale(Hyperparameter(key, spread, default=True))
+
+    def _add_covariance(
+        self, terms: list[GroupTerm], number: int, sigma: Hyperparameter, members: list[GroupRows]
+    ) -> EffectCovariance:
+        rows, level = self.formulas[number].rows, members[0].level
+        assert rows is not None
+
+        def default(size: float) -> Spread:
+            return self._default_spread(number, sigma, GroupRows(level, np.full(len(level), size)))
+
+        share = (
+            rows.frequency / rows.frequency.sum() if number else row_shares(rows, self.family.main)
+        )
+        columns, first = np.array([each.value for each in members]), len(self.scales) + 1
+        found, scales = covariance_of(terms, columns, share, self.given.parameters, default, first)
+        self.scales += scales
+        return found
+
+    def _default_spread(
+        self, number: int, sigma: Hyperparameter, members: GroupRows | None
+    ) -> Spread:
         own = self.formulas[number]
         if number:
             assert own.rows is not None
-            spread = further_spread(own.rows, members)
-        else:
-            prior = sigma.prior if sigma.weights is None else Jeffreys()  # derived is not known
-            if self.family.has_sigma and own.rows is not None:
-                own = replace(own, rows=on_link_scale(own.rows, self.family))
-            spread = default_spread(own, self.family.main, prior, members)
-        return self._add_scale(Hyperparameter(key, spread, default=True))
+            return further_spread(own.rows, members)
+        prior = sigma.prior if sigma.weights is None else Jeffreys()  # derived is not known
+        if self.family.has_sigma and own.rows is not None:
+            own = replace(own, rows=on_link_scale(own.rows, self.family))
+        return default_spread(own, self.family.main, prior, members)
 
     def _add_scale(self, scale: Hyperparameter) -> int:
         self.scales.append(scale)

@@ -11,9 +11,12 @@ import numpy as np
 
 from priorwise.data.design.design import Design
 from priorwise.model.defaults import AT_MEANS, is_joint_default
+from priorwise.model.effects import correlated
 from priorwise.model.model import Block, Hyperparameter, Model, Site
 from priorwise.priors import Spread
 from priorwise.priors.base import Powered
+from priorwise.priors.lkj import LKJ, PartialCorrelation
+from priorwise.structures.effects import EffectCovariance
 
 _LISTED = 6
 _LONGEST = 200
@@ -44,13 +47,32 @@ def _each_prior(model: Model, design: Design) -> Iterator[tuple[str, str]]:
     for name in _flat_names(model):
         yield name, "Flat()"
     for group in model.groups:
-        yield f"{group.name} effects", f"Normal(0, {model.hyperparameters[group.scale].name})"
-    for scale in model.hyperparameters if model.family.scale_name else model.hyperparameters[1:]:
-        yield scale.name, _marked(_scale_text(scale, len(model.names)), scale.default)
+        law = f"Normal(0, {model.hyperparameters[group.scale].name})"
+        yield f"{group.name} effects", "jointly normal in each group" if group.covariance else law
+    joint = [at for _, covariance in correlated(model.groups) for at in covariance.scales]
+    for at, scale in enumerate(model.hyperparameters):
+        if (at or model.family.scale_name) and at not in joint:
+            yield scale.name, _marked(_scale_text(scale, len(model.names)), scale.default)
+    for _, covariance in correlated(model.groups):
+        yield from _covariance_priors(model, covariance)
     for bound in model.bounds:
         ends = (("at least", bound.low), ("at most", bound.high))
         limits = (f"{words} {end:.12g}" for words, end in ends if math.isfinite(end))
         yield model.names[bound.column], " and ".join(limits)
+
+
+def _covariance_priors(model: Model, covariance: EffectCovariance) -> Iterator[tuple[str, str]]:
+    scales, size = [model.hyperparameters[at] for at in covariance.scales], covariance.size
+    whitened = ", with the columns centred and whitened"
+    for at, first in enumerate(covariance.sets):
+        text = _scale_text(scales[first], len(model.names))
+        text += " on their root mean square" * bool(np.sum(covariance.sets == first) > 1)
+        text += whitened * (at not in covariance.as_written)
+        yield scales[at].name, _marked(text, scales[at].default)
+    text, default = _scale_text(scales[size], 0), scales[size].default
+    if isinstance(law := scales[size].prior, PartialCorrelation):
+        text = brief(LKJ(law.shape - (size - 2) / 2))
+    yield covariance.key, _marked(text + whitened * (len(covariance.as_written) < size), default)
 
 
 def _site_title(site: Site, model: Model, design: Design) -> str:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from priorwise.data.design.design import Design, GroupTerm, Smooth
+from priorwise.data.design.design import Design, Smooth
+from priorwise.data.design.groups import GroupTerm
 from priorwise.data.prepare import Prepared
 from priorwise.data.summaries import Moments
 from priorwise.errors import PriorwiseError
@@ -42,7 +43,7 @@ class Layout:
                 Smooth(qualified(name, smooth.name), tuple(start + at for at in smooth.columns))
                 for smooth in own.smooths
             ]
-            groups += [replace(group, name=qualified(name, group.name)) for group in own.groups]
+            groups += [replace(group, prefix=qualified(name, "")) for group in own.groups]
         if design.title:
             terms = _in_every_category(design, predictors[: len(design.levels) - 1]) | terms
         for name in design.ancillary:  # cut[1] belongs to the term `cut`

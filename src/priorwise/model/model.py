@@ -15,6 +15,7 @@ from priorwise.families.base import Family
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors.base import Belief, Shape, Spread
+from priorwise.structures.effects import EffectCovariance
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,12 +79,15 @@ class Block:
     scale: int | None = None
     uses_response: bool = False  # so that the model has no evidence
     default: bool = False  # supplied by the library
+    # Only within inference: the columns are correlated terms' effects, one term after another. Its
+    # inverse root, for each level, then stands in for `root`.
+    covariance: EffectCovariance | None = None
 
     @property
     def is_local(self) -> bool:
         """Whether each coefficient is N(0, a variance of its own), given the scales."""
         mixed = self.shape.normal or self.shape.log_mixing(np.zeros(1)) is not None
-        return mixed and self.root.ndim == 1 and not self.mean.any()
+        return mixed and self.root.ndim == 1 and not (self.mean.any() or self.covariance)
 
     @property
     def log_determinant(self) -> float:
@@ -101,11 +105,21 @@ class Block:
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Effects that are N(0, scale²), one for each level. `Rows.all_groups` says who has which."""
+    """Effects that are N(0, scale²), one for each level. `Rows.all_groups` says who has which.
+
+    Correlated terms are neighbours that share a `covariance`. That alone gives their sds, so take
+    them from `model.effects`, and not from the hyperparameter `scale`.
+    """
 
     name: str
     levels: tuple[str, ...]
     scale: int
+    covariance: EffectCovariance | None = None
+
+    @property
+    def scales(self) -> range:
+        """The places of the hyperparameters that its law depends on."""
+        return self.covariance.scales if self.covariance else range(self.scale, self.scale + 1)
 
 
 @dataclass(frozen=True, eq=False)

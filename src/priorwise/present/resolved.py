@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from priorwise.data.design.design import Design
+from priorwise.data.design.groups import FAR_ORIGIN
 from priorwise.model.describe import baseline_levels
+from priorwise.model.effects import correlated
 from priorwise.model.existence.span import listed
 from priorwise.model.layout import Layout
 from priorwise.present.words import count, listing
@@ -43,6 +47,18 @@ def prior_notes(result: Result) -> list[str]:
             f"The belief about the intercept applies to {listing(levels, 20)}. If it is meant for "
             "another level, make that the reference, as in C(factor, Treatment('level'))."
         )
+    for terms, covariance in correlated(model.groups):
+        first, distance = (
+            result.layout.groups[terms[0]],
+            np.linalg.norm(covariance.whitening[0, 1:]),
+        )
+        if not first.product and 0 in covariance.as_written and distance > FAR_ORIGIN:
+            notes.append(
+                f"Your priors on the effects of {first.name} speak of their intercepts where every "
+                f"slope's column is zero, {distance:.2g} sds from their means, so the answer "
+                f"rests on that origin. Centre the columns, or leave out {first.spread} and "
+                f"{covariance.key}."
+            )
     outweighed, moved = default_influence(model, result.posterior)
     cure = "State a prior that you can defend, and try it with another scale."
     if outweighed:

@@ -47,3 +47,20 @@ class PartialCorrelation(Spread):
     def log_density(self, log_scale: Floats) -> Floats:
         log_cosh = np.logaddexp(log_scale, -log_scale) - math.log(2)
         return -2 * self.shape * log_cosh - special.betaln(0.5, self.shape)
+
+
+@prior
+class SpreadRatio(Spread):
+    """x² follows F(df, other_df), as one diagonal entry of a Wishart matrix over others' mean."""
+
+    df: float
+    other_df: float
+
+    def __post_init__(self) -> None:
+        self._check("df", checks.positive)
+        self._check("other_df", checks.positive)
+
+    def log_density(self, log_scale: Floats) -> Floats:
+        a, b = self.df / 2, self.other_df / 2
+        odds = 2 * log_scale + math.log(a / b)
+        return math.log(2) + a * odds - (a + b) * np.logaddexp(0, odds) - special.betaln(a, b)

@@ -9,6 +9,7 @@ import numpy as np
 
 from priorwise.errors import PriorwiseError
 from priorwise.inference.posterior import Posterior
+from priorwise.model.effects import correlated
 from priorwise.model.keys import Names
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
@@ -56,6 +57,15 @@ class Draws(Mapping[str, Floats]):
             for level, label in enumerate(group.levels)
         }
 
+    @cached_property
+    def _derived(self) -> dict[int, Floats]:
+        """The sds and correlations of correlated effects, by the places of their namesakes."""
+        found, values = dict[int, Floats](), self._posterior.hyperparameters
+        for _, covariance in correlated(self._model.groups):
+            reported = np.moveaxis(covariance.reported(values), -1, 0)
+            found |= dict(zip(covariance.scales, reported, strict=True))
+        return {at: own for at, own in found.items() if self._model.hyperparameters[at].learned}
+
     def resolve(self, name: str) -> str:
         """The fit's own spelling of a name, whatever its spacing and quotes."""
         if name in self.columns or name in self.scales or name in self.effects:
@@ -72,6 +82,8 @@ class Draws(Mapping[str, Floats]):
             values = self._posterior.coefficients[..., self.columns[name]]
         elif name in self.logarithms:
             values = np.exp(self._posterior.coefficients[..., self.logarithms[name]])
+        elif self.scales.get(name) in self._derived:
+            values = self._derived[self.scales[name]]
         elif name in self.scales:
             index = self.scales[name]
             values = (

@@ -8,6 +8,7 @@ import numpy as np
 
 from priorwise.data.rows import GroupRows, Rows
 from priorwise.inference.posterior import Marginals
+from priorwise.model.effects import from_standard
 from priorwise.model.predictors import linear_predictors
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.results.result import Result
@@ -37,10 +38,8 @@ class PredictorDraws:
         self._coefficients = np.asfortranarray(flat(posterior.coefficients))
         self._effects = [flat(effects).T for effects in posterior.effects]
         generator = np.random.default_rng(result.stream("new groups"))
-        self._new_effects = [
-            scales[:, group.scale] * generator.standard_normal((2, self.count))
-            for group in result.model.groups
-        ]
+        noise = [generator.standard_normal((2, self.count)).T for _ in result.model.groups]
+        self._new_effects = [new.T for new in from_standard(result.model, scales, noise)]
 
     def chunks(self, rows: int) -> Iterator[slice]:
         """Slices that cover this many rows."""

@@ -17,8 +17,9 @@ from scipy import linalg
 from priorwise import priors
 from priorwise.errors import PriorwiseError
 from priorwise.model.assign import Keys
+from priorwise.model.effects import effect_roots
 from priorwise.model.keys import combination, dense, match, quote
-from priorwise.model.layout import qualified
+from priorwise.model.predictors import predictor_of_terms
 from priorwise.numerics.arrays import Floats
 from priorwise.priors import Belief
 from priorwise.results.result import Result
@@ -39,7 +40,7 @@ def as_prior(
         )
     template, weights = _template(tails), _quantities(result, keys)
     mean, root = _moments(result, weights)
-    between = weights * _between_groups(result, new_group, weights)
+    between = weights @ _between_groups(result, new_group)
     root = np.linalg.qr(np.hstack([root, between]).T, "r").T / np.sqrt(1 - discount)
     sd, spread = np.abs(np.diag(root)), np.linalg.norm(root, axis=1)
     steps = linalg.solve_triangular(root / np.diag(root), np.eye(len(sd)), lower=True)
@@ -121,32 +122,44 @@ def _moments(result: Result, weights: Floats) -> tuple[Floats, Floats]:
     return exact.linear(weights).mean, root @ np.linalg.cholesky((sums - own - own[:, None]) / 2)
 
 
-def _between_groups(result: Result, new_group: Any, weights: Floats) -> Floats:
-    """The sd by which each coefficient of a new group differs from the fitted one."""
-    model, variance = result.model, np.zeros(weights.shape[1])
+def _between_groups(result: Result, new_group: Any) -> Floats:
+    """A root of the covariance by which a new group's coefficients differ from the fitted ones."""
+    roots, factors = (
+        [np.zeros((len(result.model.names), 0))],
+        [g.factor for g in result.layout.groups],
+    )
     if new_group is False or new_group is None:
-        return variance
-    formulas = {"": result.design, **result.design.further}
-    terms = [(name, *g.name.rpartition("|")[::2]) for name, d in formulas.items() for g in d.groups]
-    factors = [factor.strip() for *_, factor in terms]
+        return roots[0]
     asked = factors if new_group is True else np.ravel(new_group).tolist()
     wanted = {match(name, factors) for name in asked}
     if not wanted or None in wanted:
         cure = f"Name one of {sorted(set(factors))}" if factors else "Fit a term like (1 | study)"
         raise PriorwiseError(f"new_group={new_group!r} matches no group effects. {cure}.")
-    for group, factor, (predictor, slope, _) in zip(model.groups, factors, terms, strict=True):
+    for terms, root in effect_roots(result.model, result.posterior.hyperparameters):
         # A new school has new classes, as in school:class.
-        if any(set(str(name).split(":")) <= set(factor.split(":")) for name in wanted):
-            column = qualified(predictor, slope.strip() or "Intercept")
-            if (name := match(column, model.names)) is None:
-                raise PriorwiseError(
-                    f"The effects of ({group.name}) vary around no coefficient that could carry "
-                    f"them. Add {column} to the formula."
-                )
-            variance[model.names.index(name)] += np.mean(
-                result.posterior.hyperparameters[..., group.scale] ** 2
-            )
-    return np.sqrt(variance)
+        if any(set(str(name).split(":")) <= set(factors[terms[0]].split(":")) for name in wanted):
+            stacked = root.mT.reshape(-1, len(terms)) / np.sqrt(root[..., 0, 0].size)
+            carriers = np.array([_carrier(result, term) for term in terms])
+            roots.append((np.linalg.qr(stacked, "r") @ carriers).T)
+    return np.hstack(roots)
+
+
+def _carrier(result: Result, term: int) -> Floats:
+    """The change in the coefficients that does what one unit of this term's effect does."""
+    model, group = result.model, result.layout.groups[term]
+    column, change = group.prefix + group.slope, np.zeros(len(model.names))
+    if name := match(column, model.names):
+        return dense({model.names.index(name): 1.0}, len(change))
+    if (rows := model.rows) is not None:  # as where a factor is coded in two ways
+        number, value = predictor_of_terms(rows)[term], rows.all_groups[term].value
+        matrix = (rows, *rows.further)[number].matrix
+        change[model.predictors[number].columns] = own = np.linalg.lstsq(matrix, value)[0]
+        if np.linalg.norm(matrix @ own - value) < _EXACT_ROUNDING * np.linalg.norm(value):
+            return change
+    raise PriorwiseError(
+        f"The effects of ({group.name}) vary around no coefficient that could carry them. "
+        f"Add {column} to the formula."
+    )
 
 
 def _written(names: Sequence[str], weights: Floats, first: Floats) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
 from priorwise.families.information import location_information
+from priorwise.model.effects import standard_columns
 from priorwise.model.model import Model, Site
 from priorwise.model.predictors import information_roots, predictor_of_terms, weighted_columns
 from priorwise.model.sources import with_own_default
@@ -87,8 +88,10 @@ def _net_of_groups(model: Model, rows: Rows, roots: Floats, scales: Floats) -> F
     from scipy.sparse.linalg import splu
 
     parts, terms = [], zip(model.groups, rows.all_groups, predictor_of_terms(rows), strict=True)
-    for group, members, number in terms:
-        values = (members.value * roots[:, number] * scales[group.scale]).ravel()
+    for (group, members, number), own in zip(
+        terms, standard_columns(model, rows, scales), strict=True
+    ):
+        values = (own * roots[:, number]).ravel()
         places = np.arange(len(root)), np.tile(members.level, len(roots))
         parts.append(sparse.csc_array((values, places), shape=(len(root), len(group.levels))))
     effects = sparse.hstack(parts, "csc")

@@ -9,6 +9,7 @@ import numpy as np
 from priorwise.data.design.design import Design
 from priorwise.data.rows import Rows
 from priorwise.families.base import Family
+from priorwise.model.effects import correlated
 from priorwise.model.model import Model
 from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors import Belief, Shape, Spread
@@ -72,6 +73,14 @@ def _check_priors(model: Model) -> None:
         "scales",
     )
     _need(all(group.scale in scales for group in model.groups), "groups")
+    for terms, covariance in correlated(model.groups):
+        size, groups = len(terms), model.groups[terms[0] : terms[-1] + 1]
+        _need([g.scale for g in groups] == [*covariance.scales[:size]], "groups")
+        _need(covariance.size == size > 1 and covariance.scales[-1] in scales, "groups")
+        _need(len({g.levels for g in groups}) == 1, "groups")
+        _places(covariance.sets, size, "groups")
+        for matrix in (covariance.basis, covariance.whitening):
+            _numbers(matrix, (size, size), "groups")
     _need(all(bound.column in range(width) for bound in model.bounds), "bounds")
     for site in model.sites:
         _need(isinstance(site.belief, Belief), "beliefs")

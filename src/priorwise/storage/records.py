@@ -29,11 +29,13 @@ from priorwise.inference.subsets.space import Space
 from priorwise.model.model import Block, Bound, Group, Hyperparameter, Model, Predictor, Site
 from priorwise.priors import shapes
 from priorwise.priors.base import Powered
+from priorwise.priors.lkj import PartialCorrelation, SpreadRatio
 from priorwise.results.averaging import Averaging
 from priorwise.results.extents import Extent
 from priorwise.results.modes import Mode
 from priorwise.results.result import Result
 from priorwise.storage.archive import NewerFileError
+from priorwise.structures.effects import EffectCovariance
 from priorwise.studies.checks.finding import Finding
 from priorwise.studies.conflicts import Conflict
 
@@ -56,6 +58,7 @@ _CLASSES: dict[str, type] = {
     "scale": Hyperparameter,
     "block": Block,
     "group": Group,
+    "covariance of effects": EffectCovariance,
     "bound": Bound,
     "predictor": Predictor,
     "family ScaleRegression": ScaleRegression,
@@ -71,6 +74,8 @@ _CLASSES: dict[str, type] = {
     "best models": Listed,
     "model draws": States,
     "prior Powered": Powered,
+    "prior PartialCorrelation": PartialCorrelation,
+    "prior SpreadRatio": SpreadRatio,
     **_exported(priors, "prior"),
     **_exported(shapes, "shape"),
     **_exported(families, "family"),

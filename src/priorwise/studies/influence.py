@@ -17,6 +17,7 @@ from priorwise.model.model import Model
 from priorwise.model.predictors import linear_predictors, whole_matrix
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import Spread
+from priorwise.priors.lkj import SpreadRatio
 
 _OUTWEIGHS = 0.5  # the default's share of the posterior's precision
 _SOME, _MOSTLY = 0.15, 0.75  # that share, and the rate below; under separation, 0.36 and 1
@@ -100,7 +101,11 @@ def _outweighed_spreads(model: Model, posterior: Posterior) -> list[str]:
             model.hyperparameters[group.scale],
             posterior.hyperparameters[..., group.scale].ravel(),
         )
-        if scale.default and isinstance(scale.prior, Spread):
+        if (
+            scale.default
+            and isinstance(scale.prior, Spread)
+            and not isinstance(scale.prior, SpreadRatio)
+        ):
             logs = np.log(np.fmax(values, np.finfo(float).tiny))
             weight = np.exp(
                 scale.prior.log_density(logs - np.log(2)) - scale.prior.log_density(logs)

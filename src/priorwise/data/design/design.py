@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ import pandas as pd
 from priorwise.data.design.censored import censored_response
 from priorwise.data.design.coding import Codings, code_factor
 from priorwise.data.design.evaluate import Evaluator
+from priorwise.data.design.groups import GroupTerm, group_terms
 from priorwise.data.design.levels import group_codes
 from priorwise.data.design.outcomes import subject
 from priorwise.data.design.terms import Product, fill_matrix, lay_out
@@ -34,12 +34,6 @@ class Smooth:
 
     name: str
     columns: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class GroupTerm:
-    name: str
-    levels: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,13 +117,6 @@ class Design:
         """The evaluator's table as rows, which share no memory with the user's data."""
         recipe, table = self.recipe, evaluator.table
         factors, ones = recipe.formula.factors, np.ones(len(table))
-        groups = tuple(
-            GroupRows(
-                group_codes([evaluator.labels(factors[k]) for k in g.keys], recipe.groups[g.name]),
-                prod((evaluator.finite(factors[label]) for label in g.slope), start=ones.copy()),
-            )
-            for g in recipe.formula.groupings
-        )
         size = weights_in(table, recipe.weights.size)
         if recipe.weights.trials:
             size = as_counts(size)
@@ -146,7 +133,7 @@ class Design:
             size,
             weights_in(table, recipe.weights.freq_weights) if response else ones,
             table.position,
-            groups,
+            self._members(evaluator) if self.groups else (),
         )
         further = (
             own
@@ -155,6 +142,18 @@ class Design:
             for other in self.further.values()
         )
         return replace(own, further=tuple(further))
+
+    def _members(self, evaluator: Evaluator) -> tuple[GroupRows, ...]:
+        factors, terms = self.recipe.formula.factors, self.groups
+        names = {term.grouping.keys: term.grouping.name for term in terms}
+        levels = {
+            keys: group_codes(
+                [evaluator.labels(factors[k]) for k in keys], self.recipe.groups[name]
+            )
+            for keys, name in names.items()
+        }
+        values = fill_matrix([t.product for t in terms], [t.slope for t in terms], evaluator)
+        return tuple(map(GroupRows, (levels[term.grouping.keys] for term in terms), values.T))
 
     def _response(self, evaluator: Evaluator) -> Floats:
         node, outcomes = self.recipe.formula.response, self.recipe.outcomes
@@ -215,10 +214,8 @@ def build_design(recipe: Recipe, main: bool = True) -> Design:
         for label in factors
         if formula.factors[label].operation == "s"
     ]
-    groups = [
-        GroupTerm(g.name, tuple(":".join(map(str, found)) for found in recipe.groups[g.name]))
-        for g in formula.groupings
-    ]
+    slopes = dict.fromkeys(chain(*(grouping.slope for grouping in formula.groupings)))
+    codings = {label: _codings(recipe, label) for label in slopes}
     return Design(
         formula=formula.text,
         response=formula.response.label,
@@ -230,7 +227,7 @@ def build_design(recipe: Recipe, main: bool = True) -> Design:
         event=str(recipe.outcomes["event"]) if "event" in (recipe.outcomes or ()) else None,  # type: ignore[index]
         variables=formula.variables(formula.used),
         smooths=tuple(smooths),
-        groups=tuple(groups),
+        groups=tuple(group_terms(formula.groupings, codings, recipe.groups)),
         recipe=recipe,
         products=products,
         further={

@@ -70,8 +70,8 @@ class Learner:
                 "event= applies only to a binomial response without trials, or to Surv()."
             )
         self._learn_transforms()
-        fixed = (formula.factors[label] for label in dict.fromkeys(chain(*formula.terms)))
-        factors = list(filter(self._is_factor, fixed))
+        labels = dict.fromkeys(chain(*formula.terms, *(g.slope for g in formula.groupings)))
+        factors = list(filter(self._is_factor, map(formula.factors.__getitem__, labels)))
         for node in factors:
             _refuse_measurements_as_text(node, self.sample)
         labelled = binary or self.recipe.weights.trials or isinstance(family, Levelled)
@@ -128,14 +128,11 @@ class Learner:
                     "cr(x, df=4):g, or add the smooth with +."
                 )
         for grouping in formula.groupings:
-            slopes = [factors[label] for label in grouping.slope]
-            nodes = slopes + [factors[label] for label in grouping.keys]
-            if any(map(self._is_factor, slopes)) or any(
-                node.operation in WHOLE_FACTORS - {"C"} for node in nodes
-            ):
+            smooth = any(factors[label].operation == "s" for label in grouping.slope)
+            if smooth or any(factors[k].operation in WHOLE_FACTORS - {"C"} for k in grouping.keys):
                 raise PriorwiseError(
-                    f"In the group term `{grouping.name}`, the slope must be one number for each "
-                    "row, and the group a column. For a factor f within g, write (1 | g:f)."
+                    f"In the group term `{grouping.name}`, the group must be a column, and the "
+                    "slope cannot be a smooth. For a curve in each group, write (cr(x, df=3) | g)."
                 )
 
     def _learn_transforms(self) -> None:

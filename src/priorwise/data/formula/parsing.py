@@ -35,6 +35,8 @@ class Grouping:
 
     slope: Term
     keys: Term
+    beside: tuple[Term, ...]  # all the slopes in its brackets
+    correlated: bool  # whether those have one bar
 
     @property
     def name(self) -> str:
@@ -169,6 +171,28 @@ def _set_of(*products: Term) -> Terms:
     return terms
 
 
+def limit_effects(count: int) -> None:
+    """Refuse this many correlated effects, if they are too many."""
+    cure = "Write || for independent ones; or, for a factor f, (1 | g) + (1 | g:f)."
+    limits.enforce(count, limits.CORRELATED_EFFECTS, "correlated effects in a group term", cure)
+
+
+def _each_once(groupings: list[Grouping]) -> tuple[Grouping, ...]:
+    """A repeated effect counts once, unless it is correlated with others in one place only."""
+    found: dict[tuple[frozenset[str], frozenset[str]], Grouping] = {}
+    for new in groupings:
+        old = found.get(key := (frozenset(new.slope), frozenset(new.keys)), new)
+        joint = [g.beside if g.correlated else [g.slope] for g in (old, new)]
+        if old is not new and len({frozenset(map(frozenset, slopes)) for slopes in joint}) > 1:
+            raise PriorwiseError(
+                f"Two group terms hold the effect of {':'.join(new.slope) or 'the intercept'} in "
+                f"`{':'.join(new.keys)}`. (x | g) has an intercept of its own, and (0 + x | g) "
+                "has none. Keep the effect in one term."
+            )
+        found[key] = new
+    return tuple(found.values())
+
+
 class _Parser:
     """Recursive descent. From loosest to tightest: ~, |, + and -, * and /, :, ** and ^."""
 
@@ -201,7 +225,7 @@ class _Parser:
             response,
             tuple(term for term in terms if apart.isdisjoint(term)),
             tuple(term[0] for term in terms if not offsets.isdisjoint(term)),
-            tuple({(frozenset(g.slope), frozenset(g.keys)): g for g in groupings}.values()),
+            _each_once(groupings),
             self.factors,
             tuple(self.idle.items()),
         )
@@ -346,15 +370,13 @@ class _Parser:
         nested = any(label in self.groupings for label in chain(*slopes, *keys))
         if nested or not slopes or not keys or () in keys:
             raise PriorwiseError("A group term needs an effect and a column, as in (1 | g).")
-        if bar == "|" and len(slopes) > 1:
-            effects = " + ".join(":".join(slope) or "1" for slope in slopes)
-            raise PriorwiseError(
-                "Correlated group effects are not supported. For independent ones, write "
-                f"({'0 + ' * (() not in slopes)}{effects} || {' + '.join(map(':'.join, keys))})."
-            )
+        if bar == "|":
+            limit_effects(len(slopes))
+            slopes.sort(key=len)
         pairs = len(keys) * len(slopes)
         self._spend(pairs * (max(map(len, keys)) + max(map(len, slopes))), pairs)
-        groupings = [Grouping(slope, key) for key in keys for slope in slopes]
-        label = f"`{groupings}`"  # no column's name holds a backtick
+        beside = tuple(slopes)
+        groupings = [Grouping(slope, key, beside, bar == "|") for key in keys for slope in slopes]
+        label = f"`{slopes}{bar}{keys}`"  # no column's name holds a backtick
         self.groupings[label] = groupings
         return _set_of((label,))

@@ -38,7 +38,7 @@ _CURES = {
     r"@s\(…(bs|fx|m|sp|df)\s*=|@(gp|hsgp|lo|pspline)\(": _SMOOTH,
     r"Boundary\.knots\s*=": "give lower_bound= and upper_bound=",
     r"@mo\(": "write C(x, contr.diff) for steps between levels, and limit them with bounds=",
-    r"@(gr|mm|Error|re)\(|\([01][^()|]{0,200}\|\s*\w+\s*\|": "group terms are (1 | g) or (x || g)",
+    r"@(gr|mm|Error|re)\(|\([01][^()|]{0,200}\|\s*\w+\s*\|": "group terms are (1 | g) or (x | g)",
     r"@(ifelse|if_else)\(": "write where(condition, a, b)",
     r"@pm(in|ax)\(": "write minimum(a, b) or maximum(a, b)",
     r"@[pq]logis\(|@inv_logit\(": "write logit(p), or expit(x) for its inverse",

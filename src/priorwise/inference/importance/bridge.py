@@ -16,6 +16,7 @@ from priorwise.inference.exact.scalars import log_prior
 from priorwise.inference.importance.prior import Axes
 from priorwise.inference.importance.proposal import Coordinates, Proposal
 from priorwise.inference.posterior import Posterior
+from priorwise.model.effects import log_volume, to_standard
 from priorwise.model.factors import factors_of, outside
 from priorwise.model.model import Model
 from priorwise.model.predictors import linear_predictor
@@ -108,9 +109,9 @@ def log_joint(model: Model, draws: Posterior) -> Floats:
         width = factor.width * scales[:, factor.scales].prod(axis=1)
         z = (coefficients @ factor.weights - factor.loc) / width
         total += factor.shape.log_density(z) - np.log(width)
-    for group, effects in zip(model.groups, draws.effects, strict=True):
-        width = scales[:, group.scale, None]
-        total += np.sum(NormalShape().log_density(effects / width) - np.log(width), axis=1)
+    for standard in to_standard(model, scales, draws.effects):
+        total += NormalShape().log_density(standard).sum(axis=1)
+    total -= log_volume(model, scales)
     for scale, values, logs in zip(
         model.hyperparameters, scales.T, model.unconstrain(scales).T, strict=True
     ):

@@ -13,6 +13,7 @@ from scipy import linalg, special
 
 from priorwise.inference.importance.prior import Axes
 from priorwise.inference.posterior import Posterior
+from priorwise.model.effects import from_standard, log_volume, to_standard
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
 
@@ -30,21 +31,24 @@ class Coordinates:
     def __init__(self, model: Model, axes: Axes, non_centred: bool) -> None:
         self.axes, self.sizes = axes, [len(model.names), *(len(g.levels) for g in model.groups)]
         self.model, self.learned = model, [scale.learned for scale in model.hyperparameters]
-        owners = [axes.owner, *(np.full(len(g.levels), g.scale) for g in model.groups)]
-        self.owner = np.concatenate(owners) * non_centred
+        self.owner, self.non_centred = axes.owner * non_centred, non_centred
 
     def forward(self, draws: Posterior) -> Floats:
-        parts = [draws.coefficients @ self.axes.weights.T - self.axes.origin, *draws.effects]
-        values = np.hstack(parts) / self._stretch(draws.hyperparameters)
-        return np.hstack([values, self.model.unconstrain(draws.hyperparameters)[:, self.learned]])
+        model, scales, effects = self.model, draws.hyperparameters, draws.effects
+        first = (draws.coefficients @ self.axes.weights.T - self.axes.origin) / self._stretch(
+            scales
+        )
+        others = to_standard(model, scales, effects) if self.non_centred else effects
+        return np.hstack([first, *others, model.unconstrain(scales)[:, self.learned]])
 
     def backward(self, points: Floats) -> Posterior:
+        first, *effects, own = np.split(points, np.cumsum(self.sizes), axis=1)
         free = np.zeros((len(points), len(self.learned)))
-        free[:, self.learned] = points[:, len(self.owner) :].clip(-200, 200)
+        free[:, self.learned] = own.clip(-200, 200)
         known = [np.nan if s.learned else s.prior for s in self.model.hyperparameters]
         scales = np.where(self.learned, self.model.constrain(free), np.array(known))
-        values = points[:, : len(self.owner)] * self._stretch(scales)
-        first, *effects = np.split(values, np.cumsum(self.sizes)[:-1], axis=1)
+        first = first * self._stretch(scales)
+        effects = from_standard(self.model, scales, effects) if self.non_centred else effects
         coefficients = np.linalg.solve(self.axes.weights, (first + self.axes.origin).T).T
         if (sigma := self.model.hyperparameters[0]).weights is not None:
             scales[:, 0] = sigma.derive(coefficients.astype(float))
@@ -53,6 +57,7 @@ class Coordinates:
     def log_jacobian(self, draws: Posterior) -> Floats:
         """What turns a density of these coordinates into one of the model's parameters."""
         volume = np.linalg.slogdet(self.axes.weights)[1]
+        volume -= log_volume(self.model, draws.hyperparameters) if self.non_centred else 0
         return volume - np.log(self._stretch(draws.hyperparameters)).sum(axis=1)
 
     def _stretch(self, scales: Floats) -> Floats:

@@ -18,6 +18,7 @@ from priorwise.inference.mcmc.shrinkage.conditional_chains import ConditionalShr
 from priorwise.inference.mcmc.updates import Conditional, GibbsState
 from priorwise.inference.posterior import Parameters
 from priorwise.inference.reductions.columns import centre_columns, keep_columns, keep_groups, untied
+from priorwise.inference.reductions.effect_bases import turn_effects, whiten_terms
 from priorwise.model.model import Block, Model
 from priorwise.model.predictors import predictor_of_terms
 from priorwise.numerics.arrays import Floats
@@ -35,10 +36,14 @@ class Gibbs(Conditional):
         starts: list[Parameters],
         generators: list[np.random.Generator],
     ) -> None:
-        model, self.centres = centre_columns(replace(model, triangle=None))
+        self.written, terms = model, range(len(model.groups))
+        model, self.centres = centre_columns(replace(whiten_terms(model, terms), triangle=None))
         assert model.rows is not None
         centred = [
-            s._replace(coefficients=self.centres.centre(s.coefficients.copy())) for s in starts
+            Parameters(
+                self.centres.centre(beta.copy()), logs, turn_effects(self.written, terms, u, False)
+            )
+            for beta, logs, u in starts
         ]
         super().__init__(state := GibbsState(model, centred, generators))
         inner = untied(model, model.sites, shrunk)
@@ -49,10 +54,10 @@ class Gibbs(Conditional):
         owned = {index for update in groups for index in update.scales}.union(
             *(u.scales for u in outer)
         )
-        logs = state.log_scales[0]
+        values = model.constrain(state.log_scales[0]).tolist()
         core = replace(core, hyperparameters=tuple(
-            replace(scale, prior=float(np.exp(log))) if index in owned else scale
-            for index, (scale, log) in enumerate(zip(core.hyperparameters, logs, strict=True))
+            replace(scale, prior=value) if index in owned else scale
+            for index, (scale, value) in enumerate(zip(core.hyperparameters, values, strict=True))
         ))  # fmt: skip
         shared = np.zeros((0, self.shape[1]))
         for update in groups:
@@ -80,4 +85,7 @@ class Gibbs(Conditional):
 
     def parameters(self, out: Floats) -> Parameters:
         drawn = super().parameters(out)
-        return drawn._replace(coefficients=self.centres.uncentre(drawn.coefficients.copy()))
+        effects = turn_effects(self.written, range(len(drawn.effects)), drawn.effects, True)
+        return Parameters(
+            self.centres.uncentre(drawn.coefficients.copy()), drawn.log_scales, effects
+        )

@@ -190,7 +190,11 @@ def _screened(model: Model, log_scales: Floats) -> tuple[Model, list[Block]]:
         else:
             roots[block.per_sigma, None] += (root - own) / np.exp(log_scales[block.scale])
     bulk = [_block(root, NormalShape(), *key) for key, root in roots.items() if root.any()]
-    used = {0, *(block.scale for block in blocks + bulk), *(term.scale for term in model.groups)}
+    used = {
+        0,
+        *(block.scale for block in blocks + bulk),
+        *(at for term in model.groups for at in term.scales),
+    }
     scales = (
         scale if at in used else replace(scale, prior=np.exp(log_scales[at]))
         for at, scale in enumerate(model.hyperparameters)

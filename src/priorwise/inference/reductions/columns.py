@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -83,12 +83,15 @@ def keep_columns(model: Model, columns: Integers) -> Model:
     )
 
 
-def add_columns(model: Model, group: Group, matrix: Floats, predictor: int = 0) -> Model:
-    """The model with further columns, whose coefficients have the law of this term's effects."""
+def add_columns(model: Model, terms: Sequence[Group], matrix: Floats, predictor: int = 0) -> Model:
+    """The model with further columns, whose coefficients have the law of this set's effects."""
     count, numbers = matrix.shape[1], iter(range(1 + len(model.further)))
-    labels = group.levels if count == len(group.levels) else range(count)
+    group, each = terms[0], count // len(terms)
+    labels = group.levels if each == len(group.levels) else range(each)
     columns = len(model.names) + np.arange(count)
-    law = (np.ones(count), np.zeros(count), NormalShape(), False, group.scale)
+    law = (np.ones(count), np.zeros(count), NormalShape(), False)
+    block = Block(group.name, "group effects", columns, *law, group.scale)
+    block = replace(block, scale=None, covariance=group.covariance) if group.covariance else block
     model = _rewrite(
         model,
         lambda weights: np.append(weights, np.zeros(count)),
@@ -100,9 +103,9 @@ def add_columns(model: Model, group: Group, matrix: Floats, predictor: int = 0) 
     )
     return replace(
         model,
-        names=(*model.names, *(f"{group.name}[{label}]" for label in labels)),
+        names=(*model.names, *(f"{term.name}[{label}]" for term in terms for label in labels)),
         triangle=None,
-        blocks=(*model.blocks, Block(group.name, "group effects", columns, *law)),
+        blocks=(*model.blocks, block),
         further=tuple(further),
     )
 

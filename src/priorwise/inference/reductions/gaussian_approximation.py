@@ -16,6 +16,7 @@ from priorwise.inference.posterior import Posterior
 from priorwise.inference.reductions.effects_as_columns import as_columns
 from priorwise.inference.reductions.expansion import working_rows
 from priorwise.inference.reductions.marginalise import levels_of
+from priorwise.model.effects import effect_roots
 from priorwise.model.model import Block, Hyperparameter, Model, Site
 from priorwise.model.predictors import linear_predictors, whole_matrix
 from priorwise.numerics.arrays import Floats
@@ -52,7 +53,7 @@ def stand_in(model: Model, pilot: Posterior, exact: list[int]) -> Model:
 
     The `exact` group terms become columns, and the others are whitened away in turn.
     """
-    known = np.exp(np.median(model.unconstrain(pilot.hyperparameters), axis=(0, 1)))
+    known = model.constrain(np.median(model.unconstrain(pilot.hyperparameters), axis=(0, 1)))
     draws = pilot.coefficients.reshape(-1, len(model.names))
     if not model.family.gaussian:
         assert model.rows is not None
@@ -76,10 +77,12 @@ def stand_in(model: Model, pilot: Posterior, exact: list[int]) -> Model:
     assert rows is not None
     root = np.sqrt(rows.frequency * rows.size)[:, None]
     table = root * np.column_stack([rows.matrix, rows.response - rows.offset])
-    for term, group in enumerate(model.groups):
-        length, directions = levels_of(rows, term, group)
-        share = 1 - 1 / np.hypot(1, length * known[group.scale] / known[0])  # of a level's own fit
-        table -= directions.T @ (share[:, None] * (directions @ table))
+    for terms, spread in effect_roots(model, known):
+        loadings, directions = levels_of(rows, terms, len(model.groups[terms[0]].levels))
+        turn, length, _ = np.linalg.svd(loadings @ spread / known[0])
+        share = turn * (1 - 1 / np.hypot(1, length))[:, None] @ turn.mT  # of a level's own fit
+        along = (directions @ table).reshape(*length.shape, -1)
+        table -= directions.T @ (share @ along).reshape(length.size, -1)
     table /= root
     rows = replace(rows, matrix=table[:, :-1], response=table[:, -1] + rows.offset, groups=())
     return replace(model, rows=rows, triangle=reduce_rows(rows), groups=())

@@ -21,6 +21,7 @@ from priorwise.data.rows import Rows
 from priorwise.data.triangle import Triangle, reduce_rows
 from priorwise.inference.posterior import Parameters
 from priorwise.inference.reductions.columns import centre_columns, keep_columns
+from priorwise.model.effects import level_bases
 from priorwise.model.model import Block, Group, Model
 from priorwise.model.predictors import Centres
 from priorwise.numerics.arrays import Floats, Integers
@@ -123,7 +124,9 @@ def marginal_part(model: Model) -> tuple[Part, int] | None:
     width = len(model.names)
     if model.rows is not None and model.groups:
         part: Part = model.groups[0]
-        repeats = np.unique(levels_of(model.rows, 0, model.groups[0])[0], return_counts=True)[1]
+        repeats = np.unique(
+            levels_of(model.rows, [0], len(model.groups[0].levels))[0], return_counts=True
+        )[1]
         count, rows = repeats.sum(), np.minimum(repeats, width + 1).sum()
     elif blocks := _lone_normal_blocks(model, min(width, len(model.triangle.factor))):
         part = widest = max(blocks, key=lambda block: len(block.columns))
@@ -186,14 +189,14 @@ def _stratum(model: Model, part: Part, table: Floats, width: int) -> _Stratum:
         turn = right / root if root.ndim == 1 else np.linalg.solve(root, right.T).T
         return _Stratum(part, loading, left.T, turn, np.zeros((len(loading), width)))
     assert model.rows is not None
-    loading, directions = levels_of(model.rows, model.groups.index(part), part)
-    return _Stratum(part, loading, directions, np.zeros(0), np.zeros((len(loading), width)))
+    loading, directions = levels_of(model.rows, [model.groups.index(part)], len(part.levels))
+    return _Stratum(part, loading.ravel(), directions, np.zeros(0), np.zeros((len(loading), width)))
 
 
-def levels_of(rows: Rows, term: int, group: Group) -> tuple[Floats, Any]:
-    """The length of each level's weighted column, and those columns at unit length, as rows."""
-    level, count = rows.groups[term].level, len(group.levels)
-    value = rows.groups[term].value * np.sqrt(rows.frequency * rows.size)
-    length = np.sqrt(np.bincount(level, value**2, count))
-    entries = value / np.where(length > 0, length, 1)[level], (level, np.arange(len(level)))
-    return length, sparse.csr_array(entries, (count, len(level)))
+def levels_of(rows: Rows, terms: Sequence[int], count: int) -> tuple[Floats, Any]:
+    """R (levels, terms, terms) of each level's weighted columns, and Q' with the same rows."""
+    level, root = rows.groups[terms[0]].level, np.sqrt(rows.frequency * rows.size)
+    bases, loadings = level_bases(level, root * [rows.groups[t].value for t in terms], count)
+    places = np.add.outer(np.arange(len(terms)), len(terms) * level), np.indices(bases.shape)[1]
+    entries = bases.ravel(), tuple(each.ravel() for each in places)
+    return loadings, sparse.csr_array(entries, (count * len(terms), len(level)))

@@ -55,7 +55,7 @@ def _alone(model: Model, number: int, rising: bool) -> Model:
     blocks = [block for block in model.blocks if owner[block.columns[0]] == number]
     terms = zip(model.groups, predictor_of_terms(model.rows), strict=True)
     groups = [group for group, of in terms if of == number]
-    owned = {*(block.scale for block in blocks), *(group.scale for group in groups)}
+    owned = {*(block.scale for block in blocks), *(at for g in groups for at in g.scales)}
     return Model(
         names=tuple(model.names[at] for at in columns),
         intercept=predictor.intercept,

@@ -9,7 +9,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from priorwise.data.rows import GroupRows
 from priorwise.errors import NoPosteriorError
+from priorwise.model.effects import level_bases
 from priorwise.model.existence.directions import Freedom
 from priorwise.model.existence.span import Span, factor_of, has_intercept
 from priorwise.model.model import Block, Hyperparameter, Model, Site
@@ -17,6 +19,7 @@ from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import Shape, Spread
 
 _MARGIN = 1e-6  # a power nearer to zero than this is zero
+_EXACT = 1e-14  # of a level's responses: a residual below this is rounding
 _STEEP = 1e6  # and one beyond this is an exponential tail
 
 
@@ -175,20 +178,29 @@ def _check_within_groups(model: Model) -> None:
     if rows is None or not model.groups:
         return
     target = model.family.start(rows.response, rows.size) - rows.offset
-    for group, members in zip(model.groups, rows.groups, strict=True):
-        level, value = members.level, members.value
-        squares = np.bincount(level, value * value)
-        effect = np.bincount(level, value * target) / np.where(squares > 0, squares, 1)
-        exact = np.allclose(effect[level] * value, target, rtol=1e-14, atol=0)
-        surplus = _count(model) - np.count_nonzero(squares)
+    for terms in _same_levels(rows.groups):
+        group, level = model.groups[terms[0]], rows.groups[terms[0]].level
+        columns = np.array([*(rows.groups[term].value for term in terms), target])
+        lengths = np.linalg.diagonal(level_bases(level, columns, len(group.levels), _EXACT)[1])
+        exact, surplus = not lengths[:, -1].any(), _count(model) - np.count_nonzero(lengths)
         if exact and _powers(scale)[0] - surplus <= _MARGIN:
             cause = "the response never varies within a level" if surplus else "each has one row"
+            if len(terms) > 1:
+                cause = f"each level has {len(terms)} effects, which is all that its rows can tell"
             raise NoPosteriorError(
                 f"No posterior exists: the effects of {group.name!r} fit every row exactly, "
                 f"because {cause}, so nothing keeps {scale.name} from zero. Drop that term, give "
                 f"{scale.name} as a number, or use a prior such as "
                 f"{_mend(model, f'InverseGamma(2, {_typical(model) ** 2:.2g})')}."
             )
+
+
+def _same_levels(members: Sequence[GroupRows]) -> list[list[int]]:
+    """The terms' numbers, by their division of the rows."""
+    found: dict[bytes, list[int]] = {}
+    for term, each in enumerate(members):
+        found.setdefault(each.level.tobytes(), []).append(term)
+    return list(found.values())
 
 
 def _check_spread(model: Model, index: int) -> None:

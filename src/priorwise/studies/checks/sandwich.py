@@ -18,6 +18,7 @@ from functools import cached_property
 import numpy as np
 
 from priorwise.data.rows import Rows
+from priorwise.model.effects import standard_columns
 from priorwise.model.predictors import (
     column_centres,
     information_roots,
@@ -84,10 +85,12 @@ class Sandwich:
         from scipy import sparse
         from scipy.sparse.linalg import splu
 
-        terms, numbers = [], predictor_of_terms(rows)
-        for group, members, number in zip(model.groups, rows.all_groups, numbers, strict=True):
+        terms, columns = [], standard_columns(model, rows, self._scales)
+        for own, members, number in zip(
+            columns, rows.all_groups, predictor_of_terms(rows), strict=True
+        ):
             level = np.unique(members.level, return_inverse=True)[1]
-            values = self._scales[group.scale] * members.value * self._roots[:, number]
+            values = own * self._roots[:, number]
             places = np.arange(values.size), np.tile(level, len(values))
             terms.append(sparse.csc_array((values.ravel(), places)))
             squares = np.square(values).sum(axis=0)

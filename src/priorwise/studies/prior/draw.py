@@ -15,6 +15,7 @@ import numpy as np
 from priorwise.data.columns import listing
 from priorwise.errors import PriorwiseError
 from priorwise.inference.posterior import Posterior
+from priorwise.model.effects import from_standard
 from priorwise.model.factors import PriorFactor, factors_of, outside
 from priorwise.model.model import Hyperparameter, Model
 from priorwise.model.predictors import linear_predictor
@@ -59,10 +60,8 @@ def draw_prior(model: Model, draws: int, generator: np.random.Generator) -> Post
         if hopeless and tried * width > _BATCH:
             raise _too_rare(model, overlapping)
     beta, scales = np.split(np.concatenate(kept)[None, :draws], [len(basis)], axis=2)
-    effects = tuple(
-        scales[..., [group.scale]] * generator.standard_normal((1, draws, len(group.levels)))
-        for group in model.groups
-    )
+    noise = [generator.standard_normal((1, draws, len(group.levels))) for group in model.groups]
+    effects = tuple(from_standard(model, scales, noise))
     return Posterior(beta, scales, "independent draws from the prior", effects)
 
 

@@ -13,11 +13,14 @@ import numpy as np
 from priorwise.data.rows import GroupRows
 from priorwise.data.triangle import reduce_rows
 from priorwise.inference.solve import solve
+from priorwise.model.effects import term_sets
 from priorwise.model.layout import qualified
 from priorwise.model.model import Group, Hyperparameter, Model, Predictor, Site
 from priorwise.model.predictors import linear_predictors, predictor_of_terms
 from priorwise.numerics.arrays import Floats
 from priorwise.priors import Normal
+from priorwise.structures.correlation import pairs
+from priorwise.structures.effects import EffectCovariance
 from priorwise.studies.simulation.truth import Scenario, SharedEffects
 
 _CHAINS, _DRAWS = 4, 1000
@@ -53,14 +56,19 @@ def _effects_model(scenario: Scenario, model: Model, observed: Floats, terms: li
     own = model.hyperparameters[0]
     scales = [Hyperparameter(own.name, scenario.scale, transform=own.transform)]
     groups, members = [], []
-    for term in terms:
-        group, member = model.groups[term], rows.all_groups[term]
-        levels, level = np.unique(member.level, return_inverse=True)
-        groups.append(Group(group.name, tuple(group.levels[at] for at in levels), len(scales)))
-        members.append((predictor_of_terms(rows)[term], GroupRows(level, member.value)))
-        scales.append(
-            Hyperparameter(model.hyperparameters[group.scale].name, scenario.group_sd[term])
-        )
+    for together in filter(
+        None, ([t for t in each if t in terms] for each in term_sets(model.groups))
+    ):
+        root, size = scenario.group_root(together), len(together)
+        joint = EffectCovariance("", len(scales), np.arange(size), root, root) if size > 1 else None
+        for term in together:
+            group, member = model.groups[term], rows.all_groups[term]
+            levels, level = np.unique(member.level, return_inverse=True)
+            labels = tuple(group.levels[at] for at in levels)
+            groups.append(Group(group.name, labels, len(scales), joint))
+            members.append((predictor_of_terms(rows)[term], GroupRows(level, member.value)))
+            scales.append(Hyperparameter(group.name, 1.0 if joint else scenario.group_sd[term]))
+        scales += [Hyperparameter("cor", 0.0, transform="atanh")] * len(pairs(size))
     known, sds = linear_predictors(model, rows, scenario.coefficients), scenario.coefficient_sd
     least = _NEGLIGIBLE * min([*sds[sds > 0], *(scenario.group_sd[term] for term in terms)])
     spreads: dict[str, float] = {}

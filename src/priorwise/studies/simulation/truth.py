@@ -13,6 +13,7 @@ from priorwise.data.prepare import Prepared
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
 from priorwise.model.assign import spread_key
+from priorwise.model.effects import correlated, mix, term_sets
 from priorwise.model.keys import Names
 from priorwise.model.layout import Layout
 from priorwise.model.model import Hyperparameter, Model
@@ -20,6 +21,7 @@ from priorwise.model.predictors import linear_predictor
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors.base import Spread
+from priorwise.structures import correlation
 
 _LARGEST_MEAN = 1e17  # NumPy draws no counts far beyond this
 
@@ -38,6 +40,7 @@ class Scenario:
     coefficients: Floats
     coefficient_sd: Floats  # not zero for a smooth that each study draws anew
     group_sd: tuple[float, ...]
+    group_correlations: Floats  # (terms, terms)
     scale: float
     observed: Floats | None = None  # responses that every study has; NaN where it draws its own
     shared: SharedEffects | None = None
@@ -49,14 +52,19 @@ class Scenario:
             family = family.with_option(name, self.values[name])
         return family
 
+    def group_root(self, terms: list[int]) -> Floats:
+        """The Cholesky factor of these terms' covariance."""
+        lower = np.linalg.cholesky(self.group_correlations[np.ix_(terms, terms)])
+        return np.take(self.group_sd, terms)[:, None] * lower
+
     def responses(self, model: Model, studies: int, generator: np.random.Generator) -> Floats:
         """(studies, rows). Each study has group effects of its own."""
         assert model.rows is not None
         noise = generator.standard_normal((studies, len(self.coefficients)))
-        effects = [
-            generator.normal(0, sd, (studies, len(group.levels)))
-            for sd, group in zip(self.group_sd, model.groups, strict=True)
-        ]
+        effects = [generator.standard_normal((studies, len(g.levels))) for g in model.groups]
+        for terms in term_sets(model.groups):
+            own = slice(terms[0], terms[-1] + 1)
+            effects[own] = mix(self.group_root(terms), effects[own])
         coefficients = self.coefficients + self.coefficient_sd * noise
         if self.shared is not None:
             picks = generator.integers(len(self.shared.smooths), size=studies)
@@ -101,7 +109,8 @@ def read_scenarios(truth: pd.DataFrame, prepared: Prepared, model: Model) -> lis
         if (key := spread_key(smooth.name)) in given and model.names[column] not in given
     }
     spreads = [model.hyperparameters[group.scale].name for group in model.groups]
-    needed = [*(name for name in model.names if name not in drawn), *spreads, own.name]
+    pairs = _correlations(model)
+    needed = [*(name for name in model.names if name not in drawn), *spreads, *pairs, own.name]
     if missing := [name for name in needed if name not in given]:
         needed = needed[:-1] if own.weights is not None else needed
         shown = {model.names[column]: name for name, column in model.logarithms.items()}
@@ -126,10 +135,36 @@ def read_scenarios(truth: pd.DataFrame, prepared: Prepared, model: Model) -> lis
             np.array([values.get(name, 0.0) for name in model.names]),
             np.array([values[drawn[name]] if name in drawn else 0.0 for name in model.names]),
             tuple(values[name] for name in spreads),
+            _correlation_matrix(pairs, values, len(spreads)),
             values[own.name],
         )
         for values in rows
     ]
+
+
+def _correlations(model: Model) -> dict[str, tuple[int, int]]:
+    """The two terms of each correlation, by its name."""
+    return {
+        model.hyperparameters[at].name: (terms[i], terms[j])
+        for terms, own in correlated(model.groups)
+        for at, (i, j) in zip(own.scales[own.size :], correlation.pairs(own.size), strict=True)
+    }
+
+
+def _correlation_matrix(
+    pairs: Mapping[str, tuple[int, int]], values: Mapping[str, float], terms: int
+) -> Floats:
+    matrix = np.eye(terms)
+    for name, (i, j) in pairs.items():
+        matrix[i, j] = matrix[j, i] = values[name]
+    try:
+        np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        raise PriorwiseError(
+            f"In truth, no effects can have the values given for {listing(list(pairs))}. Each "
+            "must lie strictly between -1 and 1, and their matrix must be positive definite."
+        ) from None
+    return matrix
 
 
 def _derived(own: Hyperparameter, model: Model, given: Mapping[str, Floats], count: int) -> Floats:

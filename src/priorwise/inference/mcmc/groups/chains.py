@@ -1,6 +1,6 @@
-"""Random effects of many levels, u ~ N(0, sd²), as a Gibbs step (Zeger and Karim 1991).
+"""Random effects of many levels, u ~ N(0, Σ), as a Gibbs step (Zeger and Karim 1991).
 
-For normal errors it draws p(sd | rest) p(u | sd, rest), the collapsed sampler of Papaspiliopoulos,
+For normal errors it draws p(Σ | rest) p(u | Σ, rest), the collapsed sampler of Papaspiliopoulos,
 Roberts and Zanella (2020). Otherwise it interweaves non-centred and centred moves (Yu, Meng 2011).
 """
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from priorwise.inference.mcmc.dense.conditional_chains import CoreChains
 from priorwise.inference.mcmc.dense.multimodal_chains import acceptance_rates, adapt_proposals
+from priorwise.inference.mcmc.groups.effect_priors import LEFT, effect_priors
 from priorwise.inference.mcmc.groups.level_moves import move_levels
 from priorwise.inference.mcmc.groups.nested_cholesky import (
     Terms,
@@ -18,6 +19,7 @@ from priorwise.inference.mcmc.groups.nested_cholesky import (
     inform,
     scatter,
 )
+from priorwise.inference.mcmc.groups.set_proposals import fit_axes
 from priorwise.inference.mcmc.groups.shared_directions import find_bases
 from priorwise.inference.mcmc.groups.spread_moves import (
     Followers,
@@ -31,11 +33,12 @@ from priorwise.inference.mcmc.groups.target import (
     GroupChain,
     GroupTarget,
     copy,
-    group_target,
+    group_targets,
 )
 from priorwise.inference.mcmc.updates import Conditional, GibbsState, a_few, later_half
 from priorwise.inference.reductions.columns import add_columns
 from priorwise.inference.reductions.expansion import row_curvatures
+from priorwise.model.effects import effect_roots, term_sets
 from priorwise.model.model import Model
 from priorwise.model.predictors import predictor_of_terms
 from priorwise.numerics.arrays import Floats
@@ -57,8 +60,10 @@ def _step(target: GroupTarget, followers: Followers, chain: GroupChain) -> None:
     else:
         for own in range(depth):
             move_levels(target, chain, own)
-        for own in range(depth):
-            move_centred(target, chain, own)
+        first = 0
+        while first < depth:
+            move_centred(target, chain, first)
+            first += nest.priors.layout[LEFT, first]
     scatter(nest, depth, 1.0, chain.effects, chain.eta)
 
 
@@ -78,11 +83,11 @@ class GroupChains(Conditional):
             np.array([each.level for each in members], np.int64) + edges[:-1, None],
             np.array([each.value for each in members], float),
             np.column_stack([edges[:-1], edges[1:]]),
-            np.array([group.scale for group in groups]),
+            effect_priors(groups),
         )
-        self.nests, self.scales = find_nests(self.terms), self.terms.scale.tolist()
-        self.target = group_target(model, predictor, self.nests[0], groups, state.log_scales[0])
-        self.targets = [self.target._replace(nest=nest) for nest in self.nests]
+        self.groups, self.nests = groups, find_nests(self.terms)
+        self.targets = group_targets(model, predictor, self.nests, groups, state.log_scales[0])
+        self.target, self.scales = self.targets[0], self.targets[0].proposals["column"].tolist()
         self.effects = state.draw[:, state.span(self.own[0]).start : state.span(self.own[-1]).stop]
         self.streams = [stream_of(generator) for generator in state.generators]
         self._expand_over(state.draw[:1])
@@ -91,22 +96,29 @@ class GroupChains(Conditional):
     def cost(self) -> float:
         by_row, by_level = (4, 60) if self.target.exact else (70, 120)
         rows = len(self.target.centre) * sum(len(nest.terms) for nest in self.nests)
-        return float(by_row * rows + by_level * len(self.nests) * self.effects.shape[1])
+        load = by_row * rows + by_level * len(self.nests) * self.effects.shape[1]
+        return float(load * len(self.scales) / len(self.own))
 
     def share(self, core: Model) -> tuple[Model, Floats]:
         """The core with a column for each shared direction, and those as weights on a draw."""
         state, terms, k, found = self.state, self.terms, self.target.predictor, []
-        bases = find_bases(core, k, terms, self.nests, self.target.curvature, state.log_scales[0])
-        for at, (term, basis) in enumerate(zip(self.own, bases, strict=True)):
-            loadings = basis.T[terms.level[at] - terms.span[at, 0]] * terms.value[at, :, None]
-            core = add_columns(core, state.model.groups[term], loadings, k)
-            found.append(np.zeros((len(basis), self.shape[1])))
-            found[-1][:, state.span(term)] = basis
+        sets, logs = term_sets(self.groups), state.log_scales[0].copy()
+        for own, root in effect_roots(state.model, state.model.constrain(logs)):
+            logs[[state.model.groups[t].scale for t in own]] = np.log(np.linalg.norm(root, axis=1))
+        bases = find_bases(core, k, terms, sets, self.nests, self.target.curvature, logs)
+        for own, basis in zip(sets, bases, strict=True):
+            by_row = basis.T[terms.level[own[0]] - terms.span[own[0], 0]]
+            loadings = np.hstack([by_row * terms.value[at, :, None] for at in own])
+            core = add_columns(core, [self.groups[at] for at in own], loadings, k)
+            for at in own:
+                found.append(np.zeros((len(basis), self.shape[1])))
+                found[-1][:, state.span(self.own[at])] = basis
         return core, np.vstack(found)
 
     def follow(self, core: CoreChains) -> None:
         self.core = core
-        self.followers = make_followers(core.problem, np.zeros((len(self.own), core.problem.width)))
+        slopes = np.zeros((len(self.scales), core.problem.width))
+        self.followers = make_followers(core.problem, slopes)
 
     def step(self) -> None:
         state, core, following = self.state, self.core, self.followers.slopes.any()
@@ -126,11 +138,15 @@ class GroupChains(Conditional):
         """Fit the spreads' proposals, the expansion and the followers to the draws."""
         coefficients, log_scales, _ = self.state.parameters(later_half(history))
         log_spreads, problem = log_scales[:, self.scales], self.core.problem
-        adapt_proposals(self.target.proposals, log_spreads, acceptance_rates([self.target.tally]))
+        along = fit_axes(self.target.proposals, self.target.axes, log_spreads)
+        adapt_proposals(self.target.proposals, along, acceptance_rates([self.target.tally]))
         if not self.target.exact:
             self._expand_over(a_few(history[-1], len(self.target.centre)))
-            slopes, inner = np.zeros((len(self.own), problem.width)), self.core.inner
-            slopes[:, : len(inner)] = _regress(coefficients[:, inner], np.exp(log_spreads))
+            slopes, inner = np.zeros((len(self.scales), problem.width)), self.core.inner
+            sds = np.isin(self.scales, [group.scale for group in self.groups])
+            slopes[sds, : len(inner)] = _regress(
+                coefficients[:, inner], np.exp(log_spreads[:, sds])
+            )
             main = (problem.model.predictor_of == 0) & (self.target.predictor == 0)
             self.followers = make_followers(problem, slopes * main)
         return len(history) >= 4

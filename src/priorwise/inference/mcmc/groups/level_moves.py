@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 
+from priorwise.inference.mcmc.groups.effect_priors import CHAIN, LEFT
 from priorwise.inference.mcmc.groups.nested_cholesky import scatter
 from priorwise.inference.mcmc.groups.target import (
     BACK,
@@ -43,13 +44,17 @@ def _aim(target: GroupTarget, chain: GroupChain, own: int) -> None:
     for row in (TRIAL, GAIN, BACK):
         clear(work[row])
     for place in range(own, -1, -1):
-        precision = math.exp(-2 * chain.scales[0, nest.scale[place]])
+        slopes = nest.priors.tables[CHAIN, place]
+        precision, end = 1 / slopes[place], place + nest.priors.layout[LEFT, place]
         for q in range(nest.span[place, 0], nest.span[place, 1]):
             move = 1 / math.sqrt(nest.factor[q, own]) if place == own else 0.0
             for later in range(place + 1, own + 1):
                 move -= nest.factor[q, later] * work[TRIAL, nest.ancestor[q, later]]
-            work[TRIAL, q] = move
-            work[GAIN, nest.ancestor[q, own]] -= precision * move * chain.effects[q]
+            work[TRIAL, q], effect = move, chain.effects[q]
+            for later in range(place + 1, end):  # the prior sees what its regression leaves
+                move -= slopes[later] * work[TRIAL, nest.ancestor[q, later]]
+                effect -= slopes[later] * chain.effects[nest.ancestor[q, later]]
+            work[GAIN, nest.ancestor[q, own]] -= precision * move * effect
             work[BACK, nest.ancestor[q, own]] += precision * move * move
     clear(target.points[0, DIRECTION])
     scatter(nest, own + 1, 1.0, work[TRIAL], target.points[0, DIRECTION])
@@ -59,11 +64,8 @@ def _aim(target: GroupTarget, chain: GroupChain, own: int) -> None:
 def _propose_steps(target: GroupTarget, chain: GroupChain, own: int) -> None:
     """Draw each level's step. POSITION gets a Newton step's noise, and NaN marks a blind one."""
     nest, work, stream = target.nest, target.by_level, chain.stream
-    first, end, sd = (
-        nest.span[own, 0],
-        nest.span[own, 1],
-        math.exp(chain.scales[0, nest.scale[own]]),
-    )
+    first, end = nest.span[own, 0], nest.span[own, 1]
+    sd = math.sqrt(nest.priors.tables[CHAIN, own, own])
     fill_normal(stream, work[POSITION, first:], end - first)
     for q in range(first, end):
         force, noise, kind = work[FORCE, q] + work[GAIN, q], work[POSITION, q], uniform(stream)

@@ -1,9 +1,10 @@
 """The sparse Cholesky factor of nested random effects (Papaspiliopoulos, Stumpf-Fétizon and Zanella
-2023), in time and memory linear in their levels: Z'WZ / sigma² + 1/sd² = L D L'.
+2023), in time and memory linear in their levels: Z'WZ / sigma² + Σ⁻¹ = L D L'.
 
 A nest is a list of terms, finest first, in which each level lies within one level of every later
 term. A level then meets only its ancestors, so there is no fill-in. W is the curvature of the
 likelihood's expansion, which is exact for normal errors. Levels are numbered through all terms.
+Correlated terms have the same levels, so they are neighbours in every nest, and add no fill-in.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from priorwise.inference.mcmc.groups.effect_priors import CHAIN, LEFT, EffectPriors, chain_set
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import kernel, routine
 
@@ -23,7 +25,7 @@ class Terms(NamedTuple):
     level: Integers  # (terms, rows)
     value: Floats
     span: Integers  # each term's first level, and its end
-    scale: Integers  # each term's number among the model's scales
+    priors: EffectPriors
 
 
 class Nest(NamedTuple):
@@ -33,7 +35,7 @@ class Nest(NamedTuple):
     level: Integers
     value: Floats
     span: Integers
-    scale: Integers
+    priors: EffectPriors
     ancestor: Integers
     information: Floats  # Z'WZ between a level and that ancestor, or itself
     factor: Floats  # D at the level's own place, L beyond it, and last the solution of L x = Z'Wy
@@ -55,9 +57,8 @@ def find_nests(terms: Terms) -> list[Nest]:
         uncovered -= set(members)
         at = np.sort(members)
         room = ancestor.take(at, 1), np.zeros((levels, len(at))), np.zeros((levels, len(at) + 1))
-        nests.append(
-            Nest(at, terms.level[at], terms.value[at], terms.span[at], terms.scale[at], *room)
-        )
+        own = terms.level[at], terms.value[at], terms.span[at], terms.priors.take(at)
+        nests.append(Nest(at, *own, *room))
     return nests
 
 
@@ -73,9 +74,9 @@ def inform(nest: Nest, curvature: Floats) -> None:
 def factorise(
     nest: Nest, error_precision: float, gradients: Floats, log_scales: Floats
 ) -> tuple[float, float]:
-    """Factor error_precision × Z'WZ + 1/sd², for `gradients` = Z'Wy.
+    """Factor error_precision × Z'WZ + Σ⁻¹, for `gradients` = Z'Wy.
 
-    Returns -log |sd² D| / 2, and what the law's mean adds to that to give the log evidence.
+    Returns -log |Σ D| / 2, and what the law's mean adds to that to give the log evidence.
     """
     depth, factor = len(nest.terms), nest.factor
     for own in range(depth):
@@ -83,18 +84,27 @@ def factorise(
             for place in range(own, depth):
                 factor[q, place] = error_precision * nest.information[q, place]
             factor[q, depth] = error_precision * gradients[q]
-    volume, fit, product = 0.0, 0.0, 1.0
+    volume, fit, product, end = 0.0, 0.0, 1.0, 0
     for own in range(depth):
-        variance = math.exp(2 * log_scales[nest.scale[own]])
+        if own == end:
+            chain_set(nest.priors, own, log_scales)
+        end, slopes = own + nest.priors.layout[LEFT, own], nest.priors.tables[CHAIN, own]
+        variance = slopes[own]
         for q in range(nest.span[own, 0], nest.span[own, 1]):
-            growth = 1 + variance * max(factor[q, own], 0.0)
+            information = max(factor[q, own], 0.0)
+            growth = 1 + variance * information
             inverse = variance / growth
             factor[q, own] = growth / variance
             fit += 0.5 * inverse * factor[q, depth] ** 2
             for place in range(own + 1, depth):
-                loading = factor[q, place] * inverse
+                above, loading = nest.ancestor[q, place], factor[q, place] * inverse
+                if place < end:  # with v = 0, this effect's information passes to the later ones
+                    loading -= slopes[place] / growth
+                    passed = (information * slopes[place] + factor[q, place]) / growth
+                    for later in range(place, end):
+                        factor[above, later] += passed * slopes[later]
                 for later in range(place, depth + 1):
-                    factor[nest.ancestor[q, place], later] -= loading * factor[q, later]
+                    factor[above, later] -= loading * factor[q, later]
                 factor[q, place] = loading
             product *= growth
             if product > 1e100:  # one logarithm serves many levels

@@ -13,8 +13,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorwise.inference.mcmc.dense.collapsed_moves import SCALES, decide, propose_scalar
-from priorwise.inference.mcmc.groups.nested_cholesky import Nest, convert, factorise, scatter
+from priorwise.inference.mcmc.dense.collapsed_moves import SCALES, decide
+from priorwise.inference.mcmc.groups.effect_priors import (
+    CHAIN,
+    LEFT,
+    SCALE,
+    chain_set,
+    fill_squares,
+    half_squares,
+)
+from priorwise.inference.mcmc.groups.nested_cholesky import convert, factorise, scatter
+from priorwise.inference.mcmc.groups.set_proposals import propose_along, remember, shift
 from priorwise.inference.mcmc.groups.target import (
     DIRECTION,
     ETA,
@@ -44,14 +53,14 @@ class Followers(NamedTuple):
 
     prior: Target  # the core's, with no rows
     component: Integers
-    shares: Floats  # of each term's moves in which it does
-    slopes: Floats  # (terms, len(θ)), for a unit of the spread itself
-    drifts: Floats  # (terms, rows): the same in eta
+    shares: Floats  # of each hyperparameter's moves in which it does
+    slopes: Floats  # (hyperparameters, len(θ)), for a unit of the spread itself
+    drifts: Floats  # (hyperparameters, rows): the same in eta
     work: Floats  # (2, len(θ))
 
 
 def make_followers(core: Problem, slopes: Floats) -> Followers:
-    """From slopes (terms, coefficients) of the coefficients as they are reported."""
+    """From slopes (hyperparameters, coefficients) of the coefficients as they are reported."""
     target, moves = core.target, core.from_model(slopes, np.zeros((len(slopes), len(core.place))))
     prior = target.priors_alone()._replace(scales=target.scales[:0])
     component, drifts = np.zeros(len(target.sites), np.int64), core.contributions(moves).sum(axis=1)
@@ -60,15 +69,13 @@ def make_followers(core: Problem, slopes: Floats) -> Followers:
 
 
 @routine
-def _log_prior(target: GroupTarget, term: int, log_spread: float) -> float:
-    return look_up(target.tables[term], 0, log_spread - target.origins[term])[0]
-
-
-@routine
-def _half_squares(nest: Nest, own: int, effects: Floats) -> float:
+def _log_prior(target: GroupTarget, h: int, log_scales: Floats) -> float:
+    """Of a hyperparameter, and of those that move with it."""
     total = 0.0
-    for q in range(nest.span[own, 0], nest.span[own, 1]):
-        total += 0.5 * effects[q] ** 2
+    for k in range(target.proposals[h]["first"], target.proposals[h]["end"]):
+        if not math.isnan(target.origins[k]):
+            value = log_scales[target.proposals[k]["column"]]
+            total += look_up(target.tables[k], 0, value - target.origins[k])[0]
     return total
 
 
@@ -91,9 +98,12 @@ def _factorise(target: GroupTarget, log_scales: Floats) -> tuple[float, float]:
 
 @routine
 def _log_joint(target: GroupTarget, effects: Floats, point: Floats, log_scales: Floats) -> float:
-    value, nest = evaluate(target, log_scales[0], point), target.nest
-    for own in range(len(nest.terms)):
-        value -= math.exp(-2 * log_scales[nest.scale[own]]) * _half_squares(nest, own, effects)
+    """The nest must be factored for these scales."""
+    value, nest, first = evaluate(target, log_scales[0], point), target.nest, 0
+    while first < len(nest.terms):
+        fill_squares(nest.priors, first, nest.span, effects)
+        value -= half_squares(nest.priors, first)
+        first += nest.priors.layout[LEFT, first]
     return value
 
 
@@ -115,15 +125,15 @@ def _try_spread(target: GroupTarget, rest: Floats, log_scales: Floats) -> float:
 
 @routine
 def _follow(
-    target: GroupTarget, followers: Followers, chain: GroupChain, term: int, old: float, new: float
+    target: GroupTarget, followers: Followers, chain: GroupChain, h: int, old: float, new: float
 ) -> float:
     """Propose θ, in the work's first row, and the rest of eta. Returns the log prior's gain."""
     moved, gradient, rest = followers.work[0], followers.work[1], target.points[1, DIRECTION]
-    change = (math.exp(new) - math.exp(old)) * (uniform(chain.stream) < followers.shares[term])
+    change = math.exp(new) - math.exp(old) if uniform(chain.stream) < followers.shares[h] else 0.0
     for i in range(len(moved)):
-        moved[i] = chain.theta[i] + change * followers.slopes[term, i]
+        moved[i] = chain.theta[i] + change * followers.slopes[h, i]
     for i in range(len(rest)):
-        rest[i] = chain.eta[i] + change * followers.drifts[term, i]
+        rest[i] = chain.eta[i] + change * followers.drifts[h, i]
     _gradients(target, rest)
     if change == 0:
         return 0.0
@@ -142,18 +152,19 @@ def move_non_centred(target: GroupTarget, followers: Followers, chain: GroupChai
         copy(chain.effects, work[TRIAL])
         convert(nest, work[POSITION], chain.effects, False)
     value += fit if target.exact else _log_joint(target, chain.effects, point, log_scales)
-    for attempt in range((2 + target.exact) * len(nest.terms)):
-        term, index = nest.terms[attempt % len(nest.terms)], nest.scale[attempt % len(nest.terms)]
-        if math.isnan(target.origins[term]):
-            continue
-        old, walk = log_scales[index], uniform(stream) < target.proposals[term]["walk_rate"]
-        log_ratio = propose_scalar(target.proposals, term, walk, stream, chain.scales)
-        log_ratio += _log_prior(target, term, log_scales[index]) - _log_prior(target, term, old)
+    for h in target.moved:
+        index, walk = (
+            target.proposals[h]["column"],
+            uniform(stream) < target.proposals[h]["walk_rate"],
+        )
+        old, log_ratio = log_scales[index], -_log_prior(target, h, log_scales)
+        log_ratio += propose_along(target.proposals, target.axes, h, walk, stream, chain.scales)
+        log_ratio += _log_prior(target, h, log_scales)
         if not target.exact:
-            log_ratio += _follow(target, followers, chain, term, old, log_scales[index])
+            log_ratio += _follow(target, followers, chain, h, old, log_scales[index])
         proposed = _try_spread(target, rest, log_scales)
-        if not decide(target.tally, SCALES + 2 * term + walk, proposed - value + log_ratio, stream):
-            log_scales[index] = old
+        if not decide(target.tally, SCALES + 2 * h + walk, proposed - value + log_ratio, stream):
+            remember(target.proposals, h, chain.scales, True)
             continue
         value = proposed
         if not target.exact:
@@ -166,13 +177,37 @@ def move_non_centred(target: GroupTarget, followers: Followers, chain: GroupChai
 
 
 @routine
-def move_centred(target: GroupTarget, chain: GroupChain, own: int) -> None:
-    """Move a spread given its effects, which is free and helps where the normal law is poor."""
-    nest, log_scales, stream = target.nest, chain.scales[0], chain.stream
-    term, index, count = nest.terms[own], nest.scale[own], nest.span[own, 1] - nest.span[own, 0]
-    half_squares, value = _half_squares(nest, own, chain.effects), -math.inf
-    for attempt in range(0 if math.isnan(target.origins[term]) else 5):
-        s = log_scales[index] + (attempt > 0) * 1.7 / math.sqrt(count) * normal_pair(stream)[0]
-        proposed = _log_prior(target, term, s) - count * s - half_squares * math.exp(-2 * s)
-        if uniform(stream) < acceptance(proposed - value):
-            log_scales[index], value = s, proposed
+def _log_given_effects(target: GroupTarget, first: int, h: int, log_scales: Floats) -> float:
+    """Of the hyperparameters of the set that starts at this term."""
+    priors, count = target.nest.priors, target.nest.span[first, 1] - target.nest.span[first, 0]
+    chain_set(priors, first, log_scales)
+    value = _log_prior(target, h, log_scales) - half_squares(priors, first)
+    for own in range(first, first + priors.layout[LEFT, first]):
+        value -= 0.5 * count * math.log(priors.tables[CHAIN, own, own])
+    return value
+
+
+@routine
+def move_centred(target: GroupTarget, chain: GroupChain, first: int) -> None:
+    """Move a set's spreads given its effects: that is free, and helps if the normal law is poor."""
+    nest, log_scales, stream, proposals = (
+        target.nest,
+        chain.scales[0],
+        chain.stream,
+        target.proposals,
+    )
+    start, longest = 0, 1.7 / math.sqrt(nest.span[first, 1] - nest.span[first, 0])
+    while proposals[start]["column"] != nest.priors.layout[SCALE, first]:
+        start += 1
+    fill_squares(nest.priors, first, nest.span, chain.effects)
+    value = _log_given_effects(target, first, start, log_scales)
+    for h in range(start, proposals[start]["end"]):
+        for _ in range(0 if math.isnan(target.origins[h]) else 4):
+            remember(proposals, h, chain.scales, False)
+            change = min(longest, 2.5 * proposals[h]["spread"]) * normal_pair(stream)[0]
+            shift(proposals, target.axes, h, change, chain.scales)
+            proposed = _log_given_effects(target, first, h, log_scales)
+            if uniform(stream) < acceptance(proposed - value):
+                value = proposed
+            else:
+                remember(proposals, h, chain.scales, True)

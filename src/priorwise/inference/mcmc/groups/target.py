@@ -10,10 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorwise.inference.mcmc.dense.collapsed_moves import PROPOSAL, SCALES
+from priorwise.inference.mcmc.dense.collapsed_moves import SCALES
+from priorwise.inference.mcmc.groups.effect_priors import SCALE
 from priorwise.inference.mcmc.groups.nested_cholesky import Nest
+from priorwise.inference.mcmc.groups.set_proposals import first_proposals
 from priorwise.inference.target.density import Records
 from priorwise.inference.target.problem import scale_table
+from priorwise.model.effects import term_sets
 from priorwise.model.model import Group, Model
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import routine
@@ -28,6 +31,7 @@ class GroupTarget(NamedTuple):
     """A nest, the likelihood and its expansion, the spreads' priors and proposals, and room."""
 
     nest: Nest
+    moved: Integers  # the proposals that a non-centred sweep of the nest tries, in turn
     exact: bool  # whether the expansion is the likelihood, as it is for normal errors
     likelihood: Likelihood
     predictor: int
@@ -36,9 +40,10 @@ class GroupTarget(NamedTuple):
     centre: Floats
     gradient: Floats
     curvature: Floats
-    tables: Floats  # (terms, a table of the log spread less its origin)
+    tables: Floats  # for each hyperparameter, a table of its unconstrained value less its origin
     origins: Floats  # NaN where the spread is known
     proposals: Records
+    axes: Floats  # see `set_proposals`
     tally: Floats  # as in a dense chain
     points: Floats  # (2, 5, rows): the chain's, and a proposal
     by_level: Floats
@@ -54,21 +59,31 @@ class GroupChain(NamedTuple):
     scales: Floats  # all the log scales, as one row
 
 
-def group_target(model: Model, k: int, nest: Nest, terms: list[Group], logs: Floats) -> GroupTarget:
-    """For predictor k, which has these terms. `logs` is a guess at all the log scales."""
-    rows, family, scales = model.rows, model.family, [term.scale for term in terms]
+def group_targets(
+    model: Model, k: int, nests: list[Nest], terms: list[Group], logs: Floats
+) -> list[GroupTarget]:
+    """One for each nest of predictor k, which has these terms. `logs` guesses all the scales."""
+    rows, family = model.rows, model.family
     assert rows is not None
-    learned = [model.hyperparameters[index].learned for index in scales]
+    firsts = [terms[each[0]] for each in term_sets(terms)]
+    owners = {index: term for term in firsts for index in term.scales}
+    scales = list(owners)
+    learned = np.array([model.hyperparameters[index].learned for index in scales])
     tables = np.array([scale_table(model, index, logs[index], 0) for index in scales])
-    proposals, tally = np.zeros(len(terms), PROPOSAL), np.zeros((SCALES + 2 * len(terms), 2))
-    proposals["column"], proposals["centre"], proposals["walk_rate"] = scales, logs[scales], 0.7
-    proposals["spread"] = proposals["step"] = 2 / np.sqrt([len(term.levels) for term in terms])
+    proposals = first_proposals([t.scales for t in firsts], [len(t.levels) for t in firsts], logs)
+    axes, tally = np.zeros((len(scales), len(scales))), np.zeros((SCALES + 2 * len(scales), 2))
     likelihood, count = family.likelihood(rows.response, rows.size, rows.frequency), len(rows.size)
-    given = nest, family.gaussian, likelihood, k, np.zeros((2, likelihood.length))
-    spreads = tables, np.where(learned, logs[scales], np.nan), proposals, tally
-    room = np.zeros((2, DIRECTION + 1, count)), np.zeros((GAIN + 1, len(nest.factor)))
+    given = family.gaussian, likelihood, k, np.zeros((2, likelihood.length))
+    spreads = tables, np.where(learned, logs[scales], np.nan), proposals, axes, tally
+    room = np.zeros((2, DIRECTION + 1, count)), np.zeros((GAIN + 1, len(nests[0].factor)))
     expansion = family.error_power, np.zeros(count), np.zeros(count), np.zeros(count)
-    return GroupTarget(*given, *expansion, *spreads, *room)
+    tries = learned * np.array([1 + family.gaussian + (not t.covariance) for t in owners.values()])
+    found = []
+    for nest in nests:
+        own = tries * np.isin([term.scale for term in owners.values()], nest.priors.layout[SCALE])
+        moved = np.nonzero(own > np.arange(own.max())[:, None])[1].copy()
+        found.append(GroupTarget(nest, moved, *given, *expansion, *spreads, *room))
+    return found
 
 
 @routine
