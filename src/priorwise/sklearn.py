@@ -15,12 +15,16 @@ from scipy.special import ndtr
 from priorwise.api.boundary import public
 from priorwise.api.fit import fit
 from priorwise.api.weights import too_few
+from priorwise.data.design.levels import translate
 from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
-from priorwise.families import resolve
+from priorwise.families import Binomial, Family, resolve
+from priorwise.families.categorical import Categorical
+from priorwise.families.levels import Levelled
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.threads import one_thread
 from priorwise.priors import InverseGamma, Ridge
+from priorwise.results.levels import level_probabilities
 from priorwise.results.predict import row_intervals, row_means
 from priorwise.results.summary import estimates
 
@@ -60,7 +64,7 @@ class _Estimator(BaseEstimator):
             weight /= weight.mean()
         return X, y, weight
 
-    def _fit(self, X: Floats, y: Floats, weight: Floats | None, **options: Any) -> Self:
+    def _fit(self, X: Floats, y: Any, weight: Floats | None, **options: Any) -> None:
         if self.fit_intercept not in (True, False):
             raise PriorwiseError(f"fit_intercept is True or False; it is {self.fit_intercept!r}.")
         names = list(getattr(self, "feature_names_in_", (f"x{j}" for j in range(X.shape[1]))))
@@ -72,14 +76,12 @@ class _Estimator(BaseEstimator):
         self._used = np.flatnonzero(np.logical_or(varies, mentioned))
         used = [names[j].replace("`", "'") for j in self._used]  # keys ignore quotes
         response, weights = (_unused_name(name, names) for name in ("y", "weight"))
-        table = np.column_stack(
-            [X[:, self._used], y, np.ones(len(y)) if weight is None else weight]
-        )
+        table = pd.DataFrame(X[:, self._used], columns=used, copy=False)
+        table[response], table[weights] = y, 1.0 if weight is None else weight
         terms = [str(int(self.fit_intercept)), *(f"`{name}`" for name in used)]
         self.fit_ = fit(
             f"{response} ~ {' + '.join(terms)}",
-            pd.DataFrame(table, columns=[*used, response, weights], copy=False),
-            family=self.family,
+            table,
             priors=self._priors(used),
             bounds=self.bounds,
             freq_weights=None if weight is None else weights,
@@ -88,13 +90,17 @@ class _Estimator(BaseEstimator):
             seed=_seed(self.random_state),
             **options,
         )
-        result = self.fit_.result
-        means, _, medians, *_ = estimates(result, result.design.names).T
+
+    def _estimates(self, number: int = 0) -> tuple[Floats, float]:
+        """One predictor's coefficient for each feature, and its intercept."""
+        result, slopes = self.fit_.result, np.zeros(self.n_features_in_)
+        predictor = result.model.predictors[number]
+        means, _, medians, *_ = estimates(
+            result, [result.model.names[at] for at in predictor.columns]
+        ).T
         means = np.where(np.isfinite(means), means, medians)  # two rows leave no mean
-        self.coef_ = np.zeros(X.shape[1])
-        self.coef_[self._used] = means[int(self.fit_intercept) :]
-        self.intercept_: Any = float(means[0]) if self.fit_intercept else 0.0
-        return self
+        slopes[self._used] = means[int(predictor.intercept) :]
+        return slopes, float(means[0]) if predictor.intercept else 0.0
 
     def _priors(self, names: list[str]) -> Any:
         return self.priors
@@ -102,11 +108,11 @@ class _Estimator(BaseEstimator):
     def _rows(self, X: Any) -> Rows:
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, dtype=np.float64)
-        ones = np.ones(len(X))
-        matrix = np.column_stack([*[ones] * int(self.fit_intercept), X[:, self._used]])
+        ones, design = np.ones(len(X)), self.fit_.result.design
+        matrix = np.column_stack([*[ones] * design.intercept, X[:, self._used]])
         rows = Rows(matrix, np.nan * ones, 0 * ones, ones, ones, np.arange(len(X)))
         level = replace(rows, matrix=ones[:, None])  # all that a further formula has here
-        return replace(rows, further=(level,) * len(self.fit_.result.model.further))
+        return replace(rows, further=(rows if design.levels else level,) * len(design.further))
 
 
 @public
@@ -140,11 +146,15 @@ class BayesianRegressor(RegressorMixin, _Estimator):
         if len(y) < 2:
             raise PriorwiseError("sample_weight leaves 1 sample. Give at least two a weight.")
         sigma, family = self.sigma, resolve(self.family)
+        if isinstance(family, Levelled):
+            raise PriorwiseError(f"The {family.name} family has no mean. Use BayesianClassifier.")
         if sigma is None and family.has_sigma:
             variance = np.average((y - np.average(y, weights=weight)) ** 2, weights=weight)
             variance = variance or y[0] ** 2 or 1.0
             sigma = InverseGamma(1e-6, 1e-6 * (variance if family.identity_link else 1.0))
-        return self._fit(X, y, weight, sigma=sigma)
+        self._fit(X, y, weight, family=self.family, sigma=sigma)
+        self.coef_, self.intercept_ = self._estimates()
+        return self
 
     def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
         """The mean response and, with `return_std`, the sd of a new observation.
@@ -181,10 +191,13 @@ class BayesianRegressor(RegressorMixin, _Estimator):
 
 @public
 class BayesianClassifier(ClassifierMixin, _Estimator):
-    """Regression for two classes, with priors by feature name. It models `classes_[1]`.
+    """Regression for classes, with priors by feature name.
+
+    Of two classes it models `classes_[1]`. More get the categorical family, unless they are to be
+    `"ordinal"`.
 
     The arguments are those of `priorwise.fit`, whose weak default priors let separable classes and
-    wide X be fitted. For more classes, wrap it in `OneVsRestClassifier`.
+    wide X be fitted.
     """
 
     def __init__(
@@ -202,40 +215,67 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
         self.fit_intercept, self.random_state = fit_intercept, random_state
         self.draws, self.chains = draws, chains
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        if not resolve(self.family).binary:
-            raise PriorwiseError("A classifier's family must be binomial. Use BayesianRegressor.")
         X, y = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(y)
         X, y, weight = self._weighted(X, y, sample_weight)
         self.classes_, outcome = np.unique(y, return_inverse=True)
-        if len(self.classes_) != 2:
-            raise PriorwiseError(
-                f"Only binary classification is supported. y has {len(self.classes_)} class(es); "
-                "give it two, or use OneVsRestClassifier for more."
-            )
+        family = self._family()
         # Merged and sorted rows give the same draws for a weight of 3 as for three copies.
         table, place = np.unique(np.column_stack([X, outcome]), axis=0, return_inverse=True)
-        self._fit(table[:, :-1], table[:, -1], np.bincount(place.ravel(), weight).astype(float))
-        self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
+        y = table[:, -1] if family.binary else self.classes_[table[:, -1].astype(int)]
+        self._fit(table[:, :-1], y, np.bincount(place.ravel(), weight).astype(float), family=family)
+        if not family.binary:
+            levels = (self.fit_.result.design.recipe.outcomes or {})["levels"]
+            if len(levels) > len(self.classes_):  # the family lists some that these rows lack
+                self.classes_ = np.unique(levels)
+            self._places = [*map(levels.index, translate(self.classes_.tolist(), levels))]
+        self.coef_, self.intercept_ = self._by_class()
         return self
+
+    def _family(self) -> Family:
+        family, count = resolve(self.family), len(self.classes_)
+        if not (family.binary or isinstance(family, Levelled)):
+            raise PriorwiseError(
+                "A classifier's family is binomial, categorical or ordinal. Use BayesianRegressor."
+            )
+        if count < 2:
+            raise PriorwiseError("y has 1 class. A classifier needs two or more.")
+        if count > 2 and family.binary and family != Binomial():
+            raise PriorwiseError(
+                f"y has {count} classes, and {family!r} takes two. Leave the family out, or use "
+                "Ordinal(link) if they have an order."
+            )
+        return Categorical() if count > 2 and family.binary else family
+
+    def _by_class(self) -> tuple[Floats, Floats]:
+        """A row for each of many unordered classes. Ordered ones' intercepts are minus the cuts."""
+        model = self.fit_.result.model
+        found = [self._estimates(number) for number in range(len(model.predictors))]
+        slopes, levels = map(np.array, zip(*found, strict=True))
+        if model.ancillary:
+            return slopes, -np.array(
+                [self.fit_.draws[cut].mean() for cut in model.family.ancillary]
+            )
+        if model.family.binary:
+            return slopes, levels
+        table = np.pad(np.column_stack([slopes, levels]), [(1, 0), (0, 0)])[self._places]
+        table = table if model.further else table[1:] - table[:1]
+        return table[:, :-1], table[:, -1]
 
     def predict_proba(self, X: Any) -> Floats:
         """Each class's probability, averaged over the posterior."""
-        rows = self._rows(X)
+        rows, result = self._rows(X), self.fit_.result
         with one_thread():
-            second = row_means(self.fit_.result, rows)
+            if result.design.levels:
+                return level_probabilities(result, rows)[:, 0, self._places]
+            second = row_means(result, rows)
         return np.column_stack([1 - second, second])
 
     def predict(self, X: Any) -> Any:
-        """The likelier class."""
-        likelier = self.predict_proba(X).argmax(1)
-        return self.classes_[likelier]
+        """The likeliest class."""
+        likeliest = self.predict_proba(X).argmax(1)
+        return self.classes_[likeliest]
 
 
 def _unused_name(name: str, taken: list[str]) -> str:

@@ -94,7 +94,7 @@ def fit(
     }
     check_applicable(law, reading)
     with one_thread():
-        kind: dict[str, Any] = {"binary": law.binary, "reduce": law.gaussian}
+        kind: dict[str, Any] = {"binary": law.binary, "family": law, "reduce": law.gaussian}
         prepared = prepare(formula, data, peek=head_of, **kind, **reading)
         _check_size(prepared, draws, chains)
         prepared = checked(prepared, law)

@@ -19,6 +19,7 @@ from priorwise.data.prepare import prepare
 from priorwise.errors import PriorwiseError, harmless
 from priorwise.families import resolve
 from priorwise.families.base import Family
+from priorwise.families.levels import Levelled
 from priorwise.model.build import build_model
 from priorwise.model.defaults import AT_MEANS
 from priorwise.model.further import without_floors
@@ -27,6 +28,7 @@ from priorwise.numerics.threads import one_thread
 from priorwise.priors import checks
 from priorwise.priors.base import Spread
 from priorwise.results.draws import Draws
+from priorwise.results.levels import by_level
 from priorwise.studies.prior.draw import draw_prior, draw_responses
 
 MOST_VALUES = 10**8  # draws × (rows + parameters)
@@ -35,7 +37,11 @@ MOST_VALUES = 10**8  # draws × (rows + parameters)
 @public
 @dataclass(frozen=True, eq=False, repr=False)
 class PriorPredictive:
-    """Tables with a row for each draw from the prior."""
+    """Tables with a row for each draw from the prior.
+
+    For categories, `mean` has each row's probability of each level, and a `response` is a place
+    among the levels, from 0.
+    """
 
     parameters: pd.DataFrame  # a column for each coefficient, learned scale and group effect
     mean: pd.DataFrame  # a column for each row of the data: its expected response, per trial
@@ -50,7 +56,10 @@ class PriorPredictive:
         tail = (1 - checks.number(prob, "prob", 0, 1)) / 2
         levels = {"low": tail, "median": 0.5, "high": 1 - tail}
         columns: dict[str, Any] = {}
-        for name, draws in (("mean", self.mean), ("response", self.response)):
+        tables = {"mean": self.mean, "response": self.response}
+        if self.mean.shape != self.response.shape:
+            tables = {"probability": self.mean}
+        for name, draws in tables.items():
             found = np.quantile(draws, list(levels.values()), axis=0, method="inverted_cdf")
             columns.update(zip((f"{name}_{level}" for level in levels), found, strict=True))
         return pd.DataFrame(columns, index=self.mean.columns)
@@ -106,9 +115,10 @@ def prior_predictive(
         found = draw_prior(model, draws, generator)
         mean, response = draw_responses(model, found, generator)
     named, rows = Draws(model, found), frame.index[model.rows.position]
+    levels = model.family.levels if isinstance(model.family, Levelled) else ()
     return PriorPredictive(
         pd.DataFrame({name: named[name][0] for name in (*named, *named.effects)}),
-        pd.DataFrame(mean, columns=rows),
+        pd.DataFrame(mean, columns=by_level(rows, levels) if levels else rows),
         pd.DataFrame(response, columns=rows),
         seed,
     )
@@ -126,7 +136,9 @@ def _model(
     columns = frame.columns.intersection(response_columns(formula, frame))
     if frame[columns].notna().any(axis=None):
         check_applicable(family, {**reading, "event": event})
-        prepared = prepare(formula, frame, binary=family.binary, event=event, **reading)
+        prepared = prepare(
+            formula, frame, binary=family.binary, family=family, event=event, **reading
+        )
         return build_model(with_triangle(prepared, family), family, **beliefs)
     prepared = prepare_planned(formula, frame, family, **reading)
     one, other = (build_model(stand_in(prepared, family, n), family, **beliefs) for n in (1, 2))

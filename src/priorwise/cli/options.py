@@ -25,9 +25,9 @@ class DesignOptions:
 
     Args:
         family: gaussian, student, laplace, lptn, binomial, beta_binomial, poisson,
-            negative_binomial, gamma, lognormal or beta. For more zeros, put zero_inflated_ or
-            hurdle_ before the name.
-        link: The binomial family's link: logit, probit or cloglog.
+            negative_binomial, gamma, lognormal, beta, ordinal or categorical. For more zeros, put
+            zero_inflated_ or hurdle_ before the name.
+        link: Of the binomial or ordinal family: logit or probit; for the binomial, also cloglog.
         sigma: A prior on the error's scale, or a number when it is known.
         bound: NAME=LOW:HIGH, a hard limit. Leave a side open, as in "price=:0". Repeatable.
         trials: The column of binomial totals.

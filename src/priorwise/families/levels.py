@@ -36,6 +36,10 @@ class Levelled(Family):
     def probabilities(self, eta: Floats) -> Floats:
         """Of each level, along the last axis but one."""
 
+    @abstractmethod
+    def with_levels(self, levels: tuple[Any, ...], formulas: int) -> Levelled:
+        """The family of a design that has these levels, and so many predictors."""
+
     def normaliser(self, response: Floats, size: Floats, log_scale: Floats) -> Floats:
         return np.zeros(np.broadcast(response, size, log_scale).shape)
 

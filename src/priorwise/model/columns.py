@@ -58,7 +58,7 @@ class ModelColumns(Columns):
         self.family = "a further formula"
         if family is not None:
             self.family = f"the {family.name} family" + " with further formulas" * bool(
-                family.further
+                family.further and not prepared.design.levels
             )
         self.gaussian = family is not None and family.gaussian
         self.has_sigma = family is not None and family.has_sigma

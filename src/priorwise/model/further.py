@@ -20,6 +20,7 @@ from priorwise.model.existence.cells import cells, exact_surplus
 from priorwise.model.layout import Layout
 from priorwise.model.model import Block, Hyperparameter, Model
 from priorwise.model.predictors import on_link_scale
+from priorwise.model.response import with_levels
 from priorwise.numerics.arrays import Integers
 from priorwise.priors.base import Spread
 from priorwise.priors.shapes import LogShape
@@ -47,6 +48,8 @@ def with_parameters(family: Family, given: Mapping[str, Any]) -> Family:
 def family_for(prepared: Prepared, family: Family) -> Family:
     """The family that has a predictor for each of the formulas."""
     design, rows, scale = prepared.design, prepared.rows, family.scale_name
+    if design.levels:
+        return with_levels(design, family)
     names = tuple(design.further)
     whole = family.with_formulas(names)
     if names != whole.further:

@@ -8,12 +8,14 @@ from typing import TypeVar
 import numpy as np
 
 from priorwise.data import limits
+from priorwise.data.design.design import Design
 from priorwise.data.prepare import Prepared
 from priorwise.data.rows import Rows
 from priorwise.data.selection import as_counts
 from priorwise.data.triangle import reduce_rows
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
+from priorwise.families.levels import Levelled
 from priorwise.model.model import Model
 from priorwise.model.offsets import check_offsets
 from priorwise.numerics.arrays import Floats
@@ -28,6 +30,7 @@ def checked(prepared: Prepared, family: Family, observed: bool = True) -> Prepar
     """The rows, if the family can have produced them. A stand-in response is not `observed`."""
     if prepared.rows is None:
         return prepared
+    family = with_levels(prepared.design, family)
     prepared = replace(prepared, design=replace(prepared.design, ancillary=family.ancillary))
     assert prepared.rows is not None
     if family.discrete:
@@ -37,8 +40,17 @@ def checked(prepared: Prepared, family: Family, observed: bool = True) -> Prepar
     _check_counts(prepared.rows, family)
     if family.identity_link and not family.gaussian:
         _check_outliers(prepared.rows)
+    if prepared.design.levels:  # no trial fit can tell an offset from its logarithm
+        family, observed = family.main, False
     check_offsets(prepared, family, observed)
     return prepared
+
+
+def with_levels(design: Design, family: Family) -> Family:
+    """A family of categories takes its levels from the design."""
+    if isinstance(family, Levelled):
+        return family.with_levels(design.levels, 1 + len(design.further))
+    return family
 
 
 def _check_counts(rows: Rows, family: Family) -> None:

@@ -98,6 +98,7 @@ def without_intercepts(result: Result, names: list[str]) -> list[str]:
     """The slopes among these coefficients; or all of them, if none is one."""
     model = result.model
     levels = {model.names[each.columns[0]] for each in model.predictors if each.intercept}
+    levels.update(model.names[at] for at in model.ancillary)
     return [name for name in names if name not in levels] or names
 
 

@@ -19,7 +19,7 @@ _EXAMPLE = "Write it as a call with plain values, such as LPTN(0.5, 0.1)."
 
 
 def parse_prior(text: str) -> Any:
-    """The prior that the text describes, a list of them, or a number for a known scale."""
+    """The prior that the text describes, a list of them, or known values."""
     if not isinstance(text, str) or len(text) > MAX_LENGTH:
         raise PriorwiseError(f"A written prior must be text of at most {MAX_LENGTH:,} characters.")
     try:
@@ -29,7 +29,11 @@ def parse_prior(text: str) -> Any:
     value = _Reader().value(tree, 0)
     if isinstance(value, Prior):
         return value
-    if isinstance(value, list) and value and all(isinstance(item, Prior) for item in value):
+    if (
+        isinstance(value, list)
+        and value
+        and any(all(isinstance(item, kind) for item in value) for kind in (Prior, float))
+    ):
         return value
     if isinstance(value, float):
         return value

@@ -33,7 +33,7 @@ def to_arviz(result: Result, pointwise: bool = True) -> DataTree:
         rows, power = _observations(kept, chains * draws)
         name, places = _legal(result.design.response, {*_SAMPLE, "row"}), {"row": rows.position}
         shape = (chains, draws, len(power))
-        kind = np.int64 if result.model.family.discrete else np.float64
+        kind = np.int64 if result.model.family.discrete or result.design.levels else np.float64
         densities = _gather(log_likelihoods(result, rows), np.empty(shape))
         densities *= power
         for group, values in (
@@ -45,6 +45,8 @@ def to_arviz(result: Result, pointwise: bool = True) -> DataTree:
         groups["observed_data"] = xarray.Dataset(
             {name: ("row", rows.response.astype(kind))}, places
         )
+        if result.design.levels:  # each response is a place among these, from 0
+            groups["observed_data"].attrs["levels"] = list(result.design.levels)
     return xarray.DataTree.from_dict(groups)
 
 

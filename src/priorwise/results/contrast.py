@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from priorwise.inference.posterior import Exact
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.results.amount import to_amount
 from priorwise.results.intervals import describe_draws, describe_law, description_labels
+from priorwise.results.levels import by_level, level_draws
 from priorwise.results.predictor import PredictorDraws, exact_chunks
 from priorwise.results.result import Result
 
@@ -27,7 +29,10 @@ KINDS = ("difference", "ratio")
 def contrast(
     result: Result, data: Any, baseline: Any, kind: str, prob: float, average: bool
 ) -> pd.DataFrame:
-    """A row for each pair of rows, or one row that compares the two tables' average means."""
+    """A row for each pair of rows, or one row that compares the two tables' average means.
+
+    For categories each of those becomes a row for each level, which compares its probability.
+    """
     if not isinstance(kind, str) or kind not in KINDS:
         raise PriorwiseError(f'kind must be "difference" or "ratio"; it is {kind!r}.')
     labels = [*description_labels(prob), "probability_greater"]
@@ -42,16 +47,19 @@ def contrast(
     rows, base = (_paired(side.rows, side.complete, complete) for side in (one, other))
     rows, base = _number_new_groups(result.design, (data, baseline), rows, base)
     outside = one.extrapolated | other.extrapolated
+    levels = result.design.levels
+    each = len(levels) or 1
     if average:
         shares = _shares(result.design, (data, baseline), complete)
         values, index = _averaged(result, rows, base, shares, kind, prob), pd.Index(["average"])
         outside = np.array([outside[complete].any()])
     else:
-        values = np.full((len(complete), len(labels)), np.nan)
+        values = np.full((len(complete) * each, len(labels)), np.nan)
         index = one.index if lengths[0] == len(complete) else other.index
         if complete.any():
-            values[complete] = _row_by_row(result, rows, base, kind, prob)
-    return pd.DataFrame(values, index, labels).assign(extrapolated=outside)
+            values[complete.repeat(each)] = _row_by_row(result, rows, base, kind, prob)
+    index = by_level(index, levels) if levels else index
+    return pd.DataFrame(values, index, labels).assign(extrapolated=outside.repeat(each))
 
 
 def _paired(rows: Rows, own: Booleans, both: Booleans) -> Rows:
@@ -119,6 +127,8 @@ def _closed_form(result: Result, kind: str) -> Exact | None:
 def _mean(result: Result, kind: str, predictor: PredictorDraws) -> Callable[[Rows, slice], Floats]:
     """The mean response, up to a factor. A ratio is of y, since one of log(y) moves with units."""
     family, design = result.model.family, result.design
+    if design.levels:
+        return partial(level_draws, result, predictor)
     if kind != "ratio":
         return predictor.means
     if (amount := to_amount(design, family)) is None:
@@ -172,10 +182,10 @@ def _averaged(
         weights, shift = difference(rows.matrix, base.matrix), difference(rows.offset, base.offset)
         return _exact(exact, weights, shift, prob)
     mean = _mean(result, kind, predictor := PredictorDraws(result))
-    averages = np.zeros((2, 1, predictor.count))
+    averages = np.zeros((2, len(result.design.levels) or 1, predictor.count))
     for part in predictor.chunks(len(rows.matrix)):
         for total, share, side in zip(averages, shares, (rows, base), strict=True):
-            total += share[part] @ mean(side, part)
+            total += (share[part] @ mean(side, part).reshape(-1, total.size)).reshape(total.shape)
     return _sampled(averages[0], averages[1], kind, prob)
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from priorwise.data.columns import Column, Labels, Level
 from priorwise.data.design.design import Design
 from priorwise.data.selection import weights_in
+from priorwise.families.levels import Levelled
 from priorwise.model.predictors import linear_predictor
 from priorwise.numerics.arrays import Floats
 from priorwise.results.intervals import select_quantiles, tails
@@ -91,7 +92,10 @@ def partners(design: Design, name: str) -> list[str]:
 def effect(
     result: Result, known: Mapping[str, Extent], settings: Mapping[str, Any], prob: float
 ) -> Floats:
-    """The mean response's median and interval, (3, rows), with all else typical and no group."""
+    """The mean response's median and interval, (3, rows), with all else typical and no group.
+
+    For categories it is each level's probability, (3, rows, levels).
+    """
     typical = {
         name: np.array(each.typical).astype(each.dtype)[()] if each.dtype else each.typical
         for name, each in known.items()
@@ -99,5 +103,8 @@ def effect(
     rows = result.design.encode(pd.DataFrame(typical | dict(settings))).rows
     posterior = result.posterior
     eta = linear_predictor(result.model, rows, np.concatenate(posterior.coefficients))
-    means = result.model.family.mean_response(eta, posterior.hyperparameters[..., 0].reshape(-1, 1))
+    if isinstance(family := result.model.family, Levelled):
+        means = family.probabilities(eta)
+    else:
+        means = family.mean_response(eta, posterior.hyperparameters[..., 0].reshape(-1, 1))
     return select_quantiles(np.ascontiguousarray(means.T), (0.5, *tails(prob)))

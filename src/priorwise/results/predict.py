@@ -13,6 +13,7 @@ from priorwise.data.rows import Rows
 from priorwise.inference.posterior import Exact
 from priorwise.numerics.arrays import Floats
 from priorwise.results.intervals import percent, rough_quantiles, tails
+from priorwise.results.levels import predict_levels
 from priorwise.results.predictive import Predictive
 from priorwise.results.predictor import (
     PredictorDraws,
@@ -32,6 +33,8 @@ _ROWS_AT_ONCE, _JOINT_ROWS = 8192, 1024
 
 def predict(result: Result, data: Any, prob: float = 0.95, intervals: bool = True) -> pd.DataFrame:
     """One row for each row of the data. An incomplete row's numbers are NaN."""
+    if result.design.levels:
+        return predict_levels(result, data, prob, bool(intervals))
     ends = tails(prob)
 
     def values(rows: Rows) -> Floats:

@@ -17,6 +17,7 @@ from priorwise.errors import PriorwiseError
 from priorwise.inference.posterior import Posterior
 from priorwise.model.keys import match
 from priorwise.model.layout import Layout
+from priorwise.model.levels import slope_columns
 from priorwise.model.model import Model
 from priorwise.model.sources import find_site
 from priorwise.results.draws import Draws
@@ -68,7 +69,7 @@ class Result:
             return [names[column] for column in terms[term]]
         if name := match(key, names):
             return [name]
-        return list(self.design.names[self.design.intercept :]) if match(key, ["*"]) else []
+        return [names[at] for at in slope_columns(self.design)] if match(key, ["*"]) else []
 
     def stream(self, purpose: str) -> np.random.SeedSequence:
         """A seed that depends only on the fit's own and on what it is for."""

@@ -34,7 +34,7 @@ def check_comparable(results: Mapping[Hashable, Result]) -> None:
                 f"{len(theirs.position):,} of them), so they cannot be compared. Drop the rows "
                 "that either model lacks from the data, and fit both to that one table."
             )
-        if not np.allclose(rows.response, theirs.response, 1e-12, 0):
+        if not _same_response(first, other):
             raise PriorwiseError(
                 f"{pair} have different responses ({first.design.response} and "
                 f"{other.design.response}), so they cannot be compared. Fit both to the same "
@@ -126,6 +126,15 @@ def _arbitrary_parts(result: Result) -> tuple[object, ...]:
         if predictor.intercept and (first := predictor.columns[0]) in flat:
             parts.append((predictor.name, Jeffreys(), 0.0, limits(first)))
     return tuple(parts)
+
+
+def _same_response(one: Result, other: Result) -> bool:
+    """Categories are matched by name, whatever their order."""
+    own, theirs = (fitted_rows(result).response for result in (one, other))
+    if one.design.levels and other.design.levels:
+        own, theirs = np.take(one.design.levels, own.astype(int)), theirs.astype(int)
+        return np.array_equal(own, np.take(other.design.levels, theirs))
+    return np.allclose(own, theirs, 1e-12, 0)
 
 
 def _multiples(result: Result) -> Floats:

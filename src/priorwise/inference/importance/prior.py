@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from priorwise.errors import PriorwiseError
+from priorwise.families.levels import Levelled
 from priorwise.inference.exact.spectrum import column_lengths
 from priorwise.model.defaults import AT_MEANS
 from priorwise.model.existence.directions import Freedom
@@ -39,7 +40,8 @@ def check_prior(model: Model) -> None:
     for site in model.sites:
         if not site.belief.shape.proper:
             raise _refusal(f"{site.belief!r} on {site.key} is improper", "Use LPTN, which is not.")
-        if site.default and site.key.endswith(AT_MEANS) and not model.intercept:
+        follows = not (model.intercept or isinstance(model.family, Levelled))
+        if site.default and site.key.endswith(AT_MEANS) and follows:
             cure = "Give every coefficient a prior of your own, such as Normal(0, 2.5)."
             raise _refusal("without an intercept the default priors follow the response", cure)
     for block in model.blocks:
@@ -60,6 +62,8 @@ def check_prior(model: Model) -> None:
     levels = [predictor.columns[0] for predictor in model.predictors if predictor.intercept]
     if flat := [model.names[at] for at in flat_columns(model) if at not in levels]:
         cure = "Give each slope a proper prior, such as Normal(0, 1), or use priors=ZellnerSiow()."
+        if isinstance(model.family, Levelled):
+            cure = "Leave it to the default, or give a proper prior, such as Normal(0, 2.5)."
         raise _refusal(f"the prior on {listed(flat)} is flat", cure)
 
 

@@ -18,7 +18,6 @@ from scipy import linalg
 from priorwise.data.prepare import Prepared
 from priorwise.data.rows import Rows
 from priorwise.data.triangle import reduce_rows
-from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
 from priorwise.model.assign import Assignment
 from priorwise.model.columns import column_units
@@ -26,7 +25,7 @@ from priorwise.model.defaults import AT_MEANS, JOINTLY
 from priorwise.model.defaults.weights import overall_level, row_shares
 from priorwise.model.existence.span import Span
 from priorwise.model.keys import dense
-from priorwise.model.limits import MOST_COLUMNS
+from priorwise.model.limits import MOST_COLUMNS, too_many_columns
 from priorwise.model.model import Bound, Site
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.priors import Normal
@@ -69,13 +68,13 @@ def sites_on_columns(
     assert rows is not None
     size, mean = len(design.names), share @ rows.matrix
     keys = np.reshape([dense(key, size)[columns] for key in given.combinations], (-1, len(columns)))
-    factor, constant = _factor(rows, share, columns)
+    factor, constant = weighted_factor(rows, share, columns)
     if contrasts is not None and len(contrasts):
         more = np.pad(contrasts[:, columns], [(0, 0), (1, 0)])
         factor = np.asarray(np.linalg.qr(np.vstack([factor, more]), "r"))
     unit = column_units(prepared, columns, family)
-    slopes, has_level = _slopes(factor, constant, columns, unit, named, keys)
-    sites = _slope_sites(slopes, design.names, stretch * WIDTH)
+    slopes, has_level = slope_prior(factor, constant, columns, unit, named, keys)
+    sites = slope_sites(slopes, design.names, stretch * WIDTH)
     if has_level and slopes.level is not None and level is not None:
         name = design.names[slopes.level] + AT_MEANS * (size > 1 or not design.intercept)
         if design.intercept:
@@ -96,11 +95,7 @@ def open_columns(
     if np.all((named | ~used)[design.intercept :]):  # no slope needs a default
         used[:] = False
     elif (count := used.sum() - len(shrunk)) > MOST_COLUMNS:
-        raise PriorwiseError(
-            f"{count:,} coefficients have no shrinkage prior; the limit is {MOST_COLUMNS:,}. Give "
-            "the many columns Horseshoe(), Lasso() or Ridge(), or write a factor of many levels "
-            "as (1 | factor)."
-        )
+        raise too_many_columns(count)
     if len(shrunk) > _MOST_INTEGRATED:
         used[shrunk] = False
     used[0] |= design.intercept
@@ -112,7 +107,7 @@ def open_columns(
 
 
 @dataclass(frozen=True, eq=False)
-class _Slopes:
+class Slopes:
     """The entries of root @ γ are independent N(0, WIDTH²).
 
     Here γ = β[columns] - tie × β[level]. Where a factor's columns stand in for an intercept, that
@@ -125,14 +120,14 @@ class _Slopes:
     level: int | None  # None if the columns do not span the constant
 
 
-def _slopes(
+def slope_prior(
     factor: Floats,
     constant: Floats | None,
     columns: Integers,
     unit: Floats,
     named: Booleans,
     keys: Floats,
-) -> tuple[_Slopes, bool]:
+) -> tuple[Slopes, bool]:
     """The slopes' prior, less the directions of the keys; and whether the level keeps its own."""
     free, tie, level, has_level = np.ones(len(columns), bool), np.zeros(len(columns)), None, False
     if constant is None:
@@ -142,17 +137,17 @@ def _slopes(
         candidates = named if constant[named].any() else free
         place = int(np.argmax(np.abs(constant * factor[0, 1:]) * candidates))
         free[place], tie, level = False, constant / constant[place], int(columns[place])
-        keys, on_level = (keys, True) if named[place] else _without_level(keys, constant)
+        keys, on_level = (keys, True) if named[place] else without_level(keys, constant)
         factor, has_level = factor[:, np.append(True, free)], not on_level
         root, null = factor[1:, 1:], Span(factor, True).null()[1:]
     columns, unit, named, tie = columns[free], unit[free], named[free], tie[free]
     if null.size:  # directions that move no row are measured in the columns' own units
         root = np.vstack([root, np.linalg.qr(null * unit[:, None])[0].T * unit])
-    root, kept = _integrated(root / unit, named, keys[:, free] / unit)
-    return _Slopes(root * unit[kept], columns[kept], tie[kept], level), has_level
+    root, kept = integrated(root / unit, named, keys[:, free] / unit)
+    return Slopes(root * unit[kept], columns[kept], tie[kept], level), has_level
 
 
-def _factor(rows: Rows, share: Floats, columns: Integers) -> tuple[Floats, Floats | None]:
+def weighted_factor(rows: Rows, share: Floats, columns: Integers) -> tuple[Floats, Floats | None]:
     """R of the weighted [1, X]; and the coefficients that add 1 to every row, if any do."""
     lead = int((rows.matrix[:, columns[0]] == 1).all())
     if lead and np.array_equal(columns, np.arange(rows.matrix.shape[1])):
@@ -166,7 +161,7 @@ def _factor(rows: Rows, share: Floats, columns: Integers) -> tuple[Floats, Float
     return factor, Span(factor[:, 1:], False).solve(factor[:, 0])
 
 
-def _without_level(keys: Floats, constant: Floats) -> tuple[Floats, bool]:
+def without_level(keys: Floats, constant: Floats) -> tuple[Floats, bool]:
     """What the keys say of the slopes alone, and whether any of them moves with the level."""
     along = keys @ constant
     along[np.abs(along) <= 1e3 * _ROUNDING * (np.abs(keys) @ np.abs(constant))] = 0
@@ -177,7 +172,7 @@ def _without_level(keys: Floats, constant: Floats) -> tuple[Floats, bool]:
     return np.where(np.abs(rest) > _ROUNDING * np.abs(keys), rest, 0), True
 
 
-def _integrated(root: Floats, named: Booleans, keys: Floats) -> tuple[Floats, Booleans]:
+def integrated(root: Floats, named: Booleans, keys: Floats) -> tuple[Floats, Booleans]:
     """A root for the prior with the keys integrated out, and the columns that it still has.
 
     A coefficient leaves the other coefficients their joint marginal. A contrast leaves theirs to
@@ -209,7 +204,7 @@ def _row_space(matrix: Floats) -> tuple[Floats, Floats]:
     return directions[values > _ROUNDING * values[0]], lengths
 
 
-def _slope_sites(slopes: _Slopes, names: tuple[str, ...], width: float) -> list[Site]:
+def slope_sites(slopes: Slopes, names: tuple[str, ...], width: float) -> list[Site]:
     weights = np.zeros((len(slopes.root), len(names)))
     weights[:, slopes.columns] = slopes.root
     if slopes.level is not None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from priorwise.errors import NoPosteriorError
+from priorwise.families.levels import Levelled
 from priorwise.families.roles import Role
 from priorwise.model.defaults import AT_MEANS, is_joint_default
 from priorwise.model.existence.directions import (
@@ -16,6 +17,14 @@ from priorwise.model.existence.directions import (
     separating_columns,
 )
 from priorwise.model.existence.further import check_scale_formula, each_predictor
+from priorwise.model.existence.levels import (
+    among_present,
+    as_binary,
+    check_levels,
+    some_rows,
+    unseen_levels,
+    with_flat_level,
+)
 from priorwise.model.existence.scales import check_scales
 from priorwise.model.existence.span import factor_of, listed
 from priorwise.model.model import Model
@@ -26,6 +35,9 @@ __all__ = ["check_existence", "is_unlimited", "prior_driven"]
 
 def check_existence(model: Model) -> None:
     """Raise NoPosteriorError, with a prior that mends it, unless the posterior exists."""
+    if isinstance(model.family, Levelled):
+        _check_categories(model)
+        return
     family, parts = model.family, each_predictor(model)
     roles = [family.role(number) for number in range(len(parts))]
     rising = each_predictor(model, True) if any(role.plateau for role in roles) else parts
@@ -38,6 +50,17 @@ def check_existence(model: Model) -> None:
         check_scale_formula(parts[0], parts[1 + family.further.index(family.scale_name)])
     for part in parts:
         check_scales(part)
+
+
+def _check_categories(model: Model) -> None:
+    check_levels(model)
+    if any(len(set(freedom.columns) - set(owned)) for freedom, owned, _ in _freedoms(model)):
+        try:
+            _check_coefficients(as_binary(model, some_rows(model)), model.family.role(0))
+        except NoPosteriorError:
+            _check_coefficients(as_binary(model), model.family.role(0))
+    for part in each_predictor(model):
+        check_scales(with_flat_level(model, part))
 
 
 def _check_coefficients(model: Model, role: Role) -> None:
@@ -80,7 +103,12 @@ def _freedoms(model: Model) -> Iterator[tuple[Freedom, list[int], str]]:
         owned += np.flatnonzero(np.any(joint, axis=0)).tolist()
     freedom = Freedom.under(model, others, model.blocks)
     if not set(freedom.columns) <= set(owned):
-        yield freedom, owned, " but for the default prior on the intercept"
+        cuts = model.names[owned[0]].startswith("cut[")
+        yield (
+            freedom,
+            owned,
+            f" but for the default prior on the {'cutpoints' if cuts else 'intercept'}",
+        )
 
 
 def _unlimited(model: Model, columns: Integers, proviso: str, cause: str) -> NoPosteriorError:
@@ -92,6 +120,7 @@ def _unlimited(model: Model, columns: Integers, proviso: str, cause: str) -> NoP
 
 def is_unlimited(model: Model, weights: Floats) -> bool:
     """Whether the data and the proper priors leave weights @ β free to go to infinity."""
+    model = as_binary(model) if isinstance(model.family, Levelled) else model
     if not model.single:
         own = (weights[predictor.columns] for predictor in model.predictors)
         pairs = zip(each_predictor(model), own, strict=True)
@@ -103,6 +132,10 @@ def is_unlimited(model: Model, weights: Floats) -> bool:
 
 def prior_driven(model: Model) -> tuple[str, ...]:
     """Sentences on what only the priors identify."""
+    if isinstance(model.family, Levelled):
+        role, some = model.family.role(0), among_present(model, some_rows(model))
+        driven = _prior_driven(some, role) and _prior_driven(among_present(model), role)
+        return *unseen_levels(model), *driven
     parts = enumerate(each_predictor(model, rising=True))
     found = (_prior_driven(part, model.family.role(number)) for number, part in parts if part.names)
     return tuple(sentence for sentences in found for sentence in sentences)

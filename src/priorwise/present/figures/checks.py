@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from priorwise.families.levels import Levelled
 from priorwise.numerics.arrays import Floats
 from priorwise.present.figures import style
 from priorwise.present.overview import most_wanted, readable_coefficients
@@ -39,15 +40,35 @@ def predictive(result: Result, /) -> Figure:
     label = style.text(design.response + (f" (1 is {design.event})" if design.event else unit), 30)
     observed, new = rows.response / np.maximum(trials, 1), new / np.maximum(trials, 1)
     figure, (overall, by_fit) = style.panels(2, 2, 2.9)
-    _histogram(overall, observed, new, rows.frequency)
+    if isinstance(family, Levelled):
+        fitted = np.median(family.probabilities(eta), axis=0)
+        _levels(overall, by_fit, family.levels, fitted, np.vstack([observed, new]), rows.frequency)
+    else:
+        _histogram(overall, observed, new, rows.frequency)
+        fitted = np.median(family.mean_response(eta, predictor.scale[:, None], rows.size), axis=0)
+        _calibration(by_fit, fitted, observed, new, rows.frequency * trials)
     overall.set(xlabel=label, ylabel="rows")
-    fitted = np.median(family.mean_response(eta, predictor.scale[:, None], rows.size), axis=0)
-    _calibration(by_fit, fitted, observed, new, rows.frequency * trials)
-    by_fit.set(xlabel="fitted value, in groups of rows", ylabel="mean of observed − fitted")
+    what = "probability of each level" if design.levels else "value"
+    by_fit.set(xlabel=f"fitted {what}, in groups of rows", ylabel="mean of observed − fitted")
     style.legend(figure, overall)
     some = f" These are {MOST_ROWS:,} random rows." * bool(total > MOST_ROWS)
     style.note(figure, f"Where the model fits, about 19 points in 20 lie within their bars.{some}")
     return figure
+
+
+def _levels(
+    overall: Axes, by_fit: Axes, levels: tuple[str, ...], fitted: Floats, places: Floats,
+    weights: Floats,
+) -> None:  # fmt: skip
+    """`places` are the observed responses, then replicates. `fitted` is (levels, rows)."""
+    x = np.arange(len(levels), dtype=float)
+    hits = places[:, None] == x[:, None]
+    _against(overall, x, hits @ weights, 0.85)
+    names = [style.text(level, 12, 1) for level in levels]
+    overall.set_xticks(x, names, rotation=90 * (sum(map(len, names)) > 36))
+    overall.set_ylim(bottom=0)
+    hits = hits.reshape(len(hits), -1)
+    _calibration(by_fit, fitted.ravel(), hits[0], hits[1:], np.tile(weights, len(x)))
 
 
 def _histogram(axes: Axes, observed: Floats, new: Floats, weights: Floats) -> None:

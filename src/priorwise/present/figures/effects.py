@@ -41,8 +41,9 @@ def effects(
     figure, grid = style.panels(len(names), 2, 2.5 if len(names) > 1 else 3.3, sharey=True)
     for axes, name in zip(grid, names, strict=True):
         partner = next((other for other in partners(design, name) if other in every), None)
-        _panel(axes, result, known, name, partner, prob)
+        _panel(axes, result, known, name, None if design.levels else partner, prob)
     chance = f"P({design.response} is {design.event})" if design.event else None
+    chance = "probability" if design.levels else chance
     per_trial = " per trial" * result.model.family.has_trials
     for axes in grid[::2]:
         axes.set_ylabel(style.text(chance or f"mean {design.response}{per_trial}", 28))
@@ -63,10 +64,16 @@ def _panel(
 ) -> None:
     extent = known[name]
     grid = extent.grid if extent.ends else extent.grid[:MOST_LEVELS]
-    lines = [{}] if partner is None else [{partner: value} for value in _settings(known[partner])]
-    for at, held in enumerate(lines):
-        middle, low, high = effect(result, known, {name: grid, **held}, prob)
-        look, label = style.series(at), "".join(map(_label, held.values()))
+    if partner is not None:
+        settings = _settings(known[partner])
+        lines = [(v, effect(result, known, {name: grid, partner: v}, prob)) for v in settings]
+    elif levels := result.design.levels:
+        curves = np.moveaxis(effect(result, known, {name: grid}, prob), 2, 0)
+        lines, partner = list(zip(levels, curves, strict=True)), result.design.response
+    else:
+        lines = [("", effect(result, known, {name: grid}, prob))]
+    for at, (value, (middle, low, high)) in enumerate(lines):
+        look, label = style.series(at), _label(value)
         if extent.ends:
             axes.plot(grid, middle, **look, label=label)
             axes.fill_between(grid, low, high, color=look["color"], alpha=0.16, linewidth=0)

@@ -14,6 +14,7 @@ from priorwise.data.columns import Column, Labels, as_labels, gaps, is_date
 from priorwise.data.rows import Rows
 from priorwise.data.table import Table
 from priorwise.errors import PriorwiseError
+from priorwise.families.levels import Levelled
 from priorwise.model.keys import Names
 from priorwise.numerics.arrays import Floats
 from priorwise.present.figures import style
@@ -72,9 +73,11 @@ def residuals(result: Result, /, against: str | Iterable[str] | None = None) -> 
 def _derived(result: Result, rows: Rows, values: Floats) -> dict[str, Column]:
     """What can be drawn against, besides the data's and the model's columns."""
     eta, scale = mean_predictors(result, rows), np.median(result.posterior.hyperparameters[..., 0])
-    fitted = result.model.family.mean_response(
-        eta[0] if result.model.single else eta, np.asarray(scale), rows.size
-    )
+    family, eta = result.model.family, eta[0] if result.model.single else eta
+    if isinstance(family, Levelled):  # the expected place among the levels
+        fitted = np.arange(len(family.levels)) @ family.probabilities(eta)
+    else:
+        fitted = family.mean_response(eta, np.asarray(scale), rows.size)
     ranks = np.argsort(np.argsort(values))
     return {
         FITTED: fitted,

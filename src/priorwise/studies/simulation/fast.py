@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from priorwise.data.rows import Rows
+from priorwise.families.levels import Levelled
 from priorwise.model.factors import factors_of
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats, Integers
@@ -28,7 +29,7 @@ def is_suited(model: Model) -> bool:
     """Whether the mixtures can be trusted to cover this model's posteriors."""
     rows = model.rows
     assert rows is not None
-    if model.further or model.family.transform != "log":
+    if not model.single or isinstance(model.family, Levelled) or model.family.transform != "log":
         return False
     if model.groups or len(model.names) > MOST_COLUMNS:
         return False
