@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy import special
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -11,6 +12,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import priorwise as pw
 from priorwise.sklearn import BayesianClassifier, BayesianRegressor
+from tests.families.test_categories import sample
 
 FEATURES = ["graduates", "urban"]
 
@@ -19,6 +21,32 @@ FEATURES = ["graduates", "urban"]
 def test_scikit_learns_checks_pass(estimator):
     results = check_estimator(estimator, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 40
+
+
+def test_many_classes_get_a_probability_and_a_row_of_coefficients_each():
+    data = sample()
+    X, priors = data[["x", "z"]], {"z": pw.Normal(0, 0.01), "rail~x": pw.LPTN(-0.7, 0.3)}
+    for family in ("binomial", pw.families.Categorical(["car", "rail", "bus"])):
+        model = BayesianClassifier(priors, family=family, random_state=1).fit(X, data["mode"])
+        known = model.fit_.predict(X)[[f"probability[{name}]" for name in model.classes_]]
+        np.testing.assert_allclose(model.predict_proba(X), known)
+        plugged = special.softmax(X.to_numpy() @ model.coef_.T + model.intercept_, axis=1)
+        np.testing.assert_allclose(plugged, known, atol=0.02)
+        assert np.abs(model.coef_[:, 1]).max() < 0.01
+
+
+def test_ordered_classes_need_their_order():
+    data, scale = sample(), ["none", "mild", "moderate", "severe", "worst"]
+    X, y = data[["x"]], np.array(scale)[data.grade]
+    with pytest.raises(pw.PriorwiseError, match="no order"):
+        BayesianClassifier(family="ordinal").fit(X, y)
+    with pytest.raises(pw.PriorwiseError, match="takes two"):
+        BayesianClassifier(family=pw.families.Binomial("probit")).fit(X, y)
+    model = BayesianClassifier(family=pw.families.Ordinal(levels=scale), random_state=1).fit(X, y)
+    assert list(model.classes_) == sorted(scale)
+    assert list(model.predict(X[:2].assign(x=[-3, 3]))) == ["none", "severe"]
+    above = special.expit(X.to_numpy() @ model.coef_.T + model.intercept_)
+    np.testing.assert_allclose(above[:, 0], 1 - model.predict_proba(X)[:, 2], atol=0.02)
 
 
 def test_priors_go_by_feature_name_and_predictions_match_the_fit():

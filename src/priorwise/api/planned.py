@@ -117,7 +117,7 @@ def stand_in(prepared: Prepared, family: Family, level: int) -> Prepared:
     assert prepared.rows is not None
     size = prepared.rows.size
     if levels := prepared.design.levels:
-        return with_response(prepared, (np.arange(len(size)) + 1.0 * level) % len(levels))
+        return with_response(prepared, (np.arange(len(size), dtype=float) + level) % len(levels))
     if family.has_trials:
         return with_response(prepared, size * (level - 1))
     counts = np.random.default_rng(0).integers(1, 1000, len(size))

@@ -5,8 +5,10 @@ from priorwise.families.base import Family
 from priorwise.families.beta import Beta
 from priorwise.families.beta_binomial import BetaBinomial
 from priorwise.families.binomial import Binomial
+from priorwise.families.categorical import Categorical
 from priorwise.families.location import LPTN, Gaussian, Laplace, Lognormal, Student
 from priorwise.families.log_link import Gamma, NegativeBinomial, Poisson
+from priorwise.families.ordinal import Ordinal
 from priorwise.families.zeros import Hurdle, ZeroInflated
 
 __all__ = [
@@ -14,6 +16,7 @@ __all__ = [
     "Beta",
     "BetaBinomial",
     "Binomial",
+    "Categorical",
     "Family",
     "Gamma",
     "Gaussian",
@@ -21,6 +24,7 @@ __all__ = [
     "Laplace",
     "Lognormal",
     "NegativeBinomial",
+    "Ordinal",
     "Poisson",
     "Student",
     "ZeroInflated",

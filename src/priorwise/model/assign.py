@@ -13,7 +13,8 @@ from priorwise.data.design.groups import correlated_sets
 from priorwise.errors import PriorwiseError
 from priorwise.model.defaults.covariances import correlation_names
 from priorwise.model.keys import CONSTANT, Names, Weights, read_combination
-from priorwise.model.layout import Layout
+from priorwise.model.layout import Layout, qualified
+from priorwise.model.levels import check_cutpoints, for_each_cutpoint, hint, slope_columns
 from priorwise.numerics.arrays import Integers
 from priorwise.priors import LKJ, Belief, Flat, Joint, Prior, Spread
 from priorwise.priors.checks import number, positive
@@ -115,7 +116,11 @@ class Keys:
             for name in self.readers
             if name in self.of_columns and f"{name}_" not in self.of_columns
         }
-        self.valid = Names(self.of_columns | self.parameters)
+        self.in_every_level: dict[str, list[str]] = {}  # sd(g) stands for sd(bus~g), sd(car~g)...
+        for level in design.levels if design.title else ():
+            for name in (name for name in self.readers if f"({level}~" in name):
+                self.in_every_level.setdefault(name.replace(f"{level}~", ""), []).append(name)
+        self.valid = Names(self.of_columns | self.parameters | self.in_every_level)
 
     def read(self, key: object) -> str | Weights:
         """The name of the coefficient, term or parameter that a key means, or else its weights."""
@@ -176,6 +181,8 @@ class Keys:
         return tuple(found)
 
     def _hint(self, key: str) -> str:
+        if found := hint(self.design, key):
+            return found
         if key.strip() in self.design.further:
             return f" {key.strip()} has a formula, so give priors to its coefficients."
         if key.strip() == "sigma":
@@ -197,7 +204,10 @@ def assign(keys: Keys, priors: Any) -> Assignment:
             sorter.add(keys.listed(key), value)
     if rest:
         sorter.add_rest([source for key in rest for source in _sources(key, priors[key])])
-    return sorter.assignment
+    given, layout = sorter.assignment, keys.layout
+    if keys.design.levels:
+        check_cutpoints(layout.names, layout.ancillary, given.beliefs, given.joints)
+    return given
 
 
 def _sources(key: object, value: Any) -> list[Prior]:
@@ -234,6 +244,11 @@ class _Sorter:
             self._on_columns(title, columns, _sources(key, value))
         elif not isinstance(meant := self.keys.read(key), str):
             self._on_combination(" ".join(str(key).split()), meant, _sources(key, value))
+        elif meant in self.keys.in_every_level:
+            for name in self.keys.in_every_level[meant]:
+                self._on_parameter(name, value)
+        elif self.keys.design.levels and self._is_cutpoint(meant):
+            self._on_cutpoints(meant, value)
         elif self._is_parameter(meant, value):
             self._on_parameter(self.keys.parameters[meant], value)
         else:
@@ -243,26 +258,37 @@ class _Sorter:
         """The key "*": all slopes of the main formula that no other key names."""
         design, named = self.keys.design, self.assignment.named
         taken = named | self.keys.penalised
-        columns = [at for at in range(design.intercept, len(design.names)) if at not in taken]
+        columns = [at for at in slope_columns(design) if at not in taken]
         sizes = [source.size for source in sources if isinstance(source, Joint)]
         if design.intercept and 0 not in named and sizes == [len(columns) + 1]:
             columns.insert(0, 0)
         if not columns and not any(at < len(design.names) for at in named):
+            cuts = design.levels and design.ancillary
             raise PriorwiseError(
-                "The prior is for all slopes, and this model has none. "
-                "To put it on the intercept, give it under the key 'Intercept'."
+                "The prior is for all slopes, and this model has none. To put it on the "
+                + (
+                    "cutpoints, give it under the key 'cut'."
+                    if cuts
+                    else "intercept, give it under the key 'Intercept'."
+                )
             )
         if columns:
             self._on_columns("*", tuple(columns), sources)
 
     def _on_columns(self, key: str, columns: tuple[int, ...], sources: list[Prior]) -> None:
-        names = self.keys.layout.names
+        layout, names = self.keys.layout, self.keys.layout.names
         self.assignment.named.update(columns)
         for source in sources:
             if isinstance(source, Belief):
                 self.assignment.beliefs += [(names[at], {at: 1.0}, source) for at in columns]
             elif isinstance(source, Joint):
-                if len({self.keys.layout.number_of(at) for at in (min(columns), max(columns))}) > 1:
+                several = len({layout.number_of(at) for at in (min(columns), max(columns))}) > 1
+                if several and self.keys.design.title:  # each category gets one of its own
+                    for each in layout.predictors:
+                        if own := tuple(at for at in columns if at in each.columns):
+                            self._on_columns(qualified(each.name, key), own, [source])
+                    continue
+                if several:
                     raise PriorwiseError(
                         f"{type(source).__name__} on {key!r} covers several formulas, whose "
                         "coefficients have different units. Give each formula its own."
@@ -286,6 +312,21 @@ class _Sorter:
                 )
             if isinstance(source, Belief):
                 self.assignment.beliefs.append((key, weights, source))
+
+    def _is_cutpoint(self, name: str) -> bool:
+        design = self.keys.design
+        if name == "cut" and design.ancillary and name in design.terms:
+            raise PriorwiseError(
+                "The key 'cut' could mean the cutpoints or the column. Write the column as C(cut) "
+                "or I(cut) in the formula."
+            )
+        return name in design.ancillary or (name == "cut" and bool(design.ancillary))
+
+    def _on_cutpoints(self, key: str, value: Any) -> None:
+        columns = self.keys.columns(key)
+        values = for_each_cutpoint(key, [self.keys.layout.names[at] for at in columns], value)
+        for column, own in zip(columns, values, strict=True):
+            self._on_columns(key, (column,), _sources(key, own))
 
     def _is_parameter(self, name: str, value: Any) -> bool:
         if name not in self.keys.parameters or name not in self.keys.of_columns:

@@ -20,6 +20,7 @@ from priorwise.model.defaults.ancillary import ancillary_sites
 from priorwise.model.defaults.coefficients import default_sites
 from priorwise.model.defaults.covariances import covariance_of
 from priorwise.model.defaults.further import further_sites
+from priorwise.model.defaults.levels import level_sites
 from priorwise.model.defaults.spreads import default_spread, further_spread
 from priorwise.model.defaults.weights import row_shares
 from priorwise.model.describe import brief
@@ -198,6 +199,8 @@ class _Builder:
         return tuple(groups)
 
     def default_sites(self, bounds: tuple[Bound, ...]) -> list[Site]:
+        if self.formulas[0].design.levels:
+            return level_sites(self.formulas[0], self.layout, self.given, bounds)
         main, width = self.layout.predictors[0].columns, len(self.layout.names)
         if len(main) == width and len(self.formulas) == 1:
             return default_sites(self.formulas[0], self.family, self.given, bounds)
@@ -259,7 +262,7 @@ class _Builder:
         self, number: int, sigma: Hyperparameter, members: GroupRows | None
     ) -> Spread:
         own = self.formulas[number]
-        if number:
+        if number and not self.formulas[0].design.title:
             assert own.rows is not None
             return further_spread(own.rows, members)
         prior = sigma.prior if sigma.weights is None else Jeffreys()  # derived is not known

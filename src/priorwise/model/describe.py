@@ -10,8 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from priorwise.data.design.design import Design
+from priorwise.families.levels import Levelled
 from priorwise.model.defaults import AT_MEANS, is_joint_default
 from priorwise.model.effects import correlated
+from priorwise.model.levels import is_fixed
 from priorwise.model.model import Block, Hyperparameter, Model, Site
 from priorwise.priors import Spread
 from priorwise.priors.base import Powered
@@ -21,6 +23,8 @@ from priorwise.structures.effects import EffectCovariance
 _LISTED = 6
 _LONGEST = 200
 _FURTHER_TEXT = "jointly normal: each row lies about {:g} from their common level"
+_CUTPOINTS_TEXT = "in order: {} on their mean at the column means, and on each gap"
+_LEVELS_TEXT = "{} on the log odds between any two levels, at the column means"
 _TEXT_OR_NUMBER = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(\d+\.\d{7,}(?:e[-+]\d+)?)""")
 
 
@@ -34,13 +38,18 @@ def effective_priors(model: Model, design: Design) -> list[tuple[str, str]]:
 
 def _each_prior(model: Model, design: Design) -> Iterator[tuple[str, str]]:
     for site in model.sites:
-        if not is_joint_default(site):
-            yield _site_title(site, model, design), _marked(brief(site.belief), site.default)
-    joint, owner = _joint_columns(model), model.predictor_of
+        if design.levels and site.default and site.key.endswith(AT_MEANS):
+            text = _CUTPOINTS_TEXT if model.ancillary else _LEVELS_TEXT
+            yield site.key.removesuffix(AT_MEANS), _marked(text.format(brief(site.belief)), True)
+        elif not is_joint_default(site):
+            text = f"fixed at {site.belief.loc:.12g}" if is_fixed(site) else brief(site.belief)
+            yield _site_title(site, model, design), _marked(text, site.default)
+    joint, owner = _joint_columns(model), model.predictor_of * (not design.title)
     for number in range(len(model.predictors)):
         if columns := [at for at in joint if owner[at] == number]:
             deviation = model.family.role(number).deviation
             text = _FURTHER_TEXT.format(deviation) if number else _joint_text(model, len(columns))
+            text += ", between any two levels" * bool(design.title)
             yield _some([model.names[at] for at in columns]), _marked(text, True)
     for block in model.blocks:
         yield _block_title(model, block), _marked(block.label, block.default)
@@ -78,6 +87,8 @@ def _covariance_priors(model: Model, covariance: EffectCovariance) -> Iterator[t
 def _site_title(site: Site, model: Model, design: Design) -> str:
     number = model.predictor_of[site.weights != 0].min() if model.further else 0
     first = model.names[0]
+    if design.levels and site.key in design.ancillary:
+        return site.key + " with every column at zero" * bool(design.names)
     if number:
         columns, design = model.predictors[number].columns, [*design.further.values()][number - 1]
         site, first = replace(site, weights=site.weights[columns]), model.names[columns[0]]
@@ -104,12 +115,13 @@ def baseline_levels(site: Site, design: Design) -> list[str]:
 
 
 def _joint_text(model: Model, columns: int) -> str:
-    main = model.predictor_of == 0
+    levelled = isinstance(model.family, Levelled)
+    main = (model.predictor_of == 0) | levelled
     sites = [site for site in model.sites if site.default and site.weights[main].any()]
     joint = list(filter(is_joint_default, sites))
     text = f"jointly {brief(joint[0].belief)} per sd of any combination of their columns"
     # Without an intercept, the default on the level is on these columns too.
-    directions = len(joint) if model.intercept else len(sites)
+    directions = len(joint) if model.intercept or (levelled and model.ancillary) else len(sites)
     return text + ", but flat along each key" * (directions < columns)
 
 

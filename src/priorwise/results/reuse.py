@@ -150,6 +150,12 @@ def _carrier(result: Result, term: int) -> Floats:
     column, change = group.prefix + group.slope, np.zeros(len(model.names))
     if name := match(column, model.names):
         return dense({model.names.index(name): 1.0}, len(change))
+    if result.design.title and (
+        name := match(group.slope, result.layout.terms)
+    ):  # the first level's
+        return dense(dict.fromkeys(result.layout.terms[name], -1.0), len(change))
+    if group.slope == "Intercept" and (shift := model.family.ancillary_shift):
+        return dense(dict.fromkeys(model.ancillary, -shift), len(change))
     if (rows := model.rows) is not None:  # as where a factor is coded in two ways
         number, value = predictor_of_terms(rows)[term], rows.all_groups[term].value
         matrix = (rows, *rows.further)[number].matrix

@@ -13,6 +13,7 @@ import numpy as np
 from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
 from priorwise.families.information import location_information
+from priorwise.inference.reductions.gaussian_approximation import gaussian_model
 from priorwise.model.effects import standard_columns
 from priorwise.model.model import Model, Site
 from priorwise.model.predictors import information_roots, predictor_of_terms, weighted_columns
@@ -53,6 +54,13 @@ def _estimate(result: Result, site: Site, scales: Floats) -> tuple[float, float]
         root = triangle.factor[:, :-1] / scales[0]
         return np.square(_loadings(model, root, site, scales)).sum(), count
     rows = fitted_rows(result)
+    if model.ancillary:  # they join the one predictor's rows, at the observed information
+        plain = gaussian_model(model, mean_predictors(result, rows), 0.0, True)
+        assert plain.rows is not None
+        roots = information_roots(plain.rows, plain.rows.size[None, None])
+        loadings = _loadings(model, _net_of_groups(plain, plain.rows, roots, scales), site, scales)
+        influence = roots[0, 0, : len(rows.size)] * loadings[: len(rows.size)]
+        return np.square(loadings).sum(), count_rows(result, rows, influence, 0)
     each = model.family.expected_information(mean_predictors(result, rows), rows.size, scales[0])
     roots = information_roots(rows, each)
     loadings = _loadings(model, _net_of_groups(model, rows, roots, scales), site, scales)

@@ -9,8 +9,10 @@ import numpy as np
 from priorwise.data.design.design import Design
 from priorwise.data.rows import Rows
 from priorwise.families.base import Family
+from priorwise.families.levels import Levelled
 from priorwise.model.effects import correlated
 from priorwise.model.model import Model
+from priorwise.model.response import with_levels
 from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors import Belief, Shape, Spread
 from priorwise.results.averaging import Averaging
@@ -55,7 +57,20 @@ def check_average(result: Averaging) -> None:
 
 def _check_predictors(result: Result) -> None:
     model, family = result.model, result.model.family
-    _need(tuple(result.design.further) == family.further, "formulas")
+    design = result.design
+    if isinstance(family, Levelled) or design.levels:
+        _need(isinstance(family, Levelled) and family == with_levels(design, family), "levels")
+        _need(
+            design.ancillary == family.ancillary and bool(design.title) != bool(family.ancillary),
+            "levels",
+        )
+        _need(model.ancillary == result.layout.ancillary, "levels")
+        _need(
+            model.rows is None or np.isin(model.rows.response, range(len(design.levels))).all(),
+            "rows",
+        )
+    else:
+        _need(tuple(design.further) == family.further, "formulas")
     _need(family.main.predictors == 1 and not (model.further and model.triangle), "formulas")
     for found, wanted in zip(model.further, result.layout.predictors[1:], strict=True):
         _need(found.columns.dtype.kind == "i" and found.intercept == wanted.intercept, "formulas")

@@ -83,6 +83,7 @@ _CLASSES: dict[str, type] = {
 _TAGS = {cls: tag for tag, cls in _CLASSES.items()}
 _STORED_AS = {
     (families.Binomial, "link_name"): "link",
+    (families.Ordinal, "link_name"): "link",
     (Model, "hyperparameters"): "scales",
     (Posterior, "hyperparameters"): "scales",
 }
@@ -149,7 +150,10 @@ def decode(value: Any, arrays: Sequence[np.ndarray]) -> Any:
             if unknown := fields.keys() - _fields(_CLASSES[tag]):
                 raise NewerFileError(f"{reprlib.repr(min(unknown))} in its {tag}")
             names = _fields(kind := _CLASSES[tag])
-            if kind is families.Binomial:  # whose constructor has the file's word
+            if kind in (
+                families.Binomial,
+                families.Ordinal,
+            ):  # whose constructors have the file's word
                 names = {key: key for key in names}
             return kind(**{names[key]: decode(entry, arrays) for key, entry in fields.items()})
     raise ValueError(f"{reprlib.repr(value)} means nothing")

@@ -132,8 +132,8 @@ def _same_response(one: Result, other: Result) -> bool:
     """Categories are matched by name, whatever their order."""
     own, theirs = (fitted_rows(result).response for result in (one, other))
     if one.design.levels and other.design.levels:
-        own, theirs = np.take(one.design.levels, own.astype(int)), theirs.astype(int)
-        return np.array_equal(own, np.take(other.design.levels, theirs))
+        names, others = np.array(one.design.levels), np.array(other.design.levels)
+        return np.array_equal(names[own.astype(int)], others[theirs.astype(int)])
     return np.allclose(own, theirs, 1e-12, 0)
 
 

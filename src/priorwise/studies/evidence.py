@@ -18,6 +18,8 @@ from priorwise.model.sources import default_marginal
 from priorwise.numerics.arrays import Floats
 from priorwise.results.pointwise import refittable
 from priorwise.results.result import Result
+from priorwise.studies.prior.draw import log_ordered_mass
+from priorwise.studies.prior.order import cutpoints
 
 MOST_PARAMETERS = 500
 _WISHED, _STABLE = 0.05, 0.25  # Monte Carlo errors: to draw more above, and to flag above
@@ -69,9 +71,11 @@ def log_evidence(result: Result) -> Evidence:
     means = np.concatenate([own.column_mean for own in each_formula(result.prepared)])
     axes, log_mass = _normalise(model, means)
     generator = np.random.default_rng(result.stream("evidence"))
+    ordered, doubt = log_ordered_mass(model, generator) if cutpoints(model) else (0.0, 0.0)
 
     def estimate(posterior: Posterior) -> Evidence:
         value, mcse, shared = bridge(model, posterior, axes, generator)
+        value, mcse = value - ordered, float(np.hypot(mcse, doubt))
         mixed = posterior.convergence is None or posterior.convergence.converged
         stable = bool(mixed and mcse <= _STABLE and shared >= _FEWEST_SHARED)
         return Evidence(value - log_mass, mcse, "bridge sampling", stable)

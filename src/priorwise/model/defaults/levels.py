@@ -165,4 +165,4 @@ def _on_slopes(
     if slopes.tie.any():  # a factor's columns are each taken against that of the level
         ties = np.kron(np.eye(len(places)), slopes.tie[:, None])[kept]
         root, columns = np.hstack([root, -root @ ties]), np.append(columns, places[:, slopes.level])
-    return slope_sites(Slopes(root, columns, 0 * columns, None), layout.names, WIDTH)
+    return slope_sites(Slopes(root, columns, np.zeros(len(columns)), None), layout.names, WIDTH)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from priorwise.errors import NoPosteriorError
+from priorwise.families.levels import Levelled
 from priorwise.families.location import Gaussian
 from priorwise.model.existence.cells import cells, exact_surplus
 from priorwise.model.existence.directions import Freedom
@@ -48,7 +49,8 @@ def _alone(model: Model, number: int, rising: bool) -> Model:
     rows = replace((model.rows, *model.rows.further)[number], further=())
     sides = model.family.sides(number, rows.response, rows.size)
     side = sides.rising if rising else sides.open
-    rows = replace(rows, response=side) if number else rows
+    sided = number or isinstance(model.family, Levelled)
+    rows = replace(rows, response=side) if sided else rows
     rows = rows.take(np.flatnonzero(~np.isnan(side))) if np.isnan(side).any() else rows
     predictor, owner = model.predictors[number], model.predictor_of
     columns, place = predictor.columns, np.cumsum(owner == number) - 1
@@ -59,7 +61,7 @@ def _alone(model: Model, number: int, rising: bool) -> Model:
     return Model(
         names=tuple(model.names[at] for at in columns),
         intercept=predictor.intercept,
-        family=_Sided() if number else model.family.main,
+        family=_Sided() if sided else model.family.main,
         rows=rows,
         triangle=None,
         hyperparameters=tuple(

@@ -17,7 +17,7 @@ from priorwise.families.levels import Levelled
 from priorwise.model.existence.span import listed
 from priorwise.model.model import Model
 from priorwise.model.predictors import whole_matrix
-from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.arrays import Booleans, Floats, Integers
 
 _SOME_NUMBERS = 2_000_000  # in the differences of the rows that a first try takes
 
@@ -52,9 +52,9 @@ def among_present(model: Model, part: Integers | slice = slice(None)) -> Model:
     kept = np.setdiff1d(np.arange(len(model.names)), [*_idle_columns(model), *curved])
     names, rows = tuple(model.names[at] for at in kept), binary.rows
     rows = replace(rows, matrix=rows.matrix[:, kept])
-    return replace(binary, names=names, rows=rows, sites=(), blocks=(), bounds=tuple(
-        replace(b, column=int(np.searchsorted(kept, b.column))) for b in model.bounds if b.column in kept
-    ))  # fmt: skip
+    place = {column: at for at, column in enumerate(kept.tolist())}
+    bounds = tuple(replace(b, column=place[b.column]) for b in model.bounds if b.column in place)
+    return replace(binary, names=names, rows=rows, sites=(), blocks=(), bounds=bounds)
 
 
 def with_flat_level(model: Model, part: Model) -> Model:
@@ -116,7 +116,7 @@ def _counts(model: Model) -> Floats:
     return model.family.counts(model.rows.response, model.rows.frequency)
 
 
-def _of_categories(model: Model, rows: Rows, levels: Floats) -> Floats:
+def _of_categories(model: Model, rows: Rows, levels: Booleans) -> Floats:
     matrix, owner = whole_matrix(model, rows), (model.predictor_of + 1) % len(levels)
     own = 1.0 * (rows.response[:, None] == owner)
     return np.vstack([
@@ -125,7 +125,7 @@ def _of_categories(model: Model, rows: Rows, levels: Floats) -> Floats:
     ])  # fmt: skip
 
 
-def _of_cutpoints(model: Model, rows: Rows, levels: Floats) -> Floats:
+def _of_cutpoints(model: Model, rows: Rows, levels: Booleans) -> Floats:
     """With a last row for each gap, which must not close."""
     eta, cuts = whole_matrix(model, rows), np.flatnonzero(levels)[:-1]
     eta[:, list(model.ancillary)] = 0

@@ -14,6 +14,7 @@ import numpy as np
 
 from priorwise.data.columns import listing
 from priorwise.errors import PriorwiseError
+from priorwise.families.levels import Levelled
 from priorwise.inference.posterior import Posterior
 from priorwise.model.effects import from_standard
 from priorwise.model.factors import PriorFactor, factors_of, outside
@@ -23,12 +24,19 @@ from priorwise.numerics.arrays import Floats
 from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors.base import Shape, Spread
 from priorwise.studies.prior.lines import LARGEST, Line, line_of_logs, line_of_product
+from priorwise.studies.prior.order import Folding, cutpoints, in_order
 
 _BATCH, _BUDGET = 2_000_000, 100_000_000  # numbers proposed at once, and in all
+_FEWEST_RISING = 10
 
 
-def draw_prior(model: Model, draws: int, generator: np.random.Generator) -> Posterior:
-    """One chain of independent draws. An improper prior is refused by name."""
+def draw_prior(
+    model: Model, draws: int, generator: np.random.Generator, ordered: bool = True
+) -> Posterior:
+    """One chain of independent draws. An improper prior is refused by name.
+
+    Unless `ordered`, cutpoints that folding leaves out of order are kept.
+    """
     _refuse_improper(model)
     basis, overlapping = _choose_basis(model, _merged(model))
     lines = {
@@ -37,6 +45,7 @@ def draw_prior(model: Model, draws: int, generator: np.random.Generator) -> Post
         if isinstance(scale.prior, Spread)
     }
     inverse = np.linalg.inv(np.reshape([law.weights for law in basis], (len(basis),) * 2))
+    fold = _folding(model, basis)
     in_sigma = _measured_in_derived(model, basis, overlapping, inverse)
     width, kept, found, tried, count = len(basis) + len(model.hyperparameters), [], 0, 0, draws
     while found < draws:
@@ -50,9 +59,9 @@ def draw_prior(model: Model, draws: int, generator: np.random.Generator) -> Post
             scales[:, 0] = sigma.derive(np.transpose(values) @ inverse.T)
             for at in in_sigma:  # which that did not depend on
                 values[at] = basis[at].draw(scales, generator)
-        beta = np.reshape(values, (-1, count)).T @ inverse.T
+        beta = fold(np.reshape(values, (-1, count))).T @ inverse.T
         chance = sum((law.log_height(beta, scales) for law in overlapping), np.zeros(count))
-        chance[outside(model.bounds, beta)] = -np.inf
+        chance[outside(model.bounds, beta) | (ordered & ~in_order(model, beta))] = -np.inf
         kept.append(np.hstack([beta, scales])[chance >= -generator.exponential(size=count)])
         found, tried = found + len(kept[-1]), tried + count
         count = max(min(2 * tried, _BATCH // width), 1)
@@ -65,16 +74,41 @@ def draw_prior(model: Model, draws: int, generator: np.random.Generator) -> Post
     return Posterior(beta, scales, "independent draws from the prior", effects)
 
 
+def log_ordered_mass(model: Model, generator: np.random.Generator) -> tuple[float, float]:
+    """The log of the prior's share in which the cutpoints rise, and its Monte Carlo error."""
+    fold = _folding(model, _choose_basis(model, _merged(model))[0])
+    count = _BATCH // len(model.names)
+    beta = draw_prior(replace(model, groups=()), count, generator, False).coefficients[0]
+    if (rising := int(in_order(model, beta).sum())) < _FEWEST_RISING:
+        raise _too_rare(model, [])
+    return fold.log_share + np.log(rising / count), np.sqrt(1 / rising - 1 / count)
+
+
+def _folding(model: Model, basis: list[_Law]) -> Folding:
+    limits = {model.names[bound.column]: (bound.low, bound.high) for bound in model.bounds}
+    laws = [
+        (limits.get(law.key), *((f.loc, f.width, f.shape) for f in law.factors)) for law in basis
+    ]
+    symmetric = [law.line is None and law.factors[0].loc == 0 for law in basis]
+    return Folding(model, [law.weights for law in basis], laws, symmetric)
+
+
 def draw_responses(
     model: Model, parameters: Posterior, generator: np.random.Generator
 ) -> tuple[Floats, Floats]:
-    """For each draw of the parameters, the rows' means and new responses: (draws, rows) each."""
+    """For each draw of the parameters, the rows' means and new responses: (draws, rows) each.
+
+    For categories the means are each row's probability of each level, (draws, rows × levels).
+    """
     rows = model.rows
     assert rows is not None
     eta = np.concatenate(linear_predictor(model, rows, parameters.coefficients, parameters.effects))
     scale = parameters.hyperparameters[..., 0].reshape(-1, 1)
     with np.errstate(over="ignore"):
-        means = model.family.mean_response(eta, scale, rows.size)
+        if isinstance(model.family, Levelled):
+            means = model.family.probabilities(eta).mT.reshape(len(eta), -1)
+        else:
+            means = model.family.mean_response(eta, scale, rows.size)
         return means, model.family.sample(eta, rows.size, scale, generator)
 
 
@@ -233,6 +267,7 @@ def _refuse_improper(model: Model) -> None:
 
 def _too_rare(model: Model, overlapping: list[_Law]) -> PriorwiseError:
     keys = [*(law.key for law in overlapping), *(model.names[b.column] for b in model.bounds)]
+    keys += ["the order of the cutpoints"] * bool(cutpoints(model))
     return PriorwiseError(
         f"The priors or bounds on {listing(list(dict.fromkeys(keys)))} leave too little of what "
         "the other priors allow: nearly every draw breaks one. Reconcile them, or draw without one."

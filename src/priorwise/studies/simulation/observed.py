@@ -40,12 +40,12 @@ def with_observed(scenario: Scenario, model: Model, observed: Floats, seed: int)
         return scenario
     reduced = _effects_model(scenario, model, observed, terms)
     posterior = solve(reduced, _DRAWS, _CHAINS, np.random.SeedSequence([seed, 2]))
-    intercepts = [predictor.columns[0] for predictor in reduced.predictors]
+    held = [*(predictor.columns[0] for predictor in reduced.predictors), *reduced.ancillary]
     effects = {
         term: (np.unique(groups[term].level[seen]), np.concatenate(list(draws)))
         for term, draws in zip(terms, posterior.effects, strict=True)
     }
-    smooths = np.delete(np.concatenate(list(posterior.coefficients)), intercepts, axis=1)
+    smooths = np.delete(np.concatenate(list(posterior.coefficients)), held, axis=1)
     return replace(scenario, shared=SharedEffects(smooths, effects))
 
 
@@ -82,9 +82,11 @@ def _effects_model(scenario: Scenario, model: Model, observed: Floats, terms: li
         kept = tuple(member for of, member in members if of == number)
         formulas.append(replace(its, matrix=matrix, offset=known[number], groups=kept, further=()))
     rows = replace(formulas[0], further=tuple(formulas[1:]))
-    sites = map(Site, spreads, np.eye(len(spreads)), (Normal(0, sd) for sd in spreads.values()))
+    beliefs = {name: Normal(0, sd) for name, sd in spreads.items()}
+    beliefs |= {model.names[at]: Normal(scenario.coefficients[at], least) for at in model.ancillary}
+    sites = map(Site, beliefs, np.eye(len(beliefs)), beliefs.values())
     return Model(
-        names=tuple(spreads),
+        names=tuple(beliefs),
         intercept=True,
         family=scenario.family(model).with_floor(0.0),
         rows=rows,
@@ -93,4 +95,5 @@ def _effects_model(scenario: Scenario, model: Model, observed: Floats, terms: li
         sites=tuple(sites),
         groups=tuple(groups),
         further=tuple(predictors[1:]),
+        ancillary=tuple(range(len(spreads), len(beliefs))),
     )

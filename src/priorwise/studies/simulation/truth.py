@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from priorwise.data.columns import listing
 from priorwise.data.prepare import Prepared
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
+from priorwise.families.levels import Levelled
 from priorwise.model.assign import spread_key
 from priorwise.model.effects import correlated, mix, term_sets
 from priorwise.model.keys import Names
@@ -22,6 +24,7 @@ from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors.base import Spread
 from priorwise.structures import correlation
+from priorwise.studies.prior.order import cutpoints
 
 _LARGEST_MEAN = 1e17  # NumPy draws no counts far beyond this
 
@@ -72,7 +75,8 @@ class Scenario:
             for term, (levels, draws) in self.shared.groups.items():
                 effects[term][:, levels] = draws[picks]
         eta = linear_predictor(model, model.rows, coefficients, effects)
-        if not model.family.identity_link and model.family.mean(eta).max() > _LARGEST_MEAN:
+        bounded = model.family.identity_link or isinstance(model.family, Levelled)
+        if not bounded and model.family.mean(eta).max() > _LARGEST_MEAN:
             raise PriorwiseError(
                 f"The truth gives a mean above {_LARGEST_MEAN:g}. Its coefficients are on the "
                 f"link's scale ({model.family.describe()}), so give the logarithm of a mean."
@@ -126,6 +130,9 @@ def read_scenarios(truth: pd.DataFrame, prepared: Prepared, model: Model) -> lis
     for name in (*[own.name] * (own.transform == "log"), *spreads, *drawn.values()):
         if (given[name] < 0).any() or (name == own.name and not given[name].all()):
             raise PriorwiseError(f"In truth, {name} is a scale, so it must be positive.")
+    for low, high in pairwise(model.names[at] for at in cutpoints(model)):
+        if np.any(given[low] >= given[high]):
+            raise PriorwiseError(f"In truth, cutpoints must rise, but {low} is not below {high}.")
     rows = (
         {name: float(column[row]) for name, column in given.items()} for row in range(len(truth))
     )
