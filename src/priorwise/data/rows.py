@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
 
-from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.arrays import Booleans, Floats, Integers
 
 _SHARED = ("response", "size", "frequency", "position")  # by all the formulas of a model
 
@@ -19,6 +20,23 @@ class GroupRows:
 
     level: Integers  # in new data, -1, -2, ... number the groups that the fit has not seen
     value: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesRows:
+    """The term `ar(time | series)` or `unstructured(visit | patient)`: where each row is in it."""
+
+    level: Integers  # of its series; as for groups, those that the fit has not seen are negative
+    time: Floats  # in steps, of which only whole differences count; or its visit's number
+
+    @cached_property
+    def in_order(self) -> tuple[Integers, Booleans]:
+        """The rows by series and time, and whether each of those follows one of its own series."""
+        order = np.lexsort((self.time, self.level))
+        return order, np.diff(self.level[order], prepend=np.nan) == 0
+
+    def take(self, part: Integers | slice) -> SeriesRows:
+        return SeriesRows(self.level[part], self.time[part])
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +51,7 @@ class Rows:
     position: Integers  # each row's place in the table that it came from, from 0
     groups: tuple[GroupRows, ...] = ()
     further: tuple[Rows, ...] = ()  # one for each further formula, such as `sigma ~ z`
+    series: SeriesRows | None = None  # where the errors have a structure
 
     def __post_init__(self) -> None:
         """The further rows follow these in all that they share, also through `replace`."""
@@ -69,4 +88,8 @@ class Rows:
         """Some of the rows."""
         arrays = {name: getattr(self, name)[part] for name in ("matrix", "offset", *_SHARED)}
         groups = tuple(GroupRows(group.level[part], group.value[part]) for group in self.groups)
-        return Rows(**arrays, groups=groups, further=tuple(r.take(part) for r in self.further))
+        further, series = (
+            tuple(r.take(part) for r in self.further),
+            self.series and self.series.take(part),
+        )
+        return Rows(**arrays, groups=groups, further=further, series=series)

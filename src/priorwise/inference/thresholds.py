@@ -34,6 +34,12 @@ FUNNEL, VAGUE = (
 )  # precisions of a log scale, with priors under it and without, that HMC needs
 PLATEAU = 8.0  # nats that a scale must fall by REMOTE sds below its mode; a normal falls 18
 SHARP = 600.0  # the precision of a log scale (4%) that collapsed moves may take as known
+SHARP_JOINT = 150.0  # the same for each of a covariance's many, whose errors partly cancel
+MOST_SINGLY, JOINT_LEVELS = (
+    2,
+    40,
+)  # past these hyperparameters or levels, they move by their gradient
+STEADY = 40.0  # that of a correlation, which then no longer sets the coefficients' widths
 
 # Delayed acceptance.
 FEWEST_ROWS, ROWS_PER_COLUMN = 1000, 40  # for a pass over them to outweigh the Python around it

@@ -280,6 +280,11 @@ class Spread(Prior, ABC):
         """(df, SS) if the log density is -df log(scale) - SS/(2 scale²) + constant."""
         return None
 
+    @property
+    def focus(self) -> tuple[float, float] | None:
+        """The centre and the half-width of a peak in `log_density` that may be sharp."""
+        return None
+
     def tilt(self, coefficients: int) -> float:
         """The further power of sigma that multiplies this prior, in a model of that many."""
         return 0.0

@@ -7,11 +7,12 @@ the coefficients integrated out by Laplace's method.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
+from priorwise.inference.modes.newton import ascend_jointly
 from priorwise.inference.target.conditional_normal import (
     MEAN,
     STATE_ROWS,
@@ -31,6 +32,7 @@ from priorwise.numerics.compiler import kernel, routine
 FREE, KEEP, DROP = -1.0, -2.0, -3.0  # what a climb may do with a site: see `sweep`
 CONTESTED = 2.5  # the tension above which the data contest a belief
 _PROBE = 0.1  # the step in a log scale for finite differences
+_FEW_JOINT = 4  # hyperparameters that move together, which are then moved singly as well
 
 
 class Peaks(NamedTuple):
@@ -75,7 +77,7 @@ def _scale_step(below: float, here: float, above: float) -> float:
 @kernel
 def _climb(
     target: Target, law: ConditionalNormal, order: Integers, choices: Floats, rounds: int,
-    peaks: Peaks, state: Floats,
+    singly: int, peaks: Peaks, state: Floats,
 ) -> None:  # fmt: skip
     width, root, theta = len(law.root), law.root, state[THETA]
     for m in range(len(choices)):
@@ -88,7 +90,7 @@ def _climb(
             invert(target, law, root)
             changed = sweep(target, law, theta, component, order, choices[m], root) != 0
             score = _score(target, law, component, root, state)
-            for h in range(len(target.scales)):
+            for h in range(singly):
                 at = theta[width + h]
                 theta[width + h] = at - _PROBE
                 below = _score(target, law, component, root, state)
@@ -136,13 +138,22 @@ def climb(
     rounds: int = 25,
 ) -> Peaks:
     """Climb from each row of the starts, changing the listed sites as `choices` allow."""
-    count, width = len(theta), len(target.columns)
-    starts = np.array(theta, order="C"), np.array(component, order="C")
-    curvature = np.zeros((count, len(target.scales)))
-    room = np.zeros((count, *law.cavities.shape)), np.zeros((count, width))
-    peaks = Peaks(*starts, np.zeros(count), curvature, *room)
-    state = np.zeros((STATE_ROWS, theta.shape[1]))
-    _climb(target, law, order, np.ascontiguousarray(choices), rounds, peaks, state)
+    joint = np.count_nonzero(target.scales["joint"])
+    singly = len(target.scales) - joint * (joint > _FEW_JOINT)
+
+    def by_coordinates(theta: Floats, component: Integers, rows: Any, rounds: int) -> Peaks:
+        count, width = len(theta), len(target.columns)
+        starts = np.array(theta, order="C"), np.array(component, order="C")
+        curvature = np.zeros((count, len(target.scales)))
+        room = np.zeros((count, *law.cavities.shape)), np.zeros((count, width))
+        peaks = Peaks(*starts, np.zeros(count), curvature, *room)
+        state, own = np.zeros((STATE_ROWS, theta.shape[1])), np.ascontiguousarray(choices[rows])
+        _climb(target, law, order, own, rounds, singly, peaks, state)
+        return peaks
+
+    peaks = by_coordinates(theta, component, slice(None), rounds)
+    if joint and rounds:
+        ascend_jointly(target, peaks, by_coordinates, rounds)
     return peaks
 
 
@@ -163,6 +174,7 @@ def inflated(
     for place in places:
         if place == target.sigma:
             errors = gamma @ target.columns + target.offset - target.likelihood.response.T
+            errors = np.hstack([errors, gamma @ problem.rough_rows[:-1] - problem.rough_rows[-1]])
             count = problem.model.triangle.count if problem.model.triangle else errors.shape[1]
             squares = np.sum(errors**2, axis=1) / max(count, 1)
         else:

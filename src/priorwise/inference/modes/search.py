@@ -18,6 +18,7 @@ from priorwise.errors import PriorwiseError
 from priorwise.inference.modes import ascent
 from priorwise.inference.modes.ascent import CONTESTED, DROP, FREE, KEEP, Peaks, climb, inflated
 from priorwise.inference.modes.likelihood_modes import likelihood_modes
+from priorwise.inference.modes.newton import joint_basis
 from priorwise.inference.target.conditional_normal import CHANCES, ConditionalNormal
 from priorwise.inference.target.problem import Problem
 from priorwise.numerics.arrays import Booleans, Floats, Integers
@@ -77,6 +78,16 @@ def scale_sds(problem: Problem, peaks: Peaks) -> Floats:
     return np.fmax(peaks.scale_sd(), shrunk[problem.width : problem.free])
 
 
+def scale_basis(modes: Modes) -> Floats:
+    """An upper triangular root of the learned scales' covariance, at the best mode."""
+    problem, peaks = modes.problem, modes.peaks
+    basis, first = np.diag(peaks.scale_sd()[0]), problem.target.joint.start - problem.width
+    if first < len(basis):
+        target = problem.augmented(problem.heavy)
+        basis[first:, first:] = joint_basis(target, peaks.theta[0], peaks.component[0])
+    return basis
+
+
 class _Search:
     """Climbs from chosen starts: first with some sites held, then with all of them free."""
 
@@ -103,6 +114,12 @@ class _Search:
             if places != [self.target.sigma]:
                 starts.append((inflated(problem, self.law, theta, unshrunk, places), unshrunk))
                 starts.append((alone - 4 * np.isin(np.arange(theta.shape[1]), places), dropped))
+        for extreme in problem.extremes if thorough else ():
+            moved = theta + extreme - problem.guess
+            starts.append((moved, dropped))
+            if problem.beliefs.any():
+                sigma = [self.target.sigma] * (self.target.sigma < problem.free)
+                starts.append((inflated(problem, self.law, moved, kept, sigma), kept))
         theta, component = (np.vstack(part) for part in zip(*starts, strict=True))
         return self._climb(theta, component, np.ones((len(theta), len(problem.source)), bool))
 
@@ -187,7 +204,7 @@ class _Search:
         """The beliefs worth flipping: all in a small model, and the contested ones in a large."""
         beliefs = np.flatnonzero(self.problem.beliefs)
         tension = modes.peaks.tension()[:, beliefs].max(axis=0)
-        cube = self.problem.width**3 + 5 * self.problem.cost
+        cube = self.problem.width**3 + 5 * self.problem.cost + self.problem.factor_cost
         contested = min(int(np.sum(tension > CONTESTED)), 8 + int(1e9 / cube))
         count = max(int(_WORK / 10 / cube), contested)
         return beliefs[np.argsort(-tension)[:count]]
@@ -218,7 +235,7 @@ def _refuse_too_tight(problem: Problem, theta: Floats) -> None:
 def _refuse_out_of_reach(problem: Problem) -> None:
     """Beliefs whose tails end short of the data, so that no search can leave their centres."""
     weights, target = problem.site_weights, problem.target
-    marginal = weights[target.sites["gain"] > 0]
+    marginal = np.vstack([weights[target.sites["gain"] > 0], problem.rough_rows[:-1].T])
     length = np.sqrt(np.vecdot(target.columns, target.columns) + np.sum(marginal**2, axis=0))
     sigma = np.exp(problem.power * problem.guess[target.sigma])
     errors = np.divide(sigma, length, out=0 * length, where=length > 0)  # roughly

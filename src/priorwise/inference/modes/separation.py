@@ -73,7 +73,7 @@ def locate(modes: Modes) -> dict[int, LocatedMode]:
         thetas = np.tile(peaks.theta[m], (_DRAWS, 1))
         thetas[:, : problem.width] += noise[:, : problem.width] @ basis.T
         thetas[:, problem.width : problem.free] += noise[:, problem.width :] * sd[m]
-        centre, drawn = problem.to_model(peaks.theta[m]), problem.to_model(thetas)
+        centre, drawn = problem.to_model(peaks.theta[m]), problem.to_model(problem.derive(thetas))
         found[int(m)] = LocatedMode(modes.top + modes.mass[m], centre, drawn, centre)
     return found
 

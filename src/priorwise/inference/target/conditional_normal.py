@@ -1,6 +1,6 @@
 """The conditional normal law of γ given the scales and the sites' components (Laplace's method).
 
-    precision = X'WX + Σ_sites r_k a a' / (two scales)²
+    precision = X'WX + Σ_sites r_k a a' / (two scales)² + Σ_varying F'F
 
 It is the likelihood's quadratic expansion, which is exact for normal errors, times each site's
 component. It is held as a triangle `root` = [R, t] with R γ - t ~ N(0, I), by Householder
@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorwise.inference.target.density import Target, log_density, marginal_precision
+from priorwise.inference.target.density import Target, log_density, marginal_precision, vary
+from priorwise.inference.target.varying import FACTOR, HEADER, LENGTH, PREPARE, ROWS, STRETCH, split
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import inlined, routine
 from priorwise.numerics.foreign import COMBINE, PROJECT, multiply
@@ -33,7 +34,7 @@ class ConditionalNormal(NamedTuple):
     expansions: Floats  # (points, p, p + 1), triangles to be divided by sigma ** power
     power: float
     frozen: Floats  # a θ whose scales the law takes in place of the state's, or empty
-    rows: Floats  # (sites, p + 1)
+    rows: Floats  # (sites and the rows of each F, p + 1)
     root: Floats  # of the search for modes; a chain has its own
     basis: Floats  # the inverse of R; if frozen, the scales' sds follow down the diagonal
     centre: Floats  # the mean of γ; if frozen, the scales' follow
@@ -45,16 +46,35 @@ def conditional_normal(
 ) -> ConditionalNormal:
     width, sites = len(target.columns), target.sites
     cavities = np.zeros((len(sites), CHANCES + np.max(sites["last"] - sites["first"], initial=1)))
-    rows, root = np.zeros((len(sites) + 1, width + 1)), np.zeros((width, width + 1))
+    count = len(sites) + 1 + width * len(split(target.varying))
+    rows, root = np.zeros((count, width + 1)), np.zeros((width, width + 1))
     work = rows, root, np.zeros((width, width)), np.zeros(width), cavities
     return ConditionalNormal(np.array(points), expansions, power, np.zeros(0), *work)
 
 
 @inlined
 def _fix_derived(target: Target, law: ConditionalNormal, theta: Floats, point: int) -> None:
-    """The law takes a derived sigma from its point, as it must not depend on γ."""
+    """The law takes a derived sigma from its point, as it must not depend on γ. It takes the
+    varying parts at its own scales.
+    """
     if len(target.derived):
         theta[target.sigma] = law.points[point, target.sigma]
+    vary(target, FACTOR, law.frozen if len(law.frozen) else theta, theta)
+
+
+@inlined
+def _add_varying(target: Target, i: int, rows: Floats, active: int) -> int:
+    """Row i of each part's F joins the active rows. Returns their number."""
+    start, size = 0, rows.shape[1]
+    while start < len(target.varying):
+        own = target.varying[start:]
+        if own[ROWS]:
+            row, stretch = own[HEADER + i * size :], own[STRETCH]
+            for c in range(size):
+                rows[active, c] = stretch * row[c]
+            active += 1
+        start += int(own[LENGTH])
+    return active
 
 
 @inlined
@@ -93,6 +113,7 @@ def factorise(
                     rows[active, target.entries[e]["column"]] = factor * target.entries[e]["weight"]
                 rows[active, width] = factor * site["location"]
                 active += 1
+        active = _add_varying(target, i, rows, active)
         # One Householder reflection folds their column i into the expansion's row i.
         given, row, column = expansion[i, i:], root[i, i:], target.work[0]
         square = (stretch * given[0]) ** 2
@@ -180,6 +201,7 @@ def component_given(
     target: Target, law: ConditionalNormal, j: int, theta: Floats, component: Integers, level: float
 ) -> float:
     """log P(site j's component | θ). If `level` is a uniform draw, it is first drawn from that."""
+    vary(target, PREPARE, theta, theta)
     site, chances = target.sites[j], law.cavities[j, CHANCES:]
     z = -site["location"]
     for e in range(site["start"], site["stop"]):

@@ -7,6 +7,7 @@ unconstrained: the learned ones, the others, and a zero for "no scale". Every pr
 is a list of sites, as in expectation propagation (Minka 2001), with z = (a'γ - location) / (two
 scales). An augmented site has a mixture component k: its table is of log w, and it adds
 log h_k - r_k z²/2. A marginal row is a normal site of variance sigma² + gain × (two scales)².
+Any `varying` parts add their own terms.
 """
 
 from __future__ import annotations
@@ -17,9 +18,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from priorwise.inference.target.varying import ADDRESS, DENSITY, LENGTH, PREPARE, VALUE
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import inlined, kernel, routine
-from priorwise.numerics.foreign import COMBINE, PROJECT, multiply
+from priorwise.numerics.foreign import COMBINE, PROJECT, call, multiply
 from priorwise.numerics.rows import Likelihood, log_rows
 from priorwise.numerics.tables import look_up
 
@@ -44,7 +46,15 @@ SITE = np.dtype(
 )
 ENTRY = np.dtype([("column", np.uint32), ("weight", float)])
 COMPONENT = np.dtype([("precision", float), ("height", float), ("log_height", float)])
-SCALE = np.dtype([("table", np.int64), ("centre", float), ("floor", float)])
+SCALE = np.dtype(
+    [
+        ("table", np.int64),
+        ("centre", float),
+        ("floor", float),
+        ("place", np.uint32),  # in θ, where the table is read: its own, unless it is sheared
+        ("joint", np.uint32),  # see `Varying`; these come last
+    ]
+)
 
 LEVEL, COUNT, SQUARES = -3, -2, -1  # the last entries of Target.derived
 CHUNK = 512  # rows at a time, so that their columns stay in the cache for the gradient
@@ -67,13 +77,31 @@ class Target(NamedTuple):
     scales: Records  # the learned ones
     limits: Floats  # (bounded, 2), for the last coefficients
     tables: Floats
+    varying: Floats  # the memory of such parts, if any
     work: Floats  # (5, at least CHUNK × predictors and len(θ) and the sites)
+
+    @property
+    def joint(self) -> slice:
+        """Where in θ the hyperparameters are that move together."""
+        free = len(self.columns) + len(self.scales)
+        return slice(free - int(self.scales["joint"].sum()), free)
 
     def likelihood_alone(self) -> Target:
         return self._replace(sites=self.sites[:0], scales=self.scales[:0], derived=self.derived[:0])
 
     def priors_alone(self) -> Target:
-        return self._replace(columns=np.zeros((len(self.columns), 0)))
+        return self._replace(columns=np.zeros((len(self.columns), 0)), varying=self.varying[:0])
+
+
+@inlined
+def vary(target: Target, job: int, theta: Floats, gradient: Floats) -> float:
+    """Give a job to each varying part. Returns the sum of their values."""
+    start, total = 0, 0.0
+    while start < len(target.varying):
+        own = target.varying[start:]
+        call(int(own[ADDRESS]), (job, own, own, theta, gradient, target.sites, target.entries))
+        start, total = start + int(own[LENGTH]), total + own[VALUE]
+    return total
 
 
 @routine
@@ -158,6 +186,7 @@ def log_density(target: Target, theta: Floats, component: Integers, gradient: Fl
         theta[target.sigma] = target.derived[LEVEL]
         for i in range(width):
             theta[target.sigma] += target.derived[i] * theta[i]
+    vary(target, PREPARE, theta, gradient)
     value = log_likelihood(target, theta, gradient)
     for b in range(len(target.limits)):
         if not target.limits[b, 0] <= theta[width - len(target.limits) + b] <= target.limits[b, 1]:
@@ -166,10 +195,10 @@ def log_density(target: Target, theta: Floats, component: Integers, gradient: Fl
     for i in range(width, len(theta)):
         shrink[i] = math.exp(-theta[i]) if theta[i] != 0 else 1.0
     for h in range(len(target.scales)):
-        scale = target.scales[h]
-        term, slope = look_up(target.tables, scale["table"], theta[width + h] - scale["centre"])
-        value += term if theta[width + h] >= scale["floor"] else -np.inf
-        gradient[width + h] += slope
+        scale, place = target.scales[h], target.scales[h]["place"]
+        term, slope = look_up(target.tables, scale["table"], theta[place] - scale["centre"])
+        value += term if theta[place] >= scale["floor"] else -np.inf
+        gradient[place] += slope
     for j in range(len(target.sites)):
         site = target.sites[j]
         lead = target.entries[site["start"]]  # most sites have no other
@@ -200,6 +229,7 @@ def log_density(target: Target, theta: Floats, component: Integers, gradient: Fl
         gradient[lead["column"]] += slope * stretch * lead["weight"]
         for e in range(site["start"] + 1, site["stop"]):
             gradient[target.entries[e]["column"]] += slope * stretch * target.entries[e]["weight"]
+    value += vary(target, DENSITY, theta, gradient)
     return value + _of_derived(target, theta, gradient) if len(target.derived) else value
 
 

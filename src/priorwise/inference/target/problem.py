@@ -14,9 +14,10 @@ from scipy import special
 
 from priorwise.inference.posterior import Parameters
 from priorwise.inference.reductions.marginalise import MarginalRows
-from priorwise.inference.target import density
+from priorwise.inference.target import density, varying
 from priorwise.inference.target.density import Records, Target
 from priorwise.inference.target.mixtures import Rounded, fit_mixture, shape_table
+from priorwise.inference.target.varying import Places, Varying
 from priorwise.model.factors import PriorFactor, factors_of
 from priorwise.model.model import Model
 from priorwise.model.predictors import Centres, column_centres, offsets, on_link_scale, whole_matrix
@@ -44,6 +45,7 @@ class Problem:
     site_weights: Floats  # (sites, width)
     remainders: Integers  # each site's table when it is augmented
     constant: float  # what the target's log density lacks
+    parts: Sequence[Varying] = ()
 
     @property
     def width(self) -> int:
@@ -57,8 +59,9 @@ class Problem:
     @property
     def names(self) -> tuple[str, ...]:
         """Of those entries."""
-        scales = (self.model.hyperparameters[at].name for at in np.argsort(self.place))
-        return (*(self.model.names[at] for at in self.order), *scales)[: self.free]
+        scales = dict(zip(self.place.tolist(), self.model.hyperparameters, strict=True))
+        learned = (scales[at].name for at in self.target.scales["place"].tolist())
+        return (*(self.model.names[at] for at in self.order), *learned)
 
     @property
     def power(self) -> float:
@@ -94,10 +97,57 @@ class Problem:
         return np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist()
 
     @property
+    def shaping(self) -> Integers:
+        """The places of the hyperparameters on which a varying part depends."""
+        return self.place[[index for part in self.parts for index in part.shaping]]
+
+    @property
+    def extremes(self) -> Floats:
+        """Other first θ, which the varying parts propose."""
+        found = [each for part in self.parts for each in part.extremes(self.guess[self.place])]
+        thetas = np.tile(self.guess, (len(found), 1))
+        thetas[:, self.place] = np.reshape(found, (len(found), len(self.place)))
+        thetas[:, self.free :] = self.guess[self.free :]
+        return thetas
+
+    @cached_property
+    def rough_rows(self) -> Floats:
+        """The varying parts' F at the guess, as further `columns` and, last, their response."""
+        self.run(varying.FACTOR, self.guess[None].copy())
+        size, sigma = self.width + 1, np.exp(self.power * self.guess[self.target.sigma])
+        rows = [
+            own[varying.HEADER :][: self.width * size] * own[varying.STRETCH] * sigma
+            for own in varying.split(self.target.varying)
+            if own[varying.ROWS]
+        ]
+        return np.concatenate([np.zeros(0), *rows]).reshape(-1, size).T
+
+    def run(self, job: int, thetas: Floats, outs: Floats | None = None) -> None:
+        """Give the varying parts a job at each θ. One of a part's own jobs goes to the last."""
+        parts, records = (
+            varying.split(self.target.varying),
+            (self.target.sites, self.target.entries),
+        )
+        for own in parts if job < varying.OWN_JOBS else parts[-1:]:
+            varying.run_job(own, job, thetas, thetas if outs is None else outs, records)
+
+    def derive(self, thetas: Floats) -> Floats:
+        """Fill in a sheared sigma, in place."""
+        if self.target.sigma != self.place[0]:
+            self.run(varying.PREPARE, thetas.reshape(-1, thetas.shape[-1]))
+        return thetas
+
+    @property
+    def factor_cost(self) -> float:
+        """Roughly the nanoseconds that the varying parts' F takes, at new values."""
+        return sum(part.factor_cost for part in self.parts)
+
+    @property
     def cost(self) -> float:
         """Roughly the nanoseconds of one gradient. Budgets use this and never a clock."""
         width, length = self.target.columns.shape
         priors = 8 * len(self.source) + len(self.target.entries)
+        priors += int(sum(part.density_cost for part in self.parts))
         return (
             200
             + (0.25 * (width - len(self.target.ancillary)) + 5) * length
@@ -123,6 +173,9 @@ class Problem:
         self.centres.centre(thetas[..., : self.width])
         if self.model.bounds:
             thetas[..., : self.width] = thetas[..., self.order]
+        if (sampled := self.target.sigma) != self.place[0]:  # at zero it gives minus the shear
+            thetas[..., sampled] = log_scales[..., 0] - self.derive(thetas)[..., self.place[0]]
+            thetas[..., self.place[0]] = log_scales[..., 0]
         return thetas
 
     def contributions(self, thetas: Floats) -> Floats:
@@ -141,12 +194,12 @@ class Problem:
 
 
 def pose(
-    model: Model, marginal: Sequence[MarginalRows] = (), log_scales: Floats | None = None
-) -> Problem:
+    model: Model, marginal: Sequence[MarginalRows] = (), log_scales: Floats | None = None,
+    parts: Sequence[Varying] = (),
+) -> Problem:  # fmt: skip
     """Turn a model's likelihood, sites and blocks into a target. `log_scales` is a first guess."""
     width, centres = len(model.names), column_centres(model)
-    ranks = np.argsort([not scale.learned for scale in model.hyperparameters], kind="stable")
-    place = width + np.append(np.argsort(ranks), len(ranks))
+    place, sampled, joint = _places(model, parts)
     guess = np.zeros(place[-1] + 1)
     guess[place[:-1]] = first_scales(model) if log_scales is None else log_scales
     bounded = [bound.column for bound in model.bounds]
@@ -164,6 +217,8 @@ def pose(
         last = np.argsort(rank)[-len(gain) :]
         sites["gain"][last], sites["count"][last] = gain, members
     scales, constant = _scale_records(model, sites, place, guess, tables)
+    scales = scales[np.argsort(np.where(scales["place"] == place[0], sampled, scales["place"]))]
+    scales["joint"] = np.isin(scales["place"], place[joint])
     derived = np.zeros(0)
     if (sigma := model.hyperparameters[0]).weights is not None:
         ends = np.log(sigma.prior), sites_scaled_by(sites, place[0]), 0  # type: ignore[arg-type]
@@ -177,10 +232,27 @@ def pose(
     rows = columns[order] if bounded else columns, runs[runs[:, 2] < len(offset)], ancillary
     work = np.zeros((5, max(density.CHUNK * len(offset) + len(ancillary), len(guess), len(sites))))
     priors = (sites, entries, mixtures[0], scales, limits, np.concatenate(tables))
-    target = Target(GEMV, likelihood, int(place[0]), derived, *rows, offset, *priors, work)
+    memory = varying.memory_of(parts, Places(order, centres, place[:-1], sampled, sites, rank))
+    target = Target(GEMV, likelihood, sampled, derived, *rows, offset, *priors, memory, work)
     source = np.where(rank < len(model.sites), rank, -1)
     by_site = source, weights[rank], mixtures[1]
-    return Problem(model, target, order, centres, place[:-1], guess, *by_site, constant)
+    problem = Problem(model, target, order, centres, place[:-1], guess, *by_site, constant, parts)
+    if parts:
+        guess[:] = problem.from_model(np.zeros(width), guess[place[:-1]])
+    return problem
+
+
+def _places(model: Model, parts: Sequence[Varying]) -> tuple[Integers, int, list[int]]:
+    """Where in θ each scale is, then the zero; where sigma is sampled; and the joint scales."""
+    scales = model.hyperparameters
+    joint = [index for part in parts for index in part.joint if scales[index].learned]
+    kinds = [2 * (not scale.learned) + (index in joint) for index, scale in enumerate(scales)]
+    ranks = np.argsort(np.argsort(kinds, kind="stable"))
+    place = len(model.names) + np.append(ranks, len(scales))
+    sampled = int(place[0])
+    if scales[0].learned and any(part.shears for part in parts):
+        place[[0, -1]] = place[-1], place[-1] + 1
+    return place, sampled, joint
 
 
 def sites_scaled_by(sites: Records, place: int) -> int:
@@ -222,8 +294,9 @@ def _scale_records(
         owned, at = sites_scaled_by(sites, place[index]), guess[place[index]]
         if scale.learned:
             floor = np.log(scale.floor) if scale.floor else -np.inf
-            records.append((sum(map(len, tables)), at, floor))
-            tables.append(scale_table(model, index, at, owned))
+            at, unit = scale.prior.focus or (at, 1.0)  # type: ignore[union-attr]
+            records.append((sum(map(len, tables)), at, floor, place[index], 0))
+            tables.append(scale_table(model, index, at, owned, unit))
         else:
             constant += _normaliser(model, index, np.array([at]))[0]
             constant -= owned * at if scale.weights is None else 0
@@ -313,7 +386,7 @@ def _normaliser(model: Model, index: int, log_scale: Floats) -> Floats:
     return model.family.total_normaliser(rows.response, rows.size, rows.frequency, log_scale)
 
 
-def scale_table(model: Model, index: int, centre: float, owned: int) -> Floats:
+def scale_table(model: Model, index: int, centre: float, owned: int, unit: float = 1.0) -> Floats:
     scale = model.hyperparameters[index]
 
     def log_density(shift: Floats) -> Floats:
@@ -321,4 +394,4 @@ def scale_table(model: Model, index: int, centre: float, owned: int) -> Floats:
         prior = scale.prior.log_density(s) if isinstance(scale.prior, Spread) else 0.0
         return prior + (scale.tilt - owned) * s + _normaliser(model, index, s)
 
-    return tabulate(log_density, octaves=_SCALE_OCTAVES)
+    return tabulate(log_density, unit, _SCALE_OCTAVES - int(np.log2(unit)))

@@ -13,7 +13,7 @@ from priorwise.inference.mcmc.dense.delayed_acceptance import delayed_acceptance
 from priorwise.inference.mcmc.dense.multimodal_chains import MultimodalChains
 from priorwise.inference.mcmc.dense.unimodal_chains import UnimodalChains
 from priorwise.inference.modes.ascent import climb_scales, normal_at
-from priorwise.inference.modes.search import Modes
+from priorwise.inference.modes.search import Modes, scale_basis
 from priorwise.inference.modes.sites import judge_sites, with_precisions
 from priorwise.inference.target.problem import sites_scaled_by
 
@@ -31,7 +31,8 @@ def dense_chains(
     smooth = not (modes.barred.any() or problem.model.bounds or _has_funnel(modes))
     if smooth and not (awkward.any() or collapsed):
         target, component = with_precisions(modes, precision)
-        basis = np.diag(np.append(np.zeros(problem.width), curvature**-0.5))
+        basis = np.zeros((problem.free, problem.free))
+        basis[problem.width :, problem.width :] = scale_basis(modes)
         basis[: problem.width, : problem.width] = normal_at(target, modes.law, theta, component)[0]
         frame = theta, basis, generators
         if delayed := delayed_acceptance(problem, *frame, draws):
@@ -39,7 +40,8 @@ def dense_chains(
         chains = warm_up(UnimodalChains(problem, *frame))
         if chains.steps <= thresholds.MOST_HMC_STEPS or not problem.model.family.location_scale:
             return chains
-    frozen = smooth and bool(np.all(curvature > thresholds.SHARP))
+    sharp = np.where(problem.target.scales["joint"], thresholds.SHARP_JOINT, thresholds.SHARP)
+    frozen = smooth and bool(np.all(curvature > sharp))
     return warm_up(MultimodalChains(modes, starts, awkward, precision, generators, frozen))
 
 
@@ -47,13 +49,16 @@ def _has_funnel(modes: Modes) -> bool:
     """Whether some scale is vague, reaches its floor or zero, or is far better known given γ."""
     problem, peak = modes.problem, modes.peaks.take(np.zeros(1, np.int64))
     target, places = problem.target, np.arange(problem.width, problem.free)
-    owned = np.array([sites_scaled_by(target.sites, place) for place in places.tolist()])
+    owned = np.array([sites_scaled_by(target.sites, at) for at in target.scales["place"].tolist()])
     owned = owned + problem.width * (places == target.sigma)
     room = peak.theta[0, places] - target.scales["floor"]
     least = np.where(owned, np.fmax(thresholds.FUNNEL, 0.5 * owned), thresholds.VAGUE)
+    shaping = np.isin(places, problem.shaping)
+    least[shaping] = np.where(target.scales["joint"], thresholds.FUNNEL, thresholds.STEADY)[shaping]
     if not np.all(peak.curvature[0] > np.fmax(least, thresholds.FUNNEL / room**2)):
         return True
-    below = peak.theta - thresholds.REMOTE * peak.scale_sd().T * np.eye(len(problem.guess))[places]
+    steps = thresholds.REMOTE * peak.scale_sd().T * np.eye(len(problem.guess))[places]
+    below = peak.theta - np.vstack([steps, -steps[shaping]])  # a correlation levels off both ways
     given = problem.augmented(problem.heavy), modes.law, below, peak.component.repeat(len(below), 0)
     fall = peak.score - climb_scales(*given, 0).score
     return bool(np.any(fall < thresholds.PLATEAU))

@@ -49,7 +49,7 @@ JUMP = np.dtype(
     [("start", np.int64), ("stop", np.int64), ("point", np.int64, 2), ("rate", float, 2)]
 )
 # The rows of the tally. Each scale has two, the walk's second.
-GROWTH, CENTRED, HMC, SWEEP, JUMPS, SCALES = range(6)
+GROWTH, CENTRED, JOINT, HMC, SWEEP, JUMPS, SCALES = range(7)
 
 
 class DenseMoves(NamedTuple):
@@ -57,7 +57,8 @@ class DenseMoves(NamedTuple):
 
     steps: int
     block: int  # how many sites are accepted together
-    rates: Floats  # the shares of iterations that try the GROWTH and the CENTRED move
+    rates: Floats  # the shares of iterations that try the GROWTH, the CENTRED and the JOINT move
+    joint: Integrator  # of that last one; its basis is upper triangular
     swept: Integers
     proposals: Records
     jumps: Records
@@ -142,15 +143,14 @@ def _propose_jump(
 
 @routine
 def _propose_uncollapsed(
-    target: Target, law: ConditionalNormal, swept: Integers, kind: int, chain: DenseChain,
-    root: Floats,
-) -> float:  # fmt: skip
-    """Move one scale, and γ itself in place of ξ. The log ratio so far includes the new log |R|.
+    target: Target, law: ConditionalNormal, swept: Integers, kind: int, chain: DenseChain
+) -> float:
+    """Move one scale, and γ itself in place of ξ.
 
     In GROWTH γ is multiplied by the same factor, as nearly separated rows allow. In the CENTRED
     move γ stays and the components are integrated out, as they would otherwise pin their scale.
     """
-    width, theta, component = len(root), chain.states[1, THETA], chain.components[1]
+    width, theta, component = len(target.columns), chain.states[1, THETA], chain.components[1]
     stream = chain.stream
     step = normal_pair(stream)[0] * (1.0 if kind == GROWTH else 2 / math.sqrt(len(swept)))
     theta[width + int(uniform(stream) * len(target.scales))] += step
@@ -161,9 +161,20 @@ def _propose_uncollapsed(
     for j in swept[: len(swept) if kind == CENTRED else 0]:
         log_ratio += component_given(target, law, j, chain.states[0, THETA], component, -1.0)
         log_ratio -= component_given(target, law, j, theta, component, uniform(stream))
-    log_ratio += factorise(target, law, theta, component, root)
-    standardise(target, root, chain.states[1])
     return log_ratio
+
+
+@inlined
+def _propose_joint(target: Target, turn: Integrator, chain: DenseChain) -> float:
+    """Split HMC on the hyperparameters that move together, while γ stays."""
+    theta, position = chain.states[0, THETA, turn.first :], chain.states[0, POSITION, turn.first :]
+    for i in range(turn.size - 1, -1, -1):
+        gap = theta[i] - turn.centre[i]
+        for c in range(i + 1, turn.size):
+            gap -= turn.basis[i, c] * position[c]
+        position[i] = gap / turn.basis[i, i]
+    set_force(target, turn, chain.states[0])
+    return trajectory(target, chain.components[0], turn, chain.stream, chain.states)[1]
 
 
 @inlined
@@ -223,9 +234,12 @@ def advance(
                 row = move - learned - len(moves.jumps)
                 if uniform(stream) >= moves.rates[row]:
                     continue
-                log_ratio = (
-                    _propose_uncollapsed(target, law, moves.swept, row, chain, spare) - volume
-                )
+                if row == JOINT:
+                    log_ratio = _propose_joint(target, moves.joint, chain)
+                else:
+                    log_ratio = _propose_uncollapsed(target, law, moves.swept, row, chain)
+                factorise(target, law, trial[THETA], proposed, spare)
+                standardise(target, spare, trial)
             elif move < before_hmc:
                 log_ratio = _propose_jump(target, moves, move - learned, stream, proposed, scales)
                 if log_ratio == -np.inf:
@@ -238,18 +252,18 @@ def advance(
                 log_ratio = sweep(target, law, *given)
             if move != before_hmc:
                 new_value, new_volume = locate(target, law, proposed, spare, trial)
+                log_ratio += (volume - new_volume) * (row > HMC)  # the others did not keep ξ
                 inverted = False
             else:
                 row, new_volume, inverted = HMC, volume, not len(target.limits)
-                set_force(target, law.basis, state)
+                size = len(law.basis) - len(target.limits)  # bounded ones have moves of their own
+                turn = Integrator(law.centre, law.basis, moves.steps, np.int64(0), size)
+                set_force(target, turn, state)
                 if len(target.limits):
                     _centre_given_bounded(target, law, state)
-                turn = Integrator(law.centre, law.basis, moves.steps)
                 new_value, log_ratio = trajectory(target, component, turn, stream, chain.states)
             new_value += log_share(target, law, trial[THETA], proposed[-1])
-            if decide(
-                chain.tally, row, new_value - new_volume - value + volume + log_ratio, stream
-            ):
+            if decide(chain.tally, row, new_value - value + log_ratio, stream):
                 _copy(chain, 1)
                 value, volume = new_value, new_volume
                 now = now if row == HMC else 1 - now

@@ -11,6 +11,7 @@ import numpy as np
 from priorwise.inference import thresholds
 from priorwise.inference.mcmc.dense.collapsed_moves import (
     HMC,
+    JOINT,
     JUMP,
     PROPOSAL,
     SCALES,
@@ -19,10 +20,10 @@ from priorwise.inference.mcmc.dense.collapsed_moves import (
     DenseMoves,
     advance,
 )
-from priorwise.inference.mcmc.dense.split_hmc import adapt_steps
+from priorwise.inference.mcmc.dense.split_hmc import Integrator, adapt_steps
 from priorwise.inference.mcmc.updates import TargetChains, a_few, later_half
 from priorwise.inference.modes.likelihood_modes import expand
-from priorwise.inference.modes.search import Modes
+from priorwise.inference.modes.search import Modes, scale_basis
 from priorwise.inference.modes.sites import with_precisions
 from priorwise.inference.target.conditional_normal import POSITION, STATE_ROWS, THETA
 from priorwise.inference.target.density import Records
@@ -56,14 +57,17 @@ class MultimodalChains(TargetChains):
         self.target = problem.augmented(swept)._replace(components=target.components)
         self.law, theta = modes.law, modes.peaks.theta[0]
         proposals, sites = _first_proposals(modes), np.flatnonzero(swept)
+        basis, joint = np.zeros((problem.free, problem.free)), target.joint
+        basis[problem.width :, problem.width :] = scale_basis(modes)
+        own = theta[joint].copy(), basis[joint, joint].copy()
+        turn = Integrator(*own, 2, joint.start, joint.stop - joint.start)
         if frozen:
-            basis = np.diag(np.append(np.zeros(problem.width), proposals["spread"]))
             centre = theta[: problem.free].copy()
             self.law = self.law._replace(frozen=theta.copy(), basis=basis, centre=centre)
             proposals = proposals[:0]
         rates = np.zeros(0) if frozen else _first_rates(problem, swept)
         jumps = _jumps(modes, swept)
-        self.moves = DenseMoves(1, max(len(sites), 1), rates, sites, proposals, *jumps)
+        self.moves = DenseMoves(1, max(len(sites), 1), rates, turn, sites, proposals, *jumps)
 
         self.chains = []
         for start, stream in zip(starts, self.streams, strict=True):
@@ -80,8 +84,11 @@ class MultimodalChains(TargetChains):
         moves, width = self.moves, self.problem.width
         sweeps = len(moves.swept) / moves.block
         count = len(moves.proposals) + moves.jumps["rate"][:, 0].sum() + 2 * sweeps
-        factor = 60 * width + 0.1 * len(self.target.sites) * width**2
-        return float((count + 1) * factor + (count + moves.steps) * self.problem.cost)
+        count += (joint := bool(moves.rates[JOINT:].any()))
+        factor = 60 * width + 0.1 * (len(self.law.rows) - 1) * width**2
+        gradients = count + moves.steps + joint * moves.joint.steps
+        varying = (len(moves.proposals) + joint) * self.problem.factor_cost
+        return float((count + 1) * factor + gradients * self.problem.cost + varying)
 
     def advance(self, out: Floats, thin: int) -> None:
         for chain, into in zip(self.chains, out, strict=True):
@@ -107,11 +114,15 @@ class MultimodalChains(TargetChains):
         steps = adapt_steps(moves.steps, accepted[HMC])
         block = -(-moves.block // (2 if accepted[SWEEP] < 0.5 else 1))
         moves.rates[:] = np.minimum(5 * accepted[: len(moves.rates)], 1) * (moves.rates > 0)
-        self.moves = moves._replace(steps=steps, block=block)
+        turn, learned = moves.joint, moves.proposals["column"][moves.proposals["row"] == THETA]
+        if moves.rates[JOINT:].any():
+            turn.centre[:] = later_half(history)[:, self.target.joint].mean(axis=0)
+            turn = turn._replace(steps=adapt_steps(turn.steps, accepted[JOINT]))
+        self.moves = moves._replace(steps=steps, block=block, joint=turn)
         if len(moves.proposals):
-            scales = later_half(history)[:, self.problem.width : self.problem.free]
-            adapt_proposals(moves.proposals, scales, accepted)
-        settled = (steps <= moves.steps and block == moves.block) or len(history) >= 10
+            adapt_proposals(moves.proposals, later_half(history)[:, learned], accepted)
+        enough = steps <= moves.steps and turn.steps <= moves.joint.steps
+        settled = (enough and block == moves.block) or len(history) >= 10
         return settled and len(history) >= (5 if len(moves.proposals) else 3)
 
 
@@ -125,15 +136,16 @@ def acceptance_rates(tallies: list[Floats]) -> Floats:
 
 def _first_rates(problem: Problem, swept: Booleans) -> Floats:
     """Growth is for a link, and the centred move for a scale whose sites mostly have components."""
+    joint = problem.target.scales["joint"].any()
     if not problem.owners or problem.model.bounds:
-        return np.zeros(0)
+        return np.array([0.0, 0.0, 1.0] if joint else [])
     owned = (problem.target.sites["owner"] == owner for owner in problem.owners)
     centred = any(swept[sites].mean() > 0.5 for sites in owned)
-    return np.array([not problem.model.family.location_scale, centred], float)
+    return np.array([not problem.model.family.location_scale, centred] + [1] * int(joint), float)
 
 
 def _first_proposals(modes: Modes) -> Records:
-    """One for each learned scale, then one for each bounded coefficient."""
+    """One for each learned scale that the joint move may not serve, then for each bounded one."""
     problem = modes.problem
     learned, bounded = problem.free - problem.width, len(problem.target.limits)
     proposals = np.zeros(learned + bounded, PROPOSAL)
@@ -142,7 +154,9 @@ def _first_proposals(modes: Modes) -> Records:
     proposals["centre"][:learned] = modes.peaks.theta[0, problem.width : problem.free]
     proposals["spread"] = np.append(modes.peaks.scale_sd()[0], np.ones(bounded))
     proposals["step"], proposals["walk_rate"] = 2 * proposals["spread"], 0.5
-    return proposals
+    well_known = modes.peaks.curvature.min(axis=0) > thresholds.STEADY
+    served = problem.target.scales["joint"] * well_known * (not modes.barred.any())
+    return np.delete(proposals, np.flatnonzero(served))
 
 
 def adapt_proposals(proposals: Records, scales: Floats, accepted: Floats) -> None:

@@ -28,15 +28,22 @@ class Integrator(NamedTuple):
     centre: Floats
     basis: Floats
     steps: int
+    first: int  # the entries of θ that move, from this one
+    size: int
 
 
 @routine
-def set_force(target: Target, basis: Floats, state: Floats) -> None:
+def set_force(target: Target, integrator: Integrator, state: Floats) -> None:
     """The remainder's gradient by ξ, from the target's by θ."""
-    size, force = len(basis) - len(target.limits), state[FORCE]
+    _, basis, _, first, size = integrator
+    force, position, gradient = (
+        state[FORCE, first:],
+        state[POSITION, first:],
+        state[GRADIENT, first:],
+    )
     for i in range(size):
-        force[i] = state[POSITION, i]
-    multiply(target.gemv, COMBINE, basis[0], size, size, len(basis), state[GRADIENT], 1.0, force)
+        force[i] = position[i]
+    multiply(target.gemv, COMBINE, basis[0], size, size, len(basis), gradient, 1.0, force)
 
 
 @routine
@@ -44,8 +51,7 @@ def trajectory(
     target: Target, component: Integers, integrator: Integrator, stream: Stream, states: Floats
 ) -> tuple[float, float]:
     """Propose the second state. Returns its log density, and the kinetic energy that was lost."""
-    (centre, basis, steps), state, trial = integrator, states[0], states[1]
-    size = len(basis) - len(target.limits)  # bounded coefficients have moves of their own
+    (centre, basis, steps, first, size), state, trial = integrator, states[0], states[1]
     theta, position, force, momentum = trial[THETA], trial[POSITION], trial[FORCE], trial[MOMENTUM]
     if uniform(stream) < _CAREFUL_SHARE:
         steps = 3 * steps + 3
@@ -54,6 +60,7 @@ def trajectory(
     fill_normal(stream, momentum, size)
     for i in range(len(theta)):
         theta[i], position[i], force[i] = state[THETA, i], state[POSITION, i], state[FORCE, i]
+    theta, position, force = theta[first:], position[first:], force[first:]
     value = lost = 0.0
     for i in range(size):
         lost += 0.5 * momentum[i] * momentum[i]
@@ -63,8 +70,8 @@ def trajectory(
             position[i], momentum[i] = cosine * x + sine * v, cosine * v - sine * x
             theta[i] = centre[i]
         multiply(target.gemv, PROJECT, basis[0], size, size, len(basis), position, 1.0, theta)
-        value = log_density(target, theta, component, trial[GRADIENT])
-        set_force(target, basis, trial)
+        value = log_density(target, trial[THETA], component, trial[GRADIENT])
+        set_force(target, integrator, trial)
         kick = angle
     for i in range(size):
         v = momentum[i] + 0.5 * angle * force[i]

@@ -28,7 +28,7 @@ def _advance(
     """Fill `out` (draws, rows, len(θ)) with the state's first rows. Returns the share accepted."""
     state, trial = states[0], states[1]
     value = log_density(target, state[THETA], component, state[GRADIENT])
-    set_force(target, integrator.basis, state)
+    set_force(target, integrator, state)
     accepted = 0.0
     for iteration in range(len(out) * thin):
         proposed, lost = trajectory(target, component, integrator, stream, states)
@@ -47,7 +47,10 @@ def _advance(
 
 
 class UnimodalChains(TargetChains):
-    """`basis` is a square root of a first guess at the covariance of θ's unknown entries."""
+    """`basis` is a square root of a first guess at the covariance of θ's unknown entries.
+
+    A smaller one is that of the last few of them, and only those move.
+    """
 
     method = "split Hamiltonian Monte Carlo"
 
@@ -55,10 +58,11 @@ class UnimodalChains(TargetChains):
         self, problem: Problem, theta: Floats, basis: Floats, generators: list[np.random.Generator]
     ) -> None:
         super().__init__(problem, generators)
-        self.centre, self.basis, self.steps = theta[: problem.free].copy(), basis, 2
+        self.moving = slice(problem.free - len(basis), problem.free)
+        self.centre, self.basis, self.steps = theta[self.moving].copy(), basis, 2
         self.states = np.zeros((len(generators), 2, STATE_ROWS, len(theta)))  # with a proposal's
         self.states[:, 0, THETA] = theta
-        self.extra_window, self.accepted, self.settled = 2 * problem.free, 1.0, 0
+        self.extra_window, self.accepted, self.settled = 2 * len(basis), 1.0, 0
 
     @property
     def cost(self) -> float:
@@ -82,24 +86,26 @@ class UnimodalChains(TargetChains):
         target, self.accepted = self.problem.target, 0.0
         given = (
             np.zeros(len(target.sites), np.int64),
-            Integrator(self.centre, self.basis, self.steps),
+            Integrator(self.centre, self.basis, self.steps, self.moving.start, len(self.basis)),
         )
         for states, stream, into in zip(self.states, self.streams, out, strict=True):
             self.accepted += _advance(target, *given, thin, stream, states, into) / len(out)
 
+    def _gradients(self, thetas: Floats) -> Floats:
+        return evaluate(self.problem.target, thetas)[1]
+
     def _fit_basis(self, thetas: Floats) -> float:
         """Returns the change, as a mean log stretch."""
-        size = self.problem.free
-        position = np.linalg.solve(self.basis, (thetas[:, :size] - self.centre).T).T.astype(float)
-        gradient = evaluate(self.problem.target, thetas)[1][:, :size] @ self.basis
-        spread, precision = (_covariance(draws) for draws in (position, gradient))
+        position = np.linalg.solve(self.basis, (thetas[:, self.moving] - self.centre).T).T
+        gradient = self._gradients(thetas)[:, self.moving] @ self.basis
+        spread, precision = (_covariance(draws.astype(float)) for draws in (position, gradient))
         lower = np.linalg.cholesky(precision)
         values, vectors = np.linalg.eigh(lower.T @ spread @ lower)
         stretch = np.linalg.solve(lower.T, vectors * values**0.25)
         shift = position.mean(axis=0) + stretch @ (gradient.mean(axis=0) @ stretch)
         self.centre = self.centre + self.basis @ shift
         self.basis = self.basis @ stretch
-        positions = self.states[:, 0, POSITION, :size]
+        positions = self.states[:, 0, POSITION, self.moving]
         positions[:] = np.linalg.solve(stretch, (positions - shift).T).T
         log_stretch = np.log(np.linalg.svd(stretch, compute_uv=False))
         return float(np.sqrt(np.mean(log_stretch**2 + shift**2)))

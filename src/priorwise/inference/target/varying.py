@@ -1,0 +1,102 @@
+"""Parts of a target that vary with its hyperparameters otherwise than by a scale:
+
+    log p(θ) += c(s) - |F(s) (γ, -1)|² / 2,
+
+and sites whose weights and locations follow s. Each part is a compiled callback, which kernels
+call by its address, as they do a family's. So a model without one compiles and runs none of it.
+
+    callback(job, memory, integers, theta, gradient, sites, entries)
+
+All but the job are bare pointers, and `integers` is `memory` seen as whole numbers. The jobs are:
+
+    PREPARE   write whatever follows from s: sites, their entries, or a sheared sigma
+    FACTOR    the same; and leave an upper triangle at memory[HEADER:], F / memory[STRETCH]
+    DENSITY   after PREPARE and all the sites: set memory[VALUE], and add to the gradient
+
+F only shapes proposals, so it may be rough. The gradient may be too, at the price of rejections.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from priorwise.model.predictors import Centres
+from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.compiler import callback
+
+PREPARE, FACTOR, DENSITY, OWN_JOBS = range(4)
+ADDRESS, LENGTH, ROWS, STRETCH, VALUE, HEADER = range(6)  # the first entries of a part's memory
+
+_NUMBERS, _WHOLE = types.CPointer(types.float64), types.CPointer(types.int64)
+_SIGNATURE = types.void(types.int64, _NUMBERS, _WHOLE, _NUMBERS, _NUMBERS, *[types.voidptr] * 2)
+_PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * 6)
+
+
+class Places(NamedTuple):
+    """Where a model's unknowns are in a target."""
+
+    order: Integers  # the model's column at each place in γ
+    centres: Centres
+    scales: Integers  # where in θ each of the model's hyperparameters is
+    sigma: int  # where sigma is sampled. That is scales[0], unless it is sheared
+    sites: NDArray[Any]
+    factors: Integers  # each site's number in `factors_of`
+
+
+class Varying(ABC):
+    """Hyperparameters are named by their numbers in the model.
+
+    A part that `shears` has sigma sampled as log sigma + h(s), for some h of its own that makes
+    the two nearly independent. It writes log sigma, and takes the chain rule through h.
+    """
+
+    callback: ClassVar[Callable[..., None]]
+    adds_rows = True  # whether it has an F
+    shears = False
+    shaping: Sequence[int] = ()  # those on which it depends
+    joint: Sequence[int] = ()  # of which these are tied together, so they move by their gradient
+    density_cost = factor_cost = 0.0  # roughly, in nanoseconds
+
+    @abstractmethod
+    def memory(self, places: Places, start: int) -> Floats:
+        """What its callback will find from memory[start] onwards, after the header and F."""
+
+    def extremes(self, log_scales: Floats) -> Floats:
+        """Other values (starts, hyperparameters) than this guess, from which to seek modes."""
+        return np.zeros((0, len(log_scales)))
+
+
+def memory_of(parts: Sequence[Varying], places: Places) -> Floats:
+    """All the parts' memory, one after another. One that shears comes last."""
+    width, found = len(places.order), [np.zeros(0)]
+    for part in sorted(parts, key=lambda part: part.shears):
+        head = np.zeros(HEADER + part.adds_rows * width * (width + 1))
+        own = part.memory(places, len(head))
+        address = callback(part.callback, _SIGNATURE).address
+        head[[ADDRESS, LENGTH, ROWS]] = address, len(head) + len(own), part.adds_rows
+        found += [head, own]
+    return np.concatenate(found)
+
+
+def split(memory: Floats) -> list[Floats]:
+    """A view of each part's."""
+    length = int(memory[LENGTH]) if len(memory) else 0
+    return [memory[:length], *split(memory[length:])] if length else []
+
+
+def run_job(
+    memory: Floats, job: int, thetas: Floats, outs: Floats, records: Sequence[NDArray[Any]]
+) -> None:
+    """Call one part from Python, for each row of the thetas and of what stands for the gradient."""
+    function, own = _PROTOTYPE(int(memory[ADDRESS])), memory.ctypes.data
+    sites, entries = (each.ctypes.data for each in records)
+    starts = np.outer(np.arange(len(thetas)), [thetas.strides[0], outs.strides[0]])
+    for theta, out in (starts + np.array([thetas.ctypes.data, outs.ctypes.data])).tolist():
+        function(job, own, own, theta, out, sites, entries)
