@@ -16,6 +16,7 @@ from priorwise.inference.exact.system import has_closed_form
 from priorwise.inference.reductions.columns import centring, untied
 from priorwise.inference.reductions.effects_as_columns import Rewritten, as_columns
 from priorwise.inference.reductions.marginalise import Part, marginal_part
+from priorwise.inference.reductions.nesting import nested_terms
 from priorwise.model.effects import term_sets
 from priorwise.model.model import Block, Model
 
@@ -34,6 +35,9 @@ class Plan(NamedTuple):
     reason: str
     rewritten: Rewritten
     part: Part | None = None  # what is marginalised
+    whitened: bool = (
+        False  # whether `target.whitened` takes the rows, and integrates out all groups
+    )
 
 
 @contextmanager
@@ -48,11 +52,15 @@ def using(method: str | None) -> Iterator[None]:
 
 def plan(model: Model) -> Plan:
     """The first method that is worthwhile, unless `using` names one."""
-    if any(group.covariance for group in model.groups):
+    if not model.errors and any(group.covariance for group in model.groups):
         raise PriorwiseError("No method samples correlated group effects yet. Write (x || g).")
     wanted = _wanted.get()
     room = {"dense": np.inf, "collapsed": np.inf}.get(wanted or "", thresholds.FEW_LEVELS)
-    for option, worthwhile in _options(as_columns(model, small_terms(model, room))):
+    if model.errors:
+        options = _whitened_options(as_columns(model, _crossed_terms(model, room == np.inf)))
+    else:
+        options = _options(as_columns(model, small_terms(model, room)))
+    for option, worthwhile in options:
         if option.method == wanted or (worthwhile and not wanted):
             return option
     if wanted:
@@ -85,7 +93,8 @@ def fallback(model: Model, separate: bool) -> tuple[bool, float]:
     """
     if _wanted.get():
         return False, thresholds.PATIENCE if separate else np.inf
-    width = len(model.names) + sum(len(group.levels) for group in model.groups)
+    terms = _crossed_terms(model) if model.errors else range(len(model.groups))
+    width = len(model.names) + sum(len(model.groups[term].levels) for term in terms)
     entries = 0 if model.rows is None else width * len(model.rows.size)
     most = thresholds.FALLBACK_COLUMNS if separate else thresholds.CHEAP_COLUMNS
     if width > most or entries > thresholds.FALLBACK_ENTRIES or _capped(model):
@@ -96,7 +105,8 @@ def fallback(model: Model, separate: bool) -> tuple[bool, float]:
 
 def collapsed(model: Model) -> Plan:
     reason = "the posterior has modes or a funnel that only collapsed moves can cross"
-    return Plan("collapsed", reason, as_columns(model, small_terms(model, np.inf)))
+    terms = _crossed_terms(model) if model.errors else small_terms(model, np.inf)
+    return Plan("collapsed", reason, as_columns(model, terms), whitened=bool(model.errors))
 
 
 def enumerates(free_terms: int, hierarchy: bool) -> bool:
@@ -170,6 +180,36 @@ def _options(rewritten: Rewritten) -> Iterator[tuple[Plan, bool]]:
     if is_dense(model):
         for method in ("dense", "collapsed"):
             yield Plan(method, "all the coefficients fit in one dense factor", rewritten), True
+
+
+def _crossed_terms(model: Model, every: bool = False) -> list[int]:
+    """Beside errors that have a structure, the group terms that must become columns."""
+    assert model.rows is not None
+    nested = [] if every else nested_terms(model)
+    terms = [term for term in range(len(model.groups)) if term not in nested]
+    levels, rows = sum(len(model.groups[term].levels) for term in terms), len(model.rows.size)
+    if levels > thresholds.MOST_CROSSED_LEVELS or levels * rows > thresholds.FALLBACK_ENTRIES:
+        raise PriorwiseError(
+            f"Beside {model.errors and model.errors.name}, one factor whose levels hold whole "
+            f"series may have any number of them. The other group terms have {levels:,} effects "
+            f"in {rows:,} rows, and the limits are {thresholds.MOST_CROSSED_LEVELS:,} effects and "
+            f"{thresholds.FALLBACK_ENTRIES:,.0f} effects × rows. Use coarser groups, or a smooth."
+        )
+    return terms
+
+
+def _whitened_options(rewritten: Rewritten) -> Iterator[tuple[Plan, bool]]:
+    """`_options` for errors that have a structure."""
+    model = rewritten.model
+    if _unshrunk(model) > thresholds.MOST_COLUMNS:
+        return
+    if shrunk(model):
+        reason = "the shrunk columns are many, or have a pole"
+        yield Plan("shrinkage", reason, rewritten, whitened=True), is_wide(model)
+    if not _capped(model) and len(model.names) <= thresholds.MOST_COLUMNS:
+        reason = "the errors' structure gives the coefficients an exact triangle"
+        for method in ("marginalised",) if model.groups else ("dense", "collapsed"):
+            yield Plan(method, reason, rewritten, whitened=True), True
 
 
 def _capped(model: Model, but: Sequence[Block] = ()) -> bool:

@@ -54,15 +54,20 @@ def _sample_dense(chosen: Plan, draws: int, generators: list[np.random.Generator
     from priorwise.inference.modes.search import find_modes
     from priorwise.inference.modes.separation import survey_dense
     from priorwise.inference.target.problem import pose
+    from priorwise.inference.target.whitened import whiten
 
     model = chosen.rewritten.model
     split = marginalise(model, [chosen.part]) if chosen.part else None
-    problem = pose(split.rest, split.marginal_rows()) if split else pose(model)
+    if whitened := whiten(model) if chosen.whitened else None:
+        problem = whitened.pose()
+    else:
+        problem = pose(split.rest, split.marginal_rows()) if split else pose(model)
     modes = find_modes(problem, generators[0])
     starts, gaps = survey_dense(modes, len(generators))
     update = dense_chains(modes, starts, generators, draws, chosen.method == "collapsed")
     drawn, check = sample(update, draws, gaps)
     drawn = split.restore(drawn, generators[0]) if split else drawn
+    drawn = whitened.restore(problem, drawn, generators[0]) if whitened else drawn
     return _posterior(model, drawn, update.method, check)
 
 

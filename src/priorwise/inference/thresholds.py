@@ -15,6 +15,7 @@ FALLBACK_COLUMNS, FALLBACK_ENTRIES = 400, 5e7  # that mode jumps can finish with
 EVEN_COLUMNS = 50  # at which an iteration with those jumps costs what one of the other chains does
 PATIENCE = 6  # iterations a draw that the other chains get, at least, before those jumps
 CHEAP_COLUMNS, LONG_PATIENCE = 120, 64  # the same with one mode, where the dense may not be better
+MOST_CROSSED_LEVELS = 1000  # of terms that cut across series, and so must be columns
 MOST_FREE_TERMS = 22  # four million models, which take as long to list as to sample
 MOST_NESTED_TERMS = 62  # under a hierarchy, which may allow few: a model is the bits of an integer
 MOST_STAND_IN_LEVELS = 300  # of the terms that stay exact in the model that tunes a penalty

@@ -16,6 +16,7 @@ from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors.base import Belief, Shape, Spread
 from priorwise.structures.effects import EffectCovariance
+from priorwise.structures.errors import Errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,6 +159,7 @@ class Model:
     bounds: tuple[Bound, ...] = ()
     further: tuple[Predictor, ...] = ()  # after the main one, as in `Rows.further`
     ancillary: tuple[int, ...] = ()  # the columns of the family's own coefficients
+    errors: Errors | None = None  # how they depend on each other. `triangle` then leaves that out
 
     @property
     def predictor_of(self) -> Integers:

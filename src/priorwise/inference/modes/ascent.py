@@ -138,7 +138,7 @@ def climb(
     rounds: int = 25,
 ) -> Peaks:
     """Climb from each row of the starts, changing the listed sites as `choices` allow."""
-    joint = np.count_nonzero(target.scales["joint"])
+    joint = int(np.count_nonzero(target.scales["joint"]))
     singly = len(target.scales) - joint * (joint > _FEW_JOINT)
 
     def by_coordinates(theta: Floats, component: Integers, rows: Any, rounds: int) -> Peaks:

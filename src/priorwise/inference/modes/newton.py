@@ -50,7 +50,7 @@ def ascend_jointly(target: Target, peaks: Peaks, climb: Climb, rounds: int) -> N
             break
         again = climb(peaks.theta[rows], peaks.component[rows], rows, rounds)
         for field, values in zip(peaks, again, strict=True):
-            field[rows] = values  # type: ignore[index]
+            field[rows] = values
     peaks.curvature[:, -curvature.shape[1] :] = curvature
 
 

@@ -257,7 +257,7 @@ def advance(
             else:
                 row, new_volume, inverted = HMC, volume, not len(target.limits)
                 size = len(law.basis) - len(target.limits)  # bounded ones have moves of their own
-                turn = Integrator(law.centre, law.basis, moves.steps, np.int64(0), size)
+                turn = Integrator(law.centre, law.basis, moves.steps, 0, size)
                 set_force(target, turn, state)
                 if len(target.limits):
                     _centre_given_bounded(target, law, state)
