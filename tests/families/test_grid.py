@@ -144,7 +144,12 @@ def estimates(row, folder):
     assert "prior drives" not in repr(fit)
     assert fit.probability(" and ".join(f"{name} > -9" for name in row.truth)) > 0.95
     assert set(fit.as_prior("x")) == {"x"}
-    fit.report(folder / "report.html")
+
+
+@cell
+def report(row, folder):
+    usual(row).report(path := folder / "report.html")
+    assert all(name in path.read_text() for name in row.truth)
 
 
 @cell

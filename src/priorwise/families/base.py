@@ -295,9 +295,13 @@ class Family(ABC):
 
     def scale_role(self) -> Role:
         """`role`, for a formula for the log scale. Sigma has units, so its level is flat."""
-        cause = f"the likelihood levels off as the {self.scale_name} falls to zero" * self.discrete
+        cause = f"the likelihood levels off as the {self.scale_name} falls to zero"
         ends = "have no successes or no failures" if self.has_trials else "all have a count of zero"
-        return Role("log", None if self.has_sigma else 3.0, separated=ends, plateau=cause)
+        if (
+            self.discrete
+        ):  # the likelihood is flat below about 0.05, so the prior should be thin there
+            return Role("log", 1.5, 2.0, separated=ends, plateau=cause)
+        return Role("log", None if self.has_sigma else 3.0)
 
     def scale_sides(self, response: Floats, size: Floats) -> Sides:
         """`sides`, for the log scale. A wide one piles counts up at the ends of their range."""

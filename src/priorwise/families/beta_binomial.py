@@ -14,7 +14,7 @@ from priorwise.families.binomial import Binomial
 from priorwise.families.dispersion import Dispersed, stirling_table
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.compiler import inlined, kernel
-from priorwise.numerics.elementary import exp, log
+from priorwise.numerics.elementary import SMALL, exp, log, log1p_small
 from priorwise.numerics.tables import look_up
 
 _FARTHEST_ETA, _FARTHEST_LOG_PRECISION = 200.0, 260.0  # so that both shapes stay within the table
@@ -29,8 +29,7 @@ def _rising(table: Floats, x: float, log_x: float, k: float) -> tuple[float, flo
     if k <= 1.0:
         return 0.0, 0.0
     ratio = k / x
-    series = ratio * (1.0 - ratio * (1 / 2 - ratio * (1 / 3 - ratio * (1 / 4 - ratio * (1 / 5)))))
-    growth, share = series if ratio < 1e-3 else log(1.0 + ratio), 1.0 / (1.0 + ratio)
+    growth, share = log1p_small(ratio) if ratio < SMALL else log(1.0 + ratio), 1.0 / (1.0 + ratio)
     before, by_before = look_up(table, 0, log_x)
     after, by_after = look_up(table, 0, log_x + growth)
     value = (x + k - 0.5) * growth - k + before - after

@@ -18,7 +18,7 @@ from priorwise.families.starts import Start, typical_error
 from priorwise.families.ties import Ties
 from priorwise.families.wrapper import forwarded
 from priorwise.numerics.arrays import Floats
-from priorwise.numerics.elementary import log
+from priorwise.numerics.elementary import SMALL, log, log1p_small
 from priorwise.numerics.tables import look_up
 from priorwise.priors.base import Spread
 
@@ -75,7 +75,7 @@ class LearnedStudent(Family):
             for i in range(first, end):
                 residual = response[i] - eta[i]
                 ratio = residual * residual * size[i] * per_df
-                growth = ratio * (1.0 - 0.5 * ratio) if ratio < 1e-6 else log(1.0 + ratio)
+                growth = log1p_small(ratio) if ratio < SMALL else log(1.0 + ratio)
                 pull = (2.0 * half + 1.0) * residual * size[i] * per_df / (1.0 + ratio)
                 density[i] = peak - (half + 0.5) * growth
                 slope[i], scale_slope[i] = pull, pull * residual

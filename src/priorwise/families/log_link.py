@@ -17,7 +17,7 @@ from priorwise.families.base import Family, Observed
 from priorwise.families.dispersion import HALF_LOG_TWO_PI, Dispersed, by_precision, stirling_error
 from priorwise.families.information import information_at_mean
 from priorwise.numerics.arrays import Floats
-from priorwise.numerics.elementary import exp, log
+from priorwise.numerics.elementary import SMALL, exp, log, log1p_small
 from priorwise.numerics.tables import look_up
 
 _LARGE = 1000.0
@@ -131,22 +131,36 @@ class NegativeBinomial(Dispersed, _Count):
     """
 
     name = "negative_binomial"
+    by_size = True  # though only a formula for the dispersion gives a row a size
 
     @staticmethod
     def kernel(
         count: int, eta: Floats, response: Floats, size: Floats, log_scale: float,
         options: Floats, density: Floats, slope: Floats, scale_slope: Floats,
     ) -> None:  # fmt: skip
-        r = math.exp(-2.0 * log_scale)
+        precision, large = math.exp(-2.0 * log_scale), False
         for i in range(count):
-            y, mean = response[i], math.exp(min(eta[i], 700.0))
-            change = (mean - y) / (r + y)
-            growth = math.log1p(change) if abs(change) < 0.01 else math.log((r + mean) / (r + y))
-            pull = (y - mean) / (1.0 + mean / r)
-            log_ratio = math.log(mean / y) if y > _LARGE else min(eta[i], 700.0)
-            density[i] = y * log_ratio - (y + r) * growth - r * max(eta[i] - 700.0, 0.0)
-            slope[i] = pull
-            scale_slope[i] = 2.0 * (r * growth + pull)
+            y, r, held = response[i], size[i] * precision, min(eta[i], 700.0)
+            mean, per_total = exp(held), 1.0 / (r + y)
+            change, ratio = (mean - y) * per_total, (r + mean) * per_total
+            growth = log1p_small(change) if abs(change) < SMALL else log(ratio)
+            pull = (y - mean) / (r + mean) * r
+            density[i] = y * held - (y + r) * growth - r * (eta[i] - held)
+            slope[i], scale_slope[i] = pull, 2.0 * (r * growth + pull)
+            large |= y > _LARGE
+        if not large:
+            return
+        for i in range(count):
+            y, r = response[i], size[i] * precision
+            if y > _LARGE:
+                mean = math.exp(min(eta[i], 700.0))
+                change = (mean - y) / (r + y)
+                growth = (
+                    math.log1p(change) if abs(change) < 0.01 else math.log((r + mean) / (r + y))
+                )
+                density[i] = (
+                    y * math.log(mean / y) - (y + r) * growth - r * max(eta[i] - 700.0, 0.0)
+                )
 
     @staticmethod
     def normaliser_kernel(

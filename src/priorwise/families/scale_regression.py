@@ -186,7 +186,7 @@ class ScaleRegression(Wrapper):
             weight = size * np.exp(-2 * eta[-1].clip(-300, 300))
             found = self.base.information(eta[:-1], response, weight, 0.0, at_mode)
             gradient[:-1], information[:-1, :-1] = found
-        else:
+        if not (self.base.by_size and self.main.location_scale):
             coupling = self._differences(eta, response, size, gradient, information)
         penalty = np.minimum(self.floor * np.exp(-eta[-1].clip(-300, 300)), 10) ** _STEEPNESS
         score = np.abs(gradient[-1] - penalty - coupling * gradient[0])
@@ -202,15 +202,14 @@ class ScaleRegression(Wrapper):
     def _differences(
         self, eta: Floats, response: Floats, size: Floats, gradient: Floats, information: Floats
     ) -> float:
-        """Fill in the other predictors' curvatures, and return ∂(main)/∂(log scale) on a ridge.
+        """Fill in any curvatures that are lacking, and return ∂(main)/∂(log scale) on a ridge.
 
         That is pooled over the rows, so that it is near zero where the two are orthogonal.
         """
         steps = PROBE * np.eye(len(eta))[:-1, :, None]
-        bends = (
-            gradient - self.evaluate(eta + steps, response, size, 0 * steps[:, 0, 0])[1]
-        ) / PROBE
-        for k, bend in enumerate(bends):
+        moved = self.evaluate(eta + steps, response, size, np.zeros(len(steps)))[1]
+        bends = (gradient - moved) / PROBE
+        for k, bend in enumerate(() if self.base.by_size else bends):
             information[k, k] = limited(bend[k], gradient[k])
         return float(np.nan_to_num(bends[0, -1].sum() / (information[0, 0].sum() + 1e-300)))
 

@@ -30,6 +30,7 @@ class Truncated(Wrapper):
     normaliser = forwarded("normaliser")
     total_normaliser = forwarded("total_normaliser")
     normaliser_kernel = forwarded("normaliser_kernel")
+    by_size = forwarded("by_size")
     start = forwarded("start")
     variance = forwarded("variance")
     describe = forwarded("describe")

@@ -160,6 +160,23 @@ class _Zeros(Wrapper):
         return np.where(generator.random(drawn.shape) < special.expit(eta[..., -1, :]), 0.0, drawn)
 
 
+@routine
+def _mix(
+    count: int, logit: Floats, response: Floats, density: Floats, by_logit: Floats, ordinary: Floats
+) -> None:
+    """log f becomes log(exp(ζ) + f) - log(1 + exp(ζ)), where only a zero has the first exp(ζ)."""
+    for i in range(count):
+        zeta, own = logit[i], density[i]
+        gap = zeta - own if response[i] == 0.0 else -np.inf
+        first, second = exp(-abs(gap)), exp(-abs(zeta))
+        per_both = 1.0 / ((1.0 + first) * (1.0 + second))
+        per_first, per_second = per_both * (1.0 + second), per_both * (1.0 + first)
+        larger, extra = (zeta, 1.0) if gap > 0.0 else (own, first)
+        density[i] = larger - max(zeta, 0.0) + log((1.0 + first) * per_second)
+        by_logit[i] = per_first * extra - per_second * (1.0 if zeta > 0.0 else second)
+        ordinary[i] = per_first * (first if gap > 0.0 else 1.0)
+
+
 @dataclass(frozen=True, repr=False)
 class ZeroInflated(_Zeros):
     """A count is zero with probability π, and otherwise follows `base`, which can give a zero too.
@@ -192,23 +209,19 @@ class ZeroInflated(_Zeros):
         call(int(options[KERNEL]), (*given, density, slope, scale_slope))
         others = int(options[PREDICTORS])
         logit, by_logit = ahead(eta, others * count), ahead(slope, others * count)
-        for k in range(1, others):
-            further = ahead(slope, k * count)
-            for i in range(count):
-                further[i] /= 1.0 + exp(logit[i] - density[i]) if response[i] == 0.0 else 1.0
-        for i in range(count):
-            # log(exp(ζ) + f) - log(1 + exp(ζ)), in which only a zero has the first exp(ζ).
-            zeta, gap = logit[i], logit[i] - density[i] if response[i] == 0.0 else -np.inf
-            first, second = exp(-abs(gap)), exp(-abs(zeta))
-            per_both = 1.0 / ((1.0 + first) * (1.0 + second))
-            per_first, per_second = per_both * (1.0 + second), per_both * (1.0 + first)
-            larger = zeta if gap > 0.0 else density[i]
-            density[i] = larger - max(zeta, 0.0) + log((1.0 + first) * per_second)
-            ordinary = per_first * (first if gap > 0.0 else 1.0)  # its chance, given the row
-            extra = per_first * (1.0 if gap > 0.0 else first)
-            by_logit[i] = extra - per_second * (1.0 if zeta > 0.0 else second)
-            slope[i] = slope[i] * ordinary if ordinary > 0.0 else 0.0
-            scale_slope[i] = scale_slope[i] * ordinary if ordinary > 0.0 else 0.0
+        ordinary = scratch()  # each row's chance of being no extra zero, given its response
+        for first in range(0, count, BLOCK):
+            length, y, value = (
+                min(BLOCK, count - first),
+                ahead(response, first),
+                ahead(density, first),
+            )
+            _mix(length, ahead(logit, first), y, value, ahead(by_logit, first), ordinary)
+            for k in range(others + 1):
+                own = ahead(slope, k * count + first) if k < others else ahead(scale_slope, first)
+                for i in range(length):
+                    product = own[i] * ordinary[i]
+                    own[i] = product if ordinary[i] > 0.0 else 0.0
 
     def _chance_of_zero(self, eta: Floats, size: Floats, log_scale: float) -> tuple[Floats, Floats]:
         log_zero, score, _ = self.base.evaluate(

@@ -15,6 +15,8 @@ _LOG_TWO = math.log(2)
 _LARGEST = 708.0  # argument whose exponential, and its inverse, are normal numbers
 _SMALLEST = float(np.finfo(float).tiny)
 _ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
+SMALL = 0.01
+_LOG_SERIES = tuple((-1) ** (power + 1) / power for power in range(8, 0, -1))
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
 _ATANH_SERIES = tuple(1 / power for power in range(19, 0, -2))
 
@@ -44,3 +46,12 @@ def log(x: float) -> float:
     total = -math.inf if x < _SMALLEST else total
     total = math.nan if x < 0 else total
     return total if x < math.inf else x
+
+
+@inlined
+def log1p_small(x: float) -> float:
+    """log(1 + x) in full digits, for |x| below SMALL."""
+    total = 0.0
+    for power in range(len(_LOG_SERIES)):
+        total = total * x + _LOG_SERIES[power]
+    return total * x

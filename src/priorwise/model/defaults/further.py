@@ -40,7 +40,7 @@ def further_sites(
     if named.all():
         return []
     leverage = _leverage(rows, columns)
-    level = None if role.level_sd is None else -float(np.average(rows.offset, weights=leverage))
+    level = None if role.level_sd is None else 0.0 - np.average(rows.offset, weights=leverage)
     stretch = role.deviation / np.sqrt(leverage.sum()) / WIDTH
     lone = (leverage > _WHOLE) & (rows.frequency <= 1) & (role.link != "logit")
     if lone.any() and main.rows is not None:
