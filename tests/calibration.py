@@ -50,7 +50,10 @@ def is_absurd(family, response, size):
     """A rule on the data alone, so the posteriors of the data that pass it are unchanged."""
     if family.has_trials:
         return size[0] > 1 and np.all((response == 0) | (response == size))
-    tiny = not (family.discrete or family.location_scale) and response.min() < 1 / _ABSURD
+    amounts = response[~family.atoms(response)]
+    if not (family.discrete or len(amounts)):
+        return True
+    tiny = not (family.discrete or family.location_scale) and amounts.min() < 1 / _ABSURD
     tiny |= family.share and response.max() > 1 - 1 / _ABSURD
     return tiny or not np.abs(response).max() < _ABSURD
 

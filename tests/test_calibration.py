@@ -21,6 +21,10 @@ FALSE_ALARM = 0.01  # the chance that right samplers fail the slow tests, or the
 REPEATS = round(60 * float(os.environ.get("CALIBRATION_EFFORT", 1)))
 WITH_SIGMA = ("gaussian", "student", "laplace", "lptn")
 FAMILIES = (*WITH_SIGMA, "binomial", "poisson", "negative_binomial", "gamma", "beta")
+WITH_ZEROS = (
+    *(f"zero_inflated_{name}" for name in ("poisson", "negative_binomial", "binomial")),
+    *(f"hurdle_{name}" for name in ("poisson", "negative_binomial", "gamma", "lognormal")),
+)
 SLOPES, SPREAD, BELIEF = "y ~ x0 + x1 + x2", pw.HalfNormal(0.7), pw.LPTN(0.2, 0.3)
 
 PRIORS = {
@@ -90,6 +94,7 @@ def all_cases():
         case = make_case(family, f"{SLOPES} + (1 | many)", priors, rows=90)
         yield (family, "slab and groups"), replace(case, trials=1)
     yield from sigma_cases()
+    yield from zero_cases()
 
 
 def sigma_cases():
@@ -108,8 +113,34 @@ def sigma_cases():
         yield ("gaussian", "sigma formula", label), case
 
 
+def zero_cases():
+    """Each family with extra zeros or a further formula, and the other routes for two of them."""
+    spread = {"dispersion~Intercept": pw.Normal(-0.5, 0.5), "dispersion~x2": pw.Normal(0, 0.3)}
+    zero = {"zero~Intercept": pw.Normal(-0.5, 1), "zero~x1": BELIEF}
+    main = {"Intercept": pw.Normal(0.5, 0.5), "*": BELIEF}
+
+    def case(family, terms, priors, rows=30):
+        has_sigma = pw.families.resolve(family).has_sigma
+        sigma = {"sigma": pw.InverseGamma(3, 2)} if has_sigma else {}
+        return Case(family, f"{SLOPES}{terms}", {"priors": main | priors, **sigma}, rows)
+
+    for family in ("lognormal", "beta_binomial"):
+        yield (family, "further"), case(family, "", {})
+    yield ("student", "further", "df"), case("student", "; df ~ 1", {"df": pw.Gamma(4, 1)})
+    for family in ("negative_binomial", "gamma", "beta", "beta_binomial"):
+        yield (family, "further", "dispersion"), case(family, "; dispersion ~ x2", spread)
+    for family in WITH_ZEROS:
+        yield (family, "further"), case(family, "; zero ~ x1", zero)
+    both = case("hurdle_gamma", "; dispersion ~ x2; zero ~ x1", spread | zero)
+    yield ("hurdle_gamma", "further", "both"), both
+    grouped = case(WITH_ZEROS[0], "; zero ~ x1 + (1 | many)", zero | {"sd(zero~many)": SPREAD}, 90)
+    yield (WITH_ZEROS[0], "further", "groups"), grouped
+    shrunk = case("hurdle_poisson", "; zero ~ x1", zero | {"*": pw.Horseshoe(slab=1)})
+    yield ("hurdle_poisson", "further", "shrunk"), shrunk
+
+
 CASES = dict(all_cases())
-POOLS = [*FAMILIES, *PRIORS, *PRIORS_IN_SIGMA, *STRUCTURES, "sigma formula", "all"]
+POOLS = [*FAMILIES, *PRIORS, *PRIORS_IN_SIGMA, *STRUCTURES, "sigma formula", "further", "all"]
 QUICK = [
     ("gaussian", "lptn"),
     ("gaussian", "exact hyper g"),

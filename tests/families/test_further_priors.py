@@ -134,7 +134,8 @@ def test_the_defaults_are_the_same_for_a_table_of_counts():
     one, other = built(formula, ZINB), built(formula, ZINB, data=table, freq_weights="count")
     for first, second in zip(one.sites, other.sites, strict=True):
         assert np.abs(first.weights) == pytest.approx(np.abs(second.weights))
-        assert repr(first.belief)[:14] == repr(second.belief)[:14]
+        assert first.belief.loc == pytest.approx(second.belief.loc)
+        assert first.belief.scale == pytest.approx(second.belief.scale)
 
 
 @pytest.mark.parametrize("family", ["hurdle_gamma", "hurdle_lognormal"])

@@ -89,7 +89,7 @@ class Analysis:
     ) -> tuple[Floats, Floats, Integers]:
         """A response of each distinct kind, its answer if it has one yet, and each study's kind."""
         assert model.rows is not None
-        likelihoods = reduce_studies(self.family, model.rows, responses)
+        likelihoods = reduce_studies(model.family, model.rows, responses)
         first, kind = likelihoods.distinct()
         likelihoods, responses = likelihoods[first], responses[first]
         answers = np.full((len(first), 3), np.nan)
