@@ -103,7 +103,7 @@ def test_every_analysis_gets_responses_of_the_true_df():
     priors = {"thin": {"df": 1e6}, "learned": {"df": DF}}
     found = pw.simulate("y ~ 1", DATA[["x"]][:60], truth=truth, priors=priors, **options)
     assert list(found["success_rate"] > 0.6) == [False, True, True, True]
-    with pytest.raises(pw.PriorwiseError, match="no column for `?'?df'?`?\\."):
+    with pytest.raises(pw.PriorwiseError, match=r"no column for \W?df\W?\."):
         pw.simulate("y ~ 1", DATA[["x"]], truth=truth.drop(columns="df"), priors=priors, **options)
 
 
