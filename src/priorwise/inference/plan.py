@@ -17,7 +17,7 @@ from priorwise.inference.reductions.columns import centring, untied
 from priorwise.inference.reductions.effects_as_columns import Rewritten, as_columns
 from priorwise.inference.reductions.marginalise import Part, marginal_part
 from priorwise.inference.reductions.nesting import nested_terms
-from priorwise.model.effects import term_sets
+from priorwise.model.effects import correlated, term_sets
 from priorwise.model.model import Block, Model
 
 METHODS = ("closed_form", "marginalised", "shrinkage", "by_level", "dense", "collapsed")
@@ -52,14 +52,12 @@ def using(method: str | None) -> Iterator[None]:
 
 def plan(model: Model) -> Plan:
     """The first method that is worthwhile, unless `using` names one."""
-    if not model.errors and any(group.covariance for group in model.groups):
-        raise PriorwiseError("No method samples correlated group effects yet. Write (x || g).")
     wanted = _wanted.get()
     room = {"dense": np.inf, "collapsed": np.inf}.get(wanted or "", thresholds.FEW_LEVELS)
     if model.errors:
         options = _whitened_options(as_columns(model, _crossed_terms(model, room == np.inf)))
     else:
-        options = _options(as_columns(model, small_terms(model, room)))
+        options = _independent_options(model, room)
     for option, worthwhile in options:
         if option.method == wanted or (worthwhile and not wanted):
             return option
@@ -154,7 +152,27 @@ def needs_gibbs(model: Model) -> bool:
     slopes = _unshrunk(model) > model.intercept
     rivals = sum(not site.belief.shape.normal for site in model.sites) > 1
     rough = slopes and (bool(model.bounds) or not model.family.log_concave)
-    return bool(model.groups) or not model.single or rivals or rough
+    effects = bool(model.groups) or any(block.covariance for block in model.blocks)
+    return effects or not model.single or rivals or rough
+
+
+def _independent_options(model: Model, room: float) -> Iterator[tuple[Plan, bool]]:
+    """`_options`, with the small terms as columns. Correlated ones are better left out of those if
+    they can be marginalised, or if they lie on a ridge, which the moves by level follow.
+    """
+    small = small_terms(model, room)
+    if room == np.inf or not (joint := [own for own, _ in correlated(model.groups)]):
+        yield from _options(as_columns(model, small))
+        return
+    largest = max(joint, key=lambda own: len(own) * len(model.groups[own[0]].levels))
+    others = [term for term in range(len(model.groups)) if term not in largest]
+    if model.family.gaussian and sum(len(model.groups[t].levels) for t in others) <= room:
+        options = _options(as_columns(model, others))
+        yield from (each for each in options if each[0].method == "marginalised")
+    ridges = [own for own, c in correlated(model.groups) if c.obliquity > thresholds.MOST_OBLIQUITY]
+    yield from _options(
+        as_columns(model, [t for t in small if not any(t in own for own in ridges)])
+    )
 
 
 def _options(rewritten: Rewritten) -> Iterator[tuple[Plan, bool]]:
@@ -170,8 +188,10 @@ def _options(rewritten: Rewritten) -> Iterator[tuple[Plan, bool]]:
         rest = replace(model, blocks=tuple(block for block in model.blocks if block is not part))
         if not _capped(rest):
             reason = "normal errors let one normal block or group term be integrated out"
-            worthwhile = rows <= thresholds.MOST_MARGINAL_ROWS and not is_wide(rest)
-            yield Plan("marginalised", reason, rewritten, part), worthwhile
+            cheap, width = rows <= thresholds.MOST_MARGINAL_ROWS, len(model.names)
+            if part.covariance:
+                cheap = width <= thresholds.LEVEL_COLUMNS or rows * width**2 < thresholds.LEVEL_WORK
+            yield Plan("marginalised", reason, rewritten, part), cheap and not is_wide(rest)
     slabless = not _capped(model, but=shrunk(model) if wide else [])
     if shrunk(model) and slabless:
         yield Plan("shrinkage", "the shrunk columns are many, or have a pole", rewritten), wide

@@ -53,7 +53,7 @@ def _sample_dense(chosen: Plan, draws: int, generators: list[np.random.Generator
     from priorwise.inference.mcmc.dense.choice import dense_chains
     from priorwise.inference.modes.search import find_modes
     from priorwise.inference.modes.separation import survey_dense
-    from priorwise.inference.target.problem import pose
+    from priorwise.inference.target.problem import pose, pose_split
     from priorwise.inference.target.whitened import whiten
 
     model = chosen.rewritten.model
@@ -61,7 +61,7 @@ def _sample_dense(chosen: Plan, draws: int, generators: list[np.random.Generator
     if whitened := whiten(model) if chosen.whitened else None:
         problem = whitened.pose()
     else:
-        problem = pose(split.rest, split.marginal_rows()) if split else pose(model)
+        problem = pose_split(split) if split else pose(model)
     modes = find_modes(problem, generators[0])
     starts, gaps = survey_dense(modes, len(generators))
     update = dense_chains(modes, starts, generators, draws, chosen.method == "collapsed")

@@ -11,6 +11,9 @@ FEW_LEVELS = 40  # of group terms in all, which cost less as columns than the Gi
 HEAVY_COLUMNS, NORMAL_COLUMNS = 80, 200  # shrunk ones; past these, columns³ for a move loses
 MOST_COLUMNS = limits.MOST_COLUMNS  # of the dense sampler
 MOST_MARGINAL_ROWS = 600  # each is a dense site, so more cost more than the Gibbs loop
+# Correlated effects are marginalised beside so many columns, or while effects × columns² is small.
+LEVEL_COLUMNS, LEVEL_WORK = 40, 2e6
+MOST_OBLIQUITY = 10.0  # past it the sds and correlations as written lie on a narrow ridge
 FALLBACK_COLUMNS, FALLBACK_ENTRIES = 400, 5e7  # that mode jumps can finish within the budget
 EVEN_COLUMNS = 50  # at which an iteration with those jumps costs what one of the other chains does
 PATIENCE = 6  # iterations a draw that the other chains get, at least, before those jumps

@@ -30,7 +30,7 @@ class PriorFactor:
 def factors_of(model: Model) -> tuple[PriorFactor, ...]:
     """One for each site, and for each row of each block.
 
-    Their product lacks the blocks' determinants.
+    Their product lacks the blocks' determinants, and any block that has a covariance.
     """
 
     def scaled(unit: float, shape: Shape, per_sigma: bool, owner: int | None) -> tuple[Any, ...]:
@@ -48,7 +48,7 @@ def factors_of(model: Model) -> tuple[PriorFactor, ...]:
         belief = site.belief
         law = scaled(belief.scale, belief.shape, belief.per_sigma, None)
         found.append(PriorFactor(site.key, site.weights, belief.loc, *law))
-    for block in model.blocks:
+    for block in (block for block in model.blocks if not block.covariance):
         law = scaled(1.0, block.shape, block.per_sigma, block.scale)
         rows = block.equations(len(model.names))
         found += [PriorFactor(block.key, row[:-1], row[-1], *law) for row in rows]

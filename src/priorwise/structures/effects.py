@@ -43,6 +43,12 @@ class EffectCovariance:
         """The effects that are entries of w."""
         return np.flatnonzero((self.basis == np.eye(self.size)).all(axis=1))
 
+    @property
+    def obliquity(self) -> float:
+        """The condition number of w's columns. 1 by default, and large for a far origin."""
+        columns = np.linalg.solve(self.whitening, self.basis)
+        return float(np.linalg.cond(columns / np.linalg.norm(columns, axis=0)))
+
     def root(self, values: Floats) -> Floats:
         """B C, (..., size, size)."""
         sds, lower = self._parts(values)

@@ -22,7 +22,7 @@ from priorwise.inference.posterior import Parameters
 from priorwise.inference.reductions.columns import centre_columns
 from priorwise.inference.reductions.gaussian_approximation import gaussian_model
 from priorwise.inference.reductions.marginalise import Part, marginalise
-from priorwise.inference.target.problem import first_scales, pose
+from priorwise.inference.target.problem import first_scales, pose_split
 from priorwise.model.model import Block, Model
 from priorwise.model.predictors import linear_predictors
 from priorwise.numerics.arrays import Booleans, Floats
@@ -159,7 +159,7 @@ def _modes_of(
     """The modes of a model with normal errors."""
     model, bulk = _screened(model, log_scales)
     split = marginalise(model, [*sorted(model.groups, key=lambda term: len(term.levels)), *bulk])
-    problem = pose(split.rest, split.marginal_rows(rounded=True), log_scales)
+    problem = pose_split(split, log_scales, rounded=True)
     constant = problem.constant + 0.5 * problem.width * np.log(2 * np.pi)
     return [
         LocatedMode(
@@ -195,6 +195,7 @@ def _screened(model: Model, log_scales: Floats) -> tuple[Model, list[Block]]:
         *(block.scale for block in blocks + bulk),
         *(at for term in model.groups for at in term.scales),
     }
+    used.update(at for block in blocks if block.covariance for at in block.covariance.scales)
     scales = (
         scale if at in used else replace(scale, prior=np.exp(log_scales[at]))
         for at, scale in enumerate(model.hyperparameters)

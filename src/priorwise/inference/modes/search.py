@@ -139,6 +139,7 @@ class _Search:
             best, point = theta[: len(alone)], component[: len(alone), -1]
             lone, rest = (self._components(kept, point) for kept in (alone, ~alone))
             large = [inflated(self.problem, self.law, best, lone, each) for each in self.varied]
+            large += [best + each - self.problem.guess for each in self.problem.widened]
             starts += [(best, rest, alone), *((each, lone, alone) for each in large or [best])]
         return self._climb(*(np.vstack(part) for part in zip(*starts, strict=True)))
 

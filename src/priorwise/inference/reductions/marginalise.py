@@ -4,6 +4,8 @@ Turned to its principal directions, such a part touches row i of the data throug
 v_i ~ N(0, S²), with a loading d_i. Without v, that row has the variance sigma² + d_i² S². So the
 chains run on the other coefficients alone, and v is drawn afterwards from its normal law.
 
+Correlated terms are one part, named by the first. They touch a few rows in each level.
+
 That is exact for one part. Several share the rows out by backfitting, as the strata of an analysis
 of variance do, which is good enough to search for modes.
 """
@@ -12,6 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +23,9 @@ from scipy import linalg, sparse
 from priorwise.data.rows import Rows
 from priorwise.data.triangle import Triangle, reduce_rows
 from priorwise.inference.posterior import Parameters
+from priorwise.inference.reductions.blocks_by_level import LevelRows
 from priorwise.inference.reductions.columns import centre_columns, keep_columns
-from priorwise.model.effects import level_bases
+from priorwise.model.effects import level_bases, term_sets
 from priorwise.model.model import Block, Group, Model
 from priorwise.model.predictors import Centres
 from priorwise.numerics.arrays import Floats, Integers
@@ -44,7 +48,7 @@ class MarginalRows(NamedTuple):
 
 class _Stratum(NamedTuple):
     part: Part
-    loading: Floats
+    loading: Floats  # for correlated terms, a triangle for each level
     directions: Any  # orthonormal, (loadings, rows)
     turn: Floats  # from v to a block's coefficients
     touched: Floats  # the rows [x, y] along those directions
@@ -52,6 +56,13 @@ class _Stratum(NamedTuple):
     @property
     def per_sigma(self) -> bool:
         return isinstance(self.part, Block) and self.part.per_sigma
+
+    @property
+    def level_rows(self) -> LevelRows | None:
+        if isinstance(self.part, Block) or self.part.covariance is None:
+            return None
+        table = self.touched.reshape(*self.loading.shape[:2], -1).T
+        return LevelRows(self.part.covariance, self.loading, np.ascontiguousarray(table))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,12 +74,35 @@ class Split:
     others: Integers
     centres: Centres
     strata: list[_Stratum]
-    count: float  # of the rows that the strata stand for
+    count: float  # of the rows that the strata of independent parts stand for
+
+    @cached_property
+    def level_rows(self) -> list[LevelRows]:
+        """Those of the correlated terms."""
+        return [rows for stratum in self.strata if (rows := stratum.level_rows)]
+
+    def guess(self, log_scales: Floats) -> Floats:
+        """These, with the correlated terms' learned ones estimated from least squares."""
+        within, scales = self.rest.triangle, self.rest.hyperparameters
+        if not self.level_rows:
+            return log_scales
+        assert within is not None
+        tables = (stratum.touched for stratum in self.strata)
+        table, found = np.vstack([within.factor, *tables]), log_scales.copy()
+        lengths = np.linalg.norm(table[:, :-1], axis=0) + 1e-300
+        beta = np.linalg.lstsq(table[:, :-1] / lengths, table[:, -1])[0] / lengths
+        for rows in self.level_rows:
+            own = rows.covariance
+            values = own.values_for(rows.rough_root(beta, np.exp(log_scales[0])))
+            found[own.scales] = np.append(
+                np.log(values[: own.size]), np.arctanh(values[own.size :])
+            )
+        return np.where([scale.learned for scale in scales], found, log_scales)
 
     def marginal_rows(self, rounded: bool = False) -> list[MarginalRows]:
         """Rows of one loading are reduced to a triangle. Rounding the loadings leaves fewer."""
         found, left = [], self.count
-        for stratum in self.strata:
+        for stratum in (each for each in self.strata if each.loading.ndim == 1):
             gain, width = stratum.loading**2 + 1e-300, stratum.touched.shape[1]
             if rounded and len(gain) > 4 * width:
                 gain = np.exp2(np.round(np.log2(gain)), dtype=float)
@@ -86,10 +120,13 @@ class Split:
 
     def restore(self, drawn: Parameters, generator: np.random.Generator | None) -> Parameters:
         """The whole model's parameters, from the rest's. With no generator, v is at its mean."""
-        shape, effects = drawn.coefficients.shape[:-1], {}
+        shape, effects = drawn.coefficients.shape[:-1], dict[Group, Floats]()
         coefficients = np.empty((*shape, len(self.model.names)))
         coefficients[..., self.others] = drawn.coefficients
-        for stratum in self.strata:
+        for rows in self.level_rows:
+            terms = (group for group in self.model.groups if group.scales == rows.covariance.scales)
+            effects |= zip(terms, rows.draw(drawn, generator), strict=True)
+        for stratum in (each for each in self.strata if each.loading.ndim == 1):
             values, part = _draw(stratum, drawn, generator).reshape(*shape, -1), stratum.part
             if isinstance(part, Block):
                 coefficients[..., part.columns] = part.mean + values @ stratum.turn
@@ -119,9 +156,11 @@ def _draw(stratum: _Stratum, drawn: Parameters, generator: np.random.Generator |
 
 def marginal_part(model: Model) -> tuple[Part, int] | None:
     """The one group term, or else the widest block, that can go exactly; and its marginal rows."""
-    if model.triangle is None or len(model.groups) > 1:
+    if model.triangle is None or len(term_sets(model.groups)) > 1:
         return None
     width = len(model.names)
+    if len(model.groups) > 1:
+        return model.groups[0], len(model.groups) * len(model.groups[0].levels)
     if model.rows is not None and model.groups:
         part: Part = model.groups[0]
         repeats = np.unique(
@@ -164,7 +203,7 @@ def marginalise(model: Model, parts: Sequence[Part]) -> Split:
         table *= np.sqrt(rows.frequency * rows.size)[:, None]
     left = table[:, [*others, -1]] if blocks else table
     strata = []
-    for part in parts:
+    for part in (p for p in parts if isinstance(p, Block) or p.scale == p.scales[0]):
         if isinstance(part, Block):
             left[:, -1] -= table[:, part.columns] @ part.mean
         strata.append(_stratum(centred, part, table, left.shape[1]))
@@ -174,7 +213,7 @@ def marginalise(model: Model, parts: Sequence[Part]) -> Split:
         np.add(stratum.touched, along, out=stratum.touched)
     ones, total = np.ones(len(left)), centred.triangle.count
     factor = reduce_rows(Rows(left[:, :-1], left[:, -1], 0 * ones, ones, ones, inside)).factor
-    count = min(sum(len(stratum.loading) for stratum in strata), total)
+    count = min(sum(len(each.loading) for each in strata if each.loading.ndim == 1), total)
     within = Triangle(factor, total - count, centred.triangle.constant)
     rest = keep_columns(replace(centred, rows=None, groups=()), others)
     rest = replace(rest, triangle=within, intercept=False)
@@ -189,8 +228,13 @@ def _stratum(model: Model, part: Part, table: Floats, width: int) -> _Stratum:
         turn = right / root if root.ndim == 1 else np.linalg.solve(root, right.T).T
         return _Stratum(part, loading, left.T, turn, np.zeros((len(loading), width)))
     assert model.rows is not None
-    loading, directions = levels_of(model.rows, [model.groups.index(part)], len(part.levels))
-    return _Stratum(part, loading.ravel(), directions, np.zeros(0), np.zeros((len(loading), width)))
+    first = model.groups.index(part)
+    terms = range(first, first + (part.covariance.size if part.covariance else 1))
+    loading, directions = levels_of(model.rows, terms, len(part.levels))
+    touched = np.zeros((directions.shape[0], width))
+    return _Stratum(
+        part, loading if part.covariance else loading.ravel(), directions, np.zeros(0), touched
+    )
 
 
 def levels_of(rows: Rows, terms: Sequence[int], count: int) -> tuple[Floats, Any]:

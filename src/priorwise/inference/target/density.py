@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from priorwise.inference.target.varying import ADDRESS, DENSITY, LENGTH, PREPARE, VALUE
+from priorwise.inference.target.varying import ADDRESS, DENSITY, LENGTH, PREPARE, VALUE, either
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import inlined, kernel, routine
 from priorwise.numerics.foreign import COMBINE, PROJECT, call, multiply
@@ -87,10 +87,12 @@ class Target(NamedTuple):
         return slice(free - int(self.scales["joint"].sum()), free)
 
     def likelihood_alone(self) -> Target:
-        return self._replace(sites=self.sites[:0], scales=self.scales[:0], derived=self.derived[:0])
+        own = self._replace(varying=either(self.varying, prior=False))
+        return own._replace(sites=self.sites[:0], scales=self.scales[:0], derived=self.derived[:0])
 
     def priors_alone(self) -> Target:
-        return self._replace(columns=np.zeros((len(self.columns), 0)), varying=self.varying[:0])
+        own = self._replace(varying=either(self.varying, prior=True))
+        return own._replace(columns=np.zeros((len(self.columns), 0)))
 
 
 @inlined

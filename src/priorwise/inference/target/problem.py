@@ -13,9 +13,11 @@ import numpy as np
 from scipy import special
 
 from priorwise.inference.posterior import Parameters
-from priorwise.inference.reductions.marginalise import MarginalRows
+from priorwise.inference.reductions.blocks_by_level import LevelRows
+from priorwise.inference.reductions.marginalise import MarginalRows, Split
 from priorwise.inference.target import density, varying
 from priorwise.inference.target.density import Records, Target
+from priorwise.inference.target.level_blocks import LevelBlocks
 from priorwise.inference.target.mixtures import Rounded, fit_mixture, shape_table
 from priorwise.inference.target.varying import Places, Varying
 from priorwise.model.factors import PriorFactor, factors_of
@@ -104,7 +106,16 @@ class Problem:
     @property
     def extremes(self) -> Floats:
         """Other first θ, which the varying parts propose."""
-        found = [each for part in self.parts for each in part.extremes(self.guess[self.place])]
+        logs = self.guess[self.place]
+        return self._at([each for part in self.parts for each in part.extremes(logs)])
+
+    @property
+    def widened(self) -> Floats:
+        """Those at which a part restrains nothing."""
+        logs = self.guess[self.place]
+        return self._at([each for part in self.parts for each in part.widened(logs)])
+
+    def _at(self, found: list[Floats]) -> Floats:
         thetas = np.tile(self.guess, (len(found), 1))
         thetas[:, self.place] = np.reshape(found, (len(found), len(self.place)))
         thetas[:, self.free :] = self.guess[self.free :]
@@ -118,7 +129,7 @@ class Problem:
         rows = [
             own[varying.HEADER :][: self.width * size] * own[varying.STRETCH] * sigma
             for own in varying.split(self.target.varying)
-            if own[varying.ROWS]
+            if own[varying.ROWS] and not own[varying.PRIOR]
         ]
         return np.concatenate([np.zeros(0), *rows]).reshape(-1, size).T
 
@@ -199,6 +210,8 @@ def pose(
 ) -> Problem:  # fmt: skip
     """Turn a model's likelihood, sites and blocks into a target. `log_scales` is a first guess."""
     width, centres = len(model.names), column_centres(model)
+    joined = (LevelRows.of_block(block, width) for block in model.blocks if block.covariance)
+    parts = [*(LevelBlocks(model, rows) for rows in joined), *parts]
     place, sampled, joint = _places(model, parts)
     guess = np.zeros(place[-1] + 1)
     guess[place[:-1]] = first_scales(model) if log_scales is None else log_scales
@@ -240,6 +253,13 @@ def pose(
     if parts:
         guess[:] = problem.from_model(np.zeros(width), guess[place[:-1]])
     return problem
+
+
+def pose_split(split: Split, log_scales: Floats | None = None, rounded: bool = False) -> Problem:
+    """The target of what marginalising has left."""
+    parts = [LevelBlocks(split.rest, rows) for rows in split.level_rows]
+    guess = split.guess(first_scales(split.rest) if log_scales is None else log_scales)
+    return pose(split.rest, split.marginal_rows(rounded), guess, parts)
 
 
 def _places(model: Model, parts: Sequence[Varying]) -> tuple[Integers, int, list[int]]:

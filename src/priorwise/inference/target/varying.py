@@ -32,7 +32,8 @@ from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import callback
 
 PREPARE, FACTOR, DENSITY, OWN_JOBS = range(4)
-ADDRESS, LENGTH, ROWS, STRETCH, VALUE, HEADER = range(6)  # the first entries of a part's memory
+# The first entries of a part's memory.
+ADDRESS, LENGTH, ROWS, PRIOR, STRETCH, VALUE, HEADER = range(7)
 
 _NUMBERS, _WHOLE = types.CPointer(types.float64), types.CPointer(types.int64)
 _SIGNATURE = types.void(types.int64, _NUMBERS, _WHOLE, _NUMBERS, _NUMBERS, *[types.voidptr] * 2)
@@ -59,6 +60,7 @@ class Varying(ABC):
 
     callback: ClassVar[Callable[..., None]]
     adds_rows = True  # whether it has an F
+    is_prior = False  # rather than a part of the likelihood
     shears = False
     shaping: Sequence[int] = ()  # those on which it depends
     joint: Sequence[int] = ()  # of which these are tied together, so they move by their gradient
@@ -72,6 +74,10 @@ class Varying(ABC):
         """Other values (starts, hyperparameters) than this guess, from which to seek modes."""
         return np.zeros((0, len(log_scales)))
 
+    def widened(self, log_scales: Floats) -> Floats:
+        """Those of them at which it restrains nothing, so that any one belief can be kept."""
+        return np.zeros((0, len(log_scales)))
+
 
 def memory_of(parts: Sequence[Varying], places: Places) -> Floats:
     """All the parts' memory, one after another. One that shears comes last."""
@@ -81,6 +87,7 @@ def memory_of(parts: Sequence[Varying], places: Places) -> Floats:
         own = part.memory(places, len(head))
         address = callback(part.callback, _SIGNATURE).address
         head[[ADDRESS, LENGTH, ROWS]] = address, len(head) + len(own), part.adds_rows
+        head[PRIOR] = part.is_prior
         found += [head, own]
     return np.concatenate(found)
 
@@ -89,6 +96,11 @@ def split(memory: Floats) -> list[Floats]:
     """A view of each part's."""
     length = int(memory[LENGTH]) if len(memory) else 0
     return [memory[:length], *split(memory[length:])] if length else []
+
+
+def either(memory: Floats, prior: bool) -> Floats:
+    """The memory of the parts that are priors, or else of the others."""
+    return np.concatenate([memory[:0], *(own for own in split(memory) if own[PRIOR] == prior)])
 
 
 def run_job(
