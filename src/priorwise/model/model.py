@@ -21,12 +21,18 @@ from priorwise.structures.errors import Errors
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """A belief about the combination weights @ β."""
+    """A belief about the quantity weights @ β + offset."""
 
     key: str  # the quantity's name; the sources on one quantity share it
     weights: Floats
     belief: Belief
     default: bool = False  # supplied by the library, so left out of the conflict table
+    offset: float = 0.0  # what the formula's offsets add to a key that holds at(...)
+
+    @property
+    def loc(self) -> float:
+        """The belief's centre, as a value of weights @ β."""
+        return self.belief.loc - self.offset
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +122,10 @@ class Group:
     levels: tuple[str, ...]
     scale: int
     covariance: EffectCovariance | None = None
+
+    @property
+    def effect_names(self) -> list[str]:
+        return [f"{self.name}[{level}]" for level in self.levels]
 
     @property
     def scales(self) -> range:

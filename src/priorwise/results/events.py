@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
@@ -25,11 +25,21 @@ class Comparison:
     weights: Mapping[str, float]
     constant: float
     strict: bool
+    # The names that are no parameters, but functions of them: see `quantities`.
+    means: Mapping[str, Callable[[Mapping[str, Floats]], Floats]] = field(default_factory=dict)
+    written: Mapping[str, float] | None = None  # the weights before at(...) was worked out
 
     def margin(self, values: Mapping[str, Floats]) -> Floats:
         """The left side, for these values of the parameters."""
-        terms = (weight * values[name] for name, weight in self.weights.items())
+        terms = (
+            weight * (self.means[name](values) if name in self.means else values[name])
+            for name, weight in self.weights.items()
+        )
         return np.asarray(sum(terms)) + self.constant
+
+    def less(self, values: Mapping[str, Floats]) -> Comparison:
+        """The left side less what it is at one value of each parameter."""
+        return replace(self, constant=self.constant - float(self.margin(values)))
 
 
 @dataclass(frozen=True)

@@ -127,12 +127,12 @@ def _judge(result: Result, sites: list[Site], without: Without | None) -> list[C
     """The records of one key's sources."""
     posterior, weights = result.posterior, sites[0].weights
     used = np.flatnonzero(weights)
-    values = (posterior.coefficients[..., used] @ weights[used]).ravel()
+    values = (posterior.coefficients[..., used] @ weights[used]).ravel() + sites[0].offset
     sigma = posterior.hyperparameters[..., 0].ravel()
     mean, sd = values.mean(), values.std(ddof=1)
     if posterior.exact is not None:
         law = posterior.exact.linear(weights[None])
-        mean, sd = law.mean[0], law.sd[0]
+        mean, sd = law.mean[0] + sites[0].offset, law.sd[0]
     found = [
         Conflict(
             key=site.key,

@@ -9,7 +9,7 @@ import numpy as np
 
 from priorwise.inference.posterior import Posterior
 from priorwise.inference.solve import solve
-from priorwise.model.model import Model
+from priorwise.model.model import Model, Site
 from priorwise.model.sources import sites_on
 from priorwise.numerics.arrays import Floats
 from priorwise.results.modes import two_modes
@@ -33,7 +33,7 @@ class Density(NamedTuple):
 
 
 def posterior_density(result: Result, key: str) -> Density:
-    return _density(result.model, result.posterior, _weights(result.model, key))
+    return _density(result.model, result.posterior, _site(result.model, key))
 
 
 def data_density(result: Result, conflict: Conflict) -> Density | None:
@@ -47,7 +47,7 @@ def data_density(result: Result, conflict: Conflict) -> Density | None:
     # A saved verdict may rest on a default, and the figure must then show the same.
     model = model_without(result.model, numbers) or drop_sites(result.model, numbers)
     posterior = solve(model, _DRAWS, _CHAINS, result.stream("data alone"))
-    return _density(model, posterior, _weights(result.model, conflict.key))
+    return _density(model, posterior, _site(result.model, conflict.key))
 
 
 def belief_density(conflict: Conflict) -> Density:
@@ -58,14 +58,15 @@ def belief_density(conflict: Conflict) -> Density:
     return Density(loc + scale * z, np.exp(log_height - log_height.max()), bulk)
 
 
-def _weights(model: Model, key: str) -> Floats:
-    return model.sites[sites_on(model, key)[0]].weights
+def _site(model: Model, key: str) -> Site:
+    return model.sites[sites_on(model, key)[0]]
 
 
-def _density(model: Model, posterior: Posterior, weights: Floats) -> Density:
-    draws = (posterior.coefficients @ weights).ravel()
+def _density(model: Model, posterior: Posterior, site: Site) -> Density:
+    weights = site.weights
+    draws = (posterior.coefficients @ weights).ravel() + site.offset
     limits = [
-        end * weights[bound.column]
+        end * weights[bound.column] + site.offset
         for bound in model.bounds
         if np.array_equal(np.flatnonzero(weights), [bound.column])
         for end in (bound.low, bound.high)
@@ -74,7 +75,7 @@ def _density(model: Model, posterior: Posterior, weights: Floats) -> Density:
     if posterior.exact is None:
         return found
     x = np.linspace(found.x[0], found.x[-1], 201)
-    below = posterior.exact.linear(np.tile(weights, (len(x), 1))).cdf(x)
+    below = posterior.exact.linear(np.tile(weights, (len(x), 1))).cdf(x - site.offset)
     return found._replace(x=x, height=np.gradient(below, x))
 
 

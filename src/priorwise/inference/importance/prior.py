@@ -150,14 +150,16 @@ def _log_axis_mass(sites: list[Site], low: float, high: float) -> float:
         raise overlap_refusal()
     if len(sites) == 1:  # by tail areas, since an LPTN keeps mass beyond any grid
         belief, pivot = sites[0].belief, _pivot(sites[0])
-        ends = np.sort(pivot * np.array([low, high]) - belief.loc) / belief.scale
+        ends = np.sort(pivot * np.array([low, high]) - sites[0].loc) / belief.scale
         areas = belief.shape.tail(np.abs(ends))
         if (mass := 1 - areas.sum() if ends[0] < 0 < ends[1] else np.ptp(areas)) > 1e-290:
             return float(np.log(mass / abs(pivot)))
-    marks = [(site.belief.loc / _pivot(site), site.belief.scale / _pivot(site)) for site in sites]
+    marks = [(site.loc / _pivot(site), site.belief.scale / _pivot(site)) for site in sites]
     marks += [(end, 1e-3 * marks[0][1]) for end in (low, high) if np.isfinite(end)]
     grids = [at + side * scale * _ON_STEPS for at, scale in marks for side in (-1, 1)]
     grid = np.unique(np.concatenate(grids).clip(low, high))
-    log_density = np.sum([site.belief.logpdf(_pivot(site) * grid) for site in sites], axis=0)
+    log_density = np.sum(
+        [site.belief.logpdf(_pivot(site) * grid + site.offset) for site in sites], axis=0
+    )
     top = log_density.max()
     return float(top + np.log(np.trapezoid(np.exp(log_density - top), grid)))
