@@ -17,11 +17,13 @@ from priorwise.data.prepare import Prepared, prepare
 from priorwise.errors import PriorwiseError, warn
 from priorwise.families import resolve
 from priorwise.families.base import Family
+from priorwise.families.censored import takes_times
 from priorwise.inference.solve import settle, solve
 from priorwise.model.build import build_model
 from priorwise.model.existence import check_existence
 from priorwise.model.layout import Layout
 from priorwise.model.response import checked
+from priorwise.model.times import for_times
 from priorwise.numerics.threads import one_thread
 from priorwise.present.convergence import convergence_warning
 from priorwise.priors.base import Spread
@@ -60,13 +62,16 @@ def fit(
         data: A data frame, or the path of a CSV, Excel, Parquet, SAS, SPSS, Stata or R file.
         family: `"gaussian"`, `"student"`, `"laplace"`, `"lptn"`, `"binomial"`, `"beta_binomial"`,
             `"poisson"`, `"negative_binomial"`, `"gamma"`, `"lognormal"`, `"beta"`, such a name
-            after `"zero_inflated_"` or `"hurdle_"`, or an object from `priorwise.families`.
+            after `"zero_inflated_"` or `"hurdle_"`; `"ordinal"` or `"categorical"`; for
+            `Surv(time, event)`, `"cox"`, `"weibull"`, `"exponential"`, `"lognormal"` or
+            `"loglogistic"`; or an object from `priorwise.families`.
         priors: One prior for all slopes, or a mapping from keys to priors. A list of priors on
             one key stands for independent sources.
         sigma: A prior on the error's scale, or a number when it is known.
         bounds: Hard limits on coefficients, as in `{"price": (None, 0)}`.
         trials: The column of binomial totals.
-        event: Which of a binomial response's two labels is modelled.
+        event: Which of a binomial response's two labels is modelled, or which value of the
+            status in `Surv(time, status)` is the event.
         freq_weights: A column; each row's likelihood is raised to its power.
         var_weights: A column; each row's error variance is divided by it.
         missing: `"drop"` leaves out incomplete rows and warns; `"raise"` refuses them.
@@ -97,6 +102,7 @@ def fit(
         kind: dict[str, Any] = {"binary": law.binary, "family": law, "reduce": law.gaussian}
         prepared = prepare(formula, data, peek=head_of, **kind, **reading)
         _check_size(prepared, draws, chains)
+        prepared, law = for_times(prepared, law, priors)
         prepared = checked(prepared, law)
         model = build_model(prepared, law, priors=priors, sigma=sigma, bounds=bounds)
         check_total_weight(prepared, model.hyperparameters[0].varies)
@@ -117,7 +123,8 @@ def _snapshot(value: Any) -> Any:
 
 
 def check_applicable(family: Family, options: Mapping[str, Any]) -> None:
-    for name, applies in (("trials", family.has_trials), ("event", family.binary)):
+    events = family.binary or takes_times(family)
+    for name, applies in (("trials", family.has_trials), ("event", events)):
         if options[name] is not None and not applies:
             raise PriorwiseError(
                 f'{name} has no meaning for the {family.name} family. Use family="binomial", '

@@ -117,9 +117,34 @@ class Fit:
 
         Rows are paired in order, and a single row is paired with all the others. With `average`,
         one row compares the two tables' average means, weighed by trials and frequency weights.
-        With a logarithm of y on the formula's left, a ratio is of y.
+        With a logarithm of y on the formula's left, a ratio is of y. For times to an event the
+        means are mean times, and `"hazard_ratio"` is a third kind.
         """
         return contrast(self.result, data, baseline, kind, prob, average)
+
+    @one_thread()
+    def survival(
+        self, data: Any, times: ArrayLike, baseline: Any = None, kind: str = "difference",
+        prob: float = 0.95, *, average: bool = False,
+    ) -> pd.DataFrame:  # fmt: skip
+        """The chance of being free of the event: a row for each row of the data and each time.
+
+        With a `baseline`, it is compared with that table's, as `contrast` does it. With `average`,
+        the rows are averaged first, which gives the curve of a population like them.
+        """
+        from priorwise.results.survival import survival
+
+        return survival(self.result, data, times, baseline, kind, average, prob)
+
+    @one_thread()
+    def restricted_mean(
+        self, data: Any, until: ArrayLike, baseline: Any = None, kind: str = "difference",
+        prob: float = 0.95, *, average: bool = False,
+    ) -> pd.DataFrame:  # fmt: skip
+        """The mean time free of the event, up to `until`. The options are those of `survival`."""
+        from priorwise.results.survival import restricted_mean
+
+        return restricted_mean(self.result, data, until, baseline, kind, average, prob)
 
     def probability(self, event: str) -> float:
         """The posterior probability of an event, such as `"0 < a - b < 1 and sigma < 2"`."""

@@ -17,13 +17,15 @@ from priorwise.api.planned import load, prepare_planned, response_columns, stand
 from priorwise.data.columns import listing
 from priorwise.data.prepare import prepare
 from priorwise.errors import PriorwiseError, harmless
-from priorwise.families import resolve
+from priorwise.families import Cox, resolve
 from priorwise.families.base import Family
 from priorwise.families.levels import Levelled
 from priorwise.model.build import build_model
 from priorwise.model.defaults import AT_MEANS
 from priorwise.model.further import without_floors
 from priorwise.model.model import Model
+from priorwise.model.response import checked
+from priorwise.model.times import for_times
 from priorwise.numerics.threads import one_thread
 from priorwise.priors import checks
 from priorwise.priors.base import Spread
@@ -139,8 +141,15 @@ def _model(
         prepared = prepare(
             formula, frame, binary=family.binary, family=family, event=event, **reading
         )
+        prepared, family = for_times(prepared, family, beliefs["priors"])
         return build_model(with_triangle(prepared, family), family, **beliefs)
+    if isinstance(family, Cox):
+        raise PriorwiseError(
+            "The cox family lays its baseline out by the observed times. Include the response."
+        )
     prepared = prepare_planned(formula, frame, family, **reading)
+    prepared, family = for_times(prepared, family, beliefs["priors"])
+    prepared = checked(prepared, family, observed=False)
     one, other = (build_model(stand_in(prepared, family, n), family, **beliefs) for n in (1, 2))
     sites = zip(one.sites, other.sites, strict=True)
     follow = [a.key.removesuffix(AT_MEANS) for a, b in sites if a.belief != b.belief]

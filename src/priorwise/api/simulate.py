@@ -13,12 +13,15 @@ from priorwise.api.boundary import public
 from priorwise.api.formulas import completed
 from priorwise.api.options import choose_seed, refuse_unknown, whole_number
 from priorwise.api.planned import load, observed_responses, prepare_planned
+from priorwise.data.formula.expressions import CENSORED
+from priorwise.data.formula.parsing import parse_formula
 from priorwise.data.opening import check_columns
 from priorwise.data.prepare import Prepared
 from priorwise.data.selection import as_counts
 from priorwise.errors import PriorwiseError, warn
 from priorwise.families import resolve
 from priorwise.families.base import Family
+from priorwise.families.censoring import Censorable
 from priorwise.model.keys import combination
 from priorwise.model.layout import Layout
 from priorwise.model.model import Model
@@ -90,6 +93,11 @@ def simulate(
     law, truth = resolve(family), load(truth)
     frame = load(design, formula, sheet, trials, freq_weights, var_weights)
     _check_table(truth, priors, studies)
+    if isinstance(law, Censorable) or parse_formula(formula).response.operation in CENSORED:
+        raise PriorwiseError(
+            "Times to an event and censored responses cannot be simulated, since the model has no "
+            "law for the censoring. prior_predictive draws uncensored responses."
+        )
     with one_thread():
         sizes = {"trials": trials, "var_weights": var_weights}
         cases = {}

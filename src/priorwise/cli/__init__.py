@@ -20,6 +20,7 @@ from priorwise.errors import PriorwiseError
 COMMANDS = {
     "fit": "Fit a regression, and say what became of each belief.",
     "predict": "Predict each row of a table from a saved fit.",
+    "survival": "Give survival probabilities or restricted mean times from a saved fit.",
     "average": "Average over the models that have some of the terms.",
     "sensitivity": "Show how the conclusion moves with one belief's location, scale or tails.",
     "simulate": "Show how a design and its priors behave over simulated studies.",

@@ -26,12 +26,14 @@ class DesignOptions:
     Args:
         family: gaussian, student, laplace, lptn, binomial, beta_binomial, poisson,
             negative_binomial, gamma, lognormal, beta, ordinal or categorical. For more zeros, put
-            zero_inflated_ or hurdle_ before the name.
+            zero_inflated_ or hurdle_ before the name. For Surv(time, event): cox, weibull,
+            exponential, lognormal or loglogistic.
+        cuts: For the cox family, the times between which the baseline is constant, as in 30,90.
         link: Of the binomial or ordinal family: logit or probit; for the binomial, also cloglog.
         sigma: A prior on the error's scale, or a number when it is known.
         bound: NAME=LOW:HIGH, a hard limit. Leave a side open, as in "price=:0". Repeatable.
         trials: The column of binomial totals.
-        event: Which of a binomial response's two labels to model.
+        event: Which of a binomial response's two labels to model, or which status is the event.
         freq_weights: A column that says how many times each row counts.
         var_weights: A column that divides each row's error variance.
         sheet: The sheet of an Excel file, by name.
@@ -40,6 +42,7 @@ class DesignOptions:
 
     family: str = "gaussian"
     link: str | None = None
+    cuts: str | None = None
     sigma: str | None = None
     bound: Repeated = field(default_factory=list)
     trials: str | None = None
@@ -53,9 +56,9 @@ class DesignOptions:
         """The options as the library's keyword arguments."""
         from priorwise.cli import parsing
 
-        plain = vars(self).keys() - {"prior", "priors", "family", "link", "sigma", "bound"}
+        plain = vars(self).keys() - {"prior", "priors", "family", "link", "cuts", "sigma", "bound"}
         return {name: getattr(self, name) for name in plain} | {
-            "family": parsing.family(self.family, self.link),
+            "family": parsing.family(self.family, self.link, self.cuts),
             "sigma": parsing.sigma(self.sigma),
             "bounds": parsing.bounds(self.bound),
         }

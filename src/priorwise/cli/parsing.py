@@ -26,9 +26,18 @@ def priors(options: Sequence[str], table: Path | None) -> dict[Key, Any] | None:
     return {key: each if len(each) > 1 else each[0] for key, each in found.items()} or None
 
 
-def family(name: str, link: str | None) -> Family:
-    """The family of this name, with this link."""
-    return resolve(name) if link is None else resolve(name).with_option("link", link)
+def family(name: str, link: str | None, cuts: str | None = None) -> Family:
+    """The family of this name, with this link or these cuts."""
+    found = resolve(name) if link is None else resolve(name).with_option("link", link)
+    if cuts is None:
+        return found
+    try:
+        times = [float(cut) for cut in cuts.replace(",", " ").split()]
+    except ValueError:
+        times = []
+    if not times or found.name != "cox":
+        raise PriorwiseError("--cuts takes times such as 30,90,180, and needs --family cox.")
+    return found.with_option("cuts", times)
 
 
 def sigma(text: str | None) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -40,8 +41,7 @@ def predict(
         intervals: Without them only the mean is computed, which is much quicker.
         sheet: The sheet of an Excel file, by name.
     """
-    from priorwise.data.files.formats import every_column, open_file
-    from priorwise.data.files.writing import check_format, write_delimited, write_table
+    from priorwise.data.files.writing import check_format
     from priorwise.data.opening import check_columns
 
     check_outputs([output], [fit, data_path(data)])
@@ -49,12 +49,28 @@ def predict(
         check_format(output)
     fitted = priorwise.load(fit)
     design = getattr(fitted.result, "prepared", fitted.result).design
-    table = every_column(open_file(data_path(data), sheet, [*design.variables, *keep]))
+    table = read_rows(data, sheet, [*design.variables, *keep])
     check_columns(list(keep), list(table.columns))
+    found = fitted.predict(table, prob, intervals=intervals)
+    write_beside(table[list(dict.fromkeys(keep))] if keep else table, found, output)
+
+
+def read_rows(data: str, sheet: str | None, names: Sequence[str]) -> pd.DataFrame:
+    """Every column of a file. The names help to find its header."""
+    from priorwise.data.files.formats import every_column, open_file
+
+    table = every_column(open_file(data_path(data), sheet, [*names]))
     if not len(table):
         raise PriorwiseError(f"{data} has no rows to predict.")
-    found = fitted.predict(table, prob, intervals=intervals)
-    table = table[list(dict.fromkeys(keep))] if keep else table
+    return table
+
+
+def write_beside(table: pd.DataFrame, found: pd.DataFrame, output: Path | None) -> None:
+    """The data's rows with what was found for each. A heading becomes the column `quantity`."""
+    from priorwise.data.files.writing import write_delimited, write_table
+
+    if found.columns.name:
+        found = found.assign(quantity=found.columns.name)
     while table.columns.intersection(found.columns).size:
         found = found.add_prefix("predicted_")
     table = table.join(found)

@@ -46,7 +46,7 @@ class ShiftedTriangle:
 
     @classmethod
     def of(cls, rows: Rows) -> ShiftedTriangle:
-        matrix, target = rows.matrix, rows.response - rows.offset
+        matrix, target = rows.matrix, rows.values - rows.offset
         weight = rows.frequency * rows.size
         root = None if (weight == 1).all() else np.sqrt(weight)[:, None]
         width = matrix.shape[1] + 1

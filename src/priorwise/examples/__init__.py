@@ -1,7 +1,8 @@
 """Real data sets that come with the package.
 
-All are in the public domain, and were taken from statsmodels.datasets, which says so of each.
-Some columns were left out or renamed, and the election's vote was given its labels.
+All are in the public domain: the lung cancer trial as a work of the US government, and the others
+by the word of statsmodels.datasets, from which they were taken. Some columns were left out or
+renamed, and some codes were given their labels.
 """
 
 from __future__ import annotations
@@ -44,6 +45,13 @@ EXAMPLES = {
         "Brownlee, Statistical Theory and Methodology in Science and Engineering, 1965 "
         "(stackloss in statsmodels)",
         '"loss ~ air_flow + water_temperature + acid" --family lptn',
+    ),
+    "lung_cancer": Example(
+        "137 men with inoperable lung cancer in a randomised trial: days of follow-up, whether "
+        "they died, standard or test chemotherapy, cell type, Karnofsky score and age.",
+        "US Veterans' Administration Lung Cancer Study, as printed by Kalbfleisch and Prentice, "
+        "The Statistical Analysis of Failure Time Data, 1980 (veteran in R's survival package)",
+        '"Surv(days, died) ~ treatment + age + strata(cell_type)" --family cox',
     ),
 }
 

@@ -6,9 +6,12 @@ from priorwise.families.beta import Beta
 from priorwise.families.beta_binomial import BetaBinomial
 from priorwise.families.binomial import Binomial
 from priorwise.families.categorical import Categorical
-from priorwise.families.location import LPTN, Gaussian, Laplace, Lognormal, Student
+from priorwise.families.cox import Cox
+from priorwise.families.location import LPTN, Gaussian, Laplace, Student
 from priorwise.families.log_link import Gamma, NegativeBinomial, Poisson
+from priorwise.families.log_location import LogLogistic, Lognormal
 from priorwise.families.ordinal import Ordinal
+from priorwise.families.weibull import Exponential, Weibull
 from priorwise.families.zeros import Hurdle, ZeroInflated
 
 __all__ = [
@@ -17,16 +20,20 @@ __all__ = [
     "BetaBinomial",
     "Binomial",
     "Categorical",
+    "Cox",
+    "Exponential",
     "Family",
     "Gamma",
     "Gaussian",
     "Hurdle",
     "Laplace",
+    "LogLogistic",
     "Lognormal",
     "NegativeBinomial",
     "Ordinal",
     "Poisson",
     "Student",
+    "Weibull",
     "ZeroInflated",
     "resolve",
 ]

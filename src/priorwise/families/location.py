@@ -1,4 +1,4 @@
-"""Families in which the response, or its logarithm, is eta + sigma × error / √size."""
+"""Families in which the response is eta + sigma × error / √size."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from priorwise.families.ties import Ties
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.tables import look_up, tabulate
 from priorwise.priors import beliefs
-from priorwise.priors.base import Shape, Spread
+from priorwise.priors.base import NormalShape, Shape, Spread
 from priorwise.priors.shapes import LaplaceShape, LPTNShape, StudentShape
 from priorwise.priors.spreads import Jeffreys
 
 _OCTAVES = 200  # a missing-value code such as 1e38 is still only an outlier
 
 
-class _LocationScale(Family):
+class LocationScale(Family):
     """p(y) = g(z) √size / sigma, where z = (y - eta) √size / sigma."""
 
     scale_name = "sigma"
@@ -76,7 +76,8 @@ class _LocationScale(Family):
         """Draws from g."""
 
 
-class _Normal(_LocationScale):
+class NormalErrors(LocationScale):
+    shape = NormalShape()
     _constant = -0.5 * math.log(2 * math.pi)
 
     @staticmethod
@@ -106,7 +107,7 @@ class _Normal(_LocationScale):
 
 
 @dataclass(frozen=True)
-class Gaussian(_Normal):
+class Gaussian(NormalErrors):
     """Normal errors, whose standard deviation is sigma."""
 
     name = "gaussian"
@@ -116,57 +117,12 @@ class Gaussian(_Normal):
         return "Gaussian errors"
 
 
-@dataclass(frozen=True)
-class Lognormal(_Normal):
-    """Positive amounts whose logarithms have normal errors. exp(eta) is their median."""
-
-    name = "lognormal"
-    ratios = ("ratio of medians",)
-    error_law = None
-
-    def response_columns(self, response: Floats) -> Floats:
-        return np.log(response)[:, None]
-
-    def normaliser(self, response: Floats, size: Floats, log_scale: Floats) -> Floats:
-        return super().normaliser(response, size, log_scale) - np.log(response)
-
-    def mean(self, eta: Floats) -> Floats:
-        return np.exp(np.minimum(eta, 700))
-
-    def link(self, mean: Floats) -> Floats:
-        return np.log(mean)
-
-    def mean_response(self, eta: Floats, scale: Floats, size: Floats | float = 1.0) -> Floats:
-        return self.mean(eta + scale**2 / (2 * size))
-
-    def variance(self, mean: Floats, size: Floats, scale: Floats) -> Floats:
-        return mean**2 * np.expm1(np.minimum(scale**2 / size, 10))
-
-    def sample(
-        self, eta: Floats, size: Floats, scale: Floats, generator: np.random.Generator
-    ) -> Floats:
-        return self.mean(np.maximum(super().sample(eta, size, scale, generator), -700))
-
-    def normal_scores(
-        self, response: Floats, eta: Floats, size: Floats, scale: Floats
-    ) -> tuple[Floats, Floats]:
-        with np.errstate(divide="ignore"):
-            return super().normal_scores(np.log(np.maximum(response, 0)), eta, size, scale)
-
-    def check(self, rows: Observed, response_label: str) -> None:
-        need = 'positive amounts. Correct the row, or for zeros use family="hurdle_lognormal".'
-        self._refuse(rows.response <= 0, rows, response_label, need)
-
-    def describe(self) -> str:
-        return "lognormal; the logarithm has Gaussian errors"
-
-
 @functools.lru_cache(maxsize=16)
 def _table(shape: Shape) -> Floats:
     return tabulate(shape.log_density, shape.kink, _OCTAVES)
 
 
-class _HeavyTailed(_LocationScale):
+class HeavyTailed(LocationScale):
     """Errors whose density g reaches the kernel as a table."""
 
     @property
@@ -210,7 +166,7 @@ class _HeavyTailed(_LocationScale):
 
 
 @dataclass(frozen=True)
-class Student(_HeavyTailed):
+class Student(HeavyTailed):
     """Student's t errors, whose scale is sigma. `df` is a number, or a prior to learn it under."""
 
     df: Spread | float = 4
@@ -252,7 +208,7 @@ class Student(_HeavyTailed):
 
 
 @dataclass(frozen=True)
-class Laplace(_HeavyTailed):
+class Laplace(HeavyTailed):
     """Errors of density exp(-|z|)/2, whose scale is sigma: regression for the median."""
 
     name = "laplace"
@@ -269,7 +225,7 @@ class Laplace(_HeavyTailed):
 
 
 @dataclass(frozen=True)
-class LPTN(_HeavyTailed):
+class LPTN(HeavyTailed):
     """Errors that are normal on a central interval of probability `rho`, and log-Pareto beyond."""
 
     rho: float = 0.95

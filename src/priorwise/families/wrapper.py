@@ -41,6 +41,7 @@ class Wrapper(Family):
     share = forwarded("share")
     log_concave = forwarded("log_concave")
     main = forwarded("main")
+    has_sigma = forwarded("has_sigma")
     error_power = forwarded("error_power")
     has_quantiles = forwarded("has_quantiles")
     link = forwarded("link")

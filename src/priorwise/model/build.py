@@ -22,6 +22,7 @@ from priorwise.model.defaults.covariances import covariance_of
 from priorwise.model.defaults.further import further_sites
 from priorwise.model.defaults.levels import level_sites
 from priorwise.model.defaults.spreads import default_spread, further_spread
+from priorwise.model.defaults.times import shape_blocks, timed_sites
 from priorwise.model.defaults.weights import row_shares
 from priorwise.model.describe import brief
 from priorwise.model.further import (
@@ -65,6 +66,7 @@ def build_model(
     groups = builder.add_groups(own)
     limits = read_bounds(keys, bounds)
     builder.add_logarithms(limits)
+    builder.blocks += shape_blocks(family, layout, given.named)
     return Model(
         names=layout.names,
         intercept=prepared.design.intercept,
@@ -207,6 +209,7 @@ class _Builder:
         limits = tuple(bound for bound in bounds if bound.column < len(main))
         sites = default_sites(self.formulas[0], self.family.main, self.given.on(main), limits)
         sites = [replace(s, weights=np.pad(s.weights, (0, width - len(main)))) for s in sites]
+        sites = timed_sites(sites, self.formulas[0], self.family, self.layout)
         for number, predictor in enumerate(self.layout.predictors[1:], 1):
             formulas, role = (self.formulas[0], self.formulas[number]), self.family.role(number)
             sites += further_sites(*formulas, predictor, role, self.given, bounds, width)

@@ -12,6 +12,7 @@ from priorwise.data.prepare import Prepared
 from priorwise.data.triangle import reduce_rows
 from priorwise.errors import NoPosteriorError, PriorwiseError
 from priorwise.families.base import Family
+from priorwise.families.censoring import ends, is_timed
 from priorwise.model.defaults.weights import row_shares, weighs_by_frequency
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.priors import Prior
@@ -44,6 +45,8 @@ def _observations(prepared: Prepared, family: Family | None) -> float:
     if triangle is not None:
         return triangle.count
     assert rows is not None
+    if family and is_timed(family) and not family.has_sigma:  # a hazard is learned from events
+        return max(float(rows.frequency @ np.isfinite(ends(rows.response)[1])), 2.0)
     trials = rows.frequency @ rows.size if family and family.has_trials else 0
     return float(trials or rows.frequency.sum())
 

@@ -6,10 +6,14 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from priorwise.data.design.design import Design
+from priorwise.families.baseline import JUMP, STEP
+from priorwise.families.cox import Cox
+from priorwise.families.weibull import Weibull
 from priorwise.families.levels import Levelled
 from priorwise.model.defaults import AT_MEANS, is_joint_default
 from priorwise.model.effects import correlated
@@ -33,14 +37,17 @@ def effective_priors(model: Model, design: Design) -> list[tuple[str, str]]:
     titles: dict[str, list[str]] = {}
     for title, text in _each_prior(model, design):
         titles.setdefault(text, []).append(title)
-    return [(_some(names), text) for text, names in titles.items()]
+    return [(_some([*dict.fromkeys(names)]), text) for text, names in titles.items()]
 
 
 def _each_prior(model: Model, design: Design) -> Iterator[tuple[str, str]]:
+    baseline = set(design.ancillary if isinstance(model.family, Cox) else ())
     for site in model.sites:
         if design.levels and site.default and site.key.endswith(AT_MEANS):
             text = _CUTPOINTS_TEXT if model.ancillary else _LEVELS_TEXT
             yield site.key.removesuffix(AT_MEANS), _marked(text.format(brief(site.belief)), True)
+        elif site.default and site.key.removesuffix(AT_MEANS) in baseline:
+            yield site.key.partition("[")[0], _marked(_baseline_text(model.family), True)
         elif not is_joint_default(site):
             text = f"fixed at {site.belief.loc:.12g}" if is_fixed(site) else brief(site.belief)
             yield _site_title(site, model, design), _marked(text, site.default)
@@ -84,11 +91,19 @@ def _covariance_priors(model: Model, covariance: EffectCovariance) -> Iterator[t
     yield covariance.key, _marked(text + whitened * (len(covariance.as_written) < size), default)
 
 
+def _baseline_text(family: Any) -> str:
+    if family.cuts is None:
+        return f"a trend in log time, and a walk by Normal(0, {STEP:g}) from knot to knot"
+    return f"the log hazard jumps by Normal(0, {JUMP:g}) at each cut"
+
+
 def _site_title(site: Site, model: Model, design: Design) -> str:
     number = model.predictor_of[site.weights != 0].min() if model.further else 0
     first = model.names[0]
     if design.levels and site.key in design.ancillary:
         return site.key + " with every column at zero" * bool(design.names)
+    if site.default and isinstance(model.family, Weibull) and site.weights[-1]:
+        return f"log cumulative hazard at the column means and time {np.exp(site.weights[-1]):.3g}"
     if number:
         columns, design = model.predictors[number].columns, [*design.further.values()][number - 1]
         site, first = replace(site, weights=site.weights[columns]), model.names[columns[0]]

@@ -54,7 +54,7 @@ def check_offsets(prepared: Prepared, family: Family, observed: bool) -> None:
         values = prepared.rows.offset if len(nodes) == 1 else seen
         if values.min() >= 0 and not any(part.operation.startswith("log") for part in node.walk()):
             trial = partial(_gain_from_log, prepared.design, evaluator, seen, whole)
-            events = not family.has_trials and np.isin(prepared.rows.response, (0, 1)).all()
+            events = not family.has_trials and np.isin(prepared.rows.values, (0, 1)).all()
             _check_exposure(node, values, family, trial if observed else None, bool(events))
     if own == nodes:
         _refuse_strays(prepared.rows, family, observed)

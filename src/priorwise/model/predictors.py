@@ -46,7 +46,14 @@ def linear_predictor(
 ) -> Floats:
     """The same as a family takes it: with no axis for the predictors if there is only one."""
     eta = linear_predictors(model, rows, coefficients, effects)
-    return eta[..., 0, :] if model.single else eta
+    return eta[..., 0, :] if model.single else with_strata(eta, rows)
+
+
+def with_strata(eta: Floats, rows: Rows) -> Floats:
+    """eta (..., predictors, rows), and then a line of the rows' strata, if they have any."""
+    if not rows.censored or rows.response.shape[1] < 4:
+        return eta
+    return np.append(eta, np.broadcast_to(rows.response[:, 3], eta[..., :1, :].shape), axis=-2)
 
 
 def whole_matrix(model: Model, rows: Rows) -> Floats:
@@ -82,7 +89,7 @@ def on_link_scale(rows: Rows, family: Family) -> Rows:
     """The rows with the main predictor that fits each best as its response, and no frequency for
     those that say nothing of it.
     """
-    if family.identity_link:
+    if family.identity_link and not rows.censored:
         return rows
     silent = np.isnan(family.sides(0, rows.response, rows.size).rising)
     response = np.atleast_2d(family.start(rows.response, rows.size))[0]

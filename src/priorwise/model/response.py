@@ -31,7 +31,9 @@ def checked(prepared: Prepared, family: Family, observed: bool = True) -> Prepar
     if prepared.rows is None:
         return prepared
     family = with_levels(prepared.design, family)
-    prepared = replace(prepared, design=replace(prepared.design, ancillary=family.ancillary))
+    prepared = replace(
+        prepared, design=replace(prepared.design, ancillary=_named_apart(prepared, family))
+    )
     assert prepared.rows is not None
     if family.discrete:
         prepared = with_response(prepared, as_counts(prepared.rows.response))
@@ -53,9 +55,14 @@ def with_levels(design: Design, family: Family) -> Family:
     return family
 
 
+def _named_apart(prepared: Prepared, family: Family) -> tuple[str, ...]:
+    """An ancillary coefficient whose name a term has, such as `shape`, gets an underscore."""
+    return tuple(name + "_" * (name in prepared.design.terms) for name in family.ancillary)
+
+
 def _check_counts(rows: Rows, family: Family) -> None:
     counted = (
-        ("count", rows.response, family.discrete),
+        ("count", rows.values, family.discrete),
         ("total of trials", rows.size, family.has_trials),
         ("frequency weight", rows.frequency, not family.gaussian),
     )
@@ -68,11 +75,11 @@ def _check_counts(rows: Rows, family: Family) -> None:
 
 
 def _check_outliers(rows: Rows) -> None:
-    distance = np.abs(rows.response - np.median(rows.response))
+    distance = np.abs(rows.values - np.median(rows.values))
     row, usual = distance.argmax(), np.median(distance)
     if 0 < FARTHEST_OUTLIER * usual < distance[row]:
         raise PriorwiseError(
-            f"The response in row {rows.position[row] + 1} is {rows.response[row]:.3g}, over "
+            f"The response in row {rows.position[row] + 1} is {rows.values[row]:.3g}, over "
             f"{FARTHEST_OUTLIER:g} times as far from the median as is usual: too far to compute "
             "with. Correct or drop the row."
         )

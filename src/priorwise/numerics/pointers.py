@@ -22,11 +22,13 @@ def ahead(_: Any, pointer: Any, places: Any) -> Any:
     return pointer(pointer, places), generate
 
 
-@intrinsic
-def scratch(_: Any) -> Any:
-    """Room for BLOCK numbers on the stack, until the calling function returns."""
+def scratch_of(size: int) -> Any:
+    """A function that gives room for so many numbers on the stack, until its caller returns."""
 
     def generate(_: Any, builder: Any, *__: Any) -> Any:
-        return cgutils.alloca_once(builder, ir.DoubleType(), BLOCK)
+        return cgutils.alloca_once(builder, ir.DoubleType(), size)
 
-    return types.CPointer(types.float64)(), generate
+    return intrinsic(lambda _: (types.CPointer(types.float64)(), generate))
+
+
+scratch = scratch_of(BLOCK)

@@ -188,6 +188,8 @@ def _checks(result: Result) -> Iterator[Part]:
         yield _image("The residuals against what may explain them.", "fit", "residuals", result)
     if result.model.rows is None:
         yield Paragraph("The rows were not kept, so there is no predictive check.")
+    elif result.model.rows.censored:
+        yield _image("The fitted curves over those of the rows alone.", "fit", "survival", result)
     else:
         yield _image("The responses beside replicates of them.", "fit", "predictive", result)
     if result.posterior.convergence is None:

@@ -19,12 +19,15 @@ __all__ = [
     "LPTNShape",
     "LaplaceShape",
     "LogShape",
+    "LogisticShape",
     "MixtureShape",
     "NormalShape",
+    "PositiveShape",
     "StudentShape",
 ]
 
 _NORMAL = NormalShape()
+_TIGHT = 0.3  # the sd of a logarithm, below which next to no mass lies under a tenth of the peak
 
 
 def _log_abs(z: Floats) -> Floats:
@@ -148,6 +151,53 @@ class LogShape(Shape):
 
     def log_density(self, z: Floats) -> Floats:
         return self.spread.log_density(self.mode + self.width * z) + np.log(self.width)
+
+
+@dataclass(frozen=True)
+class PositiveShape(Shape):
+    """The law of z = (x - loc) / width, for an x > 0 that has the proper prior `spread`.
+
+    The standard normal stands for it in proposals. A tight prior is near that. A vague one is only
+    covered by it, and is measured from zero, so that its table holds every small x.
+    """
+
+    spread: Spread
+    loc: float
+    width: float
+
+    @classmethod
+    def of(cls, spread: Spread) -> PositiveShape:
+        logs = LogShape.of(spread)
+        peak = float(np.exp(logs.mode))
+        tight = logs.width < _TIGHT
+        return cls(spread, peak, peak * logs.width) if tight else cls(spread, 0.0, 10 * peak)
+
+    @property
+    def kink(self) -> float:
+        return 1.0 if self.loc else 1e-6
+
+    @property
+    def symmetric(self) -> bool:
+        return False
+
+    def log_density(self, z: Floats) -> Floats:
+        x = self.loc + self.width * z
+        log_x = np.log(np.maximum(x, 1e-300))
+        return np.where(x > 0, self.spread.log_density(log_x) - log_x + np.log(self.width), -np.inf)
+
+
+@dataclass(frozen=True)
+class LogisticShape(Shape):
+    """g(z) = exp(-z) / (1 + exp(-z))²."""
+
+    def log_density(self, z: Floats) -> Floats:
+        return special.log_expit(z) + special.log_expit(-z)
+
+    def tail(self, z: Floats) -> Floats:
+        return special.expit(-z)
+
+    def inverse_tail(self, mass: Floats) -> Floats:
+        return -special.logit(mass)
 
 
 @dataclass(frozen=True)

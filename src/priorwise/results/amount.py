@@ -56,11 +56,13 @@ def to_amount(design: Design, family: Family) -> Callable[..., Floats] | None:
     An amount is a column, a condition, or a sum or quotient of several columns. To undo a
     logarithm, the function may also take the variance of a normal error, and then gives the mean.
     """
-    if family.binary:  # the mean is a probability, however the outcome is spelt
+    if family.binary or design.recipe.formula.response.operation == "Surv":  # however it is spelt
         return np.positive
     node = design.recipe.formula.response
     if family.discrete and node.operation == "round":  # a count that was made from a rate
         node = node.arguments[0]
+    if node.operation == "Interval":  # either end will do, unless it only marks the open rows
+        node = min(node.arguments, key=lambda end: not end.variables() or end.operation == "where")
     try:
         left = _reduce(node, design.recipe.states)
     except (_OtherTransformError, ArithmeticError, ValueError):

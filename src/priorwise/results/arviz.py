@@ -42,9 +42,11 @@ def to_arviz(result: Result, pointwise: bool = True) -> DataTree:
         ):
             variable = {name: ((*_SAMPLE, "row"), values)}
             groups[group] = xarray.Dataset(variable, sample | places, attributes)
-        groups["observed_data"] = xarray.Dataset(
-            {name: ("row", rows.response.astype(kind))}, places
-        )
+        observed = {name: ("row", rows.values.astype(kind))}
+        if rows.censored:  # its value is then the middle of its finite ends
+            ends = zip(("low", "high", "entry"), rows.response.T, strict=False)
+            observed |= {end: ("row", values.copy()) for end, values in ends}
+        groups["observed_data"] = xarray.Dataset(observed, places)
         if result.design.levels:  # each response is a place among these, from 0
             groups["observed_data"].attrs["levels"] = list(result.design.levels)
     return xarray.DataTree.from_dict(groups)

@@ -34,8 +34,9 @@ def discounted(result: Result) -> pd.DataFrame:
     assert family.error_law is not None
     eta = mean_predictors(result, rows)
     law = family.error_law.errors_at(eta)
+    response = eta[0].clip(*rows.response.T[:2]) if rows.censored else rows.response  # the nearest
     residual, sigma = (
-        rows.response - eta[0],
+        response - eta[0],
         family.row_scale(eta, np.median(predictor.scale, keepdims=True)),
     )
     sigmas = residual * np.sqrt(rows.size) / sigma
@@ -45,12 +46,12 @@ def discounted(result: Result) -> pd.DataFrame:
     for part in predictor.chunks(len(far)):
         at = far[part]
         eta = predictor(rows, at)
-        errors = (rows.response[at, None] - family.mean(eta)) * np.sqrt(rows.size[at, None])
+        errors = (response[at, None] - family.mean(eta)) * np.sqrt(rows.size[at, None])
         errors /= family.row_scale(eta, predictor.scale)
         weight[part] = law.row_weights(errors).mean(1)
     at = far[weight < WEIGHT]
     columns = {
-        "response": rows.response[at],
+        "response": response[at],
         "residual": residual[at],
         "sigmas": sigmas[at],
         "weight": weight[weight < WEIGHT],

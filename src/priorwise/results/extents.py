@@ -53,9 +53,9 @@ def _levels(design: Design) -> dict[str, tuple[Level, ...]]:
     """The levels of the variables that enter as factors."""
     found = {}
     for label, node in design.recipe.formula.factors.items():
-        inner = node.arguments[0] if node.operation == "C" else node
+        inner = node.arguments[0] if node.operation in ("C", "strata") else node
         state = design.recipe.states.get(label) or {}
-        if inner.operation == "column" and "levels" in state:
+        if inner.operation == "column" and len(node.arguments) < 2 and "levels" in state:
             found[inner.value] = tuple(state["levels"])
     return found
 

@@ -10,9 +10,11 @@ import pandas as pd
 
 from priorwise.data.design.design import Encoded
 from priorwise.data.rows import Rows
+from priorwise.errors import warn
+from priorwise.families.censoring import is_timed
 from priorwise.inference.posterior import Exact
 from priorwise.numerics.arrays import Floats
-from priorwise.results.intervals import percent, rough_quantiles, tails
+from priorwise.results.intervals import percent, rough_quantiles, select_quantiles, tails
 from priorwise.results.levels import predict_levels
 from priorwise.results.predictive import Predictive
 from priorwise.results.predictor import (
@@ -25,6 +27,7 @@ from priorwise.results.predictor import (
     slices,
 )
 from priorwise.results.result import Result
+from priorwise.results.times import NO_MEAN, new_times, time_label
 
 STRATUM = 32  # errors drawn for each one that is kept
 REPLICATES = 4  # new responses for each draw, where nothing quicker gives their quantiles
@@ -42,7 +45,10 @@ def predict(result: Result, data: Any, prob: float = 0.95, intervals: bool = Tru
         rows = as_one_new_group(rows)
         return row_intervals(result, rows, ends) if intervals else row_means(result, rows)[:, None]
 
-    return prediction_table(result.design.encode(data), values, ends if intervals else None)
+    table = prediction_table(result.design.encode(data), values, ends if intervals else None)
+    if np.isinf(table["mean"]).any():
+        warn(NO_MEAN)
+    return table.rename_axis(columns=time_label(result.model.family))
 
 
 def prediction_table(
@@ -78,6 +84,7 @@ def row_intervals(result: Result, rows: Rows, ends: tuple[float, float]) -> Floa
     find = _linked_intervals if family.mean_is_linked else _joint_intervals
     find = find if family.has_quantiles else _drawn_intervals
     find = _location_intervals if family.error_law else find
+    find = _time_intervals if is_timed(family) else find
     parts = (rows.take(first[part]) for part in slices(len(first), _ROWS_AT_ONCE))
     predictor = PredictorDraws(result)
     return np.concatenate([find(result, predictor, part, ends) for part in parts])[place]
@@ -134,6 +141,21 @@ def _drawn_intervals(
     return table
 
 
+def _time_intervals(
+    result: Result, predictor: PredictorDraws, rows: Rows, ends: tuple[float, float]
+) -> Floats:
+    """Each draw gives every row its time at one of some evenly spaced survival probabilities."""
+    generator = np.random.default_rng(result.stream("new observations"))
+    levels = (generator.permutation(predictor.count) + 0.5) / predictor.count
+    family, table = result.model.family, np.empty((len(rows.matrix), 6))
+    for part in predictor.chunks(len(table)):
+        eta, size = predictor(rows, part), rows.size[part, None]
+        table[part, :4] = _describe(family.mean_response(eta, predictor.scale, size), ends)
+        new = new_times(family, eta, size, predictor.scale, levels)
+        table[part, 4:] = select_quantiles(np.ascontiguousarray(new), ends).T
+    return table
+
+
 def spreads_with_noise(eta: Floats, noise: Floats, size: Floats, ends: tuple[float, ...]) -> Floats:
     """Each row's sd and interval, then the interval with noise / √size added. It overwrites eta."""
     interval, (mean, sd) = rough_quantiles(eta, ends), _moments(eta)
@@ -150,6 +172,10 @@ def _moments(draws: Floats) -> tuple[Floats, Floats]:
 
 def _describe(means: Floats, ends: tuple[float, float]) -> Floats:
     """Each row's mean, sd and interval. It overwrites the draws."""
+    if np.isinf(means).any():
+        with np.errstate(invalid="ignore"):
+            interval = np.quantile(means, ends, axis=1, method="inverted_cdf").T
+            return np.column_stack([*_moments(means), interval])
     interval = rough_quantiles(means, ends)
     return np.column_stack([*_moments(means), interval])
 

@@ -9,7 +9,7 @@ import numpy as np
 from priorwise.data.rows import GroupRows, Rows
 from priorwise.inference.posterior import Marginals
 from priorwise.model.effects import from_standard
-from priorwise.model.predictors import linear_predictors
+from priorwise.model.predictors import linear_predictors, with_strata
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.results.result import Result
 
@@ -58,7 +58,7 @@ class PredictorDraws:
         count = 1 + len(rows.further) + len(self._model.ancillary)
         eta = np.empty((len(rows.offset), count, self.count))
         linear_predictors(self._model, rows, self._coefficients, effects, eta.T)
-        return eta[:, 0] if self._model.single else eta
+        return eta[:, 0] if self._model.single else with_strata(eta.T, rows).T
 
     def means(self, rows: Rows, part: slice | Integers) -> Floats:
         """The mean response per trial, (rows in the part, draws)."""
@@ -108,6 +108,7 @@ def distinct(rows: Rows) -> tuple[Integers, Integers]:
     levels = [np.maximum(group.level, -1) for group in rows.all_groups]
     values = [group.value for group in rows.all_groups]
     values += [part for other in rows.further for part in (other.matrix, other.offset)]
+    values += [rows.response[:, 3:]] if rows.censored else []
     table = np.ascontiguousarray(
         np.column_stack([*levels, *values, rows.matrix, rows.offset, rows.size])
     )

@@ -16,6 +16,7 @@ from scipy import linalg
 
 from priorwise import priors
 from priorwise.errors import PriorwiseError
+from priorwise.families.cox import Cox
 from priorwise.model.assign import Keys
 from priorwise.model.effects import effect_roots
 from priorwise.model.keys import combination, dense, match, quote
@@ -81,6 +82,8 @@ def _quantities(result: Result, keys: Any) -> Floats:
     if keys is None:
         last = [int(each.columns[0]) for each in result.model.predictors[::-1] if each.intercept]
         hidden = reader.penalised.union(result.model.logarithms.values())
+        if isinstance(result.model.family, Cox):  # whose baseline is laid out by these rows
+            hidden.update([*last, *result.model.ancillary])
         order = [*(at for at in range(width) if at not in last), *last]
         found = [{at: 1.0} for at in order if at not in hidden]
     for key in [] if keys is None else keys if isinstance(keys, list | tuple) else [keys]:

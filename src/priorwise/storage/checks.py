@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from priorwise.data.design.design import Design
+from priorwise.data.formula.expressions import CENSORED
 from priorwise.data.rows import Rows
 from priorwise.families.base import Family
+from priorwise.families.cox import Cox
 from priorwise.families.levels import Levelled
 from priorwise.model.effects import correlated
 from priorwise.model.model import Model
@@ -75,6 +77,12 @@ def _check_predictors(result: Result) -> None:
     for found, wanted in zip(model.further, result.layout.predictors[1:], strict=True):
         _need(found.columns.dtype.kind == "i" and found.intercept == wanted.intercept, "formulas")
         _need(np.array_equal(found.columns, wanted.columns), "formulas")
+    _need(len(model.ancillary) == len(family.ancillary), "formulas")
+    if isinstance(family, Cox):
+        _need(len(family.baselines) == max(len(family.strata), 1), "baselines")
+        for each in family.baselines:
+            _numbers(each.edges, (max(len(each.edges), 1),), "baselines")
+            _numbers(each.basis, (len(each.names), len(each.edges)), "baselines")
     for scale in model.hyperparameters:
         _need(scale.transform in TRANSFORMS, "scales")
         if scale.weights is not None:
@@ -111,8 +119,11 @@ def _check_priors(model: Model) -> None:
 def _check_rows(design: Design, rows: Rows) -> None:
     count = len(rows.position)
     _numbers(rows.matrix, (count, len(design.names)), "rows")
+    left, strata = design.recipe.formula.response, design.recipe.formula.strata
+    columns = (3 + (strata is not None),) * (left.operation in CENSORED)
+    _numbers(rows.response, (count, *columns), "rows")
     values = [members.value for members in rows.groups]
-    for column in (rows.response, rows.offset, rows.size, rows.frequency, *values):
+    for column in (rows.offset, rows.size, rows.frequency, *values):
         _numbers(column, (count,), "rows")
     for group, members in zip(design.groups, rows.groups, strict=True):
         _need(len(members.level) == count, "rows")

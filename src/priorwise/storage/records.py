@@ -20,8 +20,11 @@ from priorwise.data.prepare import Prepared
 from priorwise.data.rows import GroupRows, Rows
 from priorwise.data.triangle import Triangle
 from priorwise.errors import PriorwiseError
+from priorwise.families.baseline import Baseline
+from priorwise.families.censored import Censored
 from priorwise.families.learned_df import LearnedStudent
 from priorwise.families.scale_regression import ScaleRegression
+from priorwise.families.weibull import WeibullByScale
 from priorwise.inference.posterior import Convergence, Posterior
 from priorwise.inference.subsets.factors import Grid
 from priorwise.inference.subsets.findings import Findings, Listed, States
@@ -63,6 +66,9 @@ _CLASSES: dict[str, type] = {
     "predictor": Predictor,
     "family ScaleRegression": ScaleRegression,
     "family LearnedStudent": LearnedStudent,
+    "family Censored": Censored,
+    "family WeibullByScale": WeibullByScale,
+    "baseline": Baseline,
     "convergence": Convergence,
     "conflict": Conflict,
     "check": Finding,

@@ -11,6 +11,7 @@ from scipy import special
 from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
+from priorwise.families.censoring import ends
 from priorwise.inference.importance.prior import check_prior, flat_columns
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.priors import Jeffreys, Spread
@@ -134,7 +135,7 @@ def _same_response(one: Result, other: Result) -> bool:
     if one.design.levels and other.design.levels:
         names, others = np.array(one.design.levels), np.array(other.design.levels)
         return np.array_equal(names[own.astype(int)], others[theirs.astype(int)])
-    return np.allclose(own, theirs, 1e-12, 0)
+    return np.allclose(ends(own), ends(theirs), 1e-12, 0)
 
 
 def _multiples(result: Result) -> Floats:

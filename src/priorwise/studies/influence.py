@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from priorwise.families.cox import Cox
 from priorwise.inference.posterior import Posterior
 from priorwise.inference.reductions.expansion import working_rows
 from priorwise.model.model import Model
@@ -54,9 +55,10 @@ def default_influence(model: Model, posterior: Posterior) -> Influence:
     rate = (energy - energy.mean()) @ draws**2 / len(z)
     outweighed = (share > _OUTWEIGHS) | ((share > _SOME) & (rate > _MOSTLY))
     moved = ~outweighed & (np.abs(loading @ z.mean(axis=0)) > _MOVES)
-    for block in model.blocks:
-        if block.default:
-            outweighed[block.columns] = moved[block.columns] = False
+    curves = [at for block in model.blocks if block.default for at in block.columns]
+    if isinstance(model.family, Cox) and model.family.cuts is None:
+        curves += model.ancillary
+    outweighed[curves] = moved[curves] = False
     names = np.array(model.names, object)
     return Influence([*names[outweighed], *spreads], [*names[moved]])
 

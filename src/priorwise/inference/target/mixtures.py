@@ -15,7 +15,8 @@ import numpy as np
 
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.tables import tabulate
-from priorwise.priors.base import Shape
+from priorwise.priors.base import NormalShape, Shape
+from priorwise.priors.shapes import PositiveShape
 
 _GAP = 3.5  # a new component starts where the last has fallen this many nats below g
 _DEEPEST = -600.0  # heights below exp of this would underflow
@@ -53,8 +54,8 @@ def fit_mixture(shape: Shape) -> NormalMixture:
     z = shape.kink * np.concatenate([np.linspace(0.2, 2, 28), np.geomspace(2.1, 2.0**63, 1500)])
     z = z[shape.log_density(z) > _DEEPEST]
     log_g = shape.log_density(z)
-    precision, height = np.ones(1), np.exp(shape.log_density(np.zeros(1)))
-    if not shape.normal:
+    precision, height = np.ones(1), np.exp(NormalShape().log_density(np.zeros(1)))
+    if not (shape.normal or isinstance(shape, PositiveShape)):
         precision, height = _tangents(z, log_g)
         usage = np.exp(np.fmax(log_g - shape.log_density(np.array([shape.kink])), 0))
         variants = [precision * np.where(precision == precision[0], f, 1) for f in (1, 1.1, 1.2)]

@@ -19,6 +19,7 @@ from priorwise.data.prepare import Prepared
 from priorwise.data.rows import Rows
 from priorwise.data.triangle import reduce_rows
 from priorwise.families.base import Family
+from priorwise.families.censoring import is_timed
 from priorwise.model.assign import Assignment
 from priorwise.model.columns import column_units
 from priorwise.model.defaults import AT_MEANS, JOINTLY
@@ -45,8 +46,8 @@ _ROUNDING = 1e-12
 def default_sites(
     prepared: Prepared, family: Family, given: Assignment, bounds: tuple[Bound, ...] = ()
 ) -> list[Site]:
-    """Normal priors, in a family without a sigma, on what the user's keys leave open."""
-    if family.has_sigma or (rows := prepared.rows) is None:
+    """Normal priors, on what the user's keys leave open, where eta has no units."""
+    if (family.has_sigma and not is_timed(family)) or (rows := prepared.rows) is None:
         return []
     columns, named = open_columns(prepared, given, bounds)
     if named.all():

@@ -7,11 +7,15 @@ from scipy import special
 
 from priorwise.data.rows import Rows
 from priorwise.families.base import Family
+from priorwise.families.censoring import is_timed
+from priorwise.model.defaults.risks import risk_shares, timed_level
 from priorwise.numerics.arrays import Floats
 
 
 def row_shares(rows: Rows, family: Family) -> Floats:
     """Each row's share of the trials, of the variance weights, or of a count's exposure."""
+    if is_timed(family) and (rows.censored or not family.has_sigma):
+        return risk_shares(rows)
     weight = _weights(rows)
     if _has_exposure(family) and rows.offset.any():
         with np.errstate(divide="ignore"):
@@ -20,12 +24,15 @@ def row_shares(rows: Rows, family: Family) -> Floats:
 
 
 def weighs_by_frequency(rows: Rows, family: Family) -> bool:
-    """Whether no row has trials, a variance weight or an exposure."""
-    return bool((rows.size == 1).all() and not (rows.offset.any() and _has_exposure(family)))
+    """Whether no row has trials, a variance weight, an exposure or a time at risk."""
+    exposed = is_timed(family) or (rows.offset.any() and _has_exposure(family))
+    return bool((rows.size == 1).all() and not exposed)
 
 
 def overall_level(rows: Rows, family: Family) -> float:
     """The link of the mean response, net of the offset. Half an event stands in for none."""
+    if is_timed(family):
+        return timed_level(rows, family)
     weight = _weights(rows)
     if not rows.size.any():
         return -float(np.average(rows.offset, weights=weight))

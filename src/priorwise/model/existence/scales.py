@@ -12,6 +12,7 @@ import numpy as np
 from priorwise.data.rows import GroupRows
 from priorwise.errors import NoPosteriorError
 from priorwise.model.effects import level_bases
+from priorwise.model.existence.censored import exact_rows, rank_of_fit_within, two_ended
 from priorwise.model.existence.directions import Freedom
 from priorwise.model.existence.span import Span, factor_of, has_intercept
 from priorwise.model.model import Block, Hyperparameter, Model, Site
@@ -28,7 +29,10 @@ def check_scales(model: Model) -> None:
     for index, scale in enumerate(model.hyperparameters):
         if not isinstance(scale.prior, Spread) or scale.rule:
             continue
-        if index == 0 and model.family.sharpens:
+        if index == 0 and model.rows is not None and model.rows.censored:
+            _check_censored(model)
+            _check_within_groups(model)
+        elif index == 0 and model.family.sharpens:
             _check_enough_rows(model)
             _check_residual(model)
             _check_within_groups(model)
@@ -83,6 +87,31 @@ def _check_enough_rows(model: Model) -> None:
             f"{len(model.names)} coefficient{'s' * (len(model.names) != 1)} and {scale.name} under "
             f"these priors. Add rows, drop terms, or give {scale.name} a proper prior such as "
             f"{_mend(model, f'HalfNormal({_typical(model):.2g})')}."
+        )
+
+
+def _check_censored(model: Model) -> None:
+    """The same two ends, where only a row with two ends gives 1/sigma as sigma grows."""
+    assert model.rows is not None
+    rows, (small, large), count = model.rows, _powers(model.hyperparameters[0]), two_ended(model)
+    sites = [site for site in model.sites if site.belief.shape.proper]
+    if count - large <= Freedom.under(model, sites, model.blocks).dimensions + _MARGIN:
+        prior = f"HalfNormal({_typical(model):.2g})"
+        raise NoPosteriorError(
+            f"No posterior exists: only {count:g} rows are exact or have two ends, too few to "
+            f"keep sigma from infinity. Give it a proper prior, such as {_mend(model, prior)}."
+        )
+    if small > _STEEP:
+        return
+    free = np.setdiff1d(range(len(model.names)), [at for b in model.blocks for at in b.columns])
+    low, high = model.family.response_columns(rows.response).T[:2] - rows.offset
+    rank = rank_of_fit_within(rows.matrix[:, free], low, high)
+    if rank is not None and small + rank - exact_rows(rows) <= _MARGIN:
+        prior = f"InverseGamma(2, {(_typical(model) / 3) ** 2:.2g})"
+        raise NoPosteriorError(
+            "No posterior exists: the model can put every row within its ends with no error, so "
+            "nothing keeps sigma from zero. Give it as a number, or a prior that rules out zero, "
+            f"such as {_mend(model, prior)}."
         )
 
 

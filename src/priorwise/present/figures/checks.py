@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from priorwise.families.levels import Levelled
 from priorwise.numerics.arrays import Floats
 from priorwise.present.figures import style
+from priorwise.present.figures.survival import survival
 from priorwise.present.overview import most_wanted, readable_coefficients
 from priorwise.results.pointwise import fitted_rows
 from priorwise.results.predictor import PredictorDraws
@@ -28,6 +29,8 @@ _BAND = (0.025, 0.975)
 def predictive(result: Result, /) -> Figure:
     """The observed responses beside replicates of them: overall, and by fitted value."""
     rows, family = fitted_rows(result), result.model.family
+    if rows.censored:  # replicates are not, so the two are compared as curves
+        return survival(result)
     generator = np.random.default_rng(result.stream("predictive check"))
     whole = bool((rows.frequency % 1 == 0).all())
     total = rows.frequency.sum() if whole else len(rows.frequency)

@@ -15,6 +15,7 @@ from priorwise.present.words import listing, number
 from priorwise.results.extents import Extent, effect, extents, partners, varying
 from priorwise.results.intervals import percent
 from priorwise.results.result import Result
+from priorwise.results.times import time_label
 
 MOST_PANELS = 6
 MOST_LEVELS = 25
@@ -44,6 +45,8 @@ def effects(
         _panel(axes, result, known, name, None if design.levels else partner, prob)
     chance = f"P({design.response} is {design.event})" if design.event else None
     chance = "probability" if design.levels else chance
+    if label := time_label(result.model.family):
+        chance = f"mean {label}"
     per_trial = " per trial" * result.model.family.has_trials
     for axes in grid[::2]:
         axes.set_ylabel(style.text(chance or f"mean {design.response}{per_trial}", 28))

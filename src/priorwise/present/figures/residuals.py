@@ -16,6 +16,7 @@ from priorwise.data.table import Table
 from priorwise.errors import PriorwiseError
 from priorwise.families.levels import Levelled
 from priorwise.model.keys import Names
+from priorwise.model.predictors import with_strata
 from priorwise.numerics.arrays import Floats
 from priorwise.present.figures import style
 from priorwise.results.head import first_rows, model_columns
@@ -72,12 +73,14 @@ def residuals(result: Result, /, against: str | Iterable[str] | None = None) -> 
 
 def _derived(result: Result, rows: Rows, values: Floats) -> dict[str, Column]:
     """What can be drawn against, besides the data's and the model's columns."""
-    eta, scale = mean_predictors(result, rows), np.median(result.posterior.hyperparameters[..., 0])
+    eta = with_strata(mean_predictors(result, rows), rows)
+    scale = np.median(result.posterior.hyperparameters[..., 0])
     family, eta = result.model.family, eta[0] if result.model.single else eta
     if isinstance(family, Levelled):  # the expected place among the levels
         fitted = np.arange(len(family.levels)) @ family.probabilities(eta)
     else:
         fitted = family.mean_response(eta, np.asarray(scale), rows.size)
+    fitted = np.where(np.isinf(fitted), np.nan, fitted)
     ranks = np.argsort(np.argsort(values))
     return {
         FITTED: fitted,

@@ -24,6 +24,7 @@ from priorwise.studies.checks.arrangement import arrangements
 from priorwise.studies.checks.counts import dispersion, zeros
 from priorwise.studies.checks.dependence import autocorrelation, clustering
 from priorwise.studies.checks.finding import Finding
+from priorwise.studies.checks.hazards import baseline_hazard, proportional_hazards
 from priorwise.studies.checks.outliers import LEANS, outliers
 from priorwise.studies.checks.sample import Samples
 from priorwise.studies.checks.variance import unequal_variance
@@ -36,6 +37,8 @@ CHECKS: dict[str, Callable[[Samples], Finding | None]] = {
     "zeros": zeros,
     "outliers": outliers,
     "unequal variance": unequal_variance,
+    "proportional hazards": proportional_hazards,
+    "baseline hazard": baseline_hazard,
 }
 _DRAWS, _CHAINS = 200, 2  # of a fit without the beliefs
 _VAGUE = 100  # times as wide, a belief that the posterior cannot do without no longer bends it

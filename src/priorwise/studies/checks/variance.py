@@ -26,7 +26,7 @@ def unequal_variance(samples: Samples) -> Finding | None:
     """The largest spread over the smallest, along the column where they differ most surely."""
     sample = samples.spread
     family, design = sample.result.model.family, sample.result.design
-    if family.scale_name is None or is_binary(sample):
+    if family.scale_name in (None, "shape") or is_binary(sample):
         return None
     columns = range(design.intercept, len(design.names))[:MOST_COLUMNS]
     bent = samples.failed.get("outliers", Finding()).statistic > GROSS  # and all residuals with it
@@ -48,7 +48,7 @@ def unequal_variance(samples: Samples) -> Finding | None:
     found = replace(found, widening=sandwich.named(modelled, sandwich.empirical()) | {NEW: new})
     ranked = np.argsort(p_values[: len(columns)], stable=True)
     ranked = ranked[: max(np.count_nonzero(p_values[: len(columns)] < CHANCE), 1)]
-    terms = list(dict.fromkeys(_term(design, columns[at]) for at in ranked))[:3]
+    terms = list(dict.fromkeys(term_of(design, columns[at]) for at in ranked))[:3]
     column = design.names[columns[best]] if best < len(columns) else ""
     misfit = (
         f"The residuals' spread changes by a factor of {ratio:,.1f} with "
@@ -90,7 +90,7 @@ def _levene(sample: Sample, bins: Integers) -> tuple[Floats, Floats]:
     return np.nan_to_num(p_values, nan=1.0), means ** (1 / _POWER)
 
 
-def _term(design: Design, column: int) -> str:
+def term_of(design: Design, column: int) -> str:
     """The term that has this column, as a formula spells it."""
     factors, term = design.recipe.formula.factors, next(
         name for name, columns in design.terms.items() if column in columns

@@ -1,0 +1,150 @@
+"""Weibull and exponential times, as proportional hazards: H = exp(eta) × time^shape.
+
+A learned shape is an ancillary coefficient. log H is linear in it, so the likelihood is log-concave
+in all the coefficients together, and a change in the unit of time is a linear change in them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from priorwise.errors import PriorwiseError
+from priorwise.families.base import Family
+from priorwise.families.censoring import ProportionalHazards, between, ends, log_times
+from priorwise.families.roles import Role
+from priorwise.numerics.arrays import Floats
+from priorwise.numerics.elementary import exp
+from priorwise.priors import checks
+from priorwise.priors.base import Spread
+from priorwise.priors.spreads import HalfCauchy
+
+_OPEN = 1e200  # stands for an infinite log time, and gives zero when multiplied by zero
+_LOW, _EVENT, _HIGH, _ENTRY, _COLUMNS = range(5)
+
+
+@dataclass(frozen=True)
+class Exponential(ProportionalHazards):
+    """A constant hazard, exp(eta)."""
+
+    name = "exponential"
+
+    @staticmethod
+    def kernel(
+        count: int, eta: Floats, response: Floats, size: Floats, log_scale: float,
+        options: Floats, density: Floats, slope: Floats, scale_slope: Floats,
+    ) -> None:  # fmt: skip
+        shape = eta[count] if options[0] else math.exp(log_scale)
+        wall, shape = (0.0, shape) if shape > 0 else (-math.inf, 1.0)
+        log_shape, per_shape, others = math.log(shape), 1.0 / shape, False
+        for i in range(count):  # as if each row began at zero, and was exact or right-censored
+            row = _COLUMNS * i
+            low, event = response[row + _LOW], response[row + _EVENT]
+            hazard = exp(eta[i] + shape * low)
+            density[i] = event * (eta[i] + log_shape + (shape - 1.0) * low) - hazard + wall
+            slope[i], scale_slope[i] = event - hazard, event * per_shape + (event - hazard) * low
+            others |= (response[row + _HIGH] < _OPEN) | (response[row + _ENTRY] > -_OPEN)
+        for i in range(count if others else 0):
+            row = _COLUMNS * i
+            low, high, entry = response[row + _LOW], response[row + _HIGH], response[row + _ENTRY]
+            if high < _OPEN:
+                before, after = -slope[i], min(exp(eta[i] + shape * high), 1e300)
+                value, by_low, by_high = between(before, after)
+                density[i], slope[i] = value + wall, by_low * before + by_high * after
+                scale_slope[i] = by_low * before * low + by_high * after * high
+            hazard = min(exp(eta[i] + shape * entry), 1e300)
+            density[i], slope[i] = density[i] + hazard, slope[i] + hazard
+            scale_slope[i] += hazard * entry
+        total, gain = 0.0, 0.0 if options[0] else shape
+        for i in range(count):
+            total += size[i] * scale_slope[i]
+            scale_slope[i] *= gain
+        if options[0]:
+            slope[count] = total
+
+    def options(self) -> Floats:
+        return np.full(1, float(len(self.ancillary)))
+
+    def response_columns(self, response: Floats) -> Floats:
+        low, high, entry = ends(response)
+        event = low == high
+        times = log_times(np.array([low, np.where(event, np.inf, high), entry]))
+        low, high, entry = times.clip(-_OPEN, _OPEN)
+        return np.column_stack([low, event, high, entry])
+
+    def _parts(self, eta: Floats, scale: Floats) -> tuple[Floats, Floats]:
+        """The main predictor, and the shape."""
+        return (eta[..., 0, :], eta[..., 1, :]) if self.ancillary else (eta, scale)
+
+    def cumulative_hazard(self, value: Floats, eta: Floats, size: Floats, scale: Floats) -> Floats:
+        level, shape = self._parts(eta, scale)
+        return np.exp(np.minimum(level + shape * log_times(value), 700))
+
+    def value_at(self, hazard: Floats, eta: Floats, size: Floats, scale: Floats) -> Floats:
+        level, shape = self._parts(eta, scale)
+        return np.exp(np.clip((log_times(hazard) - level) / shape, -700, 700))
+
+    def mean_response(self, eta: Floats, scale: Floats, size: Floats | float = 1.0) -> Floats:
+        level, shape = self._parts(eta, scale)
+        return np.exp(np.minimum(special.gammaln(1 + 1 / shape) - level / shape, 700))
+
+    def restricted_mean(self, until: float, eta: Floats, size: Floats, scale: Floats) -> Floats:
+        hazard = self.cumulative_hazard(np.asarray(until), eta, size, scale)
+        share = special.gammainc(1 / self._parts(eta, scale)[1], hazard)
+        return np.where(share > 1e-290, share * self.mean_response(eta, scale), until)
+
+    def describe(self) -> str:
+        return "exponential times; the hazard is exp(linear predictor)"
+
+
+@dataclass(frozen=True)
+class WeibullByScale(Exponential):
+    """The same law with the shape as the family's scale, so that it is known or has a formula."""
+
+    shape: Spread | float | None = None
+
+    name = "weibull"
+    scale_name = "shape"
+
+    def default_scale_prior(self) -> Spread | float:
+        return self.shape or 1.0
+
+    def scale_role(self) -> Role:
+        return Role("log", 1.5, 1.5)
+
+    def describe(self) -> str:
+        return "Weibull times; the cumulative hazard is exp(linear predictor) × time^shape"
+
+
+@dataclass(frozen=True)
+class Weibull(Exponential):
+    """The cumulative hazard is exp(eta) × time^shape. `shape` is a prior, or a known number."""
+
+    shape: Spread | float = HalfCauchy(2)  # noqa: RUF009 (priors are immutable)
+
+    name = "weibull"
+    ancillary = ("shape",)
+    parameters = ("shape",)
+    main = Exponential()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.shape, Spread):
+            object.__setattr__(self, "shape", checks.positive(self.shape, "shape"))
+        elif not self.shape.proper:
+            raise PriorwiseError(
+                f"The shape takes a number or a proper prior, such as Gamma(2, 1), not "
+                f"{self.shape!r}. For none at all, write priors={{'shape': Flat()}}."
+            )
+
+    def with_formulas(self, names: Collection[str]) -> Family:
+        return WeibullByScale().with_formulas(names) if "shape" in names else self
+
+    def start(self, response: Floats, size: Floats) -> Floats:
+        return np.array([super().start(response, size), np.ones(len(size))])
+
+    def describe(self) -> str:
+        return WeibullByScale().describe()

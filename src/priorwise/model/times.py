@@ -1,0 +1,134 @@
+"""The family and the rows that a censored response, or a family of times, calls for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from priorwise.data.columns import listing, number_in
+from priorwise.data.formula.parsing import Formula
+from priorwise.data.prepare import Prepared
+from priorwise.errors import PriorwiseError
+from priorwise.families import Cox, Weibull
+from priorwise.families.base import Family
+from priorwise.families.censored import Censored, takes_times
+from priorwise.families.censoring import Censorable, last_time
+from priorwise.families.weibull import WeibullByScale
+from priorwise.priors.base import Spread
+
+_TIMED = 'family="cox", "weibull", "exponential", "lognormal" or "loglogistic"'
+
+
+def for_times(prepared: Prepared, family: Family, priors: Any) -> tuple[Prepared, Family]:
+    """Both as they are, unless the response is censored or the family is one of hazards."""
+    rows, formula = prepared.rows, prepared.design.recipe.formula
+    if rows is None or not (rows.censored or isinstance(family, Censorable)):
+        return prepared, family
+    family = _censorable(family, formula)
+    if formula.strata is not None and not isinstance(family, Cox):
+        raise PriorwiseError(
+            f'`{formula.strata.label}` needs family="cox", whose baseline hazard it splits. In the '
+            f"{family.name} family, make that a term of the formula instead."
+        )
+    if rows.censored and family.timed:
+        prepared = _without_zero_times(prepared)
+    assert prepared.rows is not None
+    family.check(prepared.rows, prepared.design.response)
+    family = replace(family, last=last_time(prepared.rows.response))
+    if isinstance(family, Weibull):
+        return _with_crossing_note(prepared), _weibull(family, priors, "shape" in formula.further)
+    return prepared, _cox(family, prepared) if isinstance(family, Cox) else family
+
+
+def _censorable(family: Family, formula: Formula) -> Censorable:
+    if isinstance(family, Censorable):
+        return family
+    if formula.response.operation == "Surv" and not takes_times(family):
+        raise PriorwiseError(
+            f"Surv() needs a family of times, which {family.name} is not. Use {_TIMED}. To censor "
+            "Gaussian or heavy-tailed errors, write Interval(low, high)."
+        )
+    if learned := formula.further.keys() & set(family.parameters):
+        raise PriorwiseError(
+            f"{listing(learned)} cannot be learned from a censored response. Give it as a number, "
+            'or use family="lptn".'
+        )
+    if not Censored.takes(family):
+        raise PriorwiseError(
+            f"The {family.name} family cannot be censored. Interval() takes Gaussian, Student, "
+            f"Laplace or LPTN errors, or {_TIMED}."
+        )
+    return Censored(family)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) or (isinstance(value, str) and number_in(value) is not None)
+
+
+def _without_zero_times(prepared: Prepared) -> Prepared:
+    """No continuous law has an event at zero, so that is read as too soon to be measured."""
+    assert prepared.rows is not None
+    response = prepared.rows.response
+    zero, times = (response[:, :2] == 0).all(axis=1), response[:, :3]
+    positive = times[(times > 0) & (times < np.inf)]
+    if not len(positive):
+        raise PriorwiseError(f"No time in {prepared.design.response} is above zero. Check it.")
+    if not zero.any():
+        return prepared
+    response, soon = response.copy(), positive.min() / 2
+    response[zero, 1] = soon
+    count = prepared.rows.frequency[zero].sum()
+    note = (
+        f"{count:,.10g} event{'s' * int(count != 1)} at time 0 can only have come very soon: read "
+        f"as before {soon:.4g}, which is half the shortest other time."
+    )
+    rows = replace(prepared.rows, response=response)
+    return replace(prepared, rows=rows, notes=(*prepared.notes, note))
+
+
+def _weibull(family: Weibull, priors: Any, has_formula: bool) -> Family:
+    """A shape that is known, or has a formula, is no coefficient."""
+    given = priors.get("shape_", priors.get("shape")) if isinstance(priors, Mapping) else None
+    if has_formula or _is_number(given) or not isinstance(family.shape, Spread):
+        return WeibullByScale(family.stated("shape"), last=family.last)
+    return family
+
+
+def _with_crossing_note(prepared: Prepared) -> Prepared:
+    design = prepared.design
+    own = design.further["shape"].term_factors if "shape" in design.further else {}
+    if not (
+        alone := [t for t, factors in own.items() if factors not in design.term_factors.values()]
+    ):
+        return prepared
+    note = (
+        f"{listing(alone)} changes the shape and not the level, which makes its curves cross at "
+        "time 1, whatever the unit. Add it to the main formula, unless that is meant."
+    )
+    return replace(prepared, notes=(*prepared.notes, note))
+
+
+def _cox(family: Cox, prepared: Prepared) -> Cox:
+    design, rows = prepared.design, prepared.rows
+    assert rows is not None
+    if not design.intercept:
+        raise PriorwiseError(
+            "In the cox family the intercept is the level of the baseline hazard, so it cannot be "
+            "left out. Remove `0 +` or `- 1`; the slopes are those of the partial likelihood."
+        )
+    if (strata := design.recipe.formula.strata) is None:
+        return family.fitted_to(rows, ())
+    stratum = rows.response[:, 3].astype(np.int64)
+    first = np.unique(stratum, return_index=True)[1][stratum]
+    if idle := [
+        n for n, x in zip(design.names, rows.matrix.T, strict=True) if (x == x[first]).all()
+    ][1:]:
+        raise PriorwiseError(
+            f"{listing(idle)} never varies within `{strata.label}`, whose baselines take up its "
+            "effect. Leave out the term or the strata."
+        )
+    return family.fitted_to(rows, tuple(map(str, design.recipe.states[strata.label]["levels"])))

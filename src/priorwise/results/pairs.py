@@ -1,0 +1,119 @@
+"""The rows of two tables, paired for a comparison."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from priorwise.data.design.design import Design
+from priorwise.data.opening import open_source
+from priorwise.data.rows import GroupRows, Rows
+from priorwise.data.selection import select, weights_in
+from priorwise.data.table import as_table
+from priorwise.errors import PriorwiseError
+from priorwise.numerics.arrays import Booleans, Floats
+from priorwise.results.intervals import describe_draws
+
+KINDS = ("difference", "ratio")
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """`index` and `extrapolated` have an entry for each pair, or one for their average."""
+
+    rows: Rows  # of the complete pairs
+    base: Rows
+    complete: Booleans
+    index: pd.Index
+    extrapolated: Booleans
+    shares: Floats  # (2, complete pairs), for an average
+
+
+def pair_up(design: Design, data: Any, baseline: Any, average: bool) -> Pairs:
+    """Rows are paired in order, and a single row with all the others."""
+    one, other = (design.encode(table) for table in (data, baseline))
+    lengths = len(one.complete), len(other.complete)
+    if lengths[0] != lengths[1] and 1 not in lengths:
+        raise PriorwiseError(
+            f"data has {lengths[0]:,} rows and baseline has {lengths[1]:,}. They are compared row "
+            "by row, so give both the same number, or give one of them a single row."
+        )
+    complete = one.complete & other.complete
+    rows, base = (_paired(side.rows, side.complete, complete) for side in (one, other))
+    rows, base = _number_new_groups(design, (data, baseline), rows, base)
+    outside = one.extrapolated | other.extrapolated
+    if average:
+        shares, outside = _shares(design, (data, baseline), complete), outside[complete]
+        return Pairs(rows, base, complete, pd.Index(["average"]), outside.any(keepdims=True), shares)
+    index = one.index if lengths[0] == len(complete) else other.index
+    return Pairs(rows, base, complete, index, outside, np.zeros((2, 0)))
+
+
+def _paired(rows: Rows, own: Booleans, both: Booleans) -> Rows:
+    """One side's row for each complete pair."""
+    return rows.take(np.broadcast_to(np.cumsum(own) - 1, both.shape)[both])
+
+
+def _shares(design: Design, tables: tuple[Any, Any], complete: Booleans) -> Floats:
+    """(2, pairs): each row's share of its side's observations, by its trials and frequency.
+
+    A table that lacks one of those columns takes its partner's.
+    """
+    counts, weights = np.ones((2, len(complete))), design.recipe.weights
+    for name in filter(None, (weights.trials, weights.freq_weights)):
+        found = [_counts(design, table, name) for table in tables]
+        for side, own, other in zip(counts, found, found[::-1], strict=True):
+            if (given := other if own is None else own) is not None:
+                side *= given
+    counts = counts[:, complete]
+    counts[:, np.isnan(counts).any(axis=0)] = 0  # a missing frequency leaves its pair out
+    totals = counts.sum(axis=1, keepdims=True)
+    if not totals.all():
+        raise PriorwiseError(
+            "No pair of rows is complete and has any weight, so there is nothing to average."
+        )
+    return counts / totals
+
+
+def _counts(design: Design, data: Any, name: str) -> Floats | None:
+    """A column of trials or frequencies, with NaN for a gap; None if the table has none."""
+    source = open_source(data, header=list(design.variables))
+    if name not in source.columns:
+        return None
+    frame = source.load([name])
+    table, counts = select(as_table(frame, [name]), (), [name])[0], np.full(len(frame), np.nan)
+    counts[table.position] = weights_in(table, name)
+    return counts
+
+
+def _number_new_groups(
+    design: Design, tables: tuple[Any, Any], rows: Rows, base: Rows
+) -> tuple[Rows, Rows]:
+    """Give a pair's unseen groups one number if they are the same group, and otherwise two."""
+    if not any((group.level < 0).any() for group in (*rows.all_groups, *base.all_groups)):
+        return rows, base
+    names = list(design.variables)
+    frames = [open_source(table, header=names).load(names) for table in tables]
+    both = design.encode(pd.concat(frames, ignore_index=True)).rows
+    first = np.searchsorted(both.position, rows.position)
+    second = np.searchsorted(both.position, base.position + len(frames[0]))
+    own, others = [], []
+    for group in both.all_groups:
+        level, other = group.level[first], group.level[second]
+        own.append(GroupRows(np.maximum(level, -1), group.value[first]))
+        new = np.where(other == level, -1, -2)
+        others.append(GroupRows(np.maximum(other, 0) + new * (other < 0), group.value[second]))
+    return rows.with_groups(own), base.with_groups(others)
+
+
+def compared(mean: Floats, baseline: Floats, kind: str, prob: float) -> Floats:
+    """For each row of draws: `describe_draws` of the comparison, and P(mean > baseline)."""
+    greater = (mean > baseline).mean(1)
+    if kind == "difference":
+        return np.column_stack([describe_draws(mean - baseline, prob), greater])
+    table = describe_draws(mean / np.where(baseline == 0, np.nan, baseline), prob)
+    table[(baseline.min(1) <= 0) & (baseline.max(1) >= 0), :2] = np.nan  # it has no moments
+    return np.column_stack([table, greater])
