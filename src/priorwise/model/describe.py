@@ -13,8 +13,8 @@ import numpy as np
 from priorwise.data.design.design import Design
 from priorwise.families.baseline import JUMP, STEP
 from priorwise.families.cox import Cox
-from priorwise.families.weibull import Weibull
 from priorwise.families.levels import Levelled
+from priorwise.families.weibull import Weibull
 from priorwise.model.defaults import AT_MEANS, is_joint_default
 from priorwise.model.effects import correlated
 from priorwise.model.levels import is_fixed

@@ -47,7 +47,7 @@ def pair_up(design: Design, data: Any, baseline: Any, average: bool) -> Pairs:
     outside = one.extrapolated | other.extrapolated
     if average:
         shares, outside = _shares(design, (data, baseline), complete), outside[complete]
-        return Pairs(rows, base, complete, pd.Index(["average"]), outside.any(keepdims=True), shares)
+        return Pairs(rows, base, complete, pd.Index(["average"]), np.array([outside.any()]), shares)
     index = one.index if lengths[0] == len(complete) else other.index
     return Pairs(rows, base, complete, index, outside, np.zeros((2, 0)))
 
