@@ -236,8 +236,8 @@ def prediction(row, folder):
     assert max(np.mean(new < low), np.mean(new > high)) < 0.053
     assert min(np.mean(new <= low), np.mean(new >= high)) > 0.047
     if row.family != "lptn":  # which has no mean
-        per_trial = new.mean() / 8**row.law.has_trials
-        assert table["mean"].mean() == pytest.approx(per_trial, rel=0.01)
+        per_trial = new.mean(axis=0) / 8**row.law.has_trials
+        assert np.median(table["mean"] / per_trial) == pytest.approx(1, abs=0.01)
     assert fit.predict(data, intervals=False)["mean"].to_numpy() == pytest.approx(table["mean"])
     pd.testing.assert_frame_equal(fit.predict(data[5:6], 0.9), table[5:6], rtol=1e-5)
 

@@ -237,3 +237,13 @@ def test_effects_by_level_agree_with_effects_as_columns(family, terms):
             tables.append(pw.fit(f"y ~ x + {terms}", data, family=family, seed=1).summary())
     errors = np.hypot(*(table["mcse_mean"] for table in tables))
     assert ((tables[0]["mean"] - tables[1]["mean"]).abs() / errors).max() < LIMIT
+
+
+def test_a_vague_dispersion_does_not_hold_up_the_chance_of_a_zero():
+    """Three amounts leave the dispersion free over decades. The zeros' error must not follow."""
+    generator = np.random.default_rng(2)
+    data = pd.DataFrame(generator.normal(size=(30, 3)), columns=[*"abc"])
+    data["y"] = [1.5, 2.2, 0.9] + [0] * 27
+    priors = {"*": pw.LPTN(0.2, 0.3), "Intercept": pw.Normal(0.5, 0.5)}
+    fit = pw.fit("y ~ a + b + c; zero ~ a", data, family="hurdle_gamma", priors=priors, seed=1)
+    assert fit.result.posterior.convergence.steps_per_draw <= 16

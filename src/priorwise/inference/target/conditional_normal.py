@@ -88,6 +88,15 @@ def _stretch(target: Target, j: int, theta: Floats) -> float:
     return stretch
 
 
+@inlined
+def _is_further(target: Target, column: int) -> bool:
+    """Whether it is in a further predictor, such as a hurdle's, whose errors sigma does not set."""
+    runs, found = target.runs, False
+    for run in range(len(runs) if len(target.offset) > 1 else 0):
+        found |= runs[run, 2] > 0 and runs[run, 0] <= column < runs[run, 1]
+    return found
+
+
 @routine
 def factorise(
     target: Target, law: ConditionalNormal, theta: Floats, component: Integers, root: Floats
@@ -97,10 +106,12 @@ def factorise(
     _fix_derived(target, law, theta, component[-1])
     theta = law.frozen if len(law.frozen) else theta
     expansion = law.expansions[component[-1]]
-    stretch = math.exp(-law.power * theta[target.sigma])
+    moving = math.exp(-law.power * theta[target.sigma])
+    held = math.exp(-law.power * law.points[component[-1], target.sigma])
     j = active = 0
     log_determinant = 0.0
     for i in range(width):
+        stretch = held if _is_further(target, i) else moving
         # Sites come in the order of their first columns, and join when those are reached.
         while j < len(target.sites) and target.entries[target.sites[j]["start"]]["column"] == i:
             site, precision = target.sites[j], target.components[component[j]]["precision"]

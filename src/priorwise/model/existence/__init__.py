@@ -72,6 +72,10 @@ def _check_coefficients(model: Model, role: Role) -> None:
                 f"{'one of the columns' if len(columns) > 1 else 'it'}, or give a proper prior, "
                 f"such as {_suggestion(model, columns)}."
             )
+        if role.informing and len(
+            columns := np.setdiff1d(collinear_columns(model, freedom), owned)
+        ):
+            raise _unlimited(model, columns, proviso, _collinearity(model, role, columns))
         if len(columns := np.setdiff1d(separating_columns(model, freedom), owned)):
             raise _unlimited(model, columns, proviso, _separation(model, role, columns))
 

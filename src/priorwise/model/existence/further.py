@@ -9,6 +9,7 @@ import numpy as np
 from priorwise.errors import NoPosteriorError
 from priorwise.families.levels import Levelled
 from priorwise.families.location import Gaussian
+from priorwise.model.defaults import AT_MEANS
 from priorwise.model.existence.cells import cells, exact_surplus
 from priorwise.model.existence.directions import Freedom
 from priorwise.model.existence.scales import check_scales
@@ -131,6 +132,10 @@ def check_scale_formula(main: Model, scale: Model) -> None:
         )
     if level:
         _check_level(main, scale)
+    # The default on the level involves every slope, but is no cause for any one's estimate.
+    sites = tuple(s for s in scale.sites if not (s.default and s.key.endswith(AT_MEANS)))
+    level, scale = level or len(sites) < len(scale.sites), replace(scale, sites=sites)
+    assert scale.rows is not None
     if _freedom(scale).dimensions <= level:
         return
     rows = replace(scale.rows, groups=())
