@@ -222,6 +222,11 @@ def _check_priors(prior: Any, family: Any) -> None:
 def _check_terms(design: Design, draws: int) -> None:
     if design.further:
         raise PriorwiseError("Model averaging takes one formula. Remove those after a semicolon.")
+    if design.series:
+        raise PriorwiseError(
+            f"Model averaging needs independent rows, not `{design.series.written.name}`. "
+            "Use fit with priors=Horseshoe(), or fit a few models and compare them."
+        )
     if special := [s.name for s in design.smooths] + [g.name for g in design.groups]:
         raise PriorwiseError(
             f"Model averaging does not cover smooths or group effects ({listing(special)}). Use "

@@ -196,6 +196,9 @@ def _model(analysis: Analysis, label: Any) -> Model:
 
 def _names(model: Model) -> list[str]:
     learned = [scale.name for scale in model.hyperparameters if scale.varies]
+    learned += [
+        name for name in (model.errors.shown if model.errors else ()) if name not in learned
+    ]
     return [*learned, *model.logarithms, *model.names]
 
 

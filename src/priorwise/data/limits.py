@@ -15,6 +15,7 @@ BASES = 1_000  # splines, polynomials and quantiles in one formula
 DEGREE = 30  # of a polynomial or a B-spline
 LEVELS = 2_000  # of a factor
 RESPONSE_LEVELS = 50  # a row costs their number, and for categories its square in the search
+VISITS = 30  # in unstructured errors, whose covariance then has 465 parameters
 GROUP_LEVELS = 2_000_000
 CORRELATED_EFFECTS = 12  # in one term, which then has 66 correlations
 GROUP_COLUMNS = 100  # of one factor or basis, as a slope with independent effects

@@ -82,7 +82,7 @@ def prepare(
     variables = (*parsed.response.variables(), *parsed.variables(parsed.used), *weights.names)
     names = list(dict.fromkeys(variables))
     reduce = reduce and not parsed.further and parsed.response.operation not in CENSORED
-    streamed = reduce and not parsed.groupings and source.is_large(names)
+    streamed = reduce and not (parsed.groupings or parsed.series) and source.is_large(names)
     frame = source.sample(names) if streamed else source.load(names)
     sample, head = as_table(frame, names), peek and peek(source, frame, names, streamed)
     del frame  # a file's holds the unused columns too
@@ -100,7 +100,7 @@ def prepare(
     dates = (
         f"`{name}` is a date: as a number, it counts days from 1970-01-01."
         for name, column in passes.table.columns.items()
-        if is_date(column)
+        if is_date(column) and name in design.variables + tuple(parsed.response.variables())
     )
     outcomes = design.recipe.outcomes or {}
     counts = tuple(count_outcomes(parsed.response, rows, outcomes)) if rows else ()
@@ -169,6 +169,7 @@ def _dot(formula: Formula, columns: Sequence[str], weights: Weights) -> list[str
     """The columns that have no other role in this formula."""
     smoothed = [label for label in chain(*formula.terms) if formula.factors[label].operation == "s"]
     keys = [key for group in formula.groupings for key in group.keys]
+    keys += [formula.series.time, *formula.series.keys] if formula.series else []
     taken = {*formula.response.variables(), *weights.names}
     taken.update(formula.variables([*formula.offsets, *smoothed, *keys]))
     return [name for name in columns if name not in taken and not name.startswith("Unnamed: ")]

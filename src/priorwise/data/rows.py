@@ -35,6 +35,11 @@ class SeriesRows:
         order = np.lexsort((self.time, self.level))
         return order, np.diff(self.level[order], prepend=np.nan) == 0
 
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """level + i × time, in that order, which is how complex numbers sort."""
+        return (self.level + 1j * self.time)[self.in_order[0]]
+
     def take(self, part: Integers | slice) -> SeriesRows:
         return SeriesRows(self.level[part], self.time[part])
 

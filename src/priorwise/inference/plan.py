@@ -223,7 +223,7 @@ def _whitened_options(rewritten: Rewritten) -> Iterator[tuple[Plan, bool]]:
     model = rewritten.model
     if _unshrunk(model) > thresholds.MOST_COLUMNS:
         return
-    if shrunk(model):
+    if shrunk(model) and not any(block.covariance for block in model.blocks):
         reason = "the shrunk columns are many, or have a pole"
         yield Plan("shrinkage", reason, rewritten, whitened=True), is_wide(model)
     if not _capped(model) and len(model.names) <= thresholds.MOST_COLUMNS:

@@ -78,16 +78,21 @@ def _sample_large(
     from priorwise.inference.driver import Update, sample, warm_up
     from priorwise.inference.mcmc.gibbs import Gibbs
     from priorwise.inference.mcmc.shrinkage.chains import ShrinkageChains
-    from priorwise.inference.modes.approximation import approximate_modes
+    from priorwise.inference.mcmc.shrinkage.whitened_chains import WhitenedChains
+    from priorwise.inference.modes.approximation import approximate_modes, whitened_modes
     from priorwise.inference.modes.separation import survey
+    from priorwise.inference.target.whitened import whiten
 
     model = chosen.rewritten.model
     blocks = plan.shrunk(model) if chosen.method == "shrinkage" or plan.is_wide(model) else []
-    modes = approximate_modes(model, generators[0])
-    numbers, gaps = survey(model, modes, len(generators))
+    whitened, first = whiten(model, dense=False) if chosen.whitened else None, generators[0]
+    modes = whitened_modes(whitened, first) if whitened else approximate_modes(model, first)
+    numbers, gaps = survey(whitened.rest if whitened else model, modes, len(generators))
     starts = [modes[number].start for number in numbers]
-    if blocks and not plan.needs_gibbs(model):
-        update: Update = ShrinkageChains(model, blocks, starts, generators)
+    if whitened:
+        update: Update = WhitenedChains(whitened, blocks, starts, generators)
+    elif blocks and not plan.needs_gibbs(model):
+        update = ShrinkageChains(model, blocks, starts, generators)
     else:
         update = Gibbs(model, blocks, starts, generators)
     replaceable, patience = plan.fallback(chosen.rewritten.original, bool(gaps))
@@ -95,6 +100,7 @@ def _sample_large(
     if replaceable and not check.converged:
         second = plan.collapsed(chosen.rewritten.original)
         return second, _sample_dense(second, draws, generators)
+    drawn = update.restore(drawn) if isinstance(update, WhitenedChains) else drawn
     return chosen, _posterior(model, drawn, update.method, check)
 
 

@@ -25,6 +25,7 @@ from priorwise.model.defaults.spreads import default_spread, further_spread
 from priorwise.model.defaults.times import shape_blocks, timed_sites
 from priorwise.model.defaults.weights import row_shares
 from priorwise.model.describe import brief
+from priorwise.model.errors import check_structure, error_parameters, errors_of, stated_sigma
 from priorwise.model.further import (
     family_for,
     family_parameters,
@@ -47,7 +48,9 @@ def build_model(
     prepared: Prepared, family: Family, *, priors: Any = None, sigma: Any = None, bounds: Any = None
 ) -> Model:
     """The model that `fit`'s arguments describe. Whether it has a posterior is checked apart."""
-    keys = Keys(prepared.design, family_parameters(family, prepared.design))
+    check_structure(prepared, family)
+    design = prepared.design
+    keys = Keys(design, family_parameters(family, design) | error_parameters(design))
     layout, given = keys.layout, assign(keys, priors)
     family = family_for(prepared, with_parameters(family, given.parameters))
     sites = _sites(given, layout, family)
@@ -60,10 +63,12 @@ def build_model(
     if family.scale_name in family.further:
         own = _derived_scale(prepared, layout, family, sigma, builder.sigma_priors)
     else:
+        sigma = stated_sigma(design, given.parameters, sigma, builder.sigma_priors)
         stated = given.parameters.get(family.scale_name or "", sigma)
         own = _own_scale(prepared, family, stated, builder.sigma_priors, sites)
     builder.add_smooths(own)
     groups = builder.add_groups(own)
+    errors, structure = errors_of(prepared, given.parameters, 1 + len(builder.scales))
     limits = read_bounds(keys, bounds)
     builder.add_logarithms(limits)
     builder.blocks += shape_blocks(family, layout, given.named)
@@ -73,13 +78,14 @@ def build_model(
         family=family,
         rows=prepared.rows,
         triangle=prepared.triangle if family.gaussian else None,
-        hyperparameters=_named_apart([own, *builder.scales], layout.names),
+        hyperparameters=_named_apart([own, *builder.scales, *structure], layout.names),
         sites=(*sites, *builder.default_sites(limits)),
         blocks=tuple(builder.blocks),
         groups=groups,
         bounds=limits,
         further=layout.predictors[1:],
         ancillary=layout.ancillary,
+        errors=errors,
     )
 
 

@@ -23,6 +23,8 @@ from priorwise.priors import Spread
 from priorwise.priors.base import Powered
 from priorwise.priors.lkj import LKJ, PartialCorrelation
 from priorwise.structures.effects import EffectCovariance
+from priorwise.structures.errors import Errors
+from priorwise.structures.unstructured import DEVIATION, Unstructured
 
 _LISTED = 6
 _LONGEST = 200
@@ -66,11 +68,14 @@ def _each_prior(model: Model, design: Design) -> Iterator[tuple[str, str]]:
         law = f"Normal(0, {model.hyperparameters[group.scale].name})"
         yield f"{group.name} effects", "jointly normal in each group" if group.covariance else law
     joint = [at for _, covariance in correlated(model.groups) for at in covariance.scales]
+    joint += model.errors.scales if model.errors else ()
     for at, scale in enumerate(model.hyperparameters):
         if (at or model.family.scale_name) and at not in joint:
             yield scale.name, _marked(_scale_text(scale, len(model.names)), scale.default)
     for _, covariance in correlated(model.groups):
         yield from _covariance_priors(model, covariance)
+    if model.errors:
+        yield from _error_priors(model, model.errors)
     for bound in model.bounds:
         ends = (("at least", bound.low), ("at most", bound.high))
         limits = (f"{words} {end:.12g}" for words, end in ends if math.isfinite(end))
@@ -85,16 +90,37 @@ def _covariance_priors(model: Model, covariance: EffectCovariance) -> Iterator[t
         text += " on their root mean square" * bool(np.sum(covariance.sets == first) > 1)
         text += whitened * (at not in covariance.as_written)
         yield scales[at].name, _marked(text, scales[at].default)
-    text, default = _scale_text(scales[size], 0), scales[size].default
-    if isinstance(law := scales[size].prior, PartialCorrelation):
-        text = brief(LKJ(law.shape - (size - 2) / 2))
-    yield covariance.key, _marked(text + whitened * (len(covariance.as_written) < size), default)
+    more = whitened * (len(covariance.as_written) < size)
+    yield covariance.key, _correlations(scales[size], size, more)
 
 
 def _baseline_text(family: Any) -> str:
     if family.cuts is None:
         return f"a trend in log time, and a walk by Normal(0, {STEP:g}) from knot to knot"
     return f"the log hazard jumps by Normal(0, {JUMP:g}) at each cut"
+
+
+def _error_priors(model: Model, errors: Errors) -> Iterator[tuple[str, str]]:
+    scale = model.hyperparameters[errors.first]
+    if not isinstance(errors, Unstructured):
+        text = brief(scale.prior) if scale.learned else _scale_text(scale, 0)
+        yield scale.name, _marked(text, scale.default)
+        return
+    text = f"each one's log lies about {DEVIATION:g} from that of sigma, their geometric mean"
+    yield f"sigma({errors.column})", _marked(text, True)
+    size = len(errors.visits)
+    yield (
+        f"cor({errors.column})",
+        _correlations(model.hyperparameters[errors.first + size - 1], size),
+    )
+
+
+def _correlations(first: Hyperparameter, size: int, more: str = "") -> str:
+    """The prior on a matrix, from that on its first partial correlation."""
+    text = _scale_text(first, 0)
+    if isinstance(law := first.prior, PartialCorrelation):
+        text = brief(LKJ(law.shape - (size - 2) / 2))
+    return _marked(text + more, first.default)
 
 
 def _site_title(site: Site, model: Model, design: Design) -> str:

@@ -137,7 +137,7 @@ def _sensitivity(result: Result, found: Sequence[Conflict], event: str | None) -
 def _work(result: Result) -> int:
     """A measure of the fit's cost that, unlike a clock, gives the same page every time."""
     model, (chains, draws, columns) = result.model, result.posterior.coefficients.shape
-    reduced = model.triangle is not None and not model.groups
+    reduced = model.triangle is not None and not (model.groups or model.errors)
     rows = min(result.prepared.count, columns) if reduced else len(fitted_rows(result).matrix)
     return int(
         chains * draws * rows * (columns + 10 * len(model.groups))

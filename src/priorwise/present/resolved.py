@@ -32,6 +32,7 @@ def model_facts(result: Result) -> list[tuple[str, str]]:
         "Rows": rows,
         "Reference": reference_levels(design),
         "Groups": listing(groups, 20),
+        "Errors": design.series.describe() if design.series else "",
         "Method": result.posterior.method,
         "Draws": _draws(result),
     }

@@ -31,11 +31,12 @@ class Draws(Mapping[str, Floats]):
     def __init__(self, model: Model, posterior: Posterior) -> None:
         self._model, self._posterior = model, posterior
         self.columns = {name: column for column, name in enumerate(model.names)}
+        self._shown = model.errors.shown if model.errors else {}
         self.scales = {
             scale.name: index
             for index, scale in enumerate(model.hyperparameters)
-            if index or model.family.scale_name
-        }
+            if (index or model.family.scale_name) and scale.name not in self._shown
+        } | self._shown
         self.learned = {
             name: index
             for name, index in self.scales.items()
@@ -66,6 +67,12 @@ class Draws(Mapping[str, Floats]):
             found |= dict(zip(covariance.scales, reported, strict=True))
         return {at: own for at, own in found.items() if self._model.hyperparameters[at].learned}
 
+    @cached_property
+    def _reported(self) -> dict[str, Floats]:
+        """The visits' sds and correlations."""
+        assert self._model.errors is not None
+        return self._model.errors.reported(self._posterior.hyperparameters)
+
     def resolve(self, name: str) -> str:
         """The fit's own spelling of a name, whatever its spacing and quotes."""
         if name in self.columns or name in self.scales or name in self.effects:
@@ -82,6 +89,8 @@ class Draws(Mapping[str, Floats]):
             values = self._posterior.coefficients[..., self.columns[name]]
         elif name in self.logarithms:
             values = np.exp(self._posterior.coefficients[..., self.logarithms[name]])
+        elif name in self._shown:
+            values = self._reported[name]
         elif self.scales.get(name) in self._derived:
             values = self._derived[self.scales[name]]
         elif name in self.scales:

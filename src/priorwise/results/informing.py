@@ -15,6 +15,7 @@ from priorwise.data.design.design import Design
 from priorwise.data.rows import Rows
 from priorwise.data.triangle import Triangle
 from priorwise.families.base import Family
+from priorwise.model.errors import series_of
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.results.extents import extents
 from priorwise.results.result import Result
@@ -29,6 +30,8 @@ def count_rows(result: Result, rows: Rows, influence: Floats, number: int) -> fl
     for level in _levels(design, own[number]):
         net = np.abs(np.bincount(level, influence)) > least
         counted &= (net if net.any() else np.bincount(level, np.abs(influence)) > least)[level]
+    if result.model.errors and not result.model.errors.stationary:  # a trial counts its patients
+        return len(np.unique(series_of(rows).level[counted | ~counted.any()]))
     each = rows.frequency if number else _observations(result.model.family, rows)
     return float(each[counted].sum() or each.sum())  # no row may have all those levels at once
 

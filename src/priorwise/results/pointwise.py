@@ -8,9 +8,11 @@ import numpy as np
 
 from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
-from priorwise.numerics.arrays import Floats
+from priorwise.model.errors import new_responses
+from priorwise.numerics.arrays import Floats, Integers
 from priorwise.results.predictor import PredictorDraws
 from priorwise.results.result import Result
+from priorwise.results.series import given_the_rest
 
 
 def fitted_rows(result: Result, advice: str = "") -> Rows:
@@ -31,7 +33,9 @@ def fitted_rows(result: Result, advice: str = "") -> Rows:
 def can_refit(result: Result) -> bool:
     """Whether the likelihood is at hand. A fit that was saved without its rows may lack it."""
     model = result.model
-    return model.rows is not None or (model.triangle is not None and not model.groups)
+    return model.rows is not None or (
+        model.triangle is not None and not (model.groups or model.errors)
+    )
 
 
 def refittable(result: Result) -> Result:
@@ -43,19 +47,25 @@ def refittable(result: Result) -> Result:
 
 def log_likelihoods(result: Result, rows: Rows) -> Iterator[tuple[slice, Floats]]:
     """Chunks of shape (draws, rows). Each is for one copy of a row, whatever its frequency."""
-    predictor, family = PredictorDraws(result), result.model.family
+    predictor = PredictorDraws(result)
     for part in predictor.chunks(len(rows.matrix)):
-        eta = predictor(rows, part).T
-        yield (
-            part,
-            family.log_likelihood(eta, rows.response[part], rows.size[part], predictor.scale),
-        )
+        yield part, log_likelihood(result, predictor, rows, part)
+
+
+def log_likelihood(
+    result: Result, predictor: PredictorDraws, rows: Rows, part: slice | Integers
+) -> Floats:
+    """(draws, rows in the part). Where errors depend on each other, it is given the other rows."""
+    if result.model.errors:
+        return given_the_rest(result.model, predictor, rows, part)
+    given = rows.response[part], rows.size[part], predictor.scale
+    return result.model.family.log_likelihood(predictor(rows, part).T, *given)
 
 
 def replicates(result: Result, rows: Rows) -> Iterator[tuple[slice, Floats]]:
     """Chunks of shape (draws, rows) from the posterior predictive distribution."""
-    predictor, family = PredictorDraws(result), result.model.family
+    predictor, model = PredictorDraws(result), result.model
     generator = np.random.default_rng(result.stream("replicates"))
-    for part in predictor.chunks(len(rows.matrix)):
+    for part in [slice(None)] if model.errors else predictor.chunks(len(rows.matrix)):
         eta = predictor(rows, part).T
-        yield part, family.sample(eta, rows.size[part], predictor.scale[:, None], generator)
+        yield part, new_responses(model, rows.take(part), eta, predictor.values, generator)

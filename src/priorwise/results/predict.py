@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from priorwise.data.design.design import Encoded
 from priorwise.data.rows import Rows
@@ -14,6 +15,7 @@ from priorwise.errors import warn
 from priorwise.families.censoring import is_timed
 from priorwise.inference.posterior import Exact
 from priorwise.numerics.arrays import Floats
+from priorwise.results.forecast import forecasts
 from priorwise.results.intervals import percent, rough_quantiles, select_quantiles, tails
 from priorwise.results.levels import predict_levels
 from priorwise.results.predictive import Predictive
@@ -43,6 +45,8 @@ def predict(result: Result, data: Any, prob: float = 0.95, intervals: bool = Tru
     def values(rows: Rows) -> Floats:
         # Each new group has the same law, so all get the same draws, whatever their order.
         rows = as_one_new_group(rows)
+        if rows.series:
+            return _forecast(result, rows, data, ends if intervals else None)
         return row_intervals(result, rows, ends) if intervals else row_means(result, rows)[:, None]
 
     table = prediction_table(result.design.encode(data), values, ends if intervals else None)
@@ -119,6 +123,18 @@ def _location_intervals(
         noise = family.row_scale(eta, predictor.scale) * errors
         table[part, 1:] = spreads_with_noise(family.mean(eta), noise, rows.size[part], ends)
     table[:, 0] = row_means(result, rows)
+    return table
+
+
+def _forecast(result: Result, rows: Rows, data: Any, ends: tuple[float, float] | None) -> Floats:
+    """`row_intervals`, or the means alone, for rows that have a place in a series."""
+    predictor, table = PredictorDraws(result), np.empty((len(rows.size), 6 if ends else 1))
+    generator = np.random.default_rng(result.stream("new observations"))
+    errors = special.ndtri((generator.permutation(predictor.count) + 0.5) / predictor.count)
+    for at, mean, sd in forecasts(result, predictor, rows, data):
+        table[at, 0] = mean.mean(axis=1)
+        if ends:
+            table[at, 1:] = spreads_with_noise(mean, sd * errors, rows.size[at], ends)
     return table
 
 

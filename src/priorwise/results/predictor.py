@@ -34,6 +34,7 @@ class PredictorDraws:
 
         scales = flat(posterior.hyperparameters)
         self.count, self._model = len(scales), result.model
+        self.values = np.ascontiguousarray(scales)  # of all the hyperparameters
         self.scale: Floats = np.ascontiguousarray(scales[:, 0])
         self._coefficients = np.asfortranarray(flat(posterior.coefficients))
         self._effects = [flat(effects).T for effects in posterior.effects]

@@ -10,6 +10,7 @@ from scipy import special
 
 from priorwise.data.rows import Rows
 from priorwise.families.base import normal_score
+from priorwise.model.errors import innovations
 from priorwise.numerics.arrays import Floats
 from priorwise.results.pointwise import fitted_rows
 from priorwise.results.predictor import mean_predictors
@@ -28,18 +29,23 @@ def residuals(result: Result) -> pd.Series:
 
 
 def residuals_of(result: Result, rows: Rows) -> Floats:
-    """At the posterior mean of eta, and the median of the family's scale."""
-    eta, scale = mean_predictors(result, rows), np.median(result.posterior.hyperparameters[..., 0])
-    found = limits(result, rows, eta[0] if result.model.single else eta, np.asarray(scale))
+    """At the posterior mean of eta, and the hyperparameters' medians."""
+    eta, values = mean_predictors(result, rows), np.median(result.posterior.hyperparameters, (0, 1))
+    found = limits(result, rows, eta[0] if result.model.single else eta, values)
     return randomise(found, np.random.default_rng(result.stream("residuals")))
 
 
-def limits(result: Result, rows: Rows, eta: Floats, scale: Floats) -> Limits:
+def limits(result: Result, rows: Rows, eta: Floats, values: Floats) -> Limits:
     """The normal scores between which each row's residual lies, for one eta or draws of it.
 
-    Every residual comes from here. So a model whose errors depend on each other whitens them here.
+    `values` are the hyperparameters', likewise. Errors that depend on each other are whitened: a
+    row's residual is its innovation, given the rows before it in its series.
     """
-    family = result.model.family
+    family, scale = result.model.family, values[..., :1]
+    if result.model.errors:
+        errors = np.atleast_2d(family.normal_scores(rows.response, eta, rows.size, scale)[0])
+        white = innovations(result.model, rows, values).whiten(errors.T).T.reshape(eta.shape)
+        return white, white
     try:
         return family.normal_scores(rows.response, eta, rows.size, scale)
     except NotImplementedError:

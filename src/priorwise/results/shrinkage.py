@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy import linalg
 
+from priorwise.data.triangle import reduce_rows
 from priorwise.errors import PriorwiseError
 from priorwise.inference.exact import Conjugate
 from priorwise.inference.exact.system import known_value
+from priorwise.model.errors import whitened_rows
 from priorwise.model.model import Block
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.conjugate import NormalGamma
 from priorwise.results.intervals import percent, tails
+from priorwise.results.pointwise import fitted_rows
 from priorwise.results.result import Result
 
 
@@ -24,6 +27,11 @@ def shrinkage(result: Result, prob: float = 0.95) -> pd.DataFrame:
     Here s is the block's scale, and d is a singular value of its columns in the prior's units.
     """
     ends, model = tails(prob), result.model
+    if model.errors:  # at the posterior's median covariance
+        typical = np.median(result.posterior.hyperparameters, axis=(0, 1))
+        model = replace(
+            model, triangle=reduce_rows(whitened_rows(model, fitted_rows(result), typical))
+        )
     blocks = [block for block in model.blocks if block.shape.normal]
     if not blocks or model.triangle is None:
         raise PriorwiseError(

@@ -15,12 +15,13 @@ from priorwise.errors import PriorwiseError
 from priorwise.families.information import location_information
 from priorwise.inference.reductions.gaussian_approximation import gaussian_model
 from priorwise.model.effects import standard_columns
+from priorwise.model.errors import whitening
 from priorwise.model.model import Model, Site
 from priorwise.model.predictors import information_roots, predictor_of_terms, weighted_columns
 from priorwise.model.sources import with_own_default
 from priorwise.numerics.arrays import Floats
 from priorwise.results.informing import count_rows, count_triangle
-from priorwise.results.pointwise import fitted_rows
+from priorwise.results.pointwise import can_refit, fitted_rows
 from priorwise.results.predictor import mean_predictors
 from priorwise.results.result import Result
 
@@ -49,7 +50,7 @@ def prior_sample_size(result: Result, key: str, source: int | str | None) -> flo
 def _estimate(result: Result, site: Site, scales: Floats) -> tuple[float, float]:
     """The variance of the data's estimate of the key, and the observations that inform it."""
     model = result.model
-    triangle = model.triangle if model.rows is None and not model.groups else None
+    triangle = model.triangle if model.rows is None and can_refit(result) else None
     if triangle and (count := count_triangle(result, triangle, site.weights)):
         root = triangle.factor[:, :-1] / scales[0]
         return np.square(_loadings(model, root, site, scales)).sum(), count
@@ -66,6 +67,9 @@ def _estimate(result: Result, site: Site, scales: Floats) -> tuple[float, float]
     loadings = _loadings(model, _net_of_groups(model, rows, roots, scales), site, scales)
     # The rows count as they do in the first formula that the key speaks of.
     number, own = model.predictor_of[site.weights != 0].min(), roots.shape[::2]
+    if (matrix := whitening(model, rows, scales)) is not None:
+        influence = roots[0, 0] * (matrix.T @ loadings[: len(rows.size)])
+        return np.square(loadings).sum(), count_rows(result, rows, influence, 0)
     influence = np.sum(roots[:, number] * loadings[: np.prod(own)].reshape(own), axis=0)
     return np.square(loadings).sum(), count_rows(result, rows, influence, number)
 
@@ -89,7 +93,8 @@ def _loadings(model: Model, root: Floats, site: Site, scales: Floats) -> Floats:
 
 def _net_of_groups(model: Model, rows: Rows, roots: Floats, scales: Floats) -> Floats:
     """The weighted columns, less what the group effects can take from them."""
-    root = weighted_columns(model, rows, roots)
+    root, matrix = weighted_columns(model, rows, roots), whitening(model, rows, scales)
+    root = root if matrix is None else matrix @ root
     if not model.groups:
         return root
     from scipy import sparse
@@ -103,6 +108,7 @@ def _net_of_groups(model: Model, rows: Rows, roots: Floats, scales: Floats) -> F
         places = np.arange(len(root)), np.tile(members.level, len(roots))
         parts.append(sparse.csc_array((values, places), shape=(len(root), len(group.levels))))
     effects = sparse.hstack(parts, "csc")
+    effects = effects if matrix is None else matrix @ effects
     precision = sparse.csc_array(effects.T @ effects + sparse.eye_array(effects.shape[1]))
     taken = splu(precision, "MMD_AT_PLUS_A").solve(effects.T @ root)
     return np.vstack([root - effects @ taken, taken])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from priorwise.data.design.design import Design
+from priorwise.data.design.series import SeriesTerm
 from priorwise.data.formula.expressions import CENSORED
 from priorwise.data.rows import Rows
 from priorwise.families.base import Family
@@ -19,6 +20,7 @@ from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors import Belief, Shape, Spread
 from priorwise.results.averaging import Averaging
 from priorwise.results.result import Result
+from priorwise.structures.unstructured import Unstructured
 from priorwise.studies.checks.finding import Finding
 
 
@@ -35,6 +37,7 @@ def check_fit(result: Result) -> None:
     for group, effects in zip(model.groups, posterior.effects, strict=True):
         _numbers(effects, (*sample, len(group.levels)), "group effects")
     _check_priors(model)
+    _check_errors(result)
     found = result.stored.get("checks", {}).values()
     _need(result.prepared.head is None and all(isinstance(f, Finding) for f in found), "checks")
     if model.triangle is not None:
@@ -87,6 +90,31 @@ def _check_predictors(result: Result) -> None:
         _need(scale.transform in TRANSFORMS, "scales")
         if scale.weights is not None:
             _numbers(scale.weights, (len(model.names),), "scales")
+
+
+def _check_errors(result: Result) -> None:
+    term, errors, rows = result.design.series, result.model.errors, result.model.rows
+    _need((term is None) == (errors is None), "errors")
+    if term is None or errors is None:
+        return
+    _need(term.visits == getattr(errors, "visits", ()), "errors")
+    _need(errors.first > 0 and errors.scales.stop <= len(result.model.hyperparameters), "errors")
+    if isinstance(errors, Unstructured):
+        _numbers(errors.shares, (len(term.visits),), "errors")
+        _check_series(term, result.stored["visits"], result.prepared.count)
+    else:
+        _check_rows(result.design, (last := result.stored["last rows"]).rows)
+        _numbers(last.blur, last.rows.size.shape, "errors")
+        _check_series(term, last.rows.series, len(last.blur))
+    if rows is not None:
+        _check_series(term, rows.series, len(rows.size))
+
+
+def _check_series(term: SeriesTerm, series: Any, count: int) -> None:
+    _places(series.level, len(term.labels), "series")
+    _numbers(series.time, (count,), "series")
+    _need(len(series.level) == count and np.all(np.abs(np.diff(series.keys)) > 0.3), "series")
+    _need(not term.visits or np.isin(series.time, range(len(term.visits))).all(), "series")
 
 
 def _check_priors(model: Model) -> None:

@@ -17,7 +17,7 @@ import numpy as np
 from priorwise import families, priors
 from priorwise.data.design.design import Design
 from priorwise.data.prepare import Prepared
-from priorwise.data.rows import GroupRows, Rows
+from priorwise.data.rows import GroupRows, Rows, SeriesRows
 from priorwise.data.triangle import Triangle
 from priorwise.errors import PriorwiseError
 from priorwise.families.baseline import Baseline
@@ -32,13 +32,17 @@ from priorwise.inference.subsets.space import Space
 from priorwise.model.model import Block, Bound, Group, Hyperparameter, Model, Predictor, Site
 from priorwise.priors import shapes
 from priorwise.priors.base import Powered
+from priorwise.priors.correlations import LogRatio, Truncated, Uniform
 from priorwise.priors.lkj import PartialCorrelation, SpreadRatio
 from priorwise.results.averaging import Averaging
 from priorwise.results.extents import Extent
+from priorwise.results.last_rows import LastRows
 from priorwise.results.modes import Mode
 from priorwise.results.result import Result
 from priorwise.storage.archive import NewerFileError
+from priorwise.structures.autoregression import Autoregression
 from priorwise.structures.effects import EffectCovariance
+from priorwise.structures.unstructured import Unstructured
 from priorwise.studies.checks.finding import Finding
 from priorwise.studies.conflicts import Conflict
 
@@ -62,6 +66,10 @@ _CLASSES: dict[str, type] = {
     "block": Block,
     "group": Group,
     "covariance of effects": EffectCovariance,
+    "series rows": SeriesRows,
+    "autoregression": Autoregression,
+    "unstructured errors": Unstructured,
+    "last rows": LastRows,
     "bound": Bound,
     "predictor": Predictor,
     "family ScaleRegression": ScaleRegression,
@@ -79,6 +87,9 @@ _CLASSES: dict[str, type] = {
     "findings": Findings,
     "best models": Listed,
     "model draws": States,
+    "prior Uniform": Uniform,
+    "prior Truncated": Truncated,
+    "prior LogRatio": LogRatio,
     "prior Powered": Powered,
     "prior PartialCorrelation": PartialCorrelation,
     "prior SpreadRatio": SpreadRatio,

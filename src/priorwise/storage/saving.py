@@ -13,6 +13,7 @@ from priorwise.present.overview import caveats
 from priorwise.present.provenance import provenance
 from priorwise.results.averaging import Averaging
 from priorwise.results.extents import extents
+from priorwise.results.forecast import kept_for_forecasts
 from priorwise.results.pointwise import fitted_rows
 from priorwise.results.result import Result
 from priorwise.storage.archive import NewerFileError, read_archive, write_archive
@@ -34,12 +35,14 @@ def save_fit(
         "extents": extents(result),
         "provenance": provenance(result),
         "exact": result.posterior.exact is not None,
+        **kept_for_forecasts(result),
     }
+    triangle = None if result.model.errors and not rows else result.model.triangle  # of no use then
     plain = {key: v for key, v in result.arguments.items() if isinstance(v, str | int | None)}
     bare = replace(
         result,
-        prepared=replace(result.prepared, rows=kept, glimpse=None, head=None),
-        model=replace(result.model, rows=kept),
+        prepared=replace(result.prepared, rows=kept, triangle=triangle, glimpse=None, head=None),
+        model=replace(result.model, rows=kept, triangle=triangle),
         posterior=replace(result.posterior, exact=None),
         arguments=plain,
         stored=stored,

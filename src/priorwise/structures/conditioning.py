@@ -7,14 +7,18 @@ in sigmas. Rows whose neighbours lie alike are of one kind, and share their weig
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
 
 from priorwise.data.rows import SeriesRows
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.structures.errors import Errors
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 _CELLS = 2**21  # of covariance matrices, at a time
 
@@ -33,7 +37,7 @@ class Conditioning:
         cls, errors: Errors, values: Floats, time: Floats, known: Integers, known_time: Floats
     ) -> Conditioning:
         """For rows at these times, given those that `known` picks from the known times."""
-        times = np.column_stack([np.append(known_time, 0.0)[known], time])
+        times = np.column_stack([known_time[known], time])
         times = np.rint(times - time[:, None] * errors.stationary).astype(np.int64)
         times[:, :-1] = np.where(known < 0, times[:, -1:], times[:, :-1])
         records = np.ascontiguousarray(times).view(f"V{times.shape[1] * 8}").ravel()
@@ -52,20 +56,21 @@ class Conditioning:
         known = neighbours(series, series, errors.neighbours)[0]
         return cls.of(errors, values, series.time, known, series.time)
 
-    def mean(self, errors: Floats, part: slice | Integers = slice(None)) -> Floats:
-        """Of these rows' errors, given the known ones."""
+    def mean(
+        self, errors: Callable[[Integers], Floats], part: slice | Integers = slice(None)
+    ) -> Floats:
+        """Of these rows' errors, given a function from known rows' numbers to theirs."""
         known, kind = self.known[part], self.kind[part]
-        total = np.zeros((len(kind), max(errors.shape[1], self.sds.shape[1])))
-        for at in np.flatnonzero((known >= 0).any(axis=0)):
-            total += self.weights[kind, at] * errors[known[:, at]]
-        return total
+        used = np.flatnonzero((known >= 0).any(axis=0))
+        terms = (self.weights[kind, at] * errors(known[:, at].clip(0)) for at in used)
+        return sum(terms, np.zeros((len(kind), 1)))
 
     def sd(self, part: slice | Integers = slice(None)) -> Floats:
         return self.sds[self.kind[part]]
 
     def whiten(self, errors: Floats) -> Floats:
         """z, where the known rows are these same ones."""
-        return (errors - self.mean(errors)) / self.sd()
+        return (errors - self.mean(errors.__getitem__)) / self.sd()
 
     def colour(self, innovations: Floats, series: SeriesRows) -> Floats:
         """The inverse of `whiten`, for a conditioning `in_order`."""
@@ -73,11 +78,13 @@ class Conditioning:
         places = np.arange(len(order))
         depth = places - np.maximum.accumulate(places * ~follows)
         for rows in np.split(order[np.argsort(depth)], np.cumsum(np.bincount(depth))[:-1])[1:]:
-            errors[rows] += self.mean(errors, rows)
+            errors[rows] += self.mean(errors.__getitem__, rows)
         return errors
 
     def matrix(self) -> sparse.csr_array:
         """`whiten` at the first draw, as a sparse matrix."""
+        from scipy import sparse
+
         count, (row, at) = len(self.kind), np.nonzero(self.known >= 0)
         entries = self.weights[self.kind[row], at, 0], (row, self.known[row, at])
         net = sparse.eye_array(count) - sparse.csr_array(entries, (count, count))
@@ -98,12 +105,13 @@ def _solve(errors: Errors, values: Floats, times: Integers) -> tuple[Floats, Flo
 
 def neighbours(rows: SeriesRows, known: SeriesRows, count: int) -> tuple[Integers, Integers]:
     """For each row, the nearest known ones of its series before it, and after it; or -1."""
-    order = np.append(known.in_order[0], -1)
-    keys, level = (known.level + 1j * known.time)[order[:-1]], np.append(known.level, 0)[order]
+    keys, order = known.keys, known.in_order[0]
 
-    def nearest(side: int) -> Integers:  # complex numbers sort by their real parts first
+    def nearest(side: int) -> Integers:
         edge = np.searchsorted(keys, rows.level + 1j * (rows.time + side / 2)) - (side < 0)
-        places = np.clip(edge[:, None] + side * np.arange(count), -1, len(keys))
-        return np.where(level[places] == rows.level[:, None], order[places], -1)
+        wanted = edge[:, None] + side * np.arange(count)
+        places = wanted.clip(0, len(keys) - 1)
+        own = (places == wanted) & (keys.real[places] == rows.level[:, None])
+        return np.where(own, order[places], -1)
 
     return nearest(-1), nearest(1)

@@ -91,6 +91,11 @@ class Errors(ABC):
     def singular(self, series: SeriesRows, table: Floats) -> Iterator[tuple[str, Floats]]:
         """Tables [X y] that must not fit exactly, or R could be singular; each with the cause."""
 
+    @property
+    def shown(self) -> dict[str, int]:
+        """The names of the `reported`, each with a hyperparameter that is learned if it is."""
+        return {}
+
     def reported(self, values: Floats) -> dict[str, Floats]:
         """The parameters that users see in the place of its hyperparameters, if they differ."""
         return {}

@@ -83,13 +83,18 @@ class Unstructured(Errors):
         sds, correlation = self._parts(values)
         return (correlation * sds[:, None] * sds[..., None])[:, first, second]
 
+    @property
+    def shown(self) -> dict[str, int]:
+        correlations = zip(self.names[1], self.scales[self.neighbours :], strict=True)
+        return dict.fromkeys(self.names[0], self.first) | dict(correlations)
+
     def reported(self, values: Floats) -> dict[str, Floats]:
         (sds, correlation), (later, earlier) = (
             self._parts(values),
             np.tril_indices(len(self.shares), -1),
         )
         found = np.concatenate([sds * values[..., :1], correlation[..., later, earlier]], axis=-1)
-        return dict(zip([*self.names[0], *self.names[1]], np.moveaxis(found, -1, 0), strict=True))
+        return dict(zip(self.shown, np.moveaxis(found, -1, 0), strict=True))
 
     def from_reported(self, given: Mapping[str, Floats]) -> dict[str, Floats]:
         sds, correlations = (np.transpose([given[name] for name in own]) for own in self.names)

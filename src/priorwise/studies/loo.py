@@ -23,8 +23,8 @@ from priorwise.inference.exact.cross_validation import leave_out
 from priorwise.inference.pareto import largest_reliable_shape, smooth
 from priorwise.inference.solve import solve
 from priorwise.model.existence import check_existence
-from priorwise.numerics.arrays import Booleans, Floats, Integers
-from priorwise.results.pointwise import fitted_rows
+from priorwise.numerics.arrays import Booleans, Floats
+from priorwise.results.pointwise import fitted_rows, log_likelihood
 from priorwise.results.predictor import PredictorDraws, exact_chunks
 from priorwise.results.result import Result
 from priorwise.studies.loo_sets import dependent_sets, score_set, score_sets
@@ -131,14 +131,6 @@ def total(values: Floats, frequency: Floats) -> tuple[float, float]:
     return float(whole), float(np.sqrt(squares * count / (count - 1)) if count > 1 else np.nan)
 
 
-def _log_likelihood(
-    result: Result, predictor: PredictorDraws, rows: Rows, part: slice | Integers
-) -> Floats:
-    """An array of shape (draws, rows in the part)."""
-    given = rows.response[part], rows.size[part], predictor.scale
-    return result.model.family.log_likelihood(predictor(rows, part).T, *given)
-
-
 def _screen(result: Result, rows: Rows, table: Floats) -> None:
     """Fill in the rows that barely move the fit, as most do among many.
 
@@ -146,7 +138,7 @@ def _screen(result: Result, rows: Rows, table: Floats) -> None:
     """
     predictor = PredictorDraws(result, max(_SCREENING_DRAWS, int(_MANY / len(rows.response))))
     for part in predictor.chunks(len(rows.response)):
-        values = _log_likelihood(result, predictor, rows, part)
+        values = log_likelihood(result, predictor, rows, part)
         mean = values.mean(axis=0)
         values -= mean
         variance = np.einsum("ij,ij->j", values, values) / (predictor.count - 1)
@@ -163,7 +155,7 @@ def _smooth_the_rest(
     numbers = np.flatnonzero(blank)
     for chunk in predictor.chunks(len(numbers)):
         part = numbers[chunk]
-        values = np.ascontiguousarray(_log_likelihood(result, predictor, rows, part).T)
+        values = np.ascontiguousarray(log_likelihood(result, predictor, rows, part).T)
         weights, table[2, part] = smooth(-np.minimum(rows.frequency[part, None], 1) * values)
         top = values.max(axis=1)
         density = np.exp(values - top[:, None])
@@ -190,7 +182,7 @@ def _refit(result: Result, number: int, sets: RowSets | None) -> float:
         return float(whole.scalars.log_evidence - rest.scalars.log_evidence)
     if sets:
         return score_set(refitted, rows, sets, number)
-    values = _log_likelihood(refitted, PredictorDraws(refitted), rows, np.array([number]))
+    values = log_likelihood(refitted, PredictorDraws(refitted), rows, np.array([number]))
     return float(special.logsumexp(values) - np.log(values.size))
 
 

@@ -16,16 +16,29 @@ from priorwise.data.rows import Rows
 from priorwise.data.sets import RowSets
 from priorwise.errors import PriorwiseError
 from priorwise.inference.pareto import smooth
+from priorwise.model.errors import series_of
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.results.pointwise import fitted_rows
 from priorwise.results.predictor import PredictorDraws, slices
 from priorwise.results.result import Result
+from priorwise.results.series import joint_log_likelihoods
 
 _SETS_AT_ONCE = 128
+_FEWEST_SERIES = 5  # as of clusters: fewer scores have no standard error to speak of
 
 
 def dependent_sets(result: Result) -> RowSets | None:
-    """The sets that a fit must leave out whole; None if its rows are independent."""
+    """The sets that a fit must leave out whole; None if its rows are independent.
+
+    Series that are few, or have coefficients of their own, cannot be predicted from each other.
+    There each row is left out alone, and predicted from both sides.
+    """
+    if term := result.design.series:
+        rows = fitted_rows(result)
+        level, labels = series_of(rows).level, term.labels
+        own = sum(np.ptp(level[column != 0]) == 0 for column in rows.matrix.T if column.any())
+        if len(labels) >= max(_FEWEST_SERIES, 2 * own):
+            return RowSets(":".join(term.written.keys), labels, level)
     return None
 
 
@@ -45,12 +58,12 @@ def common_sets(results: Mapping[Any, Result]) -> RowSets | None:
 def score_sets(result: Result, sets: RowSets) -> Floats:
     """(3, sets): each one's score when it is left out and when it is left in, and Pareto's k."""
     table, predictor = np.empty((3, len(sets.labels))), PredictorDraws(result)
-    order = np.argsort(sets.member, kind="stable")
+    order, terms = np.argsort(sets.member, kind="stable"), _own_terms(fitted_rows(result), sets)
     starts = np.searchsorted(sets.member[order], np.arange(len(sets.labels) + 1))
     for part in slices(len(sets.labels), _SETS_AT_ONCE):
         places = order[starts[part.start] : starts[min(part.stop, len(sets.labels))]]
         batch = _Batch(result, predictor, places, sets.member[places] - part.start)
-        totals = batch.totals()
+        totals = batch.totals(terms)
         weights, table[2, part] = smooth(-totals)
         with np.errstate(divide="ignore"):
             both = np.log([weights, np.full(weights.shape, 1 / predictor.count)])
@@ -63,9 +76,14 @@ def score_set(result: Result, rows: Rows, sets: RowSets, number: int) -> float:
     places, predictor = np.flatnonzero(sets.member == number), PredictorDraws(result)
     batch = _Batch(result, predictor, places, 0 * places, rows)
     even = np.full((1, 1, predictor.count), -np.log(predictor.count))
-    return float(
-        special.logsumexp(even + batch.totals()) if sets.joint else batch.by_row(even)[0, 0]
-    )
+    if not sets.joint:
+        return float(batch.by_row(even)[0, 0])
+    return float(special.logsumexp(even + batch.totals(_own_terms(rows, sets))))
+
+
+def _own_terms(rows: Rows, sets: RowSets) -> list[int]:
+    """The group terms whose levels are the sets. A set that is left out takes its effects along."""
+    return [t for t, g in enumerate(rows.groups) if sets.same_as(RowSets("", (), g.level))]
 
 
 def log_terms(
@@ -87,8 +105,11 @@ class _Batch:
         self.result, self.predictor, self.member = result, predictor, member
         self.rows = (rows or fitted_rows(result)).take(places)
 
-    def totals(self) -> Floats:
-        """The log likelihoods, (sets, draws)."""
+    def totals(self, own: list[int]) -> Floats:
+        """The log likelihoods, (sets, draws). Normal errors let `own` terms be integrated out."""
+        model = self.result.model
+        if model.errors or (own and model.family.gaussian):
+            return joint_log_likelihoods(model, self.predictor, self.rows, self.member, own)
         totals = np.zeros((self.member[-1] + 1, self.predictor.count))
         for part, terms in log_terms(self.result, self.predictor, self.rows):
             self._add(totals, part, terms)

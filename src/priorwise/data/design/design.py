@@ -17,6 +17,7 @@ from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.groups import GroupTerm, group_terms
 from priorwise.data.design.levels import group_codes
 from priorwise.data.design.outcomes import subject
+from priorwise.data.design.series import SeriesTerm
 from priorwise.data.design.terms import Product, fill_matrix, lay_out
 from priorwise.data.formula.expressions import CENSORED
 from priorwise.data.formula.parsing import Formula, parse_formula, words_in
@@ -62,6 +63,9 @@ class Recipe:
         """The variables that only name groups, so that a new group may have any label."""
         formula = self.formula.whole
         keys = formula.variables(chain(*(grouping.keys for grouping in formula.groupings)))
+        keys += formula.variables(
+            (formula.series.time, *formula.series.keys) if formula.series else ()
+        )
         others = chain(*formula.terms, formula.offsets, *(g.slope for g in formula.groupings))
         return set(keys).difference(formula.variables(others))
 
@@ -88,6 +92,8 @@ class Design:
     levels: tuple[str, ...] = ()  # of a response that is a category
     title: str = ""  # the level whose predictor this is, if `further` has the other levels'
 
+    series: SeriesTerm | None = None  # whose columns new rows may lack
+
     def encode(self, data: Any, *, response: bool = False) -> Encoded:
         """Encode new data exactly as the fitted rows were.
 
@@ -97,10 +103,11 @@ class Design:
         recipe, needed = self.recipe, list(self.variables)
         if response:
             needed += recipe.formula.response.variables() + recipe.weights.names
-        source = open_source(data, header=needed)
+        source = open_source(data, header=needed + (self.series.variables if self.series else []))
         check_columns(needed, source.columns)
         if recipe.weights.size and recipe.weights.size in source.columns:
             needed.append(recipe.weights.size)
+        needed += [v for v in (self.series.variables if self.series else ()) if v in source.columns]
         needed = list(dict.fromkeys(needed))
         frame = source.load(needed)
         table = as_table(frame, needed)
@@ -141,7 +148,8 @@ class Design:
             else other.rows(evaluator, response=False)
             for other in self.further.values()
         )
-        return replace(own, further=tuple(further))
+        series = self.series.encode(evaluator) if self.series else None
+        return replace(own, further=tuple(further), series=series)
 
     def _members(self, evaluator: Evaluator) -> tuple[GroupRows, ...]:
         factors, terms = self.recipe.formula.factors, self.groups
@@ -225,11 +233,12 @@ def build_design(recipe: Recipe, main: bool = True) -> Design:
         term_factors=term_factors,
         references={p.node.label: p.reference for p in chain(*products) if p.reference is not None},
         event=str(recipe.outcomes["event"]) if "event" in (recipe.outcomes or ()) else None,  # type: ignore[index]
-        variables=formula.variables(formula.used),
+        variables=formula.variables(formula.predicting),
         smooths=tuple(smooths),
         groups=tuple(group_terms(formula.groupings, codings, recipe.groups)),
         recipe=recipe,
         products=products,
+        series=SeriesTerm.of(formula, recipe.states),
         further={
             name: build_design(replace(recipe, formula=other), main=False)
             for name, other in formula.further.items()

@@ -19,6 +19,7 @@ from priorwise.data.design.design import Recipe
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.levels import Seen, translate
 from priorwise.data.design.outcomes import check_formula, response_levels, subject
+from priorwise.data.design.series import SeriesTerm
 from priorwise.data.files.cells import looks_like_date, unreadable_dates
 from priorwise.data.formula.expressions import CENSORED, WHOLE_FACTORS, Node
 from priorwise.data.formula.parsing import Formula, Grouping
@@ -85,6 +86,10 @@ class Learner:
         keys = [[formula.factors[key] for key in grouping.keys] for grouping in formula.groupings]
         for grouping, seen in zip(formula.groupings, self._survey(keys, _see), strict=True):
             self._learn_groups(grouping, seen)
+        if term := SeriesTerm.of(formula, {}):  # such rows are never streamed
+            (state,) = self._survey([term], SeriesTerm.learn)
+            self._note_lookalikes(term.time.label, state.get("visits", ()))
+            self.recipe.states[term.written.name] = state
         if isinstance(family, Levelled):
             return replace(self.recipe, outcomes=self._categories(family))
         if left.operation == "Surv":

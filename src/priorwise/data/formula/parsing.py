@@ -16,7 +16,13 @@ from itertools import chain, pairwise
 from typing import Any
 
 from priorwise.data import limits
-from priorwise.data.formula.expressions import QUOTED, Node, column_node, parse_expression
+from priorwise.data.formula.expressions import (
+    QUOTED,
+    WHOLE_FACTORS,
+    Node,
+    column_node,
+    parse_expression,
+)
 from priorwise.data.formula.spellings import cure_for
 from priorwise.errors import PriorwiseError
 
@@ -26,6 +32,10 @@ Token = str | Node | list[Any]  # a symbol or number; a column or call; the toke
 
 _TOKEN = re.compile(r"`[^`]+`|[\w.]+|\*\*|\|\||%in%|\S")
 _BRACKET = re.compile(rf"{QUOTED}|[(\[{{}}\])`'\"]")
+_STRUCTURES = {  # of errors, and how each is written
+    "ar": "ar(week) for one series, or ar(week | store) for many",
+    "unstructured": "unstructured(visit | id)",
+}
 _SEMICOLON = re.compile(rf"{QUOTED}|;")
 
 
@@ -43,6 +53,19 @@ class Grouping:
         return " | ".join(":".join(term) for term in (self.slope, self.keys) if term)
 
 
+@dataclass(frozen=True)
+class Series:
+    """`kind(time | keys)`: errors that depend on each other within each combination of the keys."""
+
+    kind: str
+    time: str
+    keys: Term
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}({' | '.join(filter(None, [self.time, ':'.join(self.keys)]))})"
+
+
 @dataclass(frozen=True, eq=False)
 class Formula:
     text: str
@@ -54,6 +77,7 @@ class Formula:
     factors: Mapping[str, Node]  # by label, with those that the formula subtracts
     idle: tuple[tuple[str, bool], ...]  # a sentence on each part with no effect; is it an error?
     further: Mapping[str, Formula] = field(default_factory=dict)  # they share response and factors
+    series: Series | None = None
 
     def variables(self, labels: Iterable[str]) -> tuple[str, ...]:
         nodes = (self.factors[label] for label in dict.fromkeys(labels))
@@ -87,6 +111,12 @@ class Formula:
     @cached_property
     def used(self) -> list[str]:
         """The factors of all the right sides."""
+        own = (self.series.time, *self.series.keys) if self.series else ()
+        return list(dict.fromkeys([*self.predicting, *own]))
+
+    @cached_property
+    def predicting(self) -> list[str]:
+        """Those of them that the linear predictors need."""
         grouped = (group.slope + group.keys for group in self.whole.groupings)
         return list(dict.fromkeys(chain(*self.whole.terms, self.whole.offsets, *grouped)))
 
@@ -116,6 +146,8 @@ def _parse_parts(text: str, dot: Sequence[str], dots: Mapping[str, Sequence[str]
             )
         limits.enforce(len(further) + 1, limits.FURTHER_FORMULAS, "further formulas in a model")
         formula = _Parser(part, dots.get(name, ()), factors).formula()
+        if formula.series:
+            raise PriorwiseError(f"`{formula.series.name}` belongs in the main formula. Move it.")
         further[name] = replace(formula, response=main.response)
     return replace(main, text=text, further=further)
 
@@ -136,7 +168,10 @@ def _tokens(text: str) -> Iterator[Token]:
         token, at = found[0], found.end()
         word = token != "in" and not token.strip(".").replace(".", "0").isdigit() and token != "."
         word = word and (token[0].isalnum() or token[0] in "_.")
-        if word and text.startswith("(", at):
+        if token in _STRUCTURES and (bracket := re.compile(r" *\(").match(text, at)):
+            at = _closing(text, bracket.end() - 1)
+            yield [f"{token}(", *_tokens(text[bracket.end() : at - 1]), text[at - 1]]
+        elif word and text.startswith("(", at):
             at = _closing(text, at)
             yield parse_expression(text[found.start() : at])
         elif token in ("(", "{"):
@@ -201,6 +236,7 @@ class _Parser:
         self.tokens: list[Token] = ["", *reversed(list(_tokens(text)))]
         self.factors = factors
         self.groupings: dict[str, list[Grouping]] = {}  # by a stand-in factor's label
+        self.series: dict[str, Series] = {}  # likewise
         self.products = 0
         self.idle: dict[str, bool] = {}
 
@@ -214,11 +250,20 @@ class _Parser:
         terms = sorted(self._sum(_set_of(())).values(), key=len)
         self._expect("")
         offsets = {label for label, node in self.factors.items() if node.operation == "offset"}
-        apart = offsets | set(self.groupings)
+        apart = offsets | set(self.groupings) | set(self.series)
         groupings = [g for term in terms if term for g in self.groupings.get(term[0], [])]
         joined = [term for term in terms if len(term) > 1]
         if not apart.isdisjoint(chain(*joined, *(g.slope + g.keys for g in groupings))):
-            raise PriorwiseError("An offset or a group term must stand alone. Add it with +.")
+            raise PriorwiseError(
+                "An offset or a group term must stand alone, as must ar() and unstructured(). "
+                "Add it with +."
+            )
+        series = [self.series[term[0]] for term in terms if term and term[0] in self.series]
+        if len(series) > 1:
+            raise PriorwiseError(
+                f"The errors have one structure, so `{series[0].name}` and `{series[1].name}` "
+                "cannot stand together. Keep one."
+            )
         return Formula(
             self.text,
             self.dot if self.dot_used else None,
@@ -228,6 +273,7 @@ class _Parser:
             _each_once(groupings),
             self.factors,
             tuple(self.idle.items()),
+            series=series[0] if series else None,
         )
 
     def _take(self, *symbols: str) -> str | None:
@@ -277,7 +323,7 @@ class _Parser:
             self.idle[f"`{name}` {how} has no effect. {cure}"] = not add
         elif not term:
             self.idle["Only outside brackets does `- 1` or `+ 0` remove the intercept."] = False
-        elif not add and name in self.groupings:
+        elif not add and (name in self.groupings or name in self.series):
             self.idle["A group term follows a minus sign. Add it with +, or leave it out."] = True
         elif not add and alone and not (self.dot_used and kind == "column"):
             cure = "A minus removes an earlier term; a difference is written I(a - b)."
@@ -350,6 +396,8 @@ class _Parser:
             return _set_of(self._factor(token))
         if isinstance(token, list):
             self.tokens[-1:] = reversed(token)
+            if opening := self._take(*(f"{kind}(" for kind in _STRUCTURES)):
+                return self._series_term(opening.removesuffix("("))
             terms = self._group_term() if "|" in token or "||" in token else self._sum({})
             self._expect(")")
             return terms
@@ -362,6 +410,20 @@ class _Parser:
         if self.factors.setdefault(node.label, node).operation != node.operation:
             raise PriorwiseError(f"`{node.label}` is both a column and a call. Rename the column.")
         return (node.label,)
+
+    def _series_term(self, kind: str) -> Terms:
+        nodes, symbol = list[Node](), "|"
+        while isinstance(node := self.tokens[-1], Node) and symbol in ("|", ":"):
+            nodes.append(node)
+            self.tokens.pop()
+            symbol = self._take(")", ":" if nodes[1:] else "|") or ""
+        plain = all(node.operation not in WHOLE_FACTORS - {"C"} for node in nodes)
+        if symbol != ")" or not plain or len(nodes) < 1 + (kind == "unstructured"):
+            raise PriorwiseError(f"Cannot read the term {kind}(...). Write {_STRUCTURES[kind]}.")
+        time, *keys = (self._factor(node)[0] for node in nodes)
+        term = Series(kind, time, tuple(keys))
+        self.series[label := f"`{term.name}`"] = term
+        return _set_of((label,))
 
     def _group_term(self) -> Terms:
         slopes = list(self._sum(_set_of(())).values())

@@ -11,12 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from priorwise.data.triangle import Triangle
 from priorwise.inference.diagnostics import diagnose
 from priorwise.inference.exact.scalars import log_prior
 from priorwise.inference.importance.prior import Axes
 from priorwise.inference.importance.proposal import Coordinates, Proposal
 from priorwise.inference.posterior import Posterior
 from priorwise.model.effects import log_volume, to_standard
+from priorwise.model.errors import log_innovations
 from priorwise.model.factors import factors_of, outside
 from priorwise.model.model import Model
 from priorwise.model.predictors import linear_predictor
@@ -25,6 +27,7 @@ from priorwise.priors.base import NormalShape
 
 _WORK = 4e8  # rows × draws to evaluate on each side
 _CHUNK = 2**17  # draws × rows at a time
+_SERIES = 2**21  # the same, where each piece must first find its rows' neighbours
 _FEWEST = 100  # draws in each chain, however many rows there are
 
 
@@ -42,9 +45,7 @@ def bridge(
     """Fit the proposal to the first half of each chain, and estimate from the second."""
     chains, length = posterior.hyperparameters.shape[:2]
     half = length // 2
-    rows = (
-        1 if model.rows is None or (model.triangle and not model.groups) else model.rows.size.size
-    )
+    rows = 1 if model.rows is None or _whole_triangle(model) else model.rows.size.size
     step = max(1, half // max(_FEWEST, int(_WORK / (rows * chains))))
     with np.errstate(all="ignore"):
         proposal = _best_proposal(model, posterior, axes, half)
@@ -121,13 +122,32 @@ def log_joint(model: Model, draws: Posterior) -> Floats:
     return np.where(np.isfinite(total), total, -np.inf)
 
 
+def _whole_triangle(model: Model) -> Triangle | None:
+    return None if model.groups or model.errors else model.triangle
+
+
+def _of_series(model: Model, draws: Posterior) -> Floats:
+    """The log likelihood where errors have a structure, a few draws at a time."""
+    assert model.rows is not None
+    count, found = len(draws.coefficients), []
+    for at in np.array_split(
+        np.arange(count), min(count, 1 + count * len(model.rows.size) // _SERIES)
+    ):
+        effects = [each[at] for each in draws.effects]
+        eta = linear_predictor(model, model.rows, draws.coefficients[at], effects)
+        found.append(log_innovations(model, model.rows, eta, draws.hyperparameters[at]).sum(axis=1))
+    return np.concatenate(found)
+
+
 def _log_likelihood(model: Model, draws: Posterior) -> Floats:
     coefficients, sigma, rows = draws.coefficients, draws.hyperparameters[:, 0], model.rows
-    if (triangle := model.triangle) is not None and not model.groups:
+    if (triangle := _whole_triangle(model)) is not None:
         errors = coefficients @ triangle.factor[:, :-1].T - triangle.factor[:, -1]
         squares = np.sum(errors**2, axis=1)
         return triangle.constant - triangle.count * np.log(sigma) - 0.5 * squares / sigma**2
     assert rows is not None
+    if model.errors:
+        return _of_series(model, draws)
     total, step = np.zeros(len(sigma)), max(16, _CHUNK // len(sigma))
     for start in range(0, len(rows.response), step):
         part = rows.take(slice(start, start + step))

@@ -21,6 +21,7 @@ from priorwise.inference.posterior import Posterior, Without
 from priorwise.inference.target.density import evaluate
 from priorwise.inference.target.mixtures import fit_mixture
 from priorwise.inference.target.problem import pose
+from priorwise.inference.target.whitened import whiten
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.priors.base import Belief
@@ -34,10 +35,15 @@ class Removal:
     """Shares the work on one posterior among all the quantities that are asked about."""
 
     def __init__(self, model: Model, posterior: Posterior, generator: np.random.Generator) -> None:
-        self.problem, self.generator = (problem := pose(model)), generator
+        whitened, self.generator = whiten(model) if model.errors else None, generator
+        self.problem = problem = whitened.pose() if whitened else pose(model)
+        self.centres = whitened.centres if whitened else problem.centres
         step = max(1, posterior.hyperparameters[..., 0].size // _DRAWS)
         log_scales = model.unconstrain(posterior.hyperparameters[:, ::step])
-        thetas = problem.from_model(posterior.coefficients[:, ::step], log_scales)
+        beta = posterior.coefficients[:, ::step]
+        thetas = problem.from_model(
+            self.centres.centre(beta.copy()) if whitened else beta, log_scales
+        )
         self.thetas, modes = thetas.reshape(-1, thetas.shape[-1]), find_modes(problem, generator)
         uneven, precision = judge_sites(modes)
         self.law, self.mode = modes.law, modes.peaks.theta[0]
@@ -56,7 +62,7 @@ class Removal:
         """
         problem, width = self.problem, self.problem.width
         removed = problem.source == (-2 if site is None else site)
-        combination = problem.centres.on_centred(weights)
+        combination = self.centres.on_centred(weights)
         if site is not None and (self.several_modes or self._near_contested(combination, removed)):
             return None
         basis, centre = self._normal_law(np.where(removed, 0, self.precision))
@@ -65,8 +71,8 @@ class Removal:
         if not 0 < variance < np.inf:
             return None
         t = self.thetas[:, :width] @ combination
-        sigma = np.exp(self.thetas[:, problem.target.sigma])
-        sd = np.sqrt(variance) * (sigma / np.exp(self.mode[problem.target.sigma])) ** self.law.power
+        sigma, sampled = np.exp(self.thetas[:, problem.place[0]]), problem.target.sigma
+        sd = np.sqrt(variance) * np.exp(self.law.power * (self.thetas - self.mode)[:, sampled])
         line = self._line(basis @ loading / variance, t, middle + 2 * sd, removed)
         mean = middle + sd**2 * line(np.full_like(t, middle))[1]
 

@@ -23,6 +23,7 @@ from priorwise.inference.reductions.columns import centre_columns
 from priorwise.inference.reductions.gaussian_approximation import gaussian_model
 from priorwise.inference.reductions.marginalise import Part, marginalise
 from priorwise.inference.target.problem import first_scales, pose_split
+from priorwise.inference.target.whitened import Whitened
 from priorwise.model.model import Block, Model
 from priorwise.model.predictors import linear_predictors
 from priorwise.numerics.arrays import Booleans, Floats
@@ -45,6 +46,31 @@ def approximate_modes(model: Model, generator: np.random.Generator) -> list[Loca
         for values in (mode.centre, mode.draws, mode.start):
             centres.uncentre(values.coefficients)
     return sorted(modes, key=lambda mode: -mode.mass)
+
+
+def whitened_modes(whitened: Whitened, generator: np.random.Generator) -> list[LocatedMode]:
+    """The same for errors that have a structure, in the terms of the `rest`.
+
+    Their likelihood is exact here, but the columns that screening leaves are held at zero.
+    """
+    rest, problem = whitened.rest, whitened.pose()
+    assert rest.triangle is not None
+    rows = replace(rest.triangle, factor=whitened.table(problem, problem.guess.copy()).T)
+    rows.factor[:, problem.order] = rows.factor[:, :-1].copy()
+    screened, bulk = _screened(replace(rest, triangle=rows), whitened.guess)
+    scales = list(screened.hyperparameters)
+    for at in whitened.rows.shaping:
+        scales[at] = rest.hyperparameters[at]
+    kept = np.delete(np.arange(len(rest.names)), [at for block in bulk for at in block.columns])
+    problem = whitened.on_columns(replace(screened, hyperparameters=tuple(scales)), kept).pose()
+
+    def whole(found: Parameters) -> Parameters:
+        coefficients = np.zeros((*found.log_scales.shape[:-1], len(rest.names)))
+        coefficients[..., kept] = found.coefficients
+        return found._replace(coefficients=coefficients)
+
+    modes = locate(find_modes(problem, generator, True, PROMISING)).values()
+    return [LocatedMode(m.mass, whole(m.centre), whole(m.draws), whole(m.start)) for m in modes]
 
 
 def _under_each_expansion(

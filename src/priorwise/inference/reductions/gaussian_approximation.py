@@ -17,6 +17,7 @@ from priorwise.inference.reductions.effects_as_columns import as_columns
 from priorwise.inference.reductions.expansion import working_rows
 from priorwise.inference.reductions.marginalise import levels_of
 from priorwise.model.effects import effect_roots
+from priorwise.model.errors import whitened_rows
 from priorwise.model.model import Block, Hyperparameter, Model, Site
 from priorwise.model.predictors import linear_predictors, whole_matrix
 from priorwise.numerics.arrays import Floats
@@ -70,6 +71,8 @@ def stand_in(model: Model, pilot: Posterior, exact: list[int]) -> Model:
         blocks=tuple(_normal_block(block, draws) for block in model.blocks),
         bounds=(),
     )
+    if model.errors:
+        return _whitened(model, pilot, exact, known)
     if not model.groups:
         return model
     model = as_columns(model, exact).model
@@ -86,6 +89,18 @@ def stand_in(model: Model, pilot: Posterior, exact: list[int]) -> Model:
     table /= root
     rows = replace(rows, matrix=table[:, :-1], response=table[:, -1] + rows.offset, groups=())
     return replace(model, rows=rows, triangle=reduce_rows(rows), groups=())
+
+
+def _whitened(model: Model, pilot: Posterior, exact: list[int], known: Floats) -> Model:
+    """With independent errors. The effects that are not `exact` are known, at their means."""
+    assert model.rows is not None
+    means = [each.mean((0, 1)) * (term not in exact) for term, each in enumerate(pilot.effects)]
+    offset = linear_predictors(model, model.rows, np.zeros(len(model.names)), means)[0]
+    model = as_columns(replace(model, rows=replace(model.rows, offset=offset)), exact).model
+    assert model.rows is not None
+    rows = whitened_rows(model, model.rows, known)
+    plain = replace(model, groups=(), errors=None, intercept=False)
+    return replace(plain, rows=rows, triangle=reduce_rows(rows))
 
 
 def _normal_site(site: Site, draws: Floats, sigma: float) -> Site:

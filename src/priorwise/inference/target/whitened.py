@@ -7,20 +7,21 @@ level keeps only as many as its effects can reach, and the rest reduce to a tria
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg, sparse
 
-from priorwise.data.rows import SeriesRows
 from priorwise.data.triangle import Triangle
 from priorwise.inference import thresholds
 from priorwise.inference.posterior import Parameters
-from priorwise.inference.reductions.columns import centre_columns
+from priorwise.inference.reductions.columns import centre_columns, keep_columns
 from priorwise.inference.target import whitening
 from priorwise.inference.target.problem import Problem, first_scales, pose
 from priorwise.inference.target.varying import Places, Varying
 from priorwise.model.effects import correlated, level_bases
+from priorwise.model.errors import series_of
 from priorwise.model.model import Group, Model
 from priorwise.model.predictors import Centres
 from priorwise.numerics.arrays import Floats, Integers
@@ -30,35 +31,31 @@ from priorwise.priors.base import Spread
 from priorwise.structures.correlation import pairs
 from priorwise.structures.errors import SIGNATURE, Kernel
 from priorwise.structures.patterns import covariance_kernel
-from priorwise.structures.unstructured import Unstructured
 
 _ROUNDING = 1e-14  # of a column's length, that a unit may hold and be left out
 _RIDGE = 1e-8  # likewise, that keeps the conditioner invertible
 _SMALLER, _LARGER = 3.0, 2.0  # logs of the factors by which starts change the effects' sds
 _POOLED = 0.8  # of a level's own fit, that a guess gives to its effects
-_INDEPENDENT = Unstructured("", 0, "", ("",), np.ones(1))  # each row is a patient with one visit
 
 
 class WhitenedRows(Varying):
     """The model's rows, with all its group terms integrated out. They must be of one factor."""
 
     callback = staticmethod(whitening.callback)
+    shears = True
 
     def __init__(self, model: Model, dense: bool) -> None:
         rows, self.groups, self.adds_rows = model.rows, model.groups, dense
         assert rows is not None
         self.count, self.terms = len(rows.size), len(rows.groups)
-        self.errors = errors = model.errors or _INDEPENDENT
-        self.series = rows.series or SeriesRows(np.arange(self.count), np.zeros(self.count))
-        self.shears, self.levels = (
-            bool(errors.scales),
-            len(model.groups[0].levels) if self.terms else 0,
-        )
+        assert model.errors is not None
+        self.errors, self.series = (errors := model.errors), series_of(rows)
+        self.levels = len(model.groups[0].levels) if self.terms else 0
         level = rows.groups[0].level if self.terms else np.zeros(self.count, np.int64)
         self.effects, self.basis = _effects_kernel(model.groups, self.levels)
         values = self.basis.T @ np.reshape([each.value for each in rows.groups], (-1, self.count))
         table = np.column_stack([values.T, rows.matrix, rows.response - rows.offset])
-        table *= np.sqrt(rows.frequency * rows.size)[:, None]
+        table *= np.sqrt(rows.size)[:, None]
         patterns, self.kernel = errors.patterns(self.series, table)
         reduced = [_reduce(units, level[own], self.terms) for units, own in patterns]
         self.shapes = np.array([units.shape[1::-1] for units, _ in reduced])
@@ -81,16 +78,19 @@ class WhitenedRows(Varying):
 
     def extremes(self, log_scales: Floats) -> Floats:
         """The errors'; the effects large; and those small, also beside the errors' last."""
-        scales, found = self.errors.scales, np.zeros((0, len(log_scales)))
-        if scales:
-            own = self.errors.extremes(self.series, log_scales[scales])
-            found = np.tile(log_scales, (len(own), 1))
-            found[:, scales] = own
+        own = self.errors.extremes(self.series, log_scales[self.errors.scales])
+        found = np.tile(log_scales, (len(own), 1))
+        found[:, self.errors.scales] = own
         if not self.groups:
             return found
-        sds = np.isin(np.arange(len(log_scales)), [group.scale for group in self.groups])
-        small = np.vstack([log_scales, *found[-1:]]) - _SMALLER * sds
-        return np.vstack([found, small, log_scales + _LARGER * sds])
+        small = np.vstack([log_scales, found[-1]]) - _SMALLER * self._sds(log_scales)
+        return np.vstack([found, small, self.widened(log_scales)])
+
+    def widened(self, log_scales: Floats) -> Floats:
+        return (log_scales + _LARGER * self._sds(log_scales))[None][: self.terms]
+
+    def _sds(self, log_scales: Floats) -> np.ndarray:
+        return np.isin(np.arange(len(log_scales)), [group.scale for group in self.groups])
 
     def memory(self, places: Places, start: int) -> Floats:
         memory, rows, terms = _Memory(start), len(self.level), self.terms
@@ -209,6 +209,20 @@ class Whitened:
     def pose(self) -> Problem:
         return pose(self.rest, (), self.guess, [self.rows])
 
+    def table(self, problem: Problem, theta: Floats, out: Floats | None = None) -> Floats:
+        """Whitened rows [X y] that stand for all the data at θ, as (columns, rows)."""
+        out = np.empty((problem.width + 1, self.rows.length)) if out is None else out
+        problem.run(whitening.TABLE, theta[None], out[None])
+        return out
+
+    def on_columns(self, rest: Model, columns: Integers) -> Whitened:
+        """A dense one with these priors, in which all other coefficients are zero."""
+        rows, terms = copy(self.rows), self.rows.terms
+        rows.table, rows.adds_rows = rows.table[[*range(terms), *(terms + columns), -1]], True
+        assert self.rest.triangle is not None
+        none = replace(self.rest.triangle, factor=np.zeros((0, len(columns) + 1)))
+        return replace(self, rest=replace(keep_columns(rest, columns), triangle=none), rows=rows)
+
     def restore(
         self, problem: Problem, drawn: Parameters, generator: np.random.Generator
     ) -> Parameters:
@@ -224,7 +238,7 @@ class Whitened:
 
 
 def whiten(model: Model, dense: bool = True) -> Whitened:
-    """Only a `dense` one can give the triangle of its rows. The errors may be independent."""
+    """Only a `dense` one can give the triangle of its rows."""
     triangle, (centred, centres) = model.triangle, centre_columns(replace(model, triangle=None))
     assert triangle is not None
     rows = WhitenedRows(centred, dense)
@@ -238,8 +252,7 @@ def _guess(model: Model, whitened: WhitenedRows) -> Floats:
     rows, guess, errors = model.rows, first_scales(model), model.errors
     assert rows is not None
     assert model.triangle is not None
-    if errors is None:
-        return guess
+    assert errors is not None
     count = len(model.names) if 2 * len(model.names) < len(rows.size) else int(model.intercept)
     columns, response = model.triangle.factor[:, :count], model.triangle.factor[:, -1]
     lengths, root = np.linalg.norm(columns, axis=0) + 1e-300, np.sqrt(rows.size)

@@ -14,6 +14,7 @@ from priorwise.errors import NoPosteriorError
 from priorwise.model.effects import level_bases
 from priorwise.model.existence.censored import exact_rows, rank_of_fit_within, two_ended
 from priorwise.model.existence.directions import Freedom
+from priorwise.model.existence.errors import check_errors
 from priorwise.model.existence.span import Span, factor_of, has_intercept
 from priorwise.model.model import Block, Hyperparameter, Model, Site
 from priorwise.numerics.arrays import Floats
@@ -38,6 +39,7 @@ def check_scales(model: Model) -> None:
             _check_within_groups(model)
         elif not scale.prior.proper:
             _check_spread(model, index)
+    check_errors(model)
 
 
 def _powers(scale: Hyperparameter) -> Floats:

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from priorwise.families.levels import Levelled
+from priorwise.model.errors import new_responses
 from priorwise.numerics.arrays import Floats
 from priorwise.present.figures import style
 from priorwise.present.figures.survival import survival
@@ -37,7 +38,7 @@ def predictive(result: Result, /) -> Figure:
     rows = (copies_of if whole else spread_rows)(rows, generator, MOST_ROWS)
     predictor = PredictorDraws(result, REPLICATES)
     eta = predictor(rows, slice(None)).T
-    new = family.sample(eta, rows.size, predictor.scale[:, None], generator)
+    new = new_responses(result.model, rows, eta, predictor.values, generator)
     trials = rows.size**family.has_trials
     design, unit = result.design, " per trial" * bool((trials > 1).any())
     label = style.text(design.response + (f" (1 is {design.event})" if design.event else unit), 30)

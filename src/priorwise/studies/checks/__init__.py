@@ -105,10 +105,26 @@ def _run(samples: Samples) -> dict[str, Finding]:
     allowed = _allowed_for(first.result.model)
     for name, check in CHECKS.items():
         if (finding := Finding() if name in allowed else check(samples)) is not None:
+            finding = _beside_a_structure(finding, first.result)
             found[name] = finding
             if not finding.passed:
                 samples.failed[name] = finding
     return found
+
+
+def _beside_a_structure(finding: Finding, result: Result) -> Finding:
+    """Errors that have a structure must stay Gaussian, with no formula for sigma."""
+    if result.model.errors and finding.remedy.startswith(";"):
+        advice = (
+            f"Give var_weights=, a column of 1/variance; or model log({result.design.response})."
+        )
+        return replace(finding, remedy="var_weights=", advice=advice)
+    if result.model.errors and finding.remedy.startswith("family="):
+        advice = (
+            "Correct any mistake. Give a real event a column of its own, or leave its rows blank."
+        )
+        return replace(finding, remedy="correct or drop the rows", advice=advice)
+    return finding
 
 
 def _without_beliefs(result: Result) -> Result:

@@ -50,6 +50,8 @@ def autocorrelation(samples: Samples) -> Finding | None:
         + (f" within {units}." if units else ".")
     )
     remedy, advice = _remedy(series, sample.result.model.family.gaussian)
+    if sample.result.model.errors:
+        remedy, advice = _beyond_the_structure(sample, series)
     if not (series.timed or series.units):
         advice += " But if the rows are sorted by something other than time, add that to the model."
     return Finding(correlation, found.p_value, widening, misfit, remedy, advice, column)
@@ -189,6 +191,15 @@ def _remedy(series: Series, gaussian: bool) -> tuple[str, str]:
         return remedy, f"Refit with {remedy}, where the column time counts the periods."
     blocks = f"ten or more stretches of {time.name if time and time.is_time else 'the rows'}"
     return 'cluster="block"', f'Refit with cluster="block", where that column numbers {blocks}.'
+
+
+def _beyond_the_structure(sample: Sample, series: Series) -> tuple[str, str]:
+    """The same for residuals that ar() or unstructured() has whitened already."""
+    grouped = {group.factor for group in sample.result.design.groups}
+    calls = [f"+ (1 | {quote(u.name)})" for u in series.units if u.name not in grouped]
+    calls += [f"+ s({quote(series.time.name) if series.time else 'time'})"]
+    advice = f"The errors' structure does not account for that. Try {', or '.join(calls)}"
+    return calls[0], f"{advice}, or add terms for the season or for the last period's predictors."
 
 
 def _cluster(unit: Variable) -> str:

@@ -58,13 +58,13 @@ class Sample:
 
     @cached_property
     def drawn(self) -> tuple[Floats, Floats]:
-        """Draws of eta as a family takes it, and of the family's scale, (draws, 1)."""
+        """Draws of eta as a family takes it, and of the hyperparameters, the family's first."""
         predictor = PredictorDraws(self.result, np.clip(MOST_ROWS // self.count, 1, _MOST_DRAWS))
         eta = np.ascontiguousarray(predictor(self.rows, slice(None)).T)
         if (power := self.rows.frequency.mean()) < 1:  # such weights widen the posterior
             centre = self.eta[0] if self.result.model.single else self.eta
             eta = centre + np.sqrt(power) * (eta - centre)
-        return eta, predictor.scale[:, None]
+        return eta, predictor.values
 
     @cached_property
     def limits(self) -> Limits:

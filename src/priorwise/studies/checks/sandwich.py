@@ -4,7 +4,7 @@ Near the fit, the estimate of a quantity a'β is u'e, for standardised errors e 
 u = V⁻¹X (X'V⁻¹X + P)⁻¹ a. X holds the columns times the root of each row's information, V is the
 covariance that group effects give the rows, and P is the precision of the joint priors. The model
 takes e's covariance to be I. If it is Ω, the variance is larger by u'(Ω - I)u (Huber 1967; White
-1980; Liang and Zeger 1986).
+1980; Liang and Zeger 1986). Errors that have a structure are whitened first, as are the columns.
 
 That is the variance from the data: a belief is not in it. A belief's key does get the beliefs on
 other keys, as it does in the conflict table.
@@ -14,11 +14,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from priorwise.data.rows import Rows
 from priorwise.model.effects import standard_columns
+from priorwise.model.errors import whitening
 from priorwise.model.predictors import (
     column_centres,
     information_roots,
@@ -45,6 +47,12 @@ class Sandwich:
         self._scales = np.median(result.posterior.hyperparameters, axis=(0, 1))
         self._log_scale = result.model.unconstrain(self._scales)[:1]
         self.count = len(rows.size)
+
+    @cached_property
+    def _innovations(self) -> Callable[[Any], Any]:
+        """Multiplication by the matrix that makes the errors independent."""
+        matrix = whitening(self._result.model, self._rows, self._scales)
+        return lambda values: values if matrix is None else matrix @ values
 
     @cached_property
     def _observed(self) -> tuple[Floats, Floats]:
@@ -74,7 +82,7 @@ class Sandwich:
         if rows.further:
             solved = np.linalg.solve(self._roots.T, gradient.T[..., None])[..., 0].T
             return np.sqrt(rows.frequency) * solved
-        return np.sqrt(rows.frequency) * gradient / self._roots[0]
+        return self._innovations((np.sqrt(rows.frequency) * gradient / self._roots[0]).T).T
 
     @cached_property
     def _groups(self) -> tuple[Callable[[Floats], Floats], Floats]:
@@ -95,7 +103,7 @@ class Sandwich:
             terms.append(sparse.csc_array((values.ravel(), places)))
             squares = np.square(values).sum(axis=0)
             taken += squares / (1 + np.bincount(level, squares))[level]
-        effects = sparse.hstack(terms, format="csc")
+        effects = self._innovations(sparse.hstack(terms, format="csc"))
         gram = sparse.csc_array(effects.T @ effects)
         gram += sparse.diags_array(1 + _RIDGE * gram.diagonal())
         factor = splu(gram, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
@@ -103,7 +111,9 @@ class Sandwich:
 
     @cached_property
     def _system(self) -> _System:
-        return _System(self._result, self._rows, self._roots, self._groups[0], self._scales)
+        return _System(
+            self._result, self._rows, self._roots, self._innovations, self._groups[0], self._scales
+        )
 
     @cached_property
     def _quantities(self) -> tuple[list[str], Floats, Floats, Floats]:
@@ -191,8 +201,8 @@ class _System:
     """V⁻¹X and (X'V⁻¹X + P)⁻¹, for centred columns of length 1."""
 
     def __init__(
-        self, result: Result, rows: Rows, roots: Floats, whiten: Callable[[Floats], Floats],
-        scales: Floats,
+        self, result: Result, rows: Rows, roots: Floats, innovations: Callable[[Floats], Floats],
+        whiten: Callable[[Floats], Floats], scales: Floats,
     ) -> None:  # fmt: skip
         model = result.model
         self._centres = column_centres(model)
@@ -200,7 +210,7 @@ class _System:
         self._levels = levels = list(model.ancillary)  # they move only together, as one level
         numbers[levels], matrix[:, levels] = 0, 0
         matrix[:, levels[:1]] = -model.family.ancillary_shift
-        matrix = np.vstack([matrix * root[numbers].T for root in roots])
+        matrix = innovations(np.vstack([matrix * root[numbers].T for root in roots]))
         length = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
         length[length == 0] = 1
         diagonal, dense = _joint_precisions(result, scales)

@@ -17,6 +17,7 @@ from priorwise.errors import PriorwiseError
 from priorwise.families.levels import Levelled
 from priorwise.inference.posterior import Posterior
 from priorwise.model.effects import from_standard
+from priorwise.model.errors import new_responses
 from priorwise.model.factors import PriorFactor, factors_of, outside
 from priorwise.model.model import Hyperparameter, Model
 from priorwise.model.predictors import linear_predictor
@@ -103,13 +104,13 @@ def draw_responses(
     rows = model.rows
     assert rows is not None
     eta = np.concatenate(linear_predictor(model, rows, parameters.coefficients, parameters.effects))
-    scale = parameters.hyperparameters[..., 0].reshape(-1, 1)
+    values = np.concatenate(parameters.hyperparameters)
     with np.errstate(over="ignore"):
         if isinstance(model.family, Levelled):
             means = model.family.probabilities(eta).mT.reshape(len(eta), -1)
         else:
-            means = model.family.mean_response(eta, scale, rows.size)
-        return means, model.family.sample(eta, rows.size, scale, generator)
+            means = model.family.mean_response(eta, values[:, :1], rows.size)
+        return means, new_responses(model, rows, eta, values, generator)
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,7 +31,7 @@ def is_suited(model: Model) -> bool:
     assert rows is not None
     if not model.single or isinstance(model.family, Levelled) or model.family.transform != "log":
         return False
-    if model.groups or len(model.names) > MOST_COLUMNS:
+    if model.groups or model.errors or len(model.names) > MOST_COLUMNS:
         return False
     if any(isinstance(scale.prior, Spread) for scale in model.hyperparameters[1:]):
         return False

@@ -14,6 +14,7 @@ from priorwise.data.rows import GroupRows
 from priorwise.data.triangle import reduce_rows
 from priorwise.inference.solve import solve
 from priorwise.model.effects import term_sets
+from priorwise.model.errors import with_known_errors
 from priorwise.model.layout import qualified
 from priorwise.model.model import Group, Hyperparameter, Model, Predictor, Site
 from priorwise.model.predictors import linear_predictors, predictor_of_terms
@@ -39,6 +40,7 @@ def with_observed(scenario: Scenario, model: Model, observed: Floats, seed: int)
     if not (shared or scenario.coefficient_sd.any()):
         return scenario
     reduced = _effects_model(scenario, model, observed, terms)
+    reduced = with_known_errors(model, scenario.hyperparameters(model), reduced)
     posterior = solve(reduced, _DRAWS, _CHAINS, np.random.SeedSequence([seed, 2]))
     held = [*(predictor.columns[0] for predictor in reduced.predictors), *reduced.ancillary]
     effects = {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -16,6 +16,7 @@ from priorwise.families.base import Family
 from priorwise.families.levels import Levelled
 from priorwise.model.assign import spread_key
 from priorwise.model.effects import correlated, mix, term_sets
+from priorwise.model.errors import given_observed, new_responses
 from priorwise.model.keys import Names
 from priorwise.model.layout import Layout
 from priorwise.model.model import Hyperparameter, Model
@@ -25,6 +26,7 @@ from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors.base import Spread
 from priorwise.structures import correlation
 from priorwise.studies.prior.order import cutpoints
+from priorwise.studies.simulation.errors import error_columns, true_errors
 
 _LARGEST_MEAN = 1e17  # NumPy draws no counts far beyond this
 
@@ -47,6 +49,13 @@ class Scenario:
     scale: float
     observed: Floats | None = None  # responses that every study has; NaN where it draws its own
     shared: SharedEffects | None = None
+    errors: tuple[float, ...] = ()  # the hyperparameters of their structure
+
+    def hyperparameters(self, model: Model) -> Floats:
+        """The model's, of which only the family's own and the errors' are filled in."""
+        values = np.full(len(model.hyperparameters), self.scale)
+        values[list(model.errors.scales) if model.errors else []] = self.errors
+        return values
 
     def family(self, model: Model) -> Family:
         """The true one, whose df need not be the one that an analysis takes as known."""
@@ -81,17 +90,19 @@ class Scenario:
                 f"The truth gives a mean above {_LARGEST_MEAN:g}. Its coefficients are on the "
                 f"link's scale ({model.family.describe()}), so give the logarithm of a mean."
             )
+        true, values = replace(model, family=self.family(model)), self.hyperparameters(model)
         with np.errstate(over="ignore"):
-            drawn = self.family(model).sample(eta, model.rows.size, np.array(self.scale), generator)
-        if self.observed is None:
-            return drawn
-        return np.where(np.isnan(self.observed), drawn, self.observed)
+            drawn = new_responses(true, model.rows, eta, values[None], generator)
+        return (
+            drawn if self.observed is None else given_observed(true, values, drawn, self.observed)
+        )
 
 
 def read_scenarios(truth: pd.DataFrame, prepared: Prepared, model: Model) -> list[Scenario]:
     """One for each row. Columns that name no parameter are the caller's own labels."""
     others = [name for name in model.family.parameters if name not in model.names]
-    known = Names([*model.names, *(scale.name for scale in model.hyperparameters), *others])
+    scales = [*(scale.name for scale in model.hyperparameters), *error_columns(model)]
+    known = Names(dict.fromkeys([*model.names, *scales, *others]))
     found = [(known.find(str(column)), at) for at, column in enumerate(truth.columns)]
     given = {name: _numbers(name, truth.iloc[:, at]) for name, at in found if name}
     if len(given) < sum(bool(name) for name, _ in found) or not len(truth):
@@ -101,7 +112,7 @@ def read_scenarios(truth: pd.DataFrame, prepared: Prepared, model: Model) -> lis
             raise PriorwiseError(f"In truth, {name} must be positive.")
         if name in model.logarithms:
             given[model.names[model.logarithms[name]]] = np.log(given[name])
-    own = model.hyperparameters[0]
+    own, errors = model.hyperparameters[0], true_errors(model, given, len(truth))
     if own.weights is not None:
         given[own.name] = _derived(own, model, given, len(truth))
     elif not isinstance(own.prior, Spread):
@@ -144,8 +155,9 @@ def read_scenarios(truth: pd.DataFrame, prepared: Prepared, model: Model) -> lis
             tuple(values[name] for name in spreads),
             _correlation_matrix(pairs, values, len(spreads)),
             values[own.name],
+            errors=tuple(structure),
         )
-        for values in rows
+        for values, structure in zip(rows, errors.tolist(), strict=True)
     ]
 
 

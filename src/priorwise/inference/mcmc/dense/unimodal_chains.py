@@ -91,13 +91,10 @@ class UnimodalChains(TargetChains):
         for states, stream, into in zip(self.states, self.streams, out, strict=True):
             self.accepted += _advance(target, *given, thin, stream, states, into) / len(out)
 
-    def _gradients(self, thetas: Floats) -> Floats:
-        return evaluate(self.problem.target, thetas)[1]
-
     def _fit_basis(self, thetas: Floats) -> float:
         """Returns the change, as a mean log stretch."""
         position = np.linalg.solve(self.basis, (thetas[:, self.moving] - self.centre).T).T
-        gradient = self._gradients(thetas)[:, self.moving] @ self.basis
+        gradient = evaluate(self.problem.target, thetas)[1][:, self.moving] @ self.basis
         spread, precision = (_covariance(draws.astype(float)) for draws in (position, gradient))
         lower = np.linalg.cholesky(precision)
         values, vectors = np.linalg.eigh(lower.T @ spread @ lower)

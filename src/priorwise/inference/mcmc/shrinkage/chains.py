@@ -46,15 +46,19 @@ class ShrinkageChains(TargetChains):
         return self._sweep_cost() + (self.collapsed.cost / self.period if self.collapsed else 0)
 
     def advance(self, out: Floats, thin: int) -> None:
-        for chain, generator, into in zip(self.chains, self.generators, out, strict=True):
-            if self.collapsed is None:
-                advance(self.target, self.moves, chain, thin, into)
-                continue
-            turns = math.ceil(thin / self.period)  # in each draw, each with at most one update
-            for draw, _ in np.ndindex(len(into), turns):
-                if generator.random() < thin / (turns * self.period):
-                    self.collapsed.update(chain, generator)
-                advance(self.target, self.moves, chain, round(thin / turns), into[draw, None])
+        for number, into in enumerate(out):
+            self.advance_chain(number, into, thin)
+
+    def advance_chain(self, number: int, out: Floats, thin: int) -> None:
+        chain, generator = self.chains[number], self.generators[number]
+        if self.collapsed is None:
+            advance(self.target, self.moves, chain, thin, out)
+            return
+        turns = math.ceil(thin / self.period)  # in each draw, each with at most one update
+        for draw, _ in np.ndindex(len(out), turns):
+            if generator.random() < thin / (turns * self.period):
+                self.collapsed.update(chain, generator)
+            advance(self.target, self.moves, chain, round(thin / turns), out[draw, None])
 
     def adapt(self, history: list[Floats], eta: Floats | None = None) -> bool:
         """`eta` is that of `a_few` of the last draws, if others add to it."""

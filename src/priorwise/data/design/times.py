@@ -1,0 +1,163 @@
+"""The step of a time column, as its user means it: a month has no fixed length, nor a working day.
+
+A clock is plain JSON: a `unit` in which times are measured, and the `step` in that unit. It is the
+longest that goes a whole number of times into every gap within a series.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from priorwise.data.columns import Column, Labels, is_date, numbers_in, zones_of
+from priorwise.data.rows import SeriesRows
+from priorwise.data.table import Table
+from priorwise.numerics.arrays import Floats, Integers
+
+Clock = Mapping[str, Any]
+
+SLACK = 0.3  # of a step: a holiday moves a weekly date by two days, or a first Friday by six
+_ROUNDED = 0.15  # of a step, as years in twelfths with two decimals are
+_MOST_DECIMALS, _MOST_STEPS = 6, 10_000  # of a step; and of those in a typical gap
+_FORTNIGHT = 14  # days. Gaps that are all multiples of this or more are meant as such
+_YEAR_FIRST = re.compile(r"\d{4}(-\d\d|-?Q[1-4]$)")
+_PERIODS = {4: "quarter", 12: "month", 52: "week", 53: "week"}
+_SECONDS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
+
+
+def read_times(table: Table, name: str, column: Column) -> Column:
+    """Numbers or dates. Text must spell those, with the year first: 2024-01-31, 2024-01, 2024Q1."""
+    if not isinstance(column, Labels):
+        return column if is_date(column) else table.numbers(name, column)
+    if None not in numbers_in(column):
+        return table.numbers(name, column)
+    texts = [str(value).strip().partition("/")[0] for value in column.values]  # a week has two
+    texts = [text if _YEAR_FIRST.match(text) else "" for text in texts]
+    dates = pd.to_datetime(texts, format="mixed", errors="coerce", utc=True).tz_convert(None)
+    cure = "Give ar() a column of numbers or dates. For named visits, use unstructured()."
+    table.refuse(name, column, column.holds(dates.isna()), f"which is not a time. {cure}")
+    return dates.to_numpy()[column.codes]
+
+
+def in_steps(times: Any, clock: Clock) -> Floats:
+    """The times on a clock. They are NaN if they are not of its kind."""
+    unit = clock["unit"]
+    if unit in ("number", "period"):
+        if is_date(times):
+            return np.full(len(times), np.nan)
+        if unit == "period":
+            year, period = np.divmod(np.rint(times * clock["shift"]), clock["base"])
+            times = year * clock["periods"] + period
+        return times / clock["step"]
+    dates = _dates(times, local=unit != "second")
+    days = dates.astype("M8[D]")
+    if unit == "month":
+        months = days.astype("M8[M]")
+        length = (months + 1).astype("M8[D]") - months.astype("M8[D]")
+        measured = (months - np.datetime64(0, "M")) / np.timedelta64(1, "M") + (
+            days - months
+        ) / length
+    elif unit == "working day":
+        known = np.where(np.isnat(days), np.datetime64(0, "D"), days)
+        counted = np.busday_count(np.datetime64("1969-12-29"), known, clock["week"])
+        closed = ~np.is_busday(known, clock["week"])  # such a day lies between two steps
+        measured = np.where(np.isnat(days), np.nan, counted - closed / 2)
+    else:
+        one = np.timedelta64(1 if unit == "second" else _SECONDS["day"], "s")
+        measured = ((dates if unit == "second" else days) - np.datetime64(0, "D")) / one
+    return measured / clock["step"]
+
+
+def find_clock(times: Any, level: Integers) -> Clock | None:
+    """The first that suits these series, in which no time repeats; None if they have no step."""
+    order, follows = SeriesRows(level, times.astype(float)).in_order
+    for clock in _candidates(times, order, follows):
+        slack, measured = clock.pop("slack", 0.0), in_steps(times, clock)[order]
+        gaps = np.diff(measured)[follows[1:]]
+        if slack:  # a drift adds up, so each time is judged from its series' first
+            since = measured - measured[np.flatnonzero(~follows)][np.cumsum(~follows) - 1]
+            gaps = np.rint(gaps) * (np.abs(since - np.rint(since)).max() <= slack)
+        if gaps.min() > 0 and (step := _common_step(gaps)):
+            return clock | {"step": step * clock["step"]}
+    return None
+
+
+def describe(clock: Clock) -> str:
+    """One step, in words."""
+    unit, step = clock["unit"], clock["step"]
+    if unit == "number":
+        return f"{step:.4g}"
+    if unit == "period":
+        unit = _PERIODS[clock["periods"]]
+    longer = {"month": {"year": 12, "quarter": 3}, "day": {"week": 7}, "second": _SECONDS}
+    for name, length in longer.get(unit, {}).items():
+        if step % length == 0:
+            unit, step = name, step / length
+            break
+    return f"{step:.4g} {unit}{'s' * (step != 1)}"
+
+
+def _dates(times: Any, local: bool) -> np.ndarray:
+    """Numbers are read as 20240131. A calendar is that of the dates' own zone."""
+    if not is_date(times):
+        return pd.to_datetime(
+            np.rint(times).astype(np.int64), format="%Y%m%d", errors="coerce"
+        ).to_numpy()
+    if local and len(zones := zones_of(times)) == 1:
+        return pd.DatetimeIndex(times, tz="UTC").tz_convert(*zones).tz_localize(None).to_numpy()
+    return times
+
+
+def _candidates(times: Any, order: Integers, follows: np.ndarray) -> Iterator[dict[str, Any]]:
+    """Clocks, the likeliest first. With a `slack`, times may lie so far from whole steps."""
+    coded = not is_date(times) and 18e6 < times.min() < times.max() < 22e6 and not (times % 1).any()
+    if not (is_date(times) or (coded and not np.isnat(_dates(times, True)).any())):
+        yield from _periods(times)
+        yield {"unit": "number", "step": 1.0}
+        return
+    days = pd.DatetimeIndex(_dates(times, True)[order]).normalize()
+    gaps = np.diff((days - days[0]).days)[follows[1:]]
+    if gaps.min() > 0:
+        alike = (np.diff(days.day) == 0) | (days.is_month_end[1:] & days.is_month_end[:-1])
+        if alike[follows[1:]].all() or np.gcd.reduce(gaps) < _FORTNIGHT:
+            yield {"unit": "month", "step": 1.0, "slack": SLACK}
+        yield {"unit": "day", "step": 7.0, "slack": SLACK}
+        week = np.bincount(days.dayofweek, minlength=7) > 0
+        if 5 <= week.sum() < 7 and gaps.min() == 1 and gaps.max() > 1:
+            yield {"unit": "working day", "step": 1.0, "week": "".join(map(str, week * 1))}
+        yield {"unit": "day", "step": 1.0}
+    yield {"unit": "second", "step": 1.0}
+
+
+def _periods(times: Floats) -> Iterator[dict[str, Any]]:
+    """A year followed by its quarter, month or week, as in 202412 or 2024.4."""
+    for shift, base in ((1, 10), (10, 10), (1, 100), (100, 100)):
+        codes = np.rint(times * shift)
+        if 1800 * base < codes.min() and codes.max() < 2200 * base:
+            year, period = np.divmod(codes, base)
+            whole = np.abs(times * shift - codes).max() < 1e-6
+            if whole and np.ptp(year) and period.min() == 1 and period.max() in _PERIODS:
+                coding = {"shift": shift, "base": base, "periods": int(period.max())}
+                yield {"unit": "period", "step": 1.0, **coding}
+
+
+def _common_step(gaps: Floats) -> float | None:
+    """Their greatest common divisor; or the least of them, if fractions miss that by rounding."""
+    if (
+        (gaps % 1).any()
+        or np.median(gaps) > _MOST_STEPS
+        or 60 <= gaps.min() > np.ptp(gaps) / _ROUNDED
+    ):
+        steps = np.rint(gaps / gaps[gaps < 1.5 * gaps.min()].mean())
+        if np.abs(gaps / (step := gaps.sum() / steps.sum()) - steps).max() <= _ROUNDED:
+            return float(f"{step:.12g}")
+    for decimals in range(_MOST_DECIMALS + 1):
+        scaled = gaps * 10**decimals
+        if np.abs(scaled - np.rint(scaled)).max() < 1e-3 < scaled.min() and scaled.max() < 1e15:
+            step = np.gcd.reduce(np.rint(scaled).astype(np.int64)) / 10**decimals
+            return float(step) if np.median(gaps) <= _MOST_STEPS * step else None
+    return None

@@ -1,0 +1,65 @@
+"""What a forecast keeps of each series' last row: its residual, and how that moves with the draws.
+
+The exact draws of a residual would give the row away, by their regression on the coefficients'. So
+the row is rounded, in the posterior's principal directions, to a grid that costs a forecast a
+hundredth of its variance at most. The mean residual is kept exactly, and noise stands in for what
+the rounding takes from its draws. A fit and its saved file forecast from this same record.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from priorwise.data.rows import GroupRows, Rows
+from priorwise.model.errors import innovations, series_of
+from priorwise.numerics.arrays import Floats
+from priorwise.results.pointwise import fitted_rows
+from priorwise.results.predictor import mean_predictors
+from priorwise.results.result import Result
+
+_COST = 0.01  # of the variance of one step ahead
+
+
+@dataclass(frozen=True, eq=False)
+class LastRows:
+    """A stand-in for each series' last row."""
+
+    rows: Rows
+    blur: Floats  # the sd of the noise, to a power of two
+
+
+def last_rows(result: Result) -> LastRows:
+    """For a fit whose errors are an autoregression."""
+    if "last rows" in result.stored:
+        return result.stored["last rows"]
+    every, posterior = fitted_rows(result), result.posterior
+    order, follows = series_of(every).in_order
+    rows, typical = (
+        every.take(order[~np.roll(follows, -1)]),
+        np.median(posterior.hyperparameters, (0, 1)),
+    )
+    draws = np.ascontiguousarray(posterior.coefficients).reshape(-1, rows.matrix.shape[1])
+    sd = np.fmax(draws.std(axis=0), np.finfo(float).tiny)
+    _, spread, axes = np.linalg.svd((draws - draws.mean(0)) / sd / len(draws) ** 0.5, False)
+    step = typical[0] * innovations(result.model, every, typical).sds.min() / np.sqrt(rows.size)
+    grid = step * np.sqrt(12 * _COST / (len(spread) + len(rows.groups)))
+    centre = result.prepared.column_mean
+    loadings = (rows.matrix - centre) * sd @ axes.T * spread
+    rounded = _to_grid(loadings, grid[:, None])
+    groups = []
+    for members, effects in zip(rows.groups, posterior.effects, strict=True):
+        own = _to_grid(members.value, grid / effects.std(axis=(0, 1))[members.level])
+        groups.append(GroupRows(members.level, own if np.ptp(members.value) else members.value))
+    matrix = centre + rounded / np.fmax(spread, 1e-300) @ axes / sd
+    near = replace(
+        rows, matrix=matrix, groups=tuple(groups), offset=0 * step, position=0 * rows.position
+    )
+    response = rows.response + (mean_predictors(result, near) - mean_predictors(result, rows))[0]
+    blur = np.exp2(np.rint(np.log2(np.linalg.norm(loadings - rounded, axis=1) + 1e-300)))
+    return LastRows(replace(near, response=response), blur)
+
+
+def _to_grid(values: Floats, grid: Floats) -> Floats:
+    return np.rint(values / grid) * grid
