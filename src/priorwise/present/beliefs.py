@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from priorwise.present.checks import factor, passed
 from priorwise.present.document import Paragraph, Section, Table
+from priorwise.present.ratios import belief_ratios
 from priorwise.present.words import listing, number, p_value, plus_minus, rounded
 from priorwise.studies.checks.finding import Finding
 from priorwise.studies.conflicts import Conflict
@@ -39,6 +40,7 @@ def beliefs_section(found: Sequence[Conflict], checked: Mapping[str, Finding]) -
     if len(shown) < len(found):
         legend += f" These are the {MOST_ROWS} most troubled; conflicts() lists all {len(found):,}."
     parts: list[Paragraph | Table] = [Table(header, [*map(_row, shown)], 2), Paragraph(legend)]
+    parts += belief_ratios([(_label(each), each) for each in shown])
     if agreeing := [title(each) for each in found if each.verdict == "agrees"]:
         outcome = "the data do not contradict these beliefs, so they inform the estimates."
         if len(agreeing) == 1:
@@ -136,11 +138,14 @@ def chance_caveat(found: Sequence[Conflict]) -> str | None:
     )
 
 
+def _label(conflict: Conflict) -> str:
+    return f"{conflict.key} ({conflict.belief.label})" if conflict.belief.label else conflict.key
+
+
 def _row(conflict: Conflict) -> tuple[str, ...]:
-    label = conflict.belief.label
     tested = not math.isnan(conflict.p_value)
     return (
-        f"{conflict.key} ({label})" if label else conflict.key,
+        _label(conflict),
         conflict.verdict,
         _believed(conflict),
         _otherwise(conflict) if tested else "no posterior",

@@ -12,8 +12,10 @@ from priorwise.present.conclusion import conclusion_section
 from priorwise.present.convergence import convergence_warning
 from priorwise.present.document import Facts, Paragraph, Table
 from priorwise.present.overview import readable_coefficients, without_intercepts
+from priorwise.present.ratios import ratio_phrase
 from priorwise.present.words import beside, count, listing
 from priorwise.results.probability import event_of
+from priorwise.results.ratios import Ratios
 from priorwise.results.result import Result
 from priorwise.results.summary import estimates
 from priorwise.studies.checks import findings
@@ -58,8 +60,14 @@ def _estimates(result: Result, found: Sequence[Conflict], asked: list[str]) -> s
     plain = [name for name in readable_coefficients(result) if name not in curves]
     every = list(dict.fromkeys([*asked, *believed] or without_intercepts(result, plain)))
     names = every[:MOST_ESTIMATES]
+    ratios = Ratios(result).of_coefficients(names)
     phrases = [
         f"{name} is {beside(median, sd)} ({beside(low, sd)} to {beside(high, sd)})"
+        + (
+            f", so its {ratios[name]} is {ratio_phrase([median, low, high])}"
+            if name in ratios
+            else ""
+        )
         for name, (_, sd, median, low, high) in zip(names, estimates(result, names), strict=True)
     ]
     scale = "" if result.model.family.identity_link else ", on the scale of the link"

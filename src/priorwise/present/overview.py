@@ -11,10 +11,12 @@ from priorwise.present.beliefs import beliefs_section
 from priorwise.present.checks import check_facts, misfit_sections
 from priorwise.present.convergence import convergence_warning
 from priorwise.present.document import Facts, Paragraph, Section, Table
+from priorwise.present.ratios import with_ratios
 from priorwise.present.resolved import model_facts, prior_notes, short_formula
 from priorwise.present.words import beside, count, listing, number
 from priorwise.results.discounted import discounted, discounts_rows
 from priorwise.results.intervals import description_labels
+from priorwise.results.ratios import Ratios
 from priorwise.results.result import Result
 from priorwise.results.summary import estimates
 from priorwise.studies.checks import findings
@@ -49,11 +51,13 @@ def estimates_section(result: Result) -> Section:
     draws = result.draws
     coefficients = readable_coefficients(result)
     names = [*most_wanted(result, coefficients), *draws.parameters[:MOST_ROWS]]
+    found = dict(zip(names, estimates(result, names).tolist(), strict=True))
     rows = [
         (name, beside(mean, sd), number(sd), *(beside(end, sd) for end in ends))
-        for name, (mean, sd, *ends) in zip(names, estimates(result, names), strict=True)
+        for name, (mean, sd, *ends) in found.items()
     ]
-    parts: list[Table | Paragraph] = [Table(("", *description_labels(0.95)), rows)]
+    table, logs = Table(("", *description_labels(0.95)), rows), {n: found[n][2:] for n in names}
+    parts = with_ratios(table, logs, Ratios(result).of_coefficients(names))
     if warning := convergence_warning(result.posterior.convergence):
         parts.insert(0, Paragraph(warning, warning=True))
     if hidden := len(draws) - len(names):

@@ -14,6 +14,8 @@ from priorwise.present.checks import misfit_warnings
 from priorwise.present.conclusion import conclusion_record
 from priorwise.present.convergence import convergence_warning
 from priorwise.present.overview import caveats
+from priorwise.present.ratios import belief_record, estimate_records
+from priorwise.results.ratios import Ratios
 from priorwise.results.result import Result
 from priorwise.studies.checks import findings
 from priorwise.studies.conflicts import Conflict, conflict_table
@@ -49,6 +51,7 @@ def record(
         "converged": check is None or bool(check.converged),
         "not_converged": [] if check is None or check.converged else list(check.troubled),
         "summary": summary.to_dict("index"),
+        "ratios": estimate_records(summary, Ratios(result).of_coefficients(summary.index)),
         "checks": {name: each.row for name, each in checked.items()},
         "conflicts": [row | _details(each) for row, each in rows],
         "warnings": [*misfit_warnings(result), *filter(None, others)],
@@ -63,6 +66,7 @@ def _details(conflict: Conflict) -> dict[str, Any]:
     return {
         "widening": conflict.widening,
         "p_widened": conflict.p_widened,
+        "ratio": belief_record(conflict),
         "modes": [mode._asdict() for mode in conflict.modes],
         "explanation": explain(conflict),
     }

@@ -199,10 +199,15 @@ class Belief(Prior, ABC):
 
     @classmethod
     @_far_values
-    def from_interval(cls, low: float, high: float, prob: float = 0.95, **options: Any) -> Self:
-        """The belief whose central interval of probability `prob` runs from low to high."""
-        low = checks.number(low, "The interval's low end")
-        high = checks.number(high, "The interval's high end", low)
+    def from_interval(
+        cls, low: float, high: float, prob: float = 0.95, *, on: str | None = None, **options: Any
+    ) -> Self:
+        """The belief whose central interval of probability `prob` runs from low to high.
+
+        With `on="log"` the ends are ratios, such as hazard ratios, and the belief is about their
+        logarithm. With `on="logit"` they are probabilities, and it is about their log odds.
+        """
+        low, high = checks.interval(low, high, on)
         prob = checks.number(prob, "The interval's prob", 0, 1)
         if options.keys() & {"loc", "scale"}:
             raise PriorwiseError("The interval sets loc and scale, so leave those options out.")

@@ -40,6 +40,22 @@ def _in_reach(value: float, what: str, low: float) -> float:
     return value
 
 
+def interval(low: object, high: object, on: object) -> tuple[float, float]:
+    """An interval's ends, or `on` "log" or "logit" that function of them."""
+    kind = on.lower() if isinstance(on, str) else on
+    if kind not in (None, "log", "logit"):
+        raise PriorwiseError(
+            f'on= takes "log" for ratios, or "logit" for probabilities, not {reprlib.repr(on)}.'
+        )
+    what = {"log": 'As a ratio (on="log"), the', "logit": 'As a probability (on="logit"), the'}
+    start, most = what.get(str(kind), "The"), 1 if kind == "logit" else math.inf
+    first = number(low, f"{start} interval's low end", 0 if kind else -math.inf, most)
+    ends = np.array([first, number(high, f"{start} interval's high end", first, most)])
+    if kind:
+        ends = np.log(ends / (1 - ends) if kind == "logit" else ends)
+    return float(ends[0]), float(ends[1])
+
+
 def positive(value: object, what: str) -> float:
     return number(value, what, low=0)
 

@@ -14,7 +14,7 @@ from priorwise.priors.checks import suggestion
 from priorwise.priors.parse import parse_prior, prior_classes
 from priorwise.priors.spreads import Flat
 
-_OPTIONS = ("prob", "df", "rho", "weight", "wide_scale", "per_sigma", "correct_trace")
+_OPTIONS = ("prob", "on", "df", "rho", "weight", "wide_scale", "per_sigma", "correct_trace")
 _HEADERS = {
     **dict.fromkeys(["key", "coefficient", "parameter", "term"], "key"),
     **dict.fromkeys(["prior", "belief", "distribution"], "prior"),
@@ -112,6 +112,8 @@ def _from_numbers(name: Any, numbers: dict[str, Any]) -> Belief:
             f"It fills in {' and '.join(numbers)}, so its prior must be the bare name of a belief, "
             f"such as LPTN or Normal, not {str(name)[:80]!r}."
         )
+    if "on" in numbers and not numbers.keys() & {"low", "high"}:
+        raise PriorwiseError("Its column `on` is for an interval. Give low and high, or empty it.")
     if not numbers.keys() & {"low", "high"}:
         return kind(**numbers)
     if not numbers.keys() >= {"low", "high"}:

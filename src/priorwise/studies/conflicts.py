@@ -15,6 +15,7 @@ from priorwise.model.describe import brief
 from priorwise.model.model import Site
 from priorwise.priors.base import Belief
 from priorwise.results.modes import Mode, two_modes
+from priorwise.results.ratios import Ratios
 from priorwise.results.result import Result
 from priorwise.studies.checks import failures
 from priorwise.studies.checks.finding import UNDERSTATES
@@ -43,6 +44,7 @@ class Conflict:
     modes: tuple[Mode, ...] = ()
     widening: float = math.nan  # of `without_sd`, by the checks; NaN if it was saved before any
     misfit: str = ""  # the check that asks for it
+    ratio: str | None = None  # what exp(the quantity) is called, if it is a ratio
 
     @property
     def prior(self) -> str:
@@ -101,7 +103,12 @@ def conflicts(result: Result) -> tuple[Conflict, ...]:
     from priorwise.studies.without import posteriors_without
 
     without = posteriors_without(result.model, result.posterior, result.stream("without"))
-    found = [each for key, sites in by_key.items() for each in _judge(result, sites, without[key])]
+    ratios = Ratios(result)
+    found = [
+        each
+        for key, sites in by_key.items()
+        for each in _judge(result, sites, without[key], ratios.name(sites[0].weights))
+    ]
     adjusted = holm(np.array([each.p_value for each in found]))
     return tuple(
         replace(each, p_adjusted=float(p)) for each, p in zip(found, adjusted, strict=True)
@@ -123,7 +130,9 @@ def conflict_table(found: Sequence[Conflict]) -> pd.DataFrame:
     )
 
 
-def _judge(result: Result, sites: list[Site], without: Without | None) -> list[Conflict]:
+def _judge(
+    result: Result, sites: list[Site], without: Without | None, ratio: str | None
+) -> list[Conflict]:
     """The records of one key's sources."""
     posterior, weights = result.posterior, sites[0].weights
     used = np.flatnonzero(weights)
@@ -145,6 +154,7 @@ def _judge(result: Result, sites: list[Site], without: Without | None) -> list[C
             p_value=math.nan if without is None else float(without.p_values[place]),
             kept=kept_share(site.belief, values, sigma),
             sources=len(sites),
+            ratio=ratio,
         )
         for place, site in enumerate(sites)
     ]
