@@ -87,8 +87,40 @@ class _Coefficients:
         return pt.dot(matrix @ self.transform, self.values) + (matrix @ self.centre + shift)
 
 
+class _Ordinal(_Coefficients):
+    """Whitened slopes; then the cutpoints at the column means, as the first and log gaps."""
+
+    def __init__(self, target: Target) -> None:
+        (count, width), mean = target.matrix.shape, target.matrix.mean(axis=0)
+        shares = np.bincount(target.response.astype(int)).cumsum()[:-1] / count
+        start, x = special.logit(shares), target.matrix - mean
+        self.centre, self.transform = np.zeros(len(target.names)), np.eye(len(target.names))
+        self.transform[:width, :width] = linalg.inv(linalg.cholesky(x.T @ x))
+        self.transform[width:, :width] = mean @ self.transform[:width, :width]
+        self.white, steps = pm.Flat("white", shape=width), pm.Flat("steps", shape=len(start))
+        self.gaps = np.diff(start) * pt.exp(steps[1:])
+        self.cuts = pt.cumsum(pt.concatenate([start[0] + steps[:1], self.gaps]))
+        self.values = pt.concatenate([self.white, self.cuts])
+        pm.Potential("jacobian", steps[1:].sum())
+
+    def log_likelihood(self, target: Target):
+        """Level by level, with one exponential and one logarithm for a row."""
+        x = target.matrix - target.matrix.mean(axis=0)
+        x, last = x @ self.transform[: x.shape[1], : x.shape[1]], int(target.response.max())
+        counts = np.bincount(target.response.astype(int))
+        total = pt.sum(counts[1:-1] * pt.log1mexp(-self.gaps))
+        for level in range(last + 1):
+            odds = pt.exp(pt.dot(x[target.response == level], self.white))
+            upper = 1 + odds * pt.exp(-self.cuts[level]) if level < last else 1
+            lower = 1 + pt.exp(self.cuts[level - 1]) / odds if level else 1
+            total -= pt.log(upper * lower).sum()
+        return total
+
+
 def _log_likelihood(target: Target, beta: _Coefficients, sigma):
     x, y, kind = target.matrix, target.response, target.family.kind
+    if kind == "Ordinal":
+        return beta.log_likelihood(target)
     if kind == "Gaussian":
         net = y - target.offset
         if target.penalties:
@@ -129,10 +161,11 @@ def sample(target: Target, draws: int, seed: int, centred: bool = True) -> Run:
     """Four chains on one core. The clock leaves out compiling and converting the draws."""
     with pm.Model() as model:
         sigma = _scale("sigma", target.sigma)
-        beta = _Coefficients(target, sigma, centred)
+        ordinal = target.family.kind == "Ordinal"
+        beta = _Ordinal(target) if ordinal else _Coefficients(target, sigma, centred)
         pm.Potential("likelihood", _log_likelihood(target, beta, sigma))
         pm.Potential("beliefs", _log_beliefs(target, beta, sigma))
-        if not centred:
+        if derived := ordinal or not centred:
             pm.Deterministic("values", beta.values)
     compiled = nutpie.compile_pymc_model(model)
     settings = {"draws": draws, "tune": WARM_UP, "chains": 4, "cores": 1, "seed": seed}
@@ -144,7 +177,7 @@ def sample(target: Target, draws: int, seed: int, centred: bool = True) -> Run:
         time.sleep(0.002)
     seconds = time.perf_counter() - start
     posterior = sampler.wait().posterior
-    values = beta.centre + posterior["white" if centred else "values"].to_numpy() @ beta.transform.T
+    values = beta.centre + posterior["values" if derived else "white"].to_numpy() @ beta.transform.T
     found = {name: values[..., column] for column, name in enumerate(target.names)}
     if not np.isscalar(target.sigma):
         found["sigma"] = np.exp(posterior["log_sigma"].to_numpy())

@@ -26,7 +26,7 @@ class Penalty:
 
 @dataclass(frozen=True)
 class Target:
-    """Columns beyond those that have names are group effects."""
+    """Columns beyond those that have names are group effects. Names beyond the columns are cuts."""
 
     names: tuple[str, ...]
     matrix: np.ndarray
@@ -51,11 +51,14 @@ def target_of(problem: Any) -> Target:
     from priorwise.data.prepare import prepare
     from priorwise.families import resolve
     from priorwise.model.build import build_model
+    from priorwise.model.response import checked
 
     options = dict(problem.options)
     family = resolve(options.pop("family", "gaussian"))
-    prepared = prepare(problem.formula, problem.data, binary=family.binary, reduce=family.gaussian)
-    model = build_model(prepared, family, **options)
+    prepared = prepare(
+        problem.formula, problem.data, binary=family.binary, family=family, reduce=family.gaussian
+    )
+    model = build_model(checked(prepared, family), family, **options)
     rows, scales = model.rows, [law_of(scale.prior) for scale in model.hyperparameters]
     matrix = rows.matrix
     penalties = [
@@ -67,7 +70,7 @@ def target_of(problem: Any) -> Target:
         columns, root = matrix.shape[1] + np.arange(count), np.ones(count)
         penalties.append(Penalty(columns, root, "NormalShape", False, scales[group.scale]))
         matrix = np.hstack([matrix, np.eye(count)[members.level] * members.value[:, None]])
-    extra = matrix.shape[1] - len(model.names)
+    extra = matrix.shape[1] + len(model.ancillary) - len(model.names)
     beliefs = tuple((np.pad(site.weights, (0, extra)), law_of(site.belief)) for site in model.sites)
     given = matrix, rows.response, rows.offset, law_of(family), scales[0]
     return Target(model.names, *given, beliefs, tuple(penalties))

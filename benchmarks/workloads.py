@@ -59,6 +59,11 @@ def with_beliefs(
     if family == "binomial":
         chance = special.expit(eta)
         y, information = generator.binomial(1, chance), chance * (1 - chance)
+    elif family == "ordinal":  # of five levels, for which a row's information is nearly 1/3
+        y, information = (
+            np.digitize(eta + generator.logistic(size=rows), [-1, 0, 1, 2]),
+            information / 3.2,
+        )
     else:
         y = eta + generator.standard_normal(rows)
     if family == "lptn":
@@ -113,6 +118,7 @@ WORKLOADS = {
     "large": Workload(partial(with_beliefs, rows=100_000, slopes=50), 3),
     "logistic": Workload(partial(with_beliefs, rows=5000, slopes=20, family="binomial"), 18),
     "logistic-small": Workload(partial(with_beliefs, rows=100, slopes=10, family="binomial"), 10),
+    "ordinal": Workload(partial(with_beliefs, rows=2000, slopes=10, family="ordinal"), 10),
     "outliers": Workload(partial(with_beliefs, rows=1000, slopes=10, family="lptn"), 5),
     "horseshoe": Workload(
         partial(sparse, rows=200, slopes=500, signals=10, prior=pw.Horseshoe()),

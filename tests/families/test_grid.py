@@ -77,11 +77,82 @@ class Row:
         options |= self.options
         return pw.fit(self.formula(terms), data, priors=priors, draws=500, seed=1, **options)
 
+    def key(self, term):
+        """The name of a term's coefficient, or of one of them."""
+        return term
+
     def proper(self):
         """Proper priors on everything, as options of a fit."""
         priors = {name: pw.Normal(0, 1) for name in self.truth if "~" in name or name == "x"}
         sigma = {"sigma": pw.HalfNormal(1)} if "sigma" in self.truth else {}
         return {"priors": priors | {"Intercept": pw.Normal(0, 1)} | self.priors, **sigma}
+
+
+@dataclass(frozen=True, eq=False)
+class Levels(Row):
+    """The levels 0, 1 and 2. A method with a cell's name takes that cell's place."""
+
+    left: str = "C(y, levels=[0, 1, 2])"
+
+    @cached_property
+    def law(self):
+        law = pw.families.resolve(self.family)
+        return law.with_levels(("0", "1", "2"), 1 if law.ordered else 2)
+
+    @cached_property
+    def truth(self):
+        if self.law.ordered:
+            return {"x": SLOPE, "cut[0]": -0.5, "cut[1]": 1.0}
+        return {"1~Intercept": 0.3, "1~x": SLOPE, "2~Intercept": -0.3, "2~x": SLOPE / 2}
+
+    def key(self, term):
+        return term if self.law.ordered else f"1~{term}"
+
+    def data(self, added=lambda data: 0):
+        data, (first, *others) = Row("gaussian").data(), self.truth.values()
+        eta = [SLOPE * data.x + added(data), *np.outer(others, np.ones(ROWS))]
+        if not self.law.ordered:
+            eta = [first + eta[0], others[1] + others[2] * data.x]
+        return data.assign(y=self.law.sample(np.array(eta), 1.0, 1.0, np.random.default_rng(2)))
+
+    def proper(self):
+        return {"priors": dict.fromkeys(self.truth, pw.Normal(0, 1))}
+
+    def smooths(self, folder):
+        """A category says less than a number, so the curve is steeper."""
+        data = self.data(lambda data: 1.2 * np.cos(2 * data.u))
+        fit, sides = self.fit(" + s(u)", data=data), (data[:1].assign(u=u) for u in (1.4, 0))
+        assert_near(fit, {self.key("x"): SLOPE})
+        assert fit.contrast(*sides)["probability_greater"].iloc[1 + self.law.ordered] < 0.01
+
+    def prediction(self, folder):
+        """The probabilities are the shares of the fit's own replicates, from `sample`."""
+        fit, table = usual(self), usual(self).predict(self.data())
+        new = np.concatenate(fit.to_arviz()["posterior_predictive"]["y"].to_numpy())
+        for level in range(3):
+            error = table[f"probability[{level}]"] - np.mean(new == level, axis=0)
+            assert error.abs().max() < LIMIT * 0.5 / len(new) ** 0.5
+
+    def contrast(self, folder):
+        fit, sides = usual(self), [self.data()[:3].assign(x=x) for x in (1, 0)]
+        one, other = (fit.predict(side).iloc[:, :3].to_numpy() for side in sides)
+        assert fit.contrast(*sides)["mean"].to_numpy() == pytest.approx(np.ravel(one - other))
+        ratio = fit.contrast(*sides, "ratio", average=True)["median"].to_numpy()
+        assert ratio == pytest.approx(one.sum(axis=0) / other.sum(axis=0), rel=0.02)
+
+    def prior_predictive(self, folder):
+        design = self.data().drop(columns="y")[:20]
+        found = pw.prior_predictive(self.formula(), design, seed=1, **self.options, **self.proper())
+        assert found.parameters[self.key("x")].std() == pytest.approx(1, abs=0.1)
+        shares = np.bincount(found.response[0].astype(int)) / len(found.response)
+        assert found.mean[0].mean().to_numpy() == pytest.approx(shares, abs=LIMIT * 0.016)
+
+    def scikit_learn(self, folder):
+        from priorwise.sklearn import BayesianClassifier
+
+        data, model = self.data(), BayesianClassifier(family=self.family, random_state=1)
+        found = model.fit(data[["x"]], data.y).predict_proba(data[["x"]])
+        assert found == pytest.approx(model.fit_.predict(data).iloc[:, :3].to_numpy())
 
 
 NO_VARIANCE = {"variance_weights": "var_weights has no meaning"}
@@ -116,6 +187,8 @@ FAMILIES = [
     Row("hurdle_gamma", ("dispersion", "zero")),
     Row("hurdle_lognormal", ("zero",)),
     Row("hurdle_beta"),
+    Levels("ordinal", refused=NO_VARIANCE),
+    Levels("categorical", refused=NO_VARIANCE),
 ]
 CELLS = {}
 
@@ -126,7 +199,7 @@ def cell(function):
 
 @cache
 def usual(row):
-    return row.fit(priors={"x": pw.LPTN(SLOPE, 0.2)})
+    return row.fit(priors={row.key("x"): pw.LPTN(SLOPE, 0.2)})
 
 
 def assert_near(fit, truth):
@@ -143,7 +216,7 @@ def estimates(row, folder):
     assert all(f" {name} " in repr(fit) for name in row.truth)
     assert "prior drives" not in repr(fit)
     assert fit.probability(" and ".join(f"{name} > -9" for name in row.truth)) > 0.95
-    assert set(fit.as_prior("x")) == {"x"}
+    assert set(fit.as_prior(row.key("x"))) == {row.key("x")}
 
 
 @cell
@@ -154,14 +227,15 @@ def report(row, folder):
 
 @cell
 def beliefs(row, folder):
-    priors = {"x": pw.LPTN(SLOPE, 0.2), "u": pw.LPTN(3, 0.02)}
+    x, u = row.key("x"), row.key("u")
+    priors = {x: pw.LPTN(SLOPE, 0.2), u: pw.LPTN(3, 0.02)}
     priors |= {f"{name}~z": pw.LPTN(-6, 0.02) for name in row.further[:1]}
     fit = row.fit(" + u", priors)
     assert list(fit.conflicts()["verdict"]) == ["agrees"] + ["set aside"] * (len(priors) - 1)
-    assert_near(fit, row.truth | {"u": 0})
-    assert fit.conclusion("x > 0")["probability"].min() > 0.99
+    assert_near(fit, row.truth | {u: 0})
+    assert fit.conclusion(f"{x} > 0")["probability"].min() > 0.99
     alone = fit.conflicts()["without_sd"].iloc[0]
-    assert fit.prior_sample_size("x") / row.data().n.iloc[0] ** row.law.has_trials == pytest.approx(
+    assert fit.prior_sample_size(x) / row.data().n.iloc[0] ** row.law.has_trials == pytest.approx(
         ROWS * (alone / 0.2) ** 2, rel=0.45
     )
 
@@ -169,14 +243,15 @@ def beliefs(row, folder):
 @cell
 def shrinkage(row, folder):
     fit = row.fit(" + u + v", {"*": pw.Horseshoe()})
-    assert_near(fit, row.truth | {"u": 0, "v": 0})
+    assert_near(fit, row.truth | {row.key("u"): 0, row.key("v"): 0})
 
 
 def with_groups(row, name, levels):
     effects = 0.4 * special.ndtri((np.arange(levels) + 0.5) / levels)
     fit = row.fit(f" + (1 | {name})", data=row.data(lambda data: effects[data[name]]))
-    assert_near(fit, row.truth | {f"sd({name})": 0.4})
-    seen, new = fit.predict(row.data()[:2].assign(x=0, z=0, **{name: [levels // 2, -1]}))["mean_sd"]
+    assert_near(fit, row.truth | {f"sd({row.key(name)})": 0.4})
+    table = fit.predict(row.data()[:2].assign(x=0, z=0, **{name: [levels // 2, -1]}))
+    seen, new = table.filter(like="_sd").iloc[:, 0]
     assert new > seen
 
 
@@ -194,14 +269,14 @@ def many_groups(row, folder):
 def smooths(row, folder):
     data = row.data(lambda data: 0.7 * np.cos(2 * data.u))
     fit = row.fit(" + s(u)", data=data)
-    assert_near(fit, {"x": SLOPE})
+    assert_near(fit, {row.key("x"): SLOPE})
     low, high = (data[:1].assign(u=u) for u in (1.4, 0))
     assert fit.contrast(high, low)["probability_greater"].item() > 0.99
 
 
 @cell
 def bounds(row, folder):
-    draws = row.fit(bounds={"x": (None, 0.3)}).draws["x"]
+    draws = row.fit(bounds={"x": (None, 0.3)}).draws[row.key("x")]
     assert draws.max() <= 0.3 < draws.mean() + 0.1
 
 
@@ -209,7 +284,9 @@ def assert_alike(one, other):
     one, other = one.summary(), other.summary()
     error = np.hypot(one["mcse_mean"], other["mcse_mean"]) + 1e-9
     assert ((one["mean"] - other["mean"]).abs() / error).max() < LIMIT
-    assert one["sd"]["x"] == pytest.approx(other["sd"]["x"], rel=0.15)
+    assert one["sd"].filter(regex="^(1~)?x$").item() == pytest.approx(
+        other["sd"].filter(regex="^(1~)?x$").item(), rel=0.15
+    )
 
 
 @cell
@@ -268,10 +345,10 @@ def leave_one_out(row, folder):
 @cell
 def evidence(row, folder):
     """A Bayes factor between two priors is the posterior mean of their ratio."""
-    options = row.proper()
-    wide, narrow = row.fit(**options), options["priors"] | {"x": pw.Normal(0, 0.7)}
+    options, x = row.proper(), row.key("x")
+    wide, narrow = row.fit(**options), options["priors"] | {x: pw.Normal(0, 0.7)}
     narrow = row.fit(**options | {"priors": narrow})
-    known = np.log(np.mean(np.exp(wide.draws["x"] ** 2 * (1 - 0.7**-2) / 2) / 0.7))
+    known = np.log(np.mean(np.exp(wide.draws[x] ** 2 * (1 - 0.7**-2) / 2) / 0.7))
     one, other = narrow.log_evidence(), wide.log_evidence()
     assert one.value - other.value == pytest.approx(
         known, abs=0.01 + LIMIT * np.hypot(one.mcse, other.mcse)
@@ -280,9 +357,9 @@ def evidence(row, folder):
 
 @cell
 def sensitivity(row, folder):
-    fit = usual(row)
-    low, high = fit.sensitivity("x", values=[SLOPE - 0.3, SLOPE + 0.3])["mean"]
-    assert 0.2 < (high - low) / (0.6 * fit.draws["x"].var() / 0.2**2) < 1.6
+    fit, x = usual(row), row.key("x")
+    low, high = fit.sensitivity(x, values=[SLOPE - 0.3, SLOPE + 0.3])["mean"]
+    assert 0.2 < (high - low) / (0.6 * fit.draws[x].var() / 0.2**2) < 1.6
 
 
 @cell
@@ -297,11 +374,12 @@ def prior_predictive(row, folder):
 
 @cell
 def simulate(row, folder):
-    options = {"priors": {"usual": row.priors}, "success": "x > 0", "studies": 8, "seed": 1}
+    x = row.key("x")
+    options = {"priors": {"usual": row.priors}, "success": f"{x} > 0", "studies": 8, "seed": 1}
     truth, design = pd.DataFrame([row.truth]), row.data().drop(columns="y")
     found = pw.simulate(row.formula(), design, truth=truth, **options, **row.options).iloc[0]
     assert (found["success_rate"], found["failed"]) == (1, 0)
-    assert abs(found["bias"]) < LIMIT * usual(row).draws["x"].std() / 8**0.5
+    assert abs(found["bias"]) < LIMIT * usual(row).draws[x].std() / 8**0.5
 
 
 @cell
@@ -337,14 +415,14 @@ def scikit_learn(row, folder):
 @cell
 def command_line(row, folder):
     row.data().to_csv(data := folder / "data.csv", index=False)
-    priors = row.priors | {"x": pw.LPTN(SLOPE, 0.2)}
+    priors = row.priors | {(x := row.key("x")): pw.LPTN(SLOPE, 0.2)}
     options = [f"--{name}={value}" for name, value in row.options.items()]
     options += [f"--prior={key}={prior!r}" for key, prior in priors.items()]
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         main(["fit", str(data), row.formula(), *options, "--draws=500", "--seed=1", "--json"])
     found, known = json.loads(printed.getvalue())["summary"], usual(row).summary()
     assert list(found) == list(known.index)
-    assert found["x"]["mean"] == pytest.approx(known["mean"]["x"], abs=0.2 * known["sd"]["x"])
+    assert found[x]["mean"] == pytest.approx(known["mean"][x], abs=0.2 * known["sd"][x])
 
 
 def grid():
@@ -363,4 +441,4 @@ def test_a_family_has_the_feature_or_refuses_it_in_words(row, name, tmp_path):
         with pytest.raises(pw.PriorwiseError, match=row.refused[name]):
             CELLS[name](row, tmp_path)
     else:
-        CELLS[name](row, tmp_path)
+        getattr(type(row), name, CELLS[name])(row, tmp_path)

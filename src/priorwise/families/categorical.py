@@ -15,7 +15,7 @@ from priorwise.families.levels import Levelled, listed_levels
 from priorwise.families.roles import Role, Sides
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.elementary import exp, log
-from priorwise.numerics.foreign import ahead
+from priorwise.numerics.pointers import ahead
 
 _RIDGE = 1e-10  # on each row's curvature, which is singular if every level has a predictor
 

@@ -24,7 +24,7 @@ from priorwise.families.starts import Start
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.compiler import inlined
 from priorwise.numerics.elementary import exp, log
-from priorwise.numerics.foreign import ahead
+from priorwise.numerics.pointers import BLOCK, ahead, scratch
 from priorwise.numerics.rows import Likelihood
 from priorwise.numerics.tables import look_up, tabulate
 
@@ -150,13 +150,13 @@ class Ordinal(Levelled):
     ) -> None:  # fmt: skip
         last, cuts, by_cut = int(options[_CUTS]), ahead(eta, count), ahead(slope, count)
         upper, lower = slope, scale_slope  # each row's cutpoints, and then its derivatives by them
+        ends = scratch()  # the cutpoints between -inf and inf; later, the sums for each
+        ends[0], ends[last + 1] = -np.inf, np.inf
+        for k in range(last):
+            ends[k + 1] = cuts[k]
         for i in range(count):
-            upper[i], lower[i] = np.inf, -np.inf
-        for k in range(last):  # this vectorises, and a look-up by level would not
-            cut, level = cuts[k], float(k)
-            for i in range(count):
-                upper[i] = cut if response[i] == level else upper[i]
-                lower[i] = cut if response[i] == level + 1 else lower[i]
+            level = np.int32(response[i])
+            upper[i], lower[i] = ends[level + 1], ends[level]
         if options[_PROBIT]:
             table = ahead(options, _HEADER + 2 * last)
             for i in range(count):
@@ -166,18 +166,21 @@ class Ordinal(Levelled):
             for i in range(count):
                 value, by_upper, by_lower = _logit(eta[i] - upper[i], lower[i] - eta[i])
                 density[i], upper[i], lower[i] = value, by_upper, by_lower
+        for k in range(2 * last + 2):
+            ends[k] = 0.0
+        for i in range(count):
+            own = ahead(ends, 2 * np.int32(response[i]))
+            own[0], own[1] = own[0] + size[i] * lower[i], own[1] + size[i] * upper[i]
         for k in range(last):
-            total, level = 0.0, float(k)
-            for i in range(count):
-                own = upper[i] if response[i] == level else 0.0
-                total += size[i] * (lower[i] if response[i] == level + 1 else own)
-            by_cut[k] = total
+            by_cut[k] = ends[2 * k + 1] + ends[2 * k + 2]
         for i in range(count):
             slope[i], scale_slope[i] = -upper[i] - lower[i], 0.0
         _hold_apart(count, cuts, size, options, density, by_cut)
 
     def likelihood(self, response: Floats, size: Floats, frequency: Floats) -> Likelihood:
         counts, probit = self.counts(response, frequency), self.link_name == "probit"
+        if 2 * len(counts) > BLOCK:
+            raise PriorwiseError(f"The ordinal family's kernel holds {BLOCK // 2} levels at most.")
         header = [len(counts) - 1, probit, max(counts.sum(), 1e-300), self._steepness]
         options = np.concatenate(
             [header, self._walls(counts).ravel(), _log_ndtr() if probit else []]
