@@ -47,7 +47,7 @@ def factors_of(model: Model) -> tuple[PriorFactor, ...]:
     for site in model.sites:
         belief = site.belief
         law = scaled(belief.scale, belief.shape, belief.per_sigma, None)
-        found.append(PriorFactor(site.key, site.weights, belief.loc, *law))
+        found.append(PriorFactor(site.key, site.weights, site.loc, *law))
     for block in (block for block in model.blocks if not block.covariance):
         law = scaled(1.0, block.shape, block.per_sigma, block.scale)
         rows = block.equations(len(model.names))

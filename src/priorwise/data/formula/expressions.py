@@ -66,6 +66,18 @@ def parse_expression(text: str) -> Node:
     return reader.node(reader.tree)
 
 
+def parse_settings(text: str) -> dict[str, Node]:
+    """The arguments of a call such as `at(arm='new', tv=1.2*tv)`, by the columns that they set."""
+    limits.enforce(len(text), limits.EXPRESSION_LENGTH, "characters in a call", "Shorten it.")
+    reader = _Reader(text)
+    if not isinstance(call := reader.tree, ast.Call) or call.args:
+        raise PriorwiseError("Name each column that it sets, as in at(arm='new', dose=10).")
+    settings = {str(each.arg).strip("`"): reader.node(each.value) for each in call.keywords}
+    if len(settings) < len(call.keywords) or not all(each.arg for each in call.keywords):
+        raise PriorwiseError("Give each column that it sets one value.")
+    return settings
+
+
 class _Reader:
     """Names are hidden from Python's parser, so that `yield` and `Sepal.Length` are columns."""
 

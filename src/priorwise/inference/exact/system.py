@@ -90,7 +90,7 @@ def build_system(model: Model) -> AugmentedSystem:
     for site in model.sites:
         multiplier, scaled = _in_sigmas(model, site.belief.per_sigma, None)
         multiplier /= site.belief.scale
-        parts.append(multiplier * np.append(site.weights, site.belief.loc)[None])
+        parts.append(multiplier * np.append(site.weights, site.loc)[None])
         are_scaled.append(scaled)
         constant += np.log(multiplier)
     informed = np.vstack(parts)

@@ -55,7 +55,9 @@ class Removal:
         self.likelihood = problem.target.likelihood_alone()
         self.level, self.gradient = evaluate(self.likelihood, self.thetas)
 
-    def without(self, weights: Floats, beliefs: list[Belief], site: int | None) -> Without | None:
+    def without(
+        self, weights: Floats, beliefs: list[Belief], site: int | None, offset: float = 0.0
+    ) -> Without | None:
         """`site` numbers the one belief among the model's; None means it has none on this quantity.
 
         Returns None where these draws cannot tell, and the model must be refitted.
@@ -81,7 +83,7 @@ class Removal:
 
         base = -log_excess(t)
         if site is not None:
-            base -= _log_tilt(beliefs[0], t, mean, sd, sigma)
+            base -= _log_tilt(beliefs[0], t + offset, mean + offset, sd, sigma)
         strata = (self.generator.permutation(len(t)) + 0.5) / len(t)
         moved = mean + sd * special.ndtri(strata)
         log_weight = base + log_excess(moved)
@@ -100,15 +102,15 @@ class Removal:
 
         p_values = []
         for belief in beliefs:
-            scale = belief.scale * sigma**belief.per_sigma
-            side, both = np.copysign(1, belief.loc - average), np.hypot(sd, scale)
-            log_tail = special.log_ndtr(side * (mean - belief.loc) / both)
+            loc, scale = belief.loc - offset, belief.scale * sigma**belief.per_sigma
+            side, both = np.copysign(1, loc - average), np.hypot(sd, scale)
+            log_tail = special.log_ndtr(side * (mean - loc) / both)
             blurred = -side * special.ndtri_exp(log_tail + np.log(strata))
             noise = self.generator.standard_normal(len(t))
             beyond = mean + sd * (sd * blurred + scale * noise) / both
             tail = np.exp(special.logsumexp(base + log_tail + log_excess(beyond)) - total)
             p_values.append(float(np.clip(2 * min(tail, 1 - tail), 0, 1)))
-        return Without(float(average), float(spread), tuple(p_values))
+        return Without(float(average + offset), float(spread), tuple(p_values))
 
     def _normal_law(self, precision: Floats) -> tuple[Floats, Floats]:
         """A root of γ's covariance, and its mean, when the sites have these precisions."""

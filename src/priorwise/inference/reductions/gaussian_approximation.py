@@ -108,7 +108,7 @@ def _normal_site(site: Site, draws: Floats, sigma: float) -> Site:
     belief = site.belief
     if belief.shape.normal:
         return site
-    distance = np.median(np.abs(draws @ site.weights - belief.loc))
+    distance = np.median(np.abs(draws @ site.weights - site.loc))
     z = max(distance / (belief.scale * (sigma if belief.per_sigma else 1.0)), 0.01)
     near, far = belief.shape.log_density(z * np.array([0.99, 1.01]))
     weight = np.clip((near - far) / (0.02 * z * z), _LEAST_WEIGHT, 1.0)

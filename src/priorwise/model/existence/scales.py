@@ -170,7 +170,7 @@ def _exact_fit(
     coefficients[free], rank = solution, span.rank
     if sites:
         weights, null = np.array([site.weights for site in sites]), span.null()
-        centres = np.array([site.belief.loc for site in sites])
+        centres = np.array([site.loc for site in sites])
         shift, _, more, _ = np.linalg.lstsq(
             weights[:, free] @ null, centres - weights @ coefficients
         )

@@ -270,7 +270,8 @@ def _belief_variances(result: Result) -> dict[str, float]:
     sigma = posterior.hyperparameters[..., 0]
     for site in (site for site in result.model.sites if not site.default):
         belief, used = site.belief, np.flatnonzero(site.weights)
-        kept = kept_share(belief, posterior.coefficients[..., used] @ site.weights[used], sigma)
+        values = posterior.coefficients[..., used] @ site.weights[used] + site.offset
+        kept = kept_share(belief, values, sigma)
         scale = belief.scale * (np.median(sigma) if belief.per_sigma else 1)
         precisions[site.key] = precisions.get(site.key, 0) + max(kept, 1e-12) / scale**2
     return {key: 1 / precision for key, precision in precisions.items()}
