@@ -24,7 +24,7 @@ SLACK = 0.3  # of a step: a holiday moves a weekly date by two days, or a first 
 _ROUNDED = 0.15  # of a step, as years in twelfths with two decimals are
 _MOST_DECIMALS, _MOST_STEPS = 6, 10_000  # of a step; and of those in a typical gap
 _FORTNIGHT = 14  # days. Gaps that are all multiples of this or more are meant as such
-_YEAR_FIRST = re.compile(r"\d{4}(-\d\d|-?Q[1-4]$)")
+_YEAR_FIRST, _QUARTER = re.compile(r"\d{4}-\d\d"), re.compile(r"[- ]?Q([1-4])$")
 _PERIODS = {4: "quarter", 12: "month", 52: "week", 53: "week"}
 _SECONDS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 
@@ -36,8 +36,9 @@ def read_times(table: Table, name: str, column: Column) -> Column:
     if None not in numbers_in(column):
         return table.numbers(name, column)
     texts = [str(value).strip().partition("/")[0] for value in column.values]  # a week has two
+    texts = [_QUARTER.sub(lambda found: f"-{3 * int(found[1]) - 2:02}", text) for text in texts]
     texts = [text if _YEAR_FIRST.match(text) else "" for text in texts]
-    dates = pd.to_datetime(texts, format="mixed", errors="coerce", utc=True).tz_convert(None)
+    dates = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True).tz_convert(None)
     cure = "Give ar() a column of numbers or dates. For named visits, use unstructured()."
     table.refuse(name, column, column.holds(dates.isna()), f"which is not a time. {cure}")
     return dates.to_numpy()[column.codes]
@@ -104,9 +105,8 @@ def describe(clock: Clock) -> str:
 def _dates(times: Any, local: bool) -> np.ndarray:
     """Numbers are read as 20240131. A calendar is that of the dates' own zone."""
     if not is_date(times):
-        return pd.to_datetime(
-            np.rint(times).astype(np.int64), format="%Y%m%d", errors="coerce"
-        ).to_numpy()
+        texts = np.rint(times).astype(np.int64).astype(str)
+        return pd.to_datetime(texts, format="%Y%m%d", errors="coerce").to_numpy()
     if local and len(zones := zones_of(times)) == 1:
         return pd.DatetimeIndex(times, tz="UTC").tz_convert(*zones).tz_localize(None).to_numpy()
     return times
@@ -126,7 +126,7 @@ def _candidates(times: Any, order: Integers, follows: np.ndarray) -> Iterator[di
         if alike[follows[1:]].all() or np.gcd.reduce(gaps) < _FORTNIGHT:
             yield {"unit": "month", "step": 1.0, "slack": SLACK}
         yield {"unit": "day", "step": 7.0, "slack": SLACK}
-        week = np.bincount(days.dayofweek, minlength=7) > 0
+        week = np.bincount(days.day_of_week, minlength=7) > 0
         if 5 <= week.sum() < 7 and gaps.min() == 1 and gaps.max() > 1:
             yield {"unit": "working day", "step": 1.0, "week": "".join(map(str, week * 1))}
         yield {"unit": "day", "step": 1.0}

@@ -124,5 +124,5 @@ def later_half(history: list[Floats]) -> Floats:
 
 def a_few(window: Floats, rows: int) -> Floats:
     """Enough of a window's draws to average the rows' curvature over, as (draws, numbers)."""
-    count = int(min(_CURVATURE_DRAWS, 4 + _CURVATURE_VALUES / rows))
+    count = int(min(_CURVATURE_DRAWS, 4 + _CURVATURE_VALUES / max(rows, 1)))
     return np.vstack(list(window[:, :: -(-window[..., 0].size // count)]))

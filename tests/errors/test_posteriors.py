@@ -1,0 +1,218 @@
+"""Posteriors under ar() and unstructured(), on every route, against dense algebra."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import priorwise as pw
+from priorwise.inference import plan
+from priorwise.inference.target.density import evaluate
+from priorwise.inference.target.whitened import whiten
+from priorwise.model.effects import standard_columns
+from tests.errors import oracle
+from tests.errors.oracle import panel, same
+
+AR, MMRM, LIMIT = "ar(week | store)", "unstructured(week | store)", 4.5
+SLOW = pytest.mark.slow
+HALF = stats.halfnorm(scale=1.5).logpdf
+
+
+@pytest.mark.parametrize("term", [AR, MMRM])
+@pytest.mark.parametrize("groups", ["", "+ (x | region)", "+ (0 + x || store)"])
+def test_the_compiled_likelihood_is_the_dense_one(term, groups):
+    data, generator = panel(1, 12, 4), np.random.default_rng(0)
+    fit = pw.fit(f"y ~ x + {term} {groups}", data, var_weights="w", draws=300, chains=1, seed=1)
+    model, values = fit.result.model, fit.result.posterior.hyperparameters[0, -1]
+    named = {name: draws[0, -1:] for name, draws in fit.draws.items()}
+    covariance = (oracle.autoregression if term == AR else oracle.unstructured)(data, named)[0]
+    covariance /= np.sqrt(np.outer(data.w, data.w))
+    for z, rows in zip(standard_columns(model, model.rows, values), model.rows.groups, strict=True):
+        covariance += np.outer(z, z) * np.equal.outer(rows.level, rows.level)
+    beta, whitened = generator.normal(size=2), whiten(model)
+    problem = whitened.pose()
+    theta = problem.from_model(whitened.centres.centre(beta.copy()), model.unconstrain(values))
+    value = evaluate(problem.target.likelihood_alone(), theta[None].copy())[0][0]
+    value += model.triangle.constant - len(data) * np.log(values[0])
+    true = stats.multivariate_normal(model.rows.matrix @ beta, covariance).logpdf(data.y)
+    assert value == pytest.approx(true, abs=1e-8)
+
+    steps = 1e-6 * np.eye(len(theta))[: problem.free]
+    up, down = (evaluate(problem.target, theta + side * steps)[0] for side in (1, -1))
+    gradient = evaluate(problem.target, theta[None].copy())[1][0, : problem.free]
+    np.testing.assert_allclose(gradient, (up - down) / 2e-6, 1e-5, 1e-5)
+
+    problem.guess[:] = theta
+    root = problem.rough_rows.T / np.exp(theta[problem.target.sigma])
+    table = np.c_[model.rows.matrix - whitened.centres.shift, data.y]
+    products = table.T @ np.linalg.solve(covariance, table)
+    np.testing.assert_allclose((root.T @ root)[:2], products[:2], 1e-8, 1e-8)
+
+
+def ar_error(fit, data, belief, groups=(), on_ar=stats.uniform(-1, 2).logpdf, weighted=False):
+    values, log_proposal = oracle.propose(fit, ["sigma", "ar", *(f"sd({g})" for g in groups)])
+    covariance, prior = oracle.autoregression(data, values), on_ar(values["ar"])
+    covariance /= np.sqrt(np.outer(data.w, data.w)) if weighted else 1
+    for group in groups:
+        covariance += values[f"sd({group})"][:, None, None] ** 2 * same(data[group])
+        prior += HALF(values[f"sd({group})"])
+    mass, means = oracle.integrate(data, covariance, belief, values["sigma"])
+    log_weights = mass + prior + HALF(values["sigma"]) - log_proposal
+    evidence = special.logsumexp(log_weights) - np.log(len(mass))
+    return oracle.worst_error(fit, log_weights, values | means), evidence
+
+
+def fit_ar(data, belief, groups=(), priors=None, **options):
+    formula = f"y ~ x + {AR}" + "".join(f" + (1 | {group})" for group in groups)
+    priors = {"x": belief, **{f"sd({g})": pw.HalfNormal(1.5) for g in groups}, **(priors or {})}
+    return pw.fit(formula, data, priors=priors, sigma=pw.HalfNormal(1.5), seed=1, **options)
+
+
+def test_gaps_weights_a_belief_in_sigmas_and_the_evidence():
+    data, belief = panel(2), pw.LPTN(1.0, 0.05, per_sigma=True)
+    fit = fit_ar(data, belief, var_weights="w", draws=2000)
+    error, evidence = ar_error(fit, data, belief, weighted=True)
+    assert fit.converged
+    assert error < LIMIT
+    assert fit.log_evidence().value == pytest.approx(evidence, abs=0.1)
+    closed_up = data.assign(week=data.groupby("store").week.rank().astype(int))
+    assert ar_error(fit, closed_up, belief, weighted=True)[0] > LIMIT
+
+
+@pytest.mark.parametrize(
+    ("groups", "method"),
+    [
+        (["store", "week"], None),
+        *(pytest.param(["store"], m, marks=SLOW) for m in (None, "collapsed")),
+    ],
+)
+def test_group_terms_within_and_across_series(groups, method):
+    data, belief = panel(3, 6, 6, spread=1.0), pw.LPTN(1.0, 0.1)
+    with plan.using(method):
+        fit = fit_ar(data, belief, groups, draws=1500)
+    assert fit.converged
+    assert ar_error(fit, data, belief, groups)[0] < LIMIT
+
+
+@SLOW
+def test_many_stores_move_jointly_and_get_their_effects():
+    data, belief = panel(4, 45, 3, kept=0.6, spread=1.0), pw.LPTN(1.0, 0.03)
+    fit = fit_ar(data, belief, ["store"])
+    assert ar_error(fit, data, belief, ["store"])[0] < LIMIT
+    own = data[data.store == data.store.mode()[0]]
+    values = {name: draws.ravel() for name, draws in fit.draws.items()}
+    inverse = np.linalg.inv(oracle.autoregression(own, values)).sum(axis=1)
+    misses = own.y.to_numpy() - values["Intercept"][:, None] - np.outer(values["x"], own.x)
+    precision = inverse.sum(axis=1) + values["sd(store)"] ** -2
+    effect = fit.draws[f"store[{own.store.iloc[0]}]"].ravel()
+    z = (effect - np.vecdot(inverse, misses) / precision) * np.sqrt(precision)
+    assert stats.kstest(z, "norm").pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    "on_ar", [pytest.param(pw.Normal(0.2, 0.1), marks=SLOW), pw.LPTN(-0.1, 0.02)]
+)
+def test_a_belief_about_ar(on_ar):
+    data, belief = panel(5), pw.Normal(0.5, 1)
+    fit = fit_ar(data, belief, priors={"ar": on_ar}, draws=2000)
+    grid = np.meshgrid(np.linspace(0.5, 3, 26), np.linspace(-0.5, 0.99, 300))
+    values = {"sigma": grid[0].ravel(), "ar": grid[1].ravel()}
+    mass, means = oracle.integrate(data, oracle.autoregression(data, values), belief)
+    weights = special.softmax(mass + HALF(values["sigma"]) + on_ar.logpdf(values["ar"]))
+    for name, own in (values | means).items():
+        row = fit.summary().loc[name]
+        assert abs(row["mean"] - weights @ own) < LIMIT * row.mcse_mean
+
+
+def test_a_known_ar_is_generalised_least_squares():
+    data = panel(6)
+    fit = pw.fit(f"y ~ x + {AR}", data, priors={"ar": -0.4}, sigma=2, seed=1)
+    known = {"ar": np.array([-0.4]), "sigma": np.array([2.0])}
+    means = oracle.integrate(data, oracle.autoregression(data, known))[1]
+    assert list(fit.draws) == ["Intercept", "x"]
+    assert oracle.worst_error(fit, np.zeros(1), means) < LIMIT
+
+
+@SLOW
+def test_both_signs_of_ar_are_found_where_few_gaps_are_odd():
+    data = panel(7, 1, 60, ar=0.9, kept=1).query("week % 2 == 0 or week == 59")
+    fit = pw.fit(f"y ~ x + {AR}", data, seed=1)
+    grid = np.meshgrid(np.linspace(-1.5, 3, 46), np.linspace(-4, 4, 121))
+    values = {"sigma": np.exp(grid[0].ravel()), "ar": np.tanh(grid[1].ravel())}
+    mass = oracle.integrate(data, oracle.autoregression(data, values))[0]
+    negative = special.softmax(mass + np.log1p(-(values["ar"] ** 2))) @ (values["ar"] < 0)
+    assert 0.05 < negative < 0.95
+    assert fit.probability("ar < 0") == pytest.approx(negative, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("patients", "belief", "groups"),
+    [
+        (12, pw.LPTN(1.1, 0.02), []),
+        pytest.param(16, pw.LPTN(0.6, 0.3, per_sigma=True), ["region"], marks=SLOW),
+    ],
+)
+def test_unstructured_errors_with_missed_visits(patients, belief, groups):
+    data = panel(8, patients, 3, spread=0.5)
+    priors = {"x": belief, "cor(week)": pw.LKJ(2)} | {
+        f"sd({g})": pw.HalfNormal(1.5) for g in groups
+    }
+    formula = f"y ~ x + {MMRM}" + " + (1 | region)" * len(groups)
+    fit = pw.fit(formula, data, priors=priors, draws=2000, seed=1)
+    names = [name for name in fit.draws if "(" in name]
+    values, log_proposal = oracle.propose(fit, names, 12_000)
+    valid = np.linalg.eigvalsh(oracle.visit_matrices(values, 3)[1])[:, 0] > 1e-9
+    values = {name: own[valid] for name, own in values.items()}
+    (sds, matrix), covariance = oracle.visit_matrices(values, 3), oracle.unstructured(data, values)
+    logs = np.log(sds)
+    prior = np.log(np.linalg.det(matrix)) - 1.5 * logs.var(axis=1) - logs.sum(axis=1)
+    if groups:
+        covariance += values["sd(region)"][:, None, None] ** 2 * same(data.region)
+        prior += HALF(values["sd(region)"])
+    sigma = np.exp(logs[:, data.week].mean(axis=1))
+    mass, means = oracle.integrate(data, covariance, belief, sigma)
+    log_weights, known = mass + prior - log_proposal[valid], values | means | {"sigma": sigma}
+    assert fit.converged
+    assert oracle.worst_error(fit, log_weights, known) < LIMIT
+    assert oracle.worst_error(fit, log_weights - 2 * np.log(np.linalg.det(matrix)), known) > LIMIT
+
+
+def with_columns(data, count):
+    extra = np.random.default_rng(0).standard_normal((count, len(data)))
+    return data.assign(**{f"z{at}": column for at, column in enumerate(extra)})
+
+
+def largest_gap(one, other):
+    tables = one.summary(), other.summary()
+    return (
+        ((tables[0]["mean"] - tables[1]["mean"]) / np.hypot(*(t.mcse_mean for t in tables)))
+        .abs()
+        .max()
+    )
+
+
+@pytest.mark.parametrize(
+    ("terms", "prior"),
+    [
+        (AR, pw.Lasso(2.0)),
+        pytest.param(f"{AR} + (1 | store)", pw.Ridge(1.0), marks=SLOW),
+        pytest.param(MMRM, pw.Lasso(2.0), marks=SLOW),
+    ],
+)
+def test_the_shrinkage_sampler_agrees_with_the_dense_one(terms, prior):
+    data, fits = with_columns(panel(9, 14, 4, spread=0.5), 4), []
+    options = {"priors": {"x": pw.LPTN(0.4, 0.2), "*": prior}, "bounds": {"z0": (0, None)}}
+    for method in ("shrinkage", "collapsed"):
+        with plan.using(method):
+            fits.append(pw.fit(f"y ~ x + z0 + z1 + z2 + z3 + {terms}", data, **options, seed=1))
+    assert "by columns" in fits[0].result.posterior.method
+    assert all(fit.converged for fit in fits)
+    assert largest_gap(*fits) < LIMIT
+
+
+def test_bounds_cut_the_unbounded_posterior():
+    data, formula = with_columns(panel(10), 1), f"y ~ x + z0 + {AR}"
+    free = pw.fit(formula, data, draws=10_000, seed=1).draws
+    fit = pw.fit(formula, data, bounds={"x": (None, 0.4), "z0": (0.0, None)}, seed=1)
+    inside = (free["x"] < 0.4) & (free["z0"] > 0)
+    values = {name: free[name][inside] for name in ("x", "z0", "ar", "sigma")}
+    assert oracle.worst_error(fit, np.zeros(inside.sum()), values) < LIMIT
