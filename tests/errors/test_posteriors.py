@@ -48,9 +48,9 @@ def test_the_compiled_likelihood_is_the_dense_one(term, groups):
     np.testing.assert_allclose((root.T @ root)[:2], products[:2], 1e-8, 1e-8)
 
 
-def ar_error(fit, data, belief, groups=(), on_ar=stats.uniform(-1, 2).logpdf, weighted=False):
+def ar_error(fit, data, belief, groups=(), weighted=False):
     values, log_proposal = oracle.propose(fit, ["sigma", "ar", *(f"sd({g})" for g in groups)])
-    covariance, prior = oracle.autoregression(data, values), on_ar(values["ar"])
+    covariance, prior = oracle.autoregression(data, values), np.log(0.5)
     covariance /= np.sqrt(np.outer(data.w, data.w)) if weighted else 1
     for group in groups:
         covariance += values[f"sd({group})"][:, None, None] ** 2 * same(data[group])
