@@ -270,6 +270,39 @@ def test_the_gibbs_sampler_agrees_with_the_dense_one(left, family, method, terms
     assert_alike(*found)
 
 
+@pytest.mark.parametrize("term", ["(1 | g)", pytest.param("(x | g)", marks=pytest.mark.slow)])
+def test_moves_by_level_find_the_spreads_of_every_level(term):
+    """The data inform only differences between the levels' effects, and here they do so well."""
+    priors, found = {"sd(g)": pw.HalfNormal(1)}, []
+    priors |= {"sd(x | g)": pw.HalfNormal(1)} if "x" in term else {}
+    for route in ("by_level", "collapsed"):
+        with using(route):
+            fit = pw.fit(
+                f"mode ~ x + {term}",
+                sample(240),
+                family="categorical",
+                priors=priors,
+                draws=400,
+                seed=1,
+            )
+        effects = [fit.draws[f"{level}~g[0]"][..., None] for level in ("bus", "car")]
+        found.append(np.concatenate([draws_of(fit), *effects], axis=-1))
+    assert_alike(*found)
+
+
+def test_many_rows_are_expanded_in_parts(monkeypatch):
+    from priorwise.inference.reductions import expansion
+    from priorwise.model.predictors import linear_predictors, whole_matrix
+
+    model = pw.fit("mode ~ x", sample(), family="categorical", draws=10).result.model
+    eta = linear_predictors(model, model.rows, np.array([0.1, 1, -0.2, -0.7]))
+    given = model, whole_matrix(model, model.rows), model.predictor_of, eta, 0.0, True, 1.0
+    whole = expansion.working_factor(*given)
+    monkeypatch.setattr(expansion, "_AT_ONCE", 300)
+    parts = expansion.working_factor(*given)
+    np.testing.assert_allclose(parts.T @ parts, whole.T @ whole)
+
+
 def test_two_levels_give_the_binomial_fit():
     data = sample().assign(high=lambda data: data.grade > 1)
     with warnings.catch_warnings(action="error"):

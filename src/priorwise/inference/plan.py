@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from priorwise.inference.reductions.effects_as_columns import Rewritten, as_colu
 from priorwise.inference.reductions.marginalise import Part, marginal_part
 from priorwise.inference.reductions.nesting import nested_terms
 from priorwise.model.effects import correlated, term_sets
+from priorwise.model.levels import in_every_level
 from priorwise.model.model import Block, Model
 
 METHODS = ("closed_form", "marginalised", "shrinkage", "by_level", "dense", "collapsed")
@@ -79,6 +81,8 @@ def plan(model: Model) -> Plan:
 def small_terms(model: Model, room: float) -> list[int]:
     """The smallest group terms, as many as have this many levels in all."""
     sets = [] if _wanted.get() == "by_level" else term_sets(model.groups)
+    if sets and (copies := in_every_level(model)):  # they go together
+        sets = [[*chain(*own)] for own in copies]
     levels = np.array([len(terms) * len(model.groups[terms[0]].levels) for terms in sets])
     order = np.argsort(levels, kind="stable")
     return [term for at in order[np.cumsum(levels[order]) <= room] for term in sets[at]]

@@ -1,4 +1,4 @@
-"""The keys of a model of categories: `"*"`, `cut` and single cutpoints."""
+"""The keys of a model of categories (`"*"`, `cut` and single cutpoints), and its group terms."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ import numpy as np
 
 from priorwise.data.design.design import Design
 from priorwise.errors import PriorwiseError
-from priorwise.model.model import Site
+from priorwise.families.levels import Levelled
+from priorwise.model.effects import term_sets
+from priorwise.model.model import Model, Site
 from priorwise.priors import Belief, Joint, Normal
 from priorwise.priors.checks import number
 from priorwise.priors.parse import parse_prior
@@ -25,6 +27,18 @@ def slope_columns(design: Design) -> list[int]:
     """Those that "*" can reach: the main formula's, in every category."""
     width, copies = len(design.names), len(design.levels) - 1 if design.title else 1
     return [at for at in range(copies * width) if at % width >= design.intercept]
+
+
+def in_every_level(model: Model) -> list[list[list[int]]]:
+    """Each set of group terms with its copies, if every level of the response has a predictor."""
+    family, rows, sets = model.family, model.rows, term_sets(model.groups)
+    if not (isinstance(family, Levelled) and rows and family.predictors == len(family.levels)):
+        return []
+    own = [
+        [(g.level.tobytes(), g.value.tobytes()) for g in r.groups] for r in (rows, *rows.further)
+    ]
+    each = len(sets) // family.predictors * all(terms == own[0] for terms in own)
+    return [sets[at::each] for at in range(each)]
 
 
 def hint(design: Design, key: str) -> str:

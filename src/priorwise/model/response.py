@@ -43,6 +43,7 @@ def checked(prepared: Prepared, family: Family, observed: bool = True) -> Prepar
     if family.identity_link and not family.gaussian:
         _check_outliers(prepared.rows)
     if prepared.design.levels:  # no trial fit can tell an offset from its logarithm
+        _check_cells(prepared.rows, family)
         family, observed = family.main, False
     check_offsets(prepared, family, observed)
     return prepared
@@ -58,6 +59,13 @@ def with_levels(design: Design, family: Family) -> Family:
 def _named_apart(prepared: Prepared, family: Family) -> tuple[str, ...]:
     """An ancillary coefficient whose name a term has, such as `shape`, gets an underscore."""
     return tuple(name + "_" * (name in prepared.design.terms) for name in family.ancillary)
+
+
+def _check_cells(rows: Rows, family: Family) -> None:
+    """The checks for separation, and the search beside groups, hold a row for each predictor."""
+    cells = family.predictors**2 * len(rows.size) * max(rows.matrix.shape[1], 1)
+    cure = "Merge some levels, drop columns, or merge equal rows with freq_weights."
+    limits.enforce(cells, limits.MATRIX_CELLS, "rows × columns × levels²", cure)
 
 
 def _check_counts(rows: Rows, family: Family) -> None:

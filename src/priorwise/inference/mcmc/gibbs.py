@@ -14,11 +14,13 @@ import numpy as np
 
 from priorwise.inference.mcmc.dense.conditional_chains import CoreChains
 from priorwise.inference.mcmc.groups.chains import GroupChains
+from priorwise.inference.mcmc.groups.common_shift import CommonShift
 from priorwise.inference.mcmc.shrinkage.conditional_chains import ConditionalShrinkage
 from priorwise.inference.mcmc.updates import Conditional, GibbsState
 from priorwise.inference.posterior import Parameters
 from priorwise.inference.reductions.columns import centre_columns, keep_columns, keep_groups, untied
 from priorwise.inference.reductions.effect_bases import turn_effects, whiten_terms
+from priorwise.model.levels import in_every_level
 from priorwise.model.model import Block, Model
 from priorwise.model.predictors import predictor_of_terms
 from priorwise.numerics.arrays import Floats
@@ -64,6 +66,7 @@ class Gibbs(Conditional):
             core, directions = update.share(core)
             shared = np.vstack([shared, directions])
         self.updates: list[Conditional] = [*outer, *groups]
+        self.updates += [CommonShift(state, copies) for copies in in_every_level(model)]
         if core.names:
             apart = np.array([start is not starts[0] for start in starts])
             self.updates.insert(0, chains := CoreChains(state, core, inner, shared, apart))

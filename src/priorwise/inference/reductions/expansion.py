@@ -8,16 +8,20 @@ join each row by their regression on its eta, and their Schur complement gives a
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from priorwise.data.rows import GroupRows, Rows
+from priorwise.data.triangle import ShiftedTriangle, reduce_rows
 from priorwise.families.information import LONGEST_STEP
 from priorwise.model.model import Model
 from priorwise.model.predictors import offsets
 from priorwise.numerics.arrays import Floats, Integers
 
 _SINGULAR = 1e-12  # of the largest curvature
+_AT_ONCE = 1 << 22  # numbers in the working rows
 
 
 def working_rows(
@@ -61,6 +65,26 @@ def working_rows(
     size, frequency = np.repeat([weight * np.ones(len(matrix)), rows.frequency], count, axis=1)
     position = np.repeat(rows.position, count)
     return Rows(stacked, working.ravel(), 0 * size, size, frequency, position, groups)
+
+
+def working_factor(
+    model: Model, matrix: Floats, predictor_of: Integers, eta: Floats, log_scale: float,
+    at_mode: bool, weight: Floats | float,
+) -> Floats:  # fmt: skip
+    """The triangle of `working_rows`. Several predictors multiply those, so they come in parts."""
+    rows, given = model.rows, (log_scale, at_mode)
+    assert rows is not None
+    step = max(_AT_ONCE // (len(eta) * matrix.shape[1]), matrix.shape[1])
+    if not model.further or len(matrix) <= step:
+        return reduce_rows(working_rows(model, matrix, predictor_of, eta, *given, weight)).factor
+    weights = weight * np.ones(len(matrix))
+
+    def triangle(part: slice) -> ShiftedTriangle:
+        own = replace(model, rows=rows.take(part)), matrix[part], predictor_of, eta[:, part]
+        return ShiftedTriangle.of(working_rows(*own, *given, weights[part]))
+
+    parts = (slice(start, start + step) for start in range(0, len(matrix), step))
+    return reduce(add, map(triangle, parts)).triangle().factor
 
 
 def _with_ancillary(
