@@ -47,6 +47,13 @@ PRIORS_IN_SIGMA = {
     "hyper g": pw.HyperG(),
     "hyper g/n": pw.HyperGN(),
 }
+
+
+def correlated(factor, prefix=""):
+    spreads = dict.fromkeys([f"sd({prefix}{factor})", f"sd({prefix}x0 | {factor})"], SPREAD)
+    return spreads | {f"cor({prefix}{factor})": pw.LKJ(1.5)}
+
+
 # The formula's further terms, their priors, the bounds, and the rows.
 STRUCTURES = {
     "few levels": ("(1 | few)", {"sd(few)": SPREAD}, None, 20),
@@ -58,6 +65,8 @@ STRUCTURES = {
         None,
         90,
     ),
+    "correlated": ("(x0 | many)", correlated("many"), None, 135),
+    "few correlated": ("(x0 | few)", correlated("few"), None, 30),
     "smooth": ("s(t)", {"sd(s(t))": SPREAD}, None, 30),
     "bounds": ("x1 + x2", {}, {"x0": (0.3, None), "x2": (-0.2, 0.25)}, 20),
 }
@@ -93,8 +102,29 @@ def all_cases():
         priors = {"*": pw.Horseshoe(slab=1), "sd(many)": SPREAD}
         case = make_case(family, f"{SLOPES} + (1 | many)", priors, rows=90)
         yield (family, "slab and groups"), replace(case, trials=1)
+    yield from correlated_cases()
     yield from sigma_cases()
     yield from zero_cases()
+
+
+def correlated_cases():
+    """Beside other terms and priors; and under the defaults, where those ignore the response."""
+    both, smooth = correlated("many") | correlated("other"), {"sd(s(t))": SPREAD}
+    sparse = {"*": pw.Horseshoe()}
+    for family, label, terms, priors, bounds in (
+        ("gaussian", "crossed", "(x0 | many) + (x0 | other)", both, None),
+        ("poisson", "nested", "(x0 | few/many)", correlated("few") | correlated("few:many"), None),
+        ("gaussian", "smooth", "s(t) + (x0 | many)", correlated("many") | smooth, {"x0": (0, 1)}),
+        ("gaussian", "horseshoe", "x1 + (x0 | few)", correlated("few") | sparse, None),
+        ("binomial", "default", "(poly(x0, 2) | many)", {}, None),
+        ("binomial", "few default", "(poly(x0, 2) | few)", {}, None),
+    ):  # fmt: skip
+        case = make_case(family, f"y ~ x0 + {terms}", {"*": BELIEF} | priors, bounds, 135)
+        yield (family, "correlated", label), case
+    own = {"Intercept": pw.Normal(0.5, 0.5), "sigma~Intercept": pw.Normal(0, 0.5), "x0": BELIEF}
+    own |= correlated("few", "sigma~")
+    formula = "y ~ x0; sigma ~ (x0 | few)"
+    yield ("gaussian", "correlated", "sigma"), Case("gaussian", formula, {"priors": own}, 60)
 
 
 def sigma_cases():
