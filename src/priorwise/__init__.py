@@ -16,6 +16,7 @@ _HOMES = {
     "Fit": "api.fitted",
     "example": "api.example",
     "fit": "api.fit",
+    "from_estimates": "api.estimates",
     "prior_predictive": "api.prior_predictive",
     "load": "api.load",
     "plot": "api.plot",
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from priorwise.api.average import Average as Average
     from priorwise.api.average import average as average
     from priorwise.api.compare import compare as compare
+    from priorwise.api.estimates import from_estimates as from_estimates
     from priorwise.api.example import example as example
     from priorwise.api.fit import fit as fit
     from priorwise.api.fitted import Fit as Fit

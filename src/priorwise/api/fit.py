@@ -18,10 +18,12 @@ from priorwise.errors import PriorwiseError, warn
 from priorwise.families import resolve
 from priorwise.families.base import Family
 from priorwise.families.censored import takes_times
+from priorwise.inference.clusters import clustered
 from priorwise.inference.solve import settle, solve
 from priorwise.model.build import build_model
 from priorwise.model.existence import check_existence
 from priorwise.model.layout import Layout
+from priorwise.model.model import Model
 from priorwise.model.response import checked
 from priorwise.model.times import for_times
 from priorwise.numerics.threads import one_thread
@@ -47,6 +49,7 @@ def fit(
     event: Any = None,
     freq_weights: str | None = None,
     var_weights: str | None = None,
+    cluster: str | None = None,
     missing: str = "drop",
     sheet: str | int | None = None,
     draws: int = 1000,
@@ -74,6 +77,8 @@ def fit(
             status in `Surv(time, status)` is the event.
         freq_weights: A column; each row's likelihood is raised to its power.
         var_weights: A column; each row's error variance is divided by it.
+        cluster: A column of labels, for rows that depend on each other. The likelihood becomes a
+            normal approximation, as wide as the cluster-robust covariance.
         missing: `"drop"` leaves out incomplete rows and warns; `"raise"` refuses them.
         sheet: The sheet of an Excel file.
         draws: Kept draws in each chain.
@@ -94,6 +99,7 @@ def fit(
         "event": event,
         "freq_weights": freq_weights,
         "var_weights": var_weights,
+        "cluster": cluster,
         "missing": missing,
         "sheet": sheet,
     }
@@ -101,17 +107,22 @@ def fit(
     with one_thread():
         kind: dict[str, Any] = {"binary": law.binary, "family": law, "reduce": law.gaussian}
         prepared = prepare(formula, data, peek=head_of, **kind, **reading)
-        _check_size(prepared, draws, chains)
+        check_size(prepared, draws, chains)
         prepared, law = for_times(prepared, law, priors)
         prepared = checked(prepared, law)
         model = build_model(prepared, law, priors=priors, sigma=sigma, bounds=bounds)
         check_total_weight(prepared, model.hyperparameters[0].varies)
         check_existence(model)
-        model = settle(model)
-        posterior = solve(model, draws, chains, np.random.SeedSequence(seed))
+        arguments = {"family": family, **beliefs, **reading, "draws": draws, "chains": chains}
+        return sampled(prepared, clustered(model, prepared.clusters), seed, arguments)
+
+
+def sampled(prepared: Prepared, model: Model, seed: int, arguments: Mapping[str, Any]) -> Fit:
+    """The fit of a model that has a posterior."""
+    model = settle(model)
+    posterior = solve(model, arguments["draws"], arguments["chains"], np.random.SeedSequence(seed))
     if warning := convergence_warning(posterior.convergence):
         warn(warning)
-    arguments = {"family": family, **beliefs, **reading, "draws": draws, "chains": chains}
     return Fit(Result(prepared, model, posterior, seed, _snapshot(arguments)))
 
 
@@ -137,7 +148,7 @@ def check_applicable(family: Family, options: Mapping[str, Any]) -> None:
         )
 
 
-def _check_size(prepared: Prepared, draws: int, chains: int) -> None:
+def check_size(prepared: Prepared, draws: int, chains: int) -> None:
     layout = Layout.of(prepared.design)
     parameters = len(layout.names) + sum(len(group.levels) for group in layout.groups) + 1
     if chains * draws * parameters > MOST_VALUES:

@@ -61,6 +61,7 @@ def simulate(
     event: Any = None,
     freq_weights: str | None = None,
     var_weights: str | None = None,
+    cluster: str | None = None,
     sheet: str | int | None = None,
     jobs: int = 1,
     **unknown: Any,
@@ -81,6 +82,8 @@ def simulate(
         estimand: What bias and coverage are about; by default, what `success` first compares.
         prob: The probability of the central interval whose coverage is counted.
         freq_weights: A column that says how many independent rows each row stands for.
+        cluster: As for `fit`. A column `sd(NAME)` in `truth` adds a normal effect for each cluster
+            to the linear predictor; without one, the rows are independent.
         jobs: Processes to use, or -1 for every core.
 
     Returns:
@@ -91,7 +94,7 @@ def simulate(
     studies, seed, jobs = whole_number("studies", studies, 1), choose_seed(seed), check_jobs(jobs)
     threshold, prob = checks.number(threshold, "threshold", 0, 1), checks.number(prob, "prob", 0, 1)
     law, truth = resolve(family), load(truth)
-    frame = load(design, formula, sheet, trials, freq_weights, var_weights)
+    frame = load(design, formula, sheet, trials, freq_weights, var_weights, cluster)
     _check_table(truth, priors, studies)
     if isinstance(law, Censorable) or parse_formula(formula).response.operation in CENSORED:
         raise PriorwiseError(
@@ -99,7 +102,7 @@ def simulate(
             "law for the censoring. prior_predictive draws uncensored responses."
         )
     with one_thread():
-        sizes = {"trials": trials, "var_weights": var_weights}
+        sizes = {"trials": trials, "var_weights": var_weights, "cluster": cluster}
         cases = {}
         read = functools.cache(
             lambda text: _read_design(text, frame, law, event, freq_weights, sizes)

@@ -19,6 +19,7 @@ from priorwise.errors import PriorwiseError
 
 COMMANDS = {
     "fit": "Fit a regression, and say what became of each belief.",
+    "estimates": "Combine a table of another tool's estimates with beliefs.",
     "predict": "Predict each row of a table from a saved fit.",
     "survival": "Give survival probabilities or restricted mean times from a saved fit.",
     "average": "Average over the models that have some of the terms.",

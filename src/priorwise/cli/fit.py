@@ -44,9 +44,6 @@ def fit(
         threshold: Say whether that probability is above this, below it, or too close to tell.
     """
     from priorwise.data.files.writing import check_format, write_table
-    from priorwise.present.checks import checks_section
-    from priorwise.present.conclusion import conclusion_section
-    from priorwise.present.terminal import as_text
 
     model = model or ModelOptions()
     if save_rows and not save:
@@ -58,11 +55,23 @@ def fit(
     fitted = priorwise.fit(formula, data_path(data), **model.keywords())
     if save:
         fitted.save(save, rows=save_rows)
-    if report:
-        fitted.report(report, event=conclusion, threshold=threshold)
     if residuals:
         found = fitted.residuals()
         write_table(found.set_axis(found.index + 1).rename_axis("row").reset_index(), residuals)
+    show(fitted, report, json, conclusion, threshold, check)
+
+
+def show(
+    fitted: priorwise.Fit, report: Path | None, json: bool, conclusion: str | None,
+    threshold: float | None, check: bool = False,
+) -> None:  # fmt: skip
+    """Write any report, and print the fit."""
+    from priorwise.present.checks import checks_section
+    from priorwise.present.conclusion import conclusion_section
+    from priorwise.present.terminal import as_text
+
+    if report:
+        fitted.report(report, event=conclusion, threshold=threshold)
     if json:
         record = fitted.to_dict(event=conclusion, threshold=threshold)
         print(dumps(record, indent=2, allow_nan=False))

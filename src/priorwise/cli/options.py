@@ -36,6 +36,7 @@ class DesignOptions:
         event: Which of a binomial response's two labels to model, or which status is the event.
         freq_weights: A column that says how many times each row counts.
         var_weights: A column that divides each row's error variance.
+        cluster: A column of labels, for rows that depend on each other.
         sheet: The sheet of an Excel file, by name.
         seed: Fixes every random step.
     """
@@ -49,6 +50,7 @@ class DesignOptions:
     event: str | None = None
     freq_weights: str | None = None
     var_weights: str | None = None
+    cluster: str | None = None
     sheet: str | None = None
     seed: int | None = None
 
@@ -64,8 +66,9 @@ class DesignOptions:
         }
 
 
+@Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class _PriorOptions:
+class PriorOptions:
     """As the last base class, these come first in the help.
 
     Args:
@@ -80,7 +83,7 @@ class _PriorOptions:
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class ModelOptions(DesignOptions, _PriorOptions):
+class ModelOptions(DesignOptions, PriorOptions):
     """All that `priorwise.fit` takes, as text.
 
     Args:

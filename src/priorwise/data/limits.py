@@ -19,6 +19,7 @@ VISITS = 30  # in unstructured errors, whose covariance then has 465 parameters
 GROUP_LEVELS = 2_000_000
 CORRELATED_EFFECTS = 12  # in one term, which then has 66 correlations
 GROUP_COLUMNS = 100  # of one factor or basis, as a slope with independent effects
+ESTIMATES = 1_000  # of another tool, as many as may have no shrinkage prior in a sampled fit
 COUNT = 9e15  # near 2^53, past which floats skip whole numbers
 MAGNITUDE = 1e75  # of a column, and its inverse: the square of a slope stays finite
 MATRIX_CELLS = 1_000_000_000  # rows × columns held in memory at once

@@ -26,6 +26,7 @@ from priorwise.data.formula.spellings import RESERVED
 from priorwise.data.opening import check_columns, open_source, quoting_advice
 from priorwise.data.rows import Rows
 from priorwise.data.selection import RowCounts, Weights, select
+from priorwise.data.sets import RowSets, cluster_column, clusters_in, without_blanks
 from priorwise.data.source import Source
 from priorwise.data.summaries import Moments
 from priorwise.data.table import Table, as_table
@@ -50,6 +51,7 @@ class Prepared:
     notes: tuple[str, ...]  # sentences for the printout
     glimpse: Table | None = None  # some rows of the variables, which show where their values lie
     head: Any = None  # what `peek` kept
+    clusters: RowSets | None = None
 
 
 def prepare(
@@ -62,6 +64,7 @@ def prepare(
     trials: str | None = None,
     freq_weights: str | None = None,
     var_weights: str | None = None,
+    cluster: str | None = None,
     missing: str = "drop",
     sheet: str | int | None = None,
     reduce: bool = False,
@@ -77,15 +80,19 @@ def prepare(
     if missing not in ("drop", "raise"):
         raise PriorwiseError(f'missing= takes "drop" or "raise", not {missing!r}.')
     weights = Weights(trials, freq_weights, var_weights)
-    source = open_source(data, sheet, header={*words_in(formula), *weights.names})
-    parsed = _parse(formula, source.columns, weights)
-    variables = (*parsed.response.variables(), *parsed.variables(parsed.used), *weights.names)
+    others = [*weights.names, *cluster_column(cluster)]
+    source = open_source(data, sheet, header={*words_in(formula), *others})
+    parsed = _parse(formula, source.columns, others)
+    variables = (*parsed.response.variables(), *parsed.variables(parsed.used), *others)
     names = list(dict.fromkeys(variables))
     reduce = reduce and not parsed.further and parsed.response.operation not in CENSORED
-    streamed = reduce and not (parsed.groupings or parsed.series) and source.is_large(names)
+    streamed = (
+        reduce and not (parsed.groupings or parsed.series or cluster) and source.is_large(names)
+    )
     frame = source.sample(names) if streamed else source.load(names)
     sample, head = as_table(frame, names), peek and peek(source, frame, names, streamed)
     del frame  # a file's holds the unused columns too
+    sample = without_blanks(sample, cluster) if cluster else sample
     recipe = blank_recipe(parsed, weights, sample)
     passes = _Passes(recipe, missing == "raise", sample, source if streamed else None, names)
     learner = Learner(recipe, sample, passes)
@@ -121,6 +128,7 @@ def prepare(
         (*counts, *source.notes, *passes.counts.report(), *dates, *learner.notes, *origins),
         _glimpse(passes.table),
         head,
+        clusters_in(passes.table, cluster) if cluster else None,
     )
 
 
@@ -150,27 +158,28 @@ def _glimpse(table: Table) -> Table:
     return table[(np.arange(most) * (5**0.5 - 1) / 2 % 1 * len(table)).astype(np.int64)]
 
 
-def _parse(text: str, columns: Sequence[str], weights: Weights) -> Formula:
+def _parse(text: str, columns: Sequence[str], others: list[str]) -> Formula:
+    """`others` are the columns that options name."""
     try:
         formula = parse_formula(text)
         mentioned = [*formula.response.variables(), *formula.variables(formula.factors)]
         for name in RESERVED.keys() & set(mentioned).difference(columns):
             raise PriorwiseError(f"The data have no column `{name}`. {RESERVED[name]}")
-        check_columns(mentioned + weights.names, columns)
+        check_columns(mentioned + others, columns)
     except PriorwiseError as error:
         raise PriorwiseError(f"{error}{quoting_advice(text, columns)}") from None
     if formula.dot is None and all(other.dot is None for other in formula.further.values()):
         return formula
-    further = {name: _dot(other, columns, weights) for name, other in formula.further.items()}
-    return parse_formula(text, _dot(formula, columns, weights), further)
+    further = {name: _dot(other, columns, others) for name, other in formula.further.items()}
+    return parse_formula(text, _dot(formula, columns, others), further)
 
 
-def _dot(formula: Formula, columns: Sequence[str], weights: Weights) -> list[str]:
+def _dot(formula: Formula, columns: Sequence[str], others: list[str]) -> list[str]:
     """The columns that have no other role in this formula."""
     smoothed = [label for label in chain(*formula.terms) if formula.factors[label].operation == "s"]
     keys = [key for group in formula.groupings for key in group.keys]
     keys += [formula.series.time, *formula.series.keys] if formula.series else []
-    taken = {*formula.response.variables(), *weights.names}
+    taken = {*formula.response.variables(), *others}
     taken.update(formula.variables([*formula.offsets, *smoothed, *keys]))
     return [name for name in columns if name not in taken and not name.startswith("Unnamed: ")]
 

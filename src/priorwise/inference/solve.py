@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from priorwise.inference import plan, thresholds
+from priorwise.inference.approximated import as_plain, restore
 from priorwise.inference.exact import closed_form
 from priorwise.inference.exact.tuning import can_tune, tune
 from priorwise.inference.plan import Plan
@@ -27,15 +28,24 @@ def settle(model: Model) -> Model:
     """
     if not any(scale.rule for scale in model.hyperparameters):
         return model
+    if model.approximation is not None:
+        scales = settle(as_plain(model)).hyperparameters[1:]
+        return replace(model, hyperparameters=(model.hyperparameters[0], *scales))
     if can_tune(model):
         return tune(model, model)
-    pilot = solve(model, _PILOT_DRAWS, _PILOT_CHAINS, np.random.SeedSequence(0))
     exact = plan.small_terms(model, thresholds.MOST_STAND_IN_LEVELS)
-    return tune(model, stand_in(model, pilot, exact))
+    return tune(model, stand_in(model, pilot(model), exact))
+
+
+def pilot(model: Model) -> Posterior:
+    """A short fit with a seed of its own."""
+    return solve(model, _PILOT_DRAWS, _PILOT_CHAINS, np.random.SeedSequence(0))
 
 
 def solve(model: Model, draws: int, chains: int, seed: np.random.SeedSequence) -> Posterior:
     """The posterior of a model for which one exists."""
+    if model.approximation is not None:
+        return restore(model, solve(as_plain(model), draws, chains, seed), seed)
     chosen, generators = plan.plan(model), generators_for(seed, chains)
     if chosen.method == "closed_form":
         exact = closed_form(chosen.rewritten.model)

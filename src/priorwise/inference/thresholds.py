@@ -67,6 +67,13 @@ ENTANGLED = 0.6  # a correlation with a contested site, which might change sides
 STRONGEST_PULL = 2.5  # sds, beyond which the belief may have decided the fate of others
 QUADRATIC_ERROR = 0.05  # nats, within which the likelihood's expansion stands in for its rows
 
+# cluster=: see `clusters`. tests/inference/test_cluster_coverage.py measures what these give.
+MOST_CLUSTERED_COLUMNS = 2500  # the corrections cost their cube, here about a minute
+MOST_UNPENALISED = 0.5  # coefficients to a row, past which residuals are those of the penalised fit
+VANISHING = 0.01  # of a direction's information, left as the maximum is reached: it is separated
+MANY_CLUSTERS = 200  # behind an estimate, for a rough count of them to give its t quantile to 0.5%
+DECORRELATION = 4.0  # times keys / df. Chance correlations then narrow no interval by over 4%
+
 # Closed forms and model averaging.
 MANY_QUANTITIES = 200  # whose quantiles repay the search for a short Gauss rule
 MOST_DIRECT_MODELS = 2048  # whose Bayes factors cost less by quadrature than a table of them does

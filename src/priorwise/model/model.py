@@ -12,6 +12,7 @@ import numpy as np
 from priorwise.data.rows import Rows
 from priorwise.data.triangle import Triangle
 from priorwise.families.base import Family
+from priorwise.model.approximation import Approximation
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors.base import Belief, Shape, Spread
@@ -169,6 +170,7 @@ class Model:
     bounds: tuple[Bound, ...] = ()
     further: tuple[Predictor, ...] = ()  # after the main one, as in `Rows.further`
     ancillary: tuple[int, ...] = ()  # the columns of the family's own coefficients
+    approximation: Approximation | None = None  # if given, it stands for the rows' likelihood
     errors: Errors | None = None  # how they depend on each other. `triangle` then leaves that out
 
     @property

@@ -105,7 +105,7 @@ def conflict_warning(found: Sequence[Conflict], checked: Mapping[str, Finding]) 
             "can see an omitted variable, which changes what a coefficient means."
         )
     else:
-        outcome = ". These rows allow no check of the model."
+        outcome = ". No check of the model was possible."
     return (
         f"The conflict{'s' * (len(names) > 1)} over {listing(names)} "
         f"{'are' if len(names) > 1 else 'is'} more than chance would explain{outcome}"

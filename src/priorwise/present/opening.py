@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from priorwise.present.approximation import approximation_sentence
 from priorwise.present.beliefs import by_urgency, conflict_warning, knock_on_caveat, title
 from priorwise.present.checks import misfit_warnings
 from priorwise.present.conclusion import conclusion_section
@@ -45,10 +46,11 @@ def opening(
         parts.append(Paragraph(warning, warning=True))
     if conclusion is not None:
         asked = list(event_of(result, conclusion.attrs["event"]).names)
-        given = f"Given these {count(result.prepared.count, 'row')} and the priors below"
+        data = count(result.prepared.count, "row") if result.design.has_formula else "estimates"
+        given = f"Given these {data} and the priors below"
         parts += conclusion_section(conclusion, given).parts
     sentences = _estimates(result, found, asked), _beliefs(found), knock_on_caveat(found)
-    parts += map(Paragraph, filter(None, sentences))
+    parts += map(Paragraph, filter(None, [*sentences, approximation_sentence(result)]))
     if warning := conflict_warning(found, findings(result)):
         parts.append(Paragraph(warning, warning=True))
     return parts

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from priorwise.families.cox import Cox
 from priorwise.model.describe import effective_priors
 from priorwise.model.existence import prior_driven
+from priorwise.present.approximation import cluster_caveats
 from priorwise.present.beliefs import beliefs_section
 from priorwise.present.checks import check_facts, misfit_sections
 from priorwise.present.convergence import convergence_warning
@@ -78,7 +79,7 @@ def caveats(result: Result) -> list[str]:
     """Sentences on what only the priors identify, and on the rows that were discounted."""
     if "caveats" in result.stored:
         return list(result.stored["caveats"])
-    sentences = [*prior_driven(result.model), *prior_notes(result)]
+    sentences = [*cluster_caveats(result), *prior_driven(result.model), *prior_notes(result)]
     if discounts_rows(result.model.family):
         places = [str(position + 1) for position in discounted(result).index]
         if places:

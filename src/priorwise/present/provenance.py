@@ -36,8 +36,10 @@ def _call(result: Result) -> str:
         for name, value in {**result.arguments, "seed": result.seed}.items()
         if value is not None and not (isinstance(value, str) and value == _USUAL.get(name))
     ]
-    lines = [repr(result.design.formula), "data", *options]
-    return "fit(\n" + "".join(f"    {line},\n" for line in lines) + ")"
+    name, data = "fit", [repr(result.design.formula), "data"]
+    if not result.design.has_formula:
+        name, data = "from_estimates", ["estimates", "covariance"]
+    return f"{name}(\n" + "".join(f"    {line},\n" for line in [*data, *options]) + ")"
 
 
 def _written(value: Any, family: bool = False) -> str:
@@ -57,6 +59,8 @@ def _digest(result: Result) -> str:
         arrays = [*rows.matrix.T, rows.response, rows.offset, rows.size, rows.frequency]
         arrays += [array for own in rows.further for array in (*own.matrix.T, own.offset)]
         arrays += [array for group in rows.all_groups for array in (group.level, group.value)]
+    if result.prepared.clusters is not None:
+        arrays.append(result.prepared.clusters.member)
     for array in arrays:
         digest.update(np.ascontiguousarray(array, "<f8").data)
     return digest.hexdigest()

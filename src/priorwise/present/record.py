@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from priorwise.model.describe import effective_priors
+from priorwise.present.approximation import approximation_record, approximation_sentence
 from priorwise.present.beliefs import chance_caveat, conflict_warning, explain
 from priorwise.present.checks import misfit_warnings
 from priorwise.present.conclusion import conclusion_record
@@ -33,6 +34,7 @@ def record(
     rows = zip(conflict_table(found).to_dict("records"), found, strict=True)
     checked = findings(result)
     others = convergence_warning(check), conflict_warning(found, checked)
+    notes = [approximation_sentence(result), *result.notes, *caveats(result), chance_caveat(found)]
     values = {
         "formula": design.formula,
         "family": result.model.family.describe(),
@@ -40,6 +42,7 @@ def record(
         "references": dict(result.layout.references),
         "rows": int(result.prepared.count),
         "dropped": int(result.prepared.dropped),
+        "approximation": approximation_record(result),
         "priors": [
             {"key": key, "prior": text} for key, text in effective_priors(result.model, design)
         ],
@@ -55,8 +58,10 @@ def record(
         "checks": {name: each.row for name, each in checked.items()},
         "conflicts": [row | _details(each) for row, each in rows],
         "warnings": [*misfit_warnings(result), *filter(None, others)],
-        "notes": list(filter(None, [*result.notes, *caveats(result), chance_caveat(found)])),
+        "notes": list(filter(None, notes)),
     }
+    if not design.has_formula:
+        values |= dict.fromkeys(["formula", "family", "rows", "dropped"])
     if conclusion is not None:
         values["conclusion"] = conclusion_record(conclusion)
     return finite(values)

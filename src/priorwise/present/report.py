@@ -137,6 +137,8 @@ def _sensitivity(result: Result, found: Sequence[Conflict], event: str | None) -
 def _work(result: Result) -> int:
     """A measure of the fit's cost that, unlike a clock, gives the same page every time."""
     model, (chains, draws, columns) = result.model, result.posterior.coefficients.shape
+    if (law := model.approximation) is not None and not law.power:
+        return int(chains * draws * columns**2)
     reduced = model.triangle is not None and not (model.groups or model.errors)
     rows = min(result.prepared.count, columns) if reduced else len(fitted_rows(result).matrix)
     return int(
@@ -186,7 +188,9 @@ def _checks(result: Result) -> Iterator[Part]:
         yield from checks_section(result).parts
     if result.model.rows is not None or result.prepared.head is not None:
         yield _image("The residuals against what may explain them.", "fit", "residuals", result)
-    if result.model.rows is None:
+    if not result.design.has_formula:
+        yield Paragraph("Only estimates were given, so the model behind them cannot be checked.")
+    elif result.model.rows is None:
         yield Paragraph("The rows were not kept, so there is no predictive check.")
     elif result.model.rows.censored:
         yield _image("The fitted curves over those of the rows alone.", "fit", "survival", result)

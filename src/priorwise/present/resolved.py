@@ -10,6 +10,7 @@ from priorwise.model.describe import baseline_levels
 from priorwise.model.effects import correlated
 from priorwise.model.existence.span import listed
 from priorwise.model.layout import Layout
+from priorwise.present.approximation import approximation_words
 from priorwise.present.words import count, listing
 from priorwise.results.result import Result
 from priorwise.studies.influence import default_influence
@@ -26,16 +27,20 @@ def model_facts(result: Result) -> list[tuple[str, str]]:
     groups = [
         f"{group.name} ({count(len(group.levels), 'level')})" for group in result.layout.groups
     ]
+    law = result.model.approximation
     facts = {
         "Family": result.model.family.describe(),
         "Event": design.event and f"the probability that {design.response} is {design.event}",
         "Rows": rows,
+        "Likelihood": law and approximation_words(law),
         "Reference": reference_levels(design),
         "Groups": listing(groups, 20),
         "Errors": design.series.describe() if design.series else "",
         "Method": result.posterior.method,
         "Draws": _draws(result),
     }
+    if not design.has_formula:
+        del facts["Family"], facts["Rows"]
     return [(label, text) for label, text in facts.items() if text]
 
 

@@ -28,7 +28,7 @@ def to_arviz(result: Result, pointwise: bool = True) -> DataTree:
     attributes = {"inference_library": "priorwise", "sample_dims": list(_SAMPLE)}
     variables, levels = _posterior(result)
     groups = {"posterior": xarray.Dataset(variables, sample | levels, attributes)}
-    if pointwise:
+    if pointwise and result.design.has_formula:
         kept = fitted_rows(result, " For the posterior alone, use pointwise=False.")
         rows, power = _observations(kept, chains * draws)
         name, places = _legal(result.design.response, {*_SAMPLE, "row"}), {"row": rows.position}
@@ -49,6 +49,8 @@ def to_arviz(result: Result, pointwise: bool = True) -> DataTree:
         groups["observed_data"] = xarray.Dataset(observed, places)
         if result.design.levels:  # each response is a place among these, from 0
             groups["observed_data"].attrs["levels"] = list(result.design.levels)
+    if result.model.approximation is not None:  # ArviZ would leave out rows, and weigh them wrongly
+        groups.pop("log_likelihood", None)
     return xarray.DataTree.from_dict(groups)
 
 

@@ -17,6 +17,10 @@ from priorwise.results.series import given_the_rest
 
 def fitted_rows(result: Result, advice: str = "") -> Rows:
     """The rows that the model was fitted to. `advice` ends the refusal if they are gone."""
+    if not result.design.has_formula:
+        raise PriorwiseError(
+            f"This needs the fitted rows, and the fit was made from estimates. Fit rows.{advice}"
+        )
     if result.model.rows is None and result.stored:
         raise PriorwiseError(
             "This needs the fitted rows, and the fit was saved without them. Fit again, and to "

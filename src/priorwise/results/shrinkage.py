@@ -33,6 +33,11 @@ def shrinkage(result: Result, prob: float = 0.95) -> pd.DataFrame:
             model, triangle=reduce_rows(whitened_rows(model, fitted_rows(result), typical))
         )
     blocks = [block for block in model.blocks if block.shape.normal]
+    if model.approximation is not None:
+        raise PriorwiseError(
+            "Shrinkage factors need the rows' own likelihood, and this fit rests on a normal "
+            "approximation. Set its summary() beside that of a fit without the prior."
+        )
     if not blocks or model.triangle is None:
         raise PriorwiseError(
             "Shrinkage factors need the gaussian family, one sigma and a normal joint prior: "

@@ -42,6 +42,8 @@ def prior_sample_size(result: Result, key: str, source: int | str | None) -> flo
         for index in result.draws.learned.values():
             scales[index] = exact.scale(index).ppf(0.5)[0]
     variance, count = _estimate(result, site, scales)
+    if (law := model.approximation) is not None:  # as a rule, a row in a cluster tells less
+        variance = np.square(_loadings(model, law.equations[:, :-1], site, scales)).sum()
     scale = belief.scale * scales[0] ** belief.per_sigma
     information = location_information(belief.shape.log_density, belief.shape.kink) / scale**2
     return float(information * count * variance)
@@ -50,7 +52,8 @@ def prior_sample_size(result: Result, key: str, source: int | str | None) -> flo
 def _estimate(result: Result, site: Site, scales: Floats) -> tuple[float, float]:
     """The variance of the data's estimate of the key, and the observations that inform it."""
     model = result.model
-    triangle = model.triangle if model.rows is None and can_refit(result) else None
+    reduced = model.rows is None and can_refit(result) and result.design.has_formula
+    triangle = model.triangle if reduced else None
     if triangle and (count := count_triangle(result, triangle, site.weights)):
         root = triangle.factor[:, :-1] / scales[0]
         return np.square(_loadings(model, root, site, scales)).sum(), count

@@ -40,6 +40,7 @@ def check_fit(result: Result) -> None:
     _check_errors(result)
     found = result.stored.get("checks", {}).values()
     _need(result.prepared.head is None and all(isinstance(f, Finding) for f in found), "checks")
+    _check_approximation(result)
     if model.triangle is not None:
         _numbers(model.triangle.factor, (len(model.triangle.factor), width + 1), "triangle")
     if model.rows is not None:
@@ -115,6 +116,19 @@ def _check_series(term: SeriesTerm, series: Any, count: int) -> None:
     _numbers(series.time, (count,), "series")
     _need(len(series.level) == count and np.all(np.abs(np.diff(series.keys)) > 0.3), "series")
     _need(not term.visits or np.isin(series.time, range(len(term.visits))).all(), "series")
+
+
+def _check_approximation(result: Result) -> None:
+    law, sets, width = result.model.approximation, result.prepared.clusters, len(result.model.names)
+    if law is not None:
+        for rows in (law.equations, *[law.supplement] * bool(law.power)):
+            _need(rows is not None and len(rows) <= width, "estimates")
+            _numbers(rows, (len(rows), width + 1), "estimates")  # type: ignore[arg-type]
+        if law.scale is not None:
+            _numbers(law.scale.slopes, (width,), "estimates")
+    if sets is not None:
+        _need(result.model.rows and len(sets.member) == len(result.model.rows.size), "clusters")
+        _places(sets.member, len(sets.labels), "clusters")
 
 
 def _check_priors(model: Model) -> None:

@@ -18,10 +18,12 @@ from priorwise import families, priors
 from priorwise.data.design.design import Design
 from priorwise.data.prepare import Prepared
 from priorwise.data.rows import GroupRows, Rows, SeriesRows
+from priorwise.data.sets import RowSets
 from priorwise.data.triangle import Triangle
 from priorwise.errors import PriorwiseError
 from priorwise.families.baseline import Baseline
 from priorwise.families.censored import Censored
+from priorwise.families.estimated import Estimated
 from priorwise.families.learned_df import LearnedStudent
 from priorwise.families.scale_regression import ScaleRegression
 from priorwise.families.weibull import WeibullByScale
@@ -29,6 +31,7 @@ from priorwise.inference.posterior import Convergence, Posterior
 from priorwise.inference.subsets.factors import Grid
 from priorwise.inference.subsets.findings import Findings, Listed, States
 from priorwise.inference.subsets.space import Space
+from priorwise.model.approximation import Approximation, Clustering, ScaleLaw
 from priorwise.model.model import Block, Bound, Group, Hyperparameter, Model, Predictor, Site
 from priorwise.priors import shapes
 from priorwise.priors.base import Powered
@@ -60,6 +63,11 @@ _CLASSES: dict[str, type] = {
     "rows": Rows,
     "group rows": GroupRows,
     "triangle": Triangle,
+    "row sets": RowSets,
+    "approximation": Approximation,
+    "clustering": Clustering,
+    "scale law": ScaleLaw,
+    "family Estimated": Estimated,
     "extent": Extent,
     "belief": Site,
     "scale": Hyperparameter,

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from priorwise.errors import PriorwiseError
-from priorwise.inference.exact import closed_form
+from priorwise.inference.approximated import exact_law
 from priorwise.present.overview import caveats
 from priorwise.present.provenance import provenance
 from priorwise.results.averaging import Averaging
@@ -47,7 +47,18 @@ def save_fit(
         arguments=plain,
         stored=stored,
     )
+    bare = bare if rows else _without_clusters(bare)
     write(bare, path)
+
+
+def _without_clusters(result: Result) -> Result:
+    """With nothing that is about one cluster."""
+    law = result.model.approximation
+    if law is None or law.clustering is None:
+        return result
+    law = replace(law, clustering=replace(law.clustering, influence=None))
+    prepared = replace(result.prepared, clusters=None)
+    return replace(result, prepared=prepared, model=replace(result.model, approximation=law))
 
 
 def write(record: Result | Averaging, path: str | os.PathLike[str]) -> None:
@@ -86,5 +97,5 @@ def _rebuilt(record: object) -> Result | Averaging:
     if not isinstance(record, Result):
         raise ValueError("it holds neither a fit nor an average")
     check_fit(record)
-    exact = closed_form(record.model) if record.stored["exact"] else None
+    exact = exact_law(record.model) if record.stored["exact"] else None
     return replace(record, posterior=replace(record.posterior, exact=exact))

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from priorwise.errors import NoPosteriorError, PriorwiseError
-from priorwise.inference.exact import closed_form
+from priorwise.inference.approximated import exact_law
 from priorwise.inference.posterior import Posterior
 from priorwise.inference.solve import solve
 from priorwise.model.existence import check_existence
@@ -128,7 +128,7 @@ class Curve:
         """Draws without any belief on the key, if that posterior exists."""
         model = drop_sites(self.result.model, sites_on(self.result.model, self.site.key))
         try:
-            draws = self.draws * (_POOL if closed_form(model) is None else _EXACT_POOL)
+            draws = self.draws * (_POOL if exact_law(model) is None else _EXACT_POOL)
             size = len(model.names) + sum(len(group.levels) for group in model.groups)
             draws = max(self.draws, min(draws, _POOL_VALUES // (_CHAINS * size)))
             sample = self.reader.refit(model, draws, self.result.stream("without the key"))
@@ -149,7 +149,7 @@ class Curve:
         return replace(self.result.model, sites=tuple(sites))
 
     def _exact(self, model: Model) -> Point | None:
-        if (exact := closed_form(model)) is None:
+        if (exact := exact_law(model)) is None:
             return None
         event = self.reader.event
         linear = event is None or (
@@ -222,7 +222,9 @@ class Curve:
         if self.frugal or self.pool is None:
             return None
         model, df = self.result.model, 1000.0
-        if model.hyperparameters[0].varies:  # an unknown scale thickens the tails
+        if model.approximation is not None:
+            df = min(df, model.approximation.df)
+        elif model.hyperparameters[0].varies:  # an unknown scale thickens the tails
             count = model.triangle.count if model.triangle else self.result.prepared.count
             df = min(df, count - len(model.names))
         df = min([df, *(len(group.levels) - 2 for group in model.groups)])

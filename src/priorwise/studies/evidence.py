@@ -56,6 +56,11 @@ class Evidence:
 
 def log_evidence(result: Result) -> Evidence:
     """A flat intercept counts as a density of 1, and an improper prior on sigma as written."""
+    if result.model.approximation is not None:
+        raise PriorwiseError(
+            "The evidence needs the rows' own likelihood, and this fit rests on a normal "
+            "approximation that has no such constant. Compare fits to clustered rows by loo()."
+        )
     model, exact = refittable(result).model, result.posterior.exact
     check_prior(model)
     if isinstance(exact, Conjugate):

@@ -18,6 +18,7 @@ from priorwise.data.rows import Rows
 from priorwise.data.sets import RowSets
 from priorwise.data.triangle import reduce_rows
 from priorwise.errors import NoPosteriorError, PriorwiseError
+from priorwise.inference.clusters import with_clusters
 from priorwise.inference.exact.conjugate import Conjugate
 from priorwise.inference.exact.cross_validation import leave_out
 from priorwise.inference.pareto import largest_reliable_shape, smooth
@@ -196,6 +197,8 @@ def _with_frequencies(result: Result, frequency: Floats, purpose: str) -> Result
     chains, draws = result.posterior.hyperparameters.shape[:2]
     try:
         check_existence(model)
+        if (clusters := result.prepared.clusters) is not None:
+            model = with_clusters(model, clusters.name, clusters.member[frequency > 0])
         posterior = solve(model, draws, chains, result.stream(purpose))
     except NoPosteriorError:
         return None

@@ -39,7 +39,7 @@ def dependent_sets(result: Result) -> RowSets | None:
         own = sum(np.ptp(level[column != 0]) == 0 for column in rows.matrix.T if column.any())
         if len(labels) >= max(_FEWEST_SERIES, 2 * own):
             return RowSets(":".join(term.written.keys), labels, level)
-    return None
+    return result.prepared.clusters
 
 
 def common_sets(results: Mapping[Any, Result]) -> RowSets | None:
@@ -58,17 +58,57 @@ def common_sets(results: Mapping[Any, Result]) -> RowSets | None:
 def score_sets(result: Result, sets: RowSets) -> Floats:
     """(3, sets): each one's score when it is left out and when it is left in, and Pareto's k."""
     table, predictor = np.empty((3, len(sets.labels))), PredictorDraws(result)
+    check_predictable(result)
     order, terms = np.argsort(sets.member, kind="stable"), _own_terms(fitted_rows(result), sets)
     starts = np.searchsorted(sets.member[order], np.arange(len(sets.labels) + 1))
     for part in slices(len(sets.labels), _SETS_AT_ONCE):
         places = order[starts[part.start] : starts[min(part.stop, len(sets.labels))]]
         batch = _Batch(result, predictor, places, sets.member[places] - part.start)
-        totals = batch.totals(terms)
-        weights, table[2, part] = smooth(-totals)
+        totals = batch.totals(terms) if result.model.approximation is None else np.zeros(0)
+        weights, table[2, part] = _weights(result, totals, part)
         with np.errstate(divide="ignore"):
             both = np.log([weights, np.full(weights.shape, 1 / predictor.count)])
         table[:2, part] = special.logsumexp(both + totals, -1) if sets.joint else batch.by_row(both)
     return table
+
+
+def _weights(result: Result, totals: Floats, part: slice) -> tuple[Floats, Floats]:
+    """For the draws, without each of these sets; and Pareto's k.
+
+    An approximation has no factor for a cluster. Its estimates move by the cluster's influence.
+    """
+    if (law := result.model.approximation) is None:
+        return smooth(-totals)
+    assert law.clustering is not None
+    assert law.clustering.influence is not None
+    influence, posterior = law.clustering.influence[part], result.posterior
+    coefficients = posterior.coefficients.reshape(-1, len(result.model.names))
+    errors, shifts = (
+        coefficients @ law.equations[:, :-1].T - law.equations[:, -1],
+        influence[:, :-1],
+    )
+    squares = np.sum(errors**2, axis=1)
+    moved = squares + 2 * shifts @ errors.T + np.sum(shifts**2, axis=1, keepdims=True)
+    ratios = law.log_density(moved) - law.log_density(squares)
+    if law.scale is not None:
+        own = result.model.unconstrain(posterior.hyperparameters)[..., 0].ravel()
+        own = own - coefficients @ law.scale.slopes
+        ratios -= np.nan_to_num(influence[:, -1:]) * (own - own.mean()) / own.std()
+    weights, shape = smooth(ratios)
+    return weights, np.where(np.isnan(influence[:, -1]), np.inf, shape)
+
+
+def check_predictable(result: Result) -> None:
+    """Refuse clusters that all have a fixed effect."""
+    law = result.model.approximation
+    if law is None or law.clustering is None or law.clustering.influence is None:
+        return
+    if np.isnan(law.clustering.influence[:, -1]).all() and not result.model.blocks:
+        raise PriorwiseError(
+            f"No cluster of `{law.clustering.name}` can be predicted from the others, because each "
+            "has a coefficient of its own, or the rows are separated. For leave-one-out, take "
+            "such terms out of the formula, or give them Ridge()."
+        )
 
 
 def score_set(result: Result, rows: Rows, sets: RowSets, number: int) -> float:

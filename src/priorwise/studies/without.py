@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from priorwise.errors import NoPosteriorError
+from priorwise.inference.approximated import as_plain, in_own_units
 from priorwise.inference.plan import is_dense, is_wide
 from priorwise.inference.posterior import Posterior, Without
 from priorwise.inference.solve import solve
@@ -39,7 +40,11 @@ def posteriors_without(
     generator = np.random.default_rng(seed)
     limited = _exists(without_sites(model, range(len(model.sites))))
     cheap = posterior.exact is not None and len(numbers) * len(model.names) ** 3 < _CHEAP_REFITS
-    removal = None if cheap or len(numbers) == 1 else _removal(model, posterior, generator)
+    direct = cheap or len(numbers) == 1
+    if model.approximation is not None and model.single and limited and not direct:
+        plain = as_plain(drop_sites(model, [n for n, s in enumerate(model.sites) if s.default]))
+        return posteriors_without(plain, solve(plain, 2 * _DRAWS, _CHAINS, seed), seed)
+    removal = None if direct else _removal(model, posterior, generator)
     reweighable = dict.fromkeys(numbers, False)
     if removal:  # the draws had the defaults, so they serve only where those do not matter
         keys = np.array([model.sites[dropped[0]].weights for dropped in numbers.values()])
@@ -112,7 +117,7 @@ def _exists(model: Model) -> bool:
 
 
 def _removal(model: Model, posterior: Posterior, generator: np.random.Generator) -> Removal | None:
-    if is_wide(model) or not is_dense(model) or model.bounds:
+    if model.approximation or is_wide(model) or not is_dense(model) or model.bounds:
         return None
     from priorwise.inference.importance.removal import Removal  # a closed form needs no compiler
 
@@ -123,6 +128,7 @@ def _refit(
     model: Model, sites: list[Site], seed: np.random.SeedSequence, generator: np.random.Generator
 ) -> Without:
     """Fit a model that lacks these sites, and check each of them against it."""
+    model, sites = as_plain(model), [in_own_units(site, model) for site in sites]
     posterior = solve(model, _DRAWS, _CHAINS, seed)
     weights, beliefs = sites[0].weights, [site.belief for site in sites]
     loc, scale, per_sigma = np.array([(b.loc, b.scale, b.per_sigma) for b in beliefs]).T

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
@@ -94,12 +95,22 @@ class Design:
 
     series: SeriesTerm | None = None  # whose columns new rows may lack
 
+    @property
+    def has_formula(self) -> bool:
+        """Unless it is a `named_design`."""
+        return len(self.products) == len(self.names)
+
     def encode(self, data: Any, *, response: bool = False) -> Encoded:
         """Encode new data exactly as the fitted rows were.
 
         Without the response, frequencies are ignored, and totals or variance weights are 1
         unless the data have that column.
         """
+        if not self.has_formula:
+            raise PriorwiseError(
+                "This fit was made from estimates, so it has no formula to apply to rows. Ask for "
+                'a combination of them, as in probability("a + 2*b > 0"), or fit the rows.'
+            )
         recipe, needed = self.recipe, list(self.variables)
         if response:
             needed += recipe.formula.response.variables() + recipe.weights.names
@@ -176,6 +187,8 @@ class Design:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON. Of the data it holds only levels, centres, scales and knots."""
+        if not self.has_formula:
+            return {"formula": self.formula, "names": list(self.names), "intercept": self.intercept}
         recipe = self.recipe
         learned = {"states": recipe.states, "groups": recipe.groups, "outcomes": recipe.outcomes}
         return {
@@ -191,6 +204,9 @@ class Design:
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Design:
         try:
+            if "names" in saved:
+                names = tuple(map(str, saved["names"]))
+                return named_design(str(saved["formula"]), names, bool(saved["intercept"]))
             words_in(saved["formula"])
             formula = parse_formula(saved["formula"], saved["dot"], saved.get("further_dots"))
             learned = deepcopy([saved["states"], saved["groups"], saved["outcomes"]])
@@ -199,6 +215,19 @@ class Design:
             return replace(design, ancillary=tuple(map(str, saved.get("ancillary", ()))))
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise PriorwiseError(f"The saved design is damaged ({error!r}). Refit.") from error
+
+
+def named_design(title: str, names: tuple[str, ...], intercept: bool) -> Design:
+    """Coefficients of which only the names are known. g[T.a] and g[T.b] make the term g."""
+    terms: dict[str, tuple[int, ...]] = {}
+    for at, name in enumerate(names):
+        term = re.sub(r"\[[^][]*\](?=:|$)", "", name)
+        term = term if term and term not in names else name
+        terms[term] = (*terms.get(term, ()), at)
+    recipe = Recipe(parse_formula("estimates ~ 1"), Weights(), frozenset(), {}, {}, None)
+    named: dict[str, Any] = {"formula": title, "names": names, "intercept": intercept}
+    factors = {term: frozenset([term]) for term in terms}
+    return replace(build_design(recipe), **named, terms=terms, term_factors=factors, products=())
 
 
 def build_design(recipe: Recipe, main: bool = True) -> Design:

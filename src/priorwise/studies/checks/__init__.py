@@ -25,7 +25,7 @@ from priorwise.studies.checks.counts import dispersion, zeros
 from priorwise.studies.checks.dependence import autocorrelation, clustering
 from priorwise.studies.checks.finding import Finding
 from priorwise.studies.checks.hazards import baseline_hazard, proportional_hazards
-from priorwise.studies.checks.outliers import LEANS, outliers
+from priorwise.studies.checks.outliers import GROSS, LEANS, outliers
 from priorwise.studies.checks.sample import Samples
 from priorwise.studies.checks.variance import unequal_variance
 
@@ -82,6 +82,8 @@ def without_idle_columns(result: Result) -> Result:
 
 def _allowed_for(model: Model) -> set[str]:
     """The checks that have nothing to test, because the model allows for what they look for."""
+    if model.approximation is not None:  # a sandwich allows for any variance and any dependence
+        return {"autocorrelation", "clustering", "dispersion", "zeros", "unequal variance"}
     return {"zeros"} if model.family.name.startswith(("zero_inflated_", "hurdle_")) else set()
 
 
@@ -106,6 +108,8 @@ def _run(samples: Samples) -> dict[str, Finding]:
     for name, check in CHECKS.items():
         if (finding := Finding() if name in allowed else check(samples)) is not None:
             finding = _beside_a_structure(finding, first.result)
+            if first.result.model.approximation is not None:
+                finding = _beside_clusters(name, finding)
             found[name] = finding
             if not finding.passed:
                 samples.failed[name] = finding
@@ -125,6 +129,13 @@ def _beside_a_structure(finding: Finding, result: Result) -> Finding:
         )
         return replace(finding, remedy="correct or drop the rows", advice=advice)
     return finding
+
+
+def _beside_clusters(name: str, finding: Finding) -> Finding:
+    """A misfit can still bias the estimates, but their intervals are already wide enough."""
+    if name == "outliers" and not finding.statistic > GROSS:
+        return Finding(finding.statistic, finding.p_value)
+    return replace(finding, widening={})
 
 
 def _without_beliefs(result: Result) -> Result:

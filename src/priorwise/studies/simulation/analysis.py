@@ -11,6 +11,7 @@ import numpy as np
 from priorwise.data.prepare import Prepared
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
+from priorwise.inference.clusters import check_clusters, clustered
 from priorwise.inference.solve import settle, solve
 from priorwise.model.build import build_model
 from priorwise.model.defaults import AT_MEANS
@@ -38,7 +39,13 @@ class Analysis:
     def model(self, response: Floats | None = None) -> Model:
         """The model that `fit` would build for this response, default priors included."""
         prepared = self.prepared if response is None else with_response(self.prepared, response)
-        return build_model(prepared, self.family, **self.beliefs)
+        model = build_model(prepared, self.family, **self.beliefs)
+        check_clusters(model, prepared.clusters)
+        return model
+
+    def is_quick(self, model: Model) -> bool:
+        """Whether its studies can be answered together."""
+        return self.prepared.clusters is None and fast.is_suited(model)
 
     def checked_model(self, response: Floats) -> Model:
         """The same, after the checks that `fit` makes."""
@@ -56,7 +63,7 @@ class Analysis:
         """Each study's answer, and the reason for the first failure."""
         generator, reason = np.random.default_rng(seed), None
         answers, kind = np.full((len(responses), 3), np.nan), np.arange(len(responses))
-        if fast.is_suited(model := self.model()):
+        if self.is_quick(model := self.model()):
             with np.errstate(all="ignore"):  # what is not finite goes to a full fit
                 responses, answers, kind = self._together(model, responses, question, generator)
         for study in np.flatnonzero(np.isnan(answers).any(axis=1)):
@@ -70,7 +77,7 @@ class Analysis:
 
     def fit(self, response: Floats, question: Question, seed: int) -> Floats:
         """One study's answer from a full fit, which runs longer if the study is borderline."""
-        model = settle(self.checked_model(response))
+        model = settle(clustered(self.checked_model(response), self.prepared.clusters))
         for draws in (_DRAWS, _BORDERLINE_DRAWS):
             posterior = solve(model, draws, _CHAINS, np.random.SeedSequence([seed, draws]))
             result, check = Result(self.prepared, model, posterior, seed, {}), posterior.convergence

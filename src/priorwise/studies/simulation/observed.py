@@ -12,6 +12,7 @@ import numpy as np
 
 from priorwise.data.rows import GroupRows
 from priorwise.data.triangle import reduce_rows
+from priorwise.errors import PriorwiseError
 from priorwise.inference.solve import solve
 from priorwise.model.effects import term_sets
 from priorwise.model.errors import with_known_errors
@@ -34,6 +35,12 @@ def with_observed(scenario: Scenario, model: Model, observed: Floats, seed: int)
     seen, groups = ~np.isnan(observed), model.rows.all_groups
     if not seen.any():
         return scenario
+    member, spread = scenario.clusters or (np.arange(len(seen)), 0.0)
+    if spread and np.isin(member[~seen], member[seen]).any():
+        raise PriorwiseError(
+            "A cluster has both observed and blank responses, and cluster= has no model of the "
+            "effect that they share. Use a group term such as (1 | g) in its place."
+        )
     scenario = replace(scenario, observed=observed)
     terms = [term for term, sd in enumerate(scenario.group_sd) if sd]
     shared = any(np.isin(groups[t].level[~seen], groups[t].level[seen]).any() for t in terms)

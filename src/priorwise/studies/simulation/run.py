@@ -11,7 +11,6 @@ import numpy as np
 from priorwise.numerics.arrays import Floats
 from priorwise.studies.parallel import spread
 from priorwise.studies.simulation.analysis import Analysis
-from priorwise.studies.simulation.fast import is_suited
 from priorwise.studies.simulation.question import BELOW, MEAN, PROBABILITY, Question
 from priorwise.studies.simulation.truth import Scenario
 
@@ -49,7 +48,7 @@ def run(
 
 def _plan(case: Case, studies: int) -> list[range]:
     size = min(_MOST_STUDIES, _MOST_CELLS // case.analysis.prepared.count)
-    size = _STREAM * max(size // _STREAM if is_suited(case.analysis.model()) else 1, 1)
+    size = _STREAM * max(size // _STREAM if case.analysis.is_quick(case.analysis.model()) else 1, 1)
     return [range(start, min(start + size, studies)) for start in range(0, studies, size)]
 
 

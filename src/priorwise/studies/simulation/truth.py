@@ -49,6 +49,7 @@ class Scenario:
     scale: float
     observed: Floats | None = None  # responses that every study has; NaN where it draws its own
     shared: SharedEffects | None = None
+    clusters: tuple[Integers, float] | None = None  # each row's, and the sd of their effects
     errors: tuple[float, ...] = ()  # the hyperparameters of their structure
 
     def hyperparameters(self, model: Model) -> Floats:
@@ -84,6 +85,10 @@ class Scenario:
             for term, (levels, draws) in self.shared.groups.items():
                 effects[term][:, levels] = draws[picks]
         eta = linear_predictor(model, model.rows, coefficients, effects)
+        if self.clusters is not None:
+            member, sd = self.clusters
+            main = eta if model.single else eta[:, 0]
+            main += generator.normal(0, sd, (studies, member.max() + 1))[:, member]
         bounded = model.family.identity_link or isinstance(model.family, Levelled)
         if not bounded and model.family.mean(eta).max() > _LARGEST_MEAN:
             raise PriorwiseError(
@@ -100,6 +105,20 @@ class Scenario:
 
 def read_scenarios(truth: pd.DataFrame, prepared: Prepared, model: Model) -> list[Scenario]:
     """One for each row. Columns that name no parameter are the caller's own labels."""
+    scenarios, sets = _of_parameters(truth, prepared, model), prepared.clusters
+    if sets is None:
+        return scenarios
+    key = Names([spread_key(sets.name)])
+    for at, column in enumerate(truth.columns):
+        if name := key.find(str(column)):
+            if ((sds := _numbers(name, truth.iloc[:, at])) < 0).any():
+                raise PriorwiseError(f"In truth, {name} must not be negative.")
+            pairs = zip(scenarios, sds.tolist(), strict=True)
+            return [replace(each, clusters=(sets.member, sd)) for each, sd in pairs]
+    return scenarios
+
+
+def _of_parameters(truth: pd.DataFrame, prepared: Prepared, model: Model) -> list[Scenario]:
     others = [name for name in model.family.parameters if name not in model.names]
     scales = [*(scale.name for scale in model.hyperparameters), *error_columns(model)]
     known = Names(dict.fromkeys([*model.names, *scales, *others]))

@@ -1,0 +1,172 @@
+"""The likelihood's maximum, by Newton's method. Smooths and shrinkage priors penalise it.
+
+Beliefs and default priors play no part. Whatever Newton's method cannot find, such as the scales or
+the highest of several modes, comes from a short fit with a seed of its own.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+
+from priorwise.data.rows import Rows
+from priorwise.data.triangle import reduce_rows
+from priorwise.errors import NoPosteriorError
+from priorwise.inference.posterior import Posterior
+from priorwise.inference.reductions.expansion import working_rows
+from priorwise.inference.solve import pilot
+from priorwise.model.existence import check_existence
+from priorwise.model.existence.span import Span
+from priorwise.model.model import Model, Site
+from priorwise.model.predictors import linear_predictors, whole_matrix
+from priorwise.numerics.arrays import Floats, Integers
+from priorwise.priors import Normal
+
+_MOST_ITERATIONS, _MOST_HALVINGS = 200, 30
+# Squared distances to the maximum, in standard errors. Separated rows never settle, so they get the
+# last, by which their information has all but gone.
+_NEAR, _SETTLED, _VANISHED = 1.0, 1e-5, 1e-9
+_STILL = 0.01  # a step in a predictor, in sigmas or in the link's units
+_VAGUE = 100  # times as wide, a belief that the posterior cannot do without no longer bends it
+
+
+@dataclass(frozen=True, eq=False)
+class Maximum:
+    coefficients: Floats
+    log_scales: Floats  # draws of the family's own, unconstrained; a single one if it is known
+    penalty: Floats  # rows [a, y] whose errors are standard normal
+    working: Rows  # the likelihood's expansion here
+    earlier: Floats  # a root of the information, from when the maximum was a standard error away
+
+    @property
+    def log_scale(self) -> float:
+        return float(np.median(self.log_scales))
+
+
+def maximum(model: Model) -> Maximum:
+    """Refuses a likelihood that rises without limit."""
+    rows, own, width = model.rows, model.hyperparameters[0], len(model.names)
+    assert rows is not None
+    if own.learned or model.blocks or not (model.single and model.family.log_concave):
+        drawn = pilot(_without_beliefs(model))
+        start, penalty = np.median(drawn.coefficients, axis=(0, 1)), _penalty(model, drawn)
+        log_scales = model.unconstrain(drawn.hyperparameters)[..., 0].ravel()
+    else:
+        penalty, log_scales = np.zeros((0, width + 1)), np.log(np.array([own.prior], float))
+        eta = np.atleast_2d(model.family.start(rows.response, rows.size))
+        first = reduce_rows(_expand(model, eta, log_scales[0], False)).factor
+        start = _step(first, np.zeros(width), independent_columns(first[:, :-1], model))
+    log_scale = float(np.median(log_scales))
+    with np.errstate(all="ignore"):
+        coefficients, earlier = _climb(model, start, log_scale, penalty)
+    working = _expand(model, linear_predictors(model, rows, coefficients), log_scale, True)
+    return Maximum(coefficients, log_scales, penalty, working, earlier)
+
+
+def independent_columns(root: Floats, model: Model) -> Integers:
+    """As many columns of a triangle as span all of it, in order."""
+    rank = Span(root, model.intercept).rank
+    if rank == root.shape[1]:
+        return np.arange(rank)
+    rest = root[int(model.intercept) :, int(model.intercept) :]
+    lengths = np.linalg.norm(root[:, int(model.intercept) :], axis=0) * 1e-6
+    order = linalg.qr(
+        rest / (np.linalg.norm(rest, axis=0) + lengths + 1e-300), mode="r", pivoting=True
+    )[1]
+    return np.sort(np.append(np.arange(int(model.intercept)), order + model.intercept)[:rank])
+
+
+def _without_beliefs(model: Model) -> Model:
+    defaults = tuple(site for site in model.sites if site.default)
+    traces = sum(site.belief.correct_trace for site in model.sites)
+    own, *others = model.hyperparameters
+    scales = replace(own, tilt=own.tilt - traces), *others
+    bare = replace(model, sites=defaults, bounds=(), hyperparameters=scales)
+    try:
+        check_existence(bare)
+    except NoPosteriorError:
+        vague = (_vague(site) for site in model.sites if not site.default)
+        return replace(bare, sites=(*defaults, *vague), bounds=model.bounds)
+    return bare
+
+
+def _vague(site: Site) -> Site:
+    belief = site.belief
+    return replace(
+        site, belief=Normal(belief.loc, _VAGUE * belief.scale, per_sigma=belief.per_sigma)
+    )
+
+
+def _penalty(model: Model, drawn: Posterior) -> Floats:
+    """Normal blocks at their scales' medians. In others, an entry's variance is its mean square."""
+    width, scales = len(model.names), np.median(drawn.hyperparameters, axis=(0, 1))
+    parts = [np.zeros((0, width + 1))]
+    for block in model.blocks:
+        rows = block.equations(width)
+        sd = scales[0] ** block.per_sigma * (1 if block.scale is None else scales[block.scale])
+        if not block.shape.normal:
+            entries = drawn.coefficients.reshape(-1, width) @ rows[:, :-1].T - rows[:, -1]
+            sd = np.sqrt(np.square(entries).mean(axis=0))[:, None]
+        parts.append(rows / sd)
+    return np.vstack(parts)
+
+
+def _climb(model: Model, at: Floats, log_scale: float, penalty: Floats) -> tuple[Floats, Floats]:
+    """The maximum, and the information's root where that first came near."""
+    rows, earlier, columns, distance = model.rows, None, None, np.inf
+    assert rows is not None
+    unit = np.exp(log_scale) if model.family.has_sigma else 1.0
+
+    def height(coefficients: Floats) -> tuple[float, Floats]:
+        eta = linear_predictors(model, rows, coefficients)
+        density = model.family.evaluate(eta[None], rows.response, rows.size, np.array([log_scale]))
+        loss = np.sum((penalty[:, :-1] @ coefficients - penalty[:, -1]) ** 2) / 2
+        return density[0][0] @ rows.frequency - loss, eta
+
+    level, eta = height(at)
+    for _ in range(_MOST_ITERATIONS):
+        factor = reduce_rows(_expand(model, eta, log_scale, False)).factor
+        if not np.isfinite(factor).all():
+            raise _endless()
+        whole = np.asarray(np.linalg.qr(np.vstack([factor, penalty]), "r"))
+        columns = independent_columns(whole[:, :-1], model) if columns is None else columns
+        step = _step(whole, at, columns)
+        distance = np.sum((whole[:, :-1] @ step) ** 2)
+        earlier = factor[:, :-1] if earlier is None and distance < _NEAR else earlier
+        for _ in range(_MOST_HALVINGS):
+            if (tried := height(at + step))[0] >= level - 1e-12 * abs(level):
+                break
+            step = step / 2
+        else:
+            break
+        moved = np.abs(tried[1] - eta).max(axis=1)
+        at, (level, eta), moved[0] = at + step, tried, moved[0] / unit
+        if distance < (_SETTLED if moved.max() < _STILL else _VANISHED):
+            break
+    if earlier is None or not distance < _NEAR:
+        raise _endless()
+    return at, earlier
+
+
+def _expand(model: Model, eta: Floats, log_scale: float, at_mode: bool) -> Rows:
+    assert model.rows is not None
+    matrix = whole_matrix(model, model.rows)
+    return working_rows(model, matrix, model.predictor_of, eta, log_scale, at_mode)
+
+
+def _step(factor: Floats, at: Floats, columns: Integers) -> Floats:
+    """To the least squares of rows [a, y], by a change in these columns alone."""
+    table = np.column_stack([factor[:, columns], factor[:, -1] - factor[:, :-1] @ at])
+    triangle, step = np.asarray(np.linalg.qr(table, "r"))[: len(columns)], np.zeros(len(at))
+    step[columns] = linalg.solve_triangular(triangle[:, :-1], triangle[:, -1])
+    return step
+
+
+def _endless() -> NoPosteriorError:
+    return NoPosteriorError(
+        "cluster= measures how the clusters vary around the likelihood's maximum, and this "
+        "likelihood has none: some rows may be fitted exactly, with a spread of their own. Use "
+        "fewer terms, or a group term such as (1 | g) in place of cluster=."
+    )
