@@ -9,6 +9,7 @@ gives the same slopes.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from priorwise.families.censoring import ends, middle
 from priorwise.numerics.arrays import Floats, Integers
 
 MOST_KNOTS = 20
-CELLS_PER_KNOT = 6  # two thirds of the edges are at quantiles, and the rest even in log time
+CELLS_PER_KNOT = 6  # at least. A step hazard shrinks slopes by 1/cells², so they grow as events^¼
 STEP = 1.0  # the prior sd of the log hazard's change from one knot to the next
 TREND = 3.0  # and of its change over one sd of the events' log times
 JUMP = 2.5  # and of its change at a cut that the user chose
@@ -25,8 +26,10 @@ LEVEL = 5.0  # and of a stratum's level, against the first's
 # of the rows at risk. From this share on, they are censored to that gap.
 HEAVY_TIE = 0.02
 _LONGEST_TAIL = 12.0  # gaps between knots, for which the spline goes on past its last one
+_MOST_STEPS = 200
 _SPREAD = (np.arange(8) + 0.5) / 8  # where in its interval an event is counted
-_OFF_GRID = 0.381966  # keeps edges off the data, so that rounding cannot move a row across one
+_OFF_GRID = 0.381966  # keeps quantiles off the data, so that rounding cannot choose an edge
+_DIGITS = 9  # of a log time
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +62,29 @@ class Baseline:
         """`ends`, with tied events moved into the gap before them."""
         return _untied(self.ties, response)
 
+    def alone(self, response: Floats, frequency: Floats) -> Floats:
+        """The level and then the coefficients that fit these rows best, with no predictors.
+
+        The cells' events are Poisson counts. Half an event is added, spread as the exposure is.
+        """
+        low, high, entry = np.maximum(self.untied(response), 0)
+        (cell, into), (first, skipped) = self.locate(middle(low, high)), self.locate(entry)
+        total = partial(np.bincount, minlength=len(self.edges))
+        passed = np.cumsum(total(first, frequency) - total(cell, frequency))
+        exposure = total(cell, frequency * into) - total(first, frequency * skipped)
+        exposure = np.maximum(exposure + passed * self.widths, 1e-300)
+        events = total(cell, frequency * np.isfinite(high)) + 0.5 * exposure / exposure.sum()
+        basis, prior = self.with_level().basis, np.append(0, self.sds**-2)
+        found = np.append(np.log(events.sum() / exposure.sum()), 0 * self.sds)
+        for _ in range(_MOST_STEPS):
+            expected = exposure * np.exp(found @ basis)
+            information = (basis * expected) @ basis.T + np.diag(prior)
+            step = np.linalg.solve(information, basis @ (events - expected) - prior * found)
+            found += step / max(longest := np.abs(step @ basis).max(), 1)
+            if longest < 0.05:
+                break
+        return found
+
     def with_level(self) -> Baseline:
         """With a first coefficient that moves the whole log hazard."""
         basis = np.vstack([np.ones(len(self.edges)), self.basis])
@@ -75,69 +101,93 @@ def piecewise(cuts: tuple[float, ...]) -> Baseline:
     )
 
 
-def smooth(response: Floats, frequency: Floats, most_knots: int) -> Baseline:
+def smooth(response: Floats, frequency: Floats, most_cells: int) -> Baseline:
     """Its mean over the events is zero, and its coefficients are in order of their effects."""
-    ties = _ties(response, frequency)
+    times = _distinct_times(response)
+    ties = _ties(response, frequency, times)
     low, high, entry = _untied(ties, response)
-    start, last = max(float(entry.min()), 0.0), float(middle(low, high).max())
-    logs, weights, distinct = _event_times(low, high, frequency)
+    start = max(float(entry.min()), 0.0)
+    logs, weights = _event_times(low, high, frequency)
     if len(logs) < 2:
         return Baseline(np.array([start]), np.zeros((0, 1)), (), np.zeros(0), ties)
-    count = int(np.clip(2 + 1.2 * weights.sum() ** (1 / 3), 2, min(most_knots, distinct + 1)))
-    levels = (np.cumsum(weights) - weights / 2) / weights.sum()
+    events, levels = weights.sum(), (np.cumsum(weights) - weights / 2) / weights.sum()
+    most = min(MOST_KNOTS, most_cells // CELLS_PER_KNOT, len(logs) + 1)
+    count = int(min(2 + 1.2 * events ** (1 / 3), most))
     outer = max(0.5 / count, levels[0]), min(1 - 0.5 / count, levels[-1])
     knots = np.array(np.interp(np.linspace(outer[0], outer[1], count), levels, logs))
-    cells, top = CELLS_PER_KNOT * count // 3, max(np.log(last), logs[-1])
-    shares = (np.arange(2 * cells - 1) + _OFF_GRID) / (2 * cells - 1)
-    shares = shares[(shares > levels[0]) & (shares < levels[-1])]
-    even = logs[0] + (top - logs[0]) * (np.arange(cells) + _OFF_GRID) / cells
-    inner = np.unique(np.append(np.interp(shares, levels, logs), even))
-    edges = np.append(start, np.exp(inner))
-    centres = np.append(np.log(edges[:2].mean()), (inner + np.append(inner[1:], top)) / 2)
-    basis = _whitened(centres, knots, logs, weights, np.searchsorted(inner, logs))
+    cells = int(min(count * max(CELLS_PER_KNOT, events**0.25), most_cells))
+    edges = np.append(start, _edges(logs, levels, times[times > start], cells))
+    bounds = np.append(edges, times[-1])
+    centres = np.log(bounds[:-1] + bounds[1:]) - np.log(2)
+    cell = np.searchsorted(np.log(edges[1:]).round(_DIGITS), logs)
+    basis = _whitened(centres, knots, logs, weights, cell)
     names = tuple(str(number) for number in range(1, len(basis) + 1))
     return Baseline(edges, basis, names, np.ones(len(basis)), ties)
+
+
+def _edges(logs: Floats, levels: Floats, times: Floats, cells: int) -> Floats:
+    """Half are at the events' quantiles, and half even in log time.
+
+    Each moves up to a time that some row has, since the rows say nothing of the hazard in between.
+    """
+    shares = (np.arange(cells // 2 - 1) + _OFF_GRID) / (cells // 2 - 1)
+    wanted = np.append(np.interp(shares, levels, logs), logs[0] + shares * (np.log(times[-1]) - logs[0]))
+    places = np.unique(np.searchsorted(np.log(times).round(_DIGITS), wanted))
+    return times[places[places < len(times) - 1]]
 
 
 def _whitened(
     centres: Floats, knots: Floats, logs: Floats, weights: Floats, cell: Integers
 ) -> Floats:
     """The basis at the cells' centres, for coefficients that are standard normal a priori."""
-    from scipy.interpolate import BSpline
-
-    padded = np.pad(knots, 2, "edge")
-    steps = BSpline(padded, np.tri(len(knots) + 1)[:, 1:], 2)
-    inside, gaps = centres.clip(knots[0], knots[-1]), np.diff(knots)[[0, -1]]
-    beyond = np.clip(centres - inside, *(_LONGEST_TAIL * gaps * [-1, 1]))
     spread = np.sqrt(np.cov(logs, aweights=weights, ddof=0))
-    walk = steps(inside) + beyond[:, None] * steps(inside, 1)
-    basis = np.vstack([TREND * centres / spread, STEP * walk.T])
+    basis = np.vstack([TREND * centres / spread, STEP * _steps(centres, knots)])
     share = np.bincount(cell, weights, len(centres)) / weights.sum()
     basis -= (basis @ share)[:, None]
     turn, sizes, _ = np.linalg.svd(basis * np.sqrt(share + 1e-3 / len(share)), full_matrices=False)
-    basis = turn[:, sizes > 1e-7 * sizes[0]].T @ basis
+    basis = turn[:, sizes > 1e-6].T @ basis
     return basis * np.where(basis[:, -1:] < 0, -1, 1)
 
 
-def _event_times(low: Floats, high: Floats, frequency: Floats) -> tuple[Floats, Floats, int]:
-    """Their distinct logarithms, each one's weight, and how many intervals or times they fill."""
+def _steps(x: Floats, knots: Floats) -> Floats:
+    """For each knot, a rise from 0 to 1 whose slope is a triangle between its two neighbours.
+
+    These are the sums of quadratic B-splines. The outer two keep their slopes beyond the knots.
+    """
+    padded = np.pad(knots, 1, "edge")
+    before, after = np.diff(padded[:-1])[:, None], np.diff(padded[1:])[:, None]
+    rising = np.clip(x - padded[:-2, None], 0, before)
+    falling = np.clip(x - knots[:, None], 0, after)
+    area = rising**2 / np.fmax(before, 1e-300) + falling * (2 - falling / np.fmax(after, 1e-300))
+    area[0] += 2 * np.clip(x - knots[0], -_LONGEST_TAIL * after[0], 0)
+    area[-1] += 2 * np.clip(x - knots[-1], 0, _LONGEST_TAIL * before[-1])
+    return area / (before + after)
+
+
+def _event_times(low: Floats, high: Floats, frequency: Floats) -> tuple[Floats, Floats]:
+    """Their distinct logarithms, and each one's weight."""
     low, happened = np.maximum(low, 0), np.isfinite(high)
     pairs, which = np.unique(low[happened] + 1j * high[happened], return_inverse=True)
     weights, wide = np.bincount(which, frequency[happened]), pairs.real < pairs.imag
     spread = pairs.real[wide, None] + np.outer((pairs.imag - pairs.real)[wide], _SPREAD)
     times = np.append(pairs.real[~wide], spread)
     weights = np.append(weights[~wide], np.repeat(weights[wide] / len(_SPREAD), len(_SPREAD)))
-    logs, which = np.unique(np.log(times).round(9), return_inverse=True)
-    return logs, np.bincount(which, weights).astype(float), len(pairs)
+    logs, which = np.unique(np.log(times).round(_DIGITS), return_inverse=True)
+    return logs, np.bincount(which, weights).astype(float)
 
 
-def _ties(response: Floats, frequency: Floats) -> Floats:
+def _distinct_times(response: Floats) -> Floats:
+    """Zero, and every row's ends and entry."""
+    times = np.maximum(ends(response), 0)
+    return np.unique(np.append(0, times[np.isfinite(times)]))
+
+
+def _ties(response: Floats, frequency: Floats, times: Floats) -> Floats:
     """Ties come of rounding, so their events lie anywhere since the last time that any row has.
 
     That keeps the rows' order, and corrects the slopes as Efron's (1977) method does.
     """
     low, high, entry = np.maximum(ends(response), 0)
-    times = np.unique(np.concatenate([[0.0], low, high[np.isfinite(high)], entry]))
     leaving, entering = np.searchsorted(times, low), np.searchsorted(times, entry)
     events, left = (np.bincount(leaving, frequency * w, len(times)) for w in (low == high, 1))
     at_risk = np.cumsum((left - np.bincount(entering, frequency, len(times)))[::-1])[::-1]

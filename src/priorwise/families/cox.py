@@ -15,7 +15,7 @@ import numpy as np
 
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Observed
-from priorwise.families.baseline import CELLS_PER_KNOT, MOST_KNOTS, Baseline, piecewise, smooth
+from priorwise.families.baseline import CELLS_PER_KNOT, Baseline, piecewise, smooth
 from priorwise.families.censoring import ProportionalHazards, between, last_time, members
 from priorwise.families.weibull import Exponential
 from priorwise.numerics.arrays import Booleans, Floats
@@ -27,8 +27,7 @@ from priorwise.priors import checks
 
 MOST_STRATA = 100
 MOST_PIECES = 500  # in all the strata
-_KNOTS_IN_ALL = 2 * MOST_STRATA
-_CELLS = CELLS_PER_KNOT * _KNOTS_IN_ALL
+_CELLS = 2 * CELLS_PER_KNOT * MOST_STRATA  # in all the strata
 _LEVEL, _RATE, _BEFORE, _PASSED, _BY_LEVEL, _WORK = (_CELLS * line for line in range(6))
 _LOW, _HIGH, _ENTRY, _EVENT, _COLUMNS = 0, 2, 4, 6, 7  # a time is a cell, or -1, and a way into it
 _work = scratch_of(_WORK)
@@ -116,6 +115,7 @@ class Cox(ProportionalHazards):
     baselines: tuple[Baseline, ...] = field(default=(), repr=False, kw_only=True)  # once fitted
     strata: tuple[str, ...] = field(default=(), repr=False, kw_only=True)
     lasts: tuple[float, ...] = field(default=(), repr=False, kw_only=True)  # one for each stratum
+    first: Any = field(default=None, repr=False, kw_only=True)  # a level, then the coefficients
 
     __hash__ = object.__hash__
 
@@ -145,16 +145,18 @@ class Cox(ProportionalHazards):
                 f"No row is followed past the cut at {self.cuts[-1]:g}: the last time is {last:g}. "
                 "Give the cuts in the units of the times, and leave out those beyond."
             )
-        knots = min(MOST_KNOTS, _KNOTS_IN_ALL // count)
-        first, *others = (
-            smooth(rows.response[own], rows.frequency[own], knots)
-            if self.cuts is None
-            else piecewise(tuple(self.cuts))
-            for own in members(rows.response, count)
-        )
-        baselines = first, *(each.with_level() for each in others)
-        lasts = tuple(last_time(rows.response[own]) for own in members(rows.response, count))
-        return replace(self, baselines=baselines, strata=strata, lasts=lasts)
+        cells = _CELLS // count
+        baselines, starts, lasts = [], [], []
+        for own in members(rows.response, count):
+            given = rows.response[own], rows.frequency[own]
+            found = smooth(*given, cells) if self.cuts is None else piecewise(tuple(self.cuts))
+            baselines.append(found.with_level() if baselines else found)
+            starts.append(found.alone(*given))
+            lasts.append(last_time(given[0]))
+        for start in starts[1:]:
+            start[0] -= starts[0][0]
+        fitted: Any = {"baselines": (*baselines,), "lasts": (*lasts,), "first": np.hstack(starts)}
+        return replace(self, strata=strata, **fitted)
 
     @property
     def ancillary(self) -> tuple[str, ...]:
@@ -242,8 +244,9 @@ class Cox(ProportionalHazards):
         return super().evaluate(eta, response, size, log_scale)
 
     def start(self, response: Floats, size: Floats) -> Floats:
-        level = super().start(response, size)
-        return np.pad(level[None], [(0, len(self.ancillary)), (0, 0)]) if self.ancillary else level
+        """The fit without predictors."""
+        eta = np.outer(self.first, np.ones(len(size)))
+        return eta if self.ancillary else eta[0]
 
     def normal_scores(
         self, response: Floats, eta: Floats, size: Floats, scale: Floats

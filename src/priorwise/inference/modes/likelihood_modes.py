@@ -18,7 +18,7 @@ from priorwise.inference.modes import ascent
 from priorwise.inference.modes.ascent import CONTESTED, DROP, FREE, KEEP, Peaks, climb
 from priorwise.inference.reductions.expansion import working_rows
 from priorwise.inference.target.conditional_normal import ConditionalNormal, conditional_normal
-from priorwise.inference.target.density import Target, evaluate
+from priorwise.inference.target.density import Target, evaluate, log_likelihoods
 from priorwise.inference.target.problem import Problem
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats, Integers
@@ -109,7 +109,7 @@ def _refine(
         peak = climb(target, law, theta[None], component, order, sides[None, order], rounds)
         component, gain, score = peak.component, float(peak.score[0]) - score, float(peak.score[0])
         if not problem.model.family.location_scale:
-            theta = theta if iteration else _data_alone(problem, expansion, theta)
+            theta = theta if iteration else _first_point(problem, expansion, theta, eta)
             peak.theta[0] = _damped(target, component[0], theta, peak.theta[0])
         theta, eta, weight = peak.theta[0], problem.predictors(peak.theta[0]), 1.0
         hopeless = iteration > 2 and score + 10 * abs(gain) < rival - 2 * _NEGLIGIBLE
@@ -119,6 +119,21 @@ def _refine(
                 break
             sides = np.full(len(sides), FREE)
     return peak
+
+
+def _first_point(problem: Problem, expansion: Floats, theta: Floats, eta: Floats) -> Floats:
+    """Ancillary coefficients may need their priors, and then the start itself is the safer."""
+    target, top = problem.target, _data_alone(problem, expansion, theta)
+    if not len(target.ancillary):
+        return top
+    main = np.flatnonzero(problem.model.predictor_of[problem.order] == 0)
+    columns = target.columns[main]
+    square = np.eye(problem.width, problem.width + 1)
+    square[np.ix_(main, main)], square[target.ancillary, -1] = columns @ columns.T, eta[1:, 0]
+    square[main, -1] = columns @ (eta[0] - target.offset[0])
+    points = np.array([top, _data_alone(problem, square, theta)])
+    levels = np.nan_to_num(log_likelihoods(target, points, False)[0], nan=-np.inf)
+    return points[levels.argmax()]
 
 
 def _data_alone(problem: Problem, expansion: Floats, theta: Floats) -> Floats:
