@@ -131,7 +131,9 @@ def _edges(logs: Floats, levels: Floats, times: Floats, cells: int) -> Floats:
     Each moves up to a time that some row has, since the rows say nothing of the hazard in between.
     """
     shares = (np.arange(cells // 2 - 1) + _OFF_GRID) / (cells // 2 - 1)
-    wanted = np.append(np.interp(shares, levels, logs), logs[0] + shares * (np.log(times[-1]) - logs[0]))
+    wanted = np.append(
+        np.interp(shares, levels, logs), logs[0] + shares * (np.log(times[-1]) - logs[0])
+    )
     places = np.unique(np.searchsorted(np.log(times).round(_DIGITS), wanted))
     return times[places[places < len(times) - 1]]
 

@@ -9,7 +9,9 @@ import numpy as np
 from priorwise.errors import NoPosteriorError
 from priorwise.families.levels import Levelled
 from priorwise.families.roles import Role
+from priorwise.families.weibull import Weibull
 from priorwise.model.defaults import AT_MEANS, is_joint_default
+from priorwise.model.existence.censored import check_late_entry, check_shape
 from priorwise.model.existence.directions import (
     Freedom,
     collinear_columns,
@@ -46,6 +48,10 @@ def check_existence(model: Model) -> None:
             _check_coefficients(own, role)
         if part.names and role.plateau:
             _check_plateau(part, role)
+    if isinstance(family, Weibull):
+        check_shape(model)
+    if family.has_sigma and model.rows is not None and model.rows.censored:
+        check_late_entry(parts[0])
     if family.scale_name in family.further and family.main.sharpens:
         check_scale_formula(parts[0], parts[1 + family.further.index(family.scale_name)])
     for part in parts:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from priorwise.errors import NoPosteriorError
 from priorwise.families.levels import Levelled
-from priorwise.families.location import Gaussian
 from priorwise.model.defaults import AT_MEANS
 from priorwise.model.existence.cells import cells, exact_surplus
+from priorwise.model.existence.censored import Sided
 from priorwise.model.existence.directions import Freedom
 from priorwise.model.existence.scales import check_scales
 from priorwise.model.existence.span import listed
@@ -18,16 +18,6 @@ from priorwise.model.model import Hyperparameter, Model
 from priorwise.model.predictors import on_link_scale, predictor_of_terms
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.priors.spreads import Jeffreys
-
-
-@dataclass(frozen=True)
-class _Sided(Gaussian):
-    """Stands in for a further predictor's likelihood. Each row's response is its open side."""
-
-    location_scale = False
-
-    def open_side(self, response: Floats, size: Floats) -> Floats:
-        return response
 
 
 def each_predictor(model: Model, rising: bool = False) -> list[Model]:
@@ -62,7 +52,7 @@ def _alone(model: Model, number: int, rising: bool) -> Model:
     return Model(
         names=tuple(model.names[at] for at in columns),
         intercept=predictor.intercept,
-        family=_Sided() if sided else model.family.main,
+        family=Sided() if sided else model.family.main,
         rows=rows,
         triangle=None,
         hyperparameters=tuple(
