@@ -58,9 +58,7 @@ def main() -> None:
     ours, mean, sd = timed(with_priorwise, given.rows, given.seed)
     theirs, estimate, error = timed(with_lifelines, given.rows, given.seed)
     gap, widths = ((mean - estimate) / error).abs().max(), (sd / error).dropna()
-    print(
-        f"{given.rows:,} rows: priorwise {ours:.2f} s, lifelines {theirs:.2f} s: {theirs / ours:.1f}×"
-    )
+    print(f"priorwise {ours:.2f} s, lifelines {theirs:.2f} s: {theirs / ours:.1f}×")
     print(
         f"The slopes {'agree' if gap < AGREEMENT else 'DIFFER'}: at most {gap:.2f} standard errors "
         f"apart, with sds of {widths.min():.2f} to {widths.max():.2f} errors."

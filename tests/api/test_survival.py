@@ -177,7 +177,7 @@ def test_cox_says_that_its_means_stop_at_the_last_time():
     ratio, hazard = (found.contrast(ARMS[:1], ARMS[1:], kind) for kind in ("ratio", "hazard_ratio"))
     assert ratio.columns.name.startswith("ratio of mean times")
     assert hazard["mean"].item() == pytest.approx(np.exp(found.draws["arm"]).mean())
-    assert list(found.as_prior())[0] == "arm"
+    assert next(iter(found.as_prior())) == "arm"
     assert "baseline" not in "".join(found.as_prior())
     assert "default prior" not in repr(found)
 

@@ -146,7 +146,7 @@ class Cox(ProportionalHazards):
                 "Give the cuts in the units of the times, and leave out those beyond."
             )
         cells = _CELLS // count
-        baselines, starts, lasts = [], [], []
+        baselines, starts, lasts = list[Baseline](), [], []
         for own in members(rows.response, count):
             given = rows.response[own], rows.frequency[own]
             found = smooth(*given, cells) if self.cuts is None else piecewise(tuple(self.cuts))

@@ -89,13 +89,17 @@ class Exponential(ProportionalHazards):
         return np.exp(np.clip((log_times(hazard) - level) / shape, -700, 700))
 
     def mean_response(self, eta: Floats, scale: Floats, size: Floats | float = 1.0) -> Floats:
+        return np.exp(np.minimum(self._log_mean(eta, scale), 300))  # whose square is finite
+
+    def _log_mean(self, eta: Floats, scale: Floats) -> Floats:
         level, shape = self._parts(eta, scale)
-        return np.exp(np.minimum(special.gammaln(1 + 1 / shape) - level / shape, 700))
+        return special.gammaln(1 + 1 / shape) - level / shape
 
     def restricted_mean(self, until: float, eta: Floats, size: Floats, scale: Floats) -> Floats:
         hazard = self.cumulative_hazard(np.asarray(until), eta, size, scale)
         share = special.gammainc(1 / self._parts(eta, scale)[1], hazard)
-        return np.where(share > 1e-290, share * self.mean_response(eta, scale), until)
+        mean = np.exp(np.minimum(self._log_mean(eta, scale), 700))
+        return np.where(share > 1e-290, share * mean, until)
 
     def describe(self) -> str:
         return "exponential times; the hazard is exp(linear predictor)"
