@@ -425,6 +425,18 @@ def command_line(row, folder):
     assert found[x]["mean"] == pytest.approx(known["mean"][x], abs=0.2 * known["sd"][x])
 
 
+@cell
+def clusters(row, folder):
+    """Four copies of each row, as a cluster, say no more than the row does."""
+    data, key = row.data().assign(id=range(ROWS)), row.key("x")
+    fit = row.fit(data=data.loc[data.index.repeat(4)], cluster="id")
+    found, known = fit.summary().loc[key], row.fit().summary().loc[key]
+    assert found["sd"] == pytest.approx(known["sd"], rel=0.3)
+    assert found["mean"] == pytest.approx(known["mean"], abs=0.4 * known["sd"])
+    assert "cluster-robust" in repr(fit)
+    assert np.isfinite(fit.loo(refit=300).elpd)
+
+
 def grid():
     names = list(CELLS)
     for number, row in enumerate(FAMILIES):
