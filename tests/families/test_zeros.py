@@ -21,7 +21,8 @@ def axis(low, high, points=70, spike=None):
     """Nodes, which also crowd around a spike (centre, scale) if there is one."""
     nodes = np.linspace(low, high, points)
     if spike:
-        nodes = np.union1d(nodes, spike[0] + spike[1] * np.sinh(np.linspace(-5, 5, points)))
+        reach = max(5, np.log(0.2 / spike[1]))
+        nodes = np.union1d(nodes, spike[0] + spike[1] * np.sinh(np.linspace(-reach, reach, points)))
     return nodes[(nodes >= low) & (nodes <= high)]
 
 
@@ -47,7 +48,7 @@ CASES = {
         "zero_inflated_poisson",
         counted([0, 1, 2, 4], [30, 2, 2, 1]),
         {
-            "Intercept": (pw.Student(-1.3, 0.001, df=1), axis(-3, 2, 200, (-1.3, 0.001))),
+            "Intercept": (pw.Student(-1.75, 0.001, df=1), axis(-3, 2, 200, (-1.75, 0.001))),
             "zero~Intercept": (pw.Normal(0, 3), axis(-14, 5, 200)),
         },
     ),
@@ -57,7 +58,7 @@ CASES = {
         "zero_inflated_poisson",
         counted([0, 3, 4, 6, 0, 1, 3], [1, 5, 6, 4, 24, 2, 1], x=[0] * 4 + [1] * 3, level=1.4),
         {
-            "x": (pw.Student(-3.2, 0.01, df=1), axis(-6, 1, 60, (-3.2, 0.01))),
+            "x": (pw.Student(-4.1, 0.01, df=1), axis(-6, 1, 60, (-4.1, 0.01))),
             "zero~Intercept": (pw.Normal(-2, 1), axis(-7, 1, 50)),
             "zero~x": (pw.Normal(0, 3), axis(-12, 11, 70)),
         },
@@ -65,10 +66,10 @@ CASES = {
     "zeros or dispersion": (
         "y ~ 1",
         "zero_inflated_negative_binomial",
-        counted([0, 1, 2, 4, 6, 9, 15], [25, 3, 3, 3, 2, 2, 1]),
+        counted([0, 1, 2, 4, 6, 9, 15], [40, 1, 3, 6, 5, 3, 1]),
         {
             "Intercept": (pw.Normal(1, 2), axis(-1.5, 3.5)),
-            "zero~Intercept": (pw.Student(-5, 0.05, df=1), axis(-60, 3, 160, (-5, 0.05))),
+            "zero~Intercept": (pw.Student(-5, 0.05, df=1), np.append(-np.geomspace(99, 14, 9), axis(-13, 2, 160, (-5, 0.05)))),
             "dispersion": (pw.HalfStudent(1, 4), axis(-8, 2, 90)),
         },
     ),
@@ -77,7 +78,7 @@ CASES = {
         "zero_inflated_binomial",
         counted([0, 1, 3], [20, 2, 1], n=6),
         {
-            "Intercept": (pw.Student(-3.6, 0.01, df=1), axis(-7, 2, 200, (-3.6, 0.01))),
+            "Intercept": (pw.Student(-4.7, 0.01, df=1), axis(-7, 2, 200, (-4.7, 0.01))),
             "zero~Intercept": (pw.Normal(0, 3), axis(-14, 5, 200)),
         },
     ),
@@ -132,6 +133,33 @@ CASES = {
 }
 
 
+
+
+def far_beliefs():
+    """At some distance a further predictor can just keep each belief, by a mode of its own."""
+    counts = counted([0, 4, 6, 8, 10], [1, 3, 5, 4, 2], n=20)
+    zeros = counted([0, 2, 3, 5], [60, 2, 3, 2], n=20)
+    for family, further, data, locations in (
+        ("gamma", "dispersion", counts[1:], (0.9, 2.6, 3.2)),
+        ("beta", "dispersion", counts[1:].assign(y=counts.y / 20, n=1), (-2.4, 0.4, 1.2)),
+        ("negative_binomial", "dispersion", counts, (0.5, 3.2, 4.5)),
+        ("beta_binomial", "dispersion", counts, (-2.2, 0.3, 1)),
+        ("lognormal", "sigma", counts[1:], (1, 2.5, 3)),
+        ("zero_inflated_poisson", "zero", zeros, (-1.2, -0.4, 2.2)),
+        ("zero_inflated_binomial", "zero", zeros, (-4, -3.3, -0.6)),
+    ):
+        for loc in locations:
+            parameters = {
+                "Intercept": (pw.Student(loc, 1e-4, df=1), axis(-7, 7, 900, (loc, 1e-4))),
+                f"{further}~Intercept": (pw.Normal(0, 2), axis(-9, 5, 280)),
+            }
+            rows = data if "binomial" in family and "negative" not in family else data.drop(columns="n")
+            yield f"{family} {loc}", (f"y ~ 1; {further} ~ 1", family, rows, parameters)
+
+
+FAR = dict(far_beliefs())
+
+
 def log_prior(prior, nodes):
     if isinstance(prior, pw.Spread):
         return log_gamma(nodes) if isinstance(prior, pw.Gamma) else half_student(nodes)
@@ -141,11 +169,11 @@ def log_prior(prior, nodes):
 @cache
 def quadrature(case, tilt=0.0):
     """Each parameter's quantiles at LEVELS, and the log evidence."""
-    _, family, data, parameters = CASES[case]
+    _, family, data, parameters = (CASES | FAR)[case]
     axes = [nodes for _, nodes in parameters.values()]
     at = dict(zip(parameters, np.ix_(*axes), strict=True))
     logs = sum(log_prior(prior, at[name]) for name, (prior, _) in parameters.items())
-    scale = np.exp(sum(at.get(name, 0) for name in ("sigma", "dispersion", "dispersion~Intercept")))
+    scale = np.exp(sum(at[name] for name in at if name.startswith(("sigma", "dispersion"))))
     for row in data.to_dict("records"):
         x, further = row.get("x", 0), {"df": at["df"]} if "df" in at else {}
         if "zero~Intercept" in at:
@@ -166,7 +194,7 @@ def quadrature(case, tilt=0.0):
 
 @cache
 def fitted(case):
-    formula, family, data, parameters = CASES[case]
+    formula, family, data, parameters = (CASES | FAR)[case]
     priors = {name: prior for name, (prior, _) in parameters.items()}
     options = {"sigma": priors.pop("sigma", None), "trials": "n" if "n" in data else None}
     options |= {"family": family, "priors": priors, "freq_weights": "w"}
@@ -183,8 +211,9 @@ def worst_miss(fit, known):
     return np.max(misses)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [*CASES, *(pytest.param(c, marks=pytest.mark.slow) for c in FAR)])
 def test_planted_modes_get_their_mass(case):
+    assert fitted(case).result.posterior.convergence.steps_per_draw <= 32
     assert worst_miss(fitted(case), quadrature(case)[0]) < LIMIT
 
 

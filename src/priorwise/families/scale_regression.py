@@ -177,8 +177,8 @@ class ScaleRegression(Wrapper):
     ) -> tuple[Floats, Floats]:
         """A row's own Hessian is never definite, so the log scale gets Fisher's information.
 
-        For errors that is a constant. Elsewhere it is the square of the row's score, capped so
-        that a scale which is far too small takes Newton's steps.
+        For errors and amounts that is nearly a constant. Elsewhere it is the square of the row's
+        score, capped so that a scale which is far too small takes Newton's steps.
         """
         gradient = self.evaluate(eta[None], response, size, np.zeros(1))[1][0]
         information, coupling = np.zeros((len(eta), *eta.shape)), 0.0
@@ -192,6 +192,8 @@ class ScaleRegression(Wrapper):
         score = np.abs(gradient[-1] - penalty - coupling * gradient[0])
         if self.main.location_scale:
             own = np.full(len(size), self._about_log_sigma())
+        elif self.main.sharpens:  # within a fifth of the gamma's, which runs from 2 to 4
+            own = 2 + 2 / (1 + 2 * size * np.exp(-2 * eta[-1].clip(-300, 300)))
         else:
             own = np.minimum(score, 3) * score
         own = own if at_mode else np.fmax(own, score / _LONGEST_STEP)
@@ -204,14 +206,17 @@ class ScaleRegression(Wrapper):
     ) -> float:
         """Fill in any curvatures that are lacking, and return ∂(main)/∂(log scale) on a ridge.
 
-        That is pooled over the rows, so that it is near zero where the two are orthogonal.
+        That is pooled over the rows, so that it is near zero where the two are orthogonal. The
+        Hessian and the scores each give a value. A misfit inflates either, so the lesser is taken.
         """
         steps = PROBE * np.eye(len(eta))[:-1, :, None]
         moved = self.evaluate(eta + steps, response, size, np.zeros(len(steps)))[1]
         bends = (gradient - moved) / PROBE
         for k, bend in enumerate(() if self.base.by_size else bends):
             information[k, k] = limited(bend[k], gradient[k])
-        return float(np.nan_to_num(bends[0, -1].sum() / (information[0, 0].sum() + 1e-300)))
+        by_hessian = bends[0, -1].sum() / (information[0, 0].sum() + 1e-300)
+        by_scores = gradient[0] @ gradient[-1] / (gradient[0] @ gradient[0] + 1e-300)
+        return float(np.median(np.nan_to_num([by_hessian, by_scores, 0])))
 
     def expected_information(self, eta: Floats, size: Floats, scale: float) -> Floats:
         """Symmetric errors leave the location and log sigma orthogonal."""
