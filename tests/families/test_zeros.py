@@ -69,7 +69,10 @@ CASES = {
         counted([0, 1, 2, 4, 6, 9, 15], [40, 1, 3, 6, 5, 3, 1]),
         {
             "Intercept": (pw.Normal(1, 2), axis(-1.5, 3.5)),
-            "zero~Intercept": (pw.Student(-5, 0.05, df=1), np.append(-np.geomspace(99, 14, 9), axis(-13, 2, 160, (-5, 0.05)))),
+            "zero~Intercept": (
+                pw.Student(-5, 0.05, df=1),
+                np.append(-np.geomspace(99, 14, 9), axis(-13, 2, 160, (-5, 0.05))),
+            ),
             "dispersion": (pw.HalfStudent(1, 4), axis(-8, 2, 90)),
         },
     ),
@@ -133,8 +136,6 @@ CASES = {
 }
 
 
-
-
 def far_beliefs():
     """At some distance a further predictor can just keep each belief, by a mode of its own."""
     counts = counted([0, 4, 6, 8, 10], [1, 3, 5, 4, 2], n=20)
@@ -153,7 +154,11 @@ def far_beliefs():
                 "Intercept": (pw.Student(loc, 1e-4, df=1), axis(-7, 7, 900, (loc, 1e-4))),
                 f"{further}~Intercept": (pw.Normal(0, 2), axis(-9, 5, 280)),
             }
-            rows = data if "binomial" in family and "negative" not in family else data.drop(columns="n")
+            rows = (
+                data
+                if "binomial" in family and "negative" not in family
+                else data.drop(columns="n")
+            )
             yield f"{family} {loc}", (f"y ~ 1; {further} ~ 1", family, rows, parameters)
 
 

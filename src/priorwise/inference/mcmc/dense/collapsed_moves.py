@@ -196,6 +196,27 @@ def _centre_given_bounded(target: Target, law: ConditionalNormal, state: Floats)
             law.centre[i] -= law.basis[i, c] * state[POSITION, c]
 
 
+@routine
+def redraw_labels(
+    target: Target, law: ConditionalNormal, swept: Integers, chain: DenseChain, root: Floats
+) -> None:
+    """Draw the components and the point given θ, and refit the root and the position to them.
+
+    With several points, jumps alone would miss the share of a mode that another point holds, and
+    the components beside a core that its own expansion would always drop.
+    """
+    state, component = chain.states[0], chain.components[0]
+    for j in swept:
+        component_given(target, law, j, state[THETA], component, uniform(chain.stream))
+    level = uniform(chain.stream)
+    for point in range(len(law.points)):
+        if level >= 0:
+            component[-1] = point
+        level -= math.exp(log_share(target, law, state[THETA], point))
+    factorise(target, law, state[THETA], component, root)
+    standardise(target, root, state)
+
+
 @inlined
 def _copy(chain: DenseChain, source: int) -> None:
     for row in range(POSITION + 1):
@@ -220,6 +241,10 @@ def advance(
     value, volume = locate(target, law, component, chain.roots[now], state)
     value += log_share(target, law, state[THETA], component[-1])
     for iteration in range(len(out) * thin):
+        if len(law.points) > 1:
+            redraw_labels(target, law, moves.swept, chain, chain.roots[now])
+            value, volume = locate(target, law, component, chain.roots[now], state)
+            value, inverted = value + log_share(target, law, state[THETA], component[-1]), False
         for move in range(before_hmc + sweeps + 1):
             _copy(chain, 0)
             scales, spare, row = trial[THETA, width:], chain.roots[1 - now], JUMPS

@@ -6,12 +6,11 @@ its t follows the likelihood's gradient: R'(t - R γ) / sigma ** (2 power).
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
-from priorwise.inference.mcmc.dense.collapsed_moves import DenseChain, advance
+from priorwise.inference.mcmc.dense.collapsed_moves import DenseChain, advance, redraw_labels
 from priorwise.inference.mcmc.dense.multimodal_chains import MultimodalChains
 from priorwise.inference.mcmc.updates import Conditional, GibbsState
 from priorwise.inference.modes.search import find_modes
@@ -21,10 +20,6 @@ from priorwise.inference.target.conditional_normal import (
     GRADIENT,
     THETA,
     ConditionalNormal,
-    component_given,
-    factorise,
-    log_share,
-    standardise,
 )
 from priorwise.inference.target.density import COUNT, Target, evaluate, log_likelihood
 from priorwise.inference.target.problem import pose
@@ -32,7 +27,6 @@ from priorwise.model.model import Model
 from priorwise.model.predictors import linear_predictors, offsets, with_offsets
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.numerics.compiler import kernel
-from priorwise.numerics.streams import uniform
 
 
 @kernel
@@ -40,7 +34,7 @@ def _resume(
     target: Target, law: ConditionalNormal, swept: Integers, chain: DenseChain, lifts: Floats
 ) -> None:
     """Fit the expansions to the target's offset, and draw the components and the point given θ."""
-    state, component, gradient = chain.states[0], chain.components[0], chain.states[1, GRADIENT]
+    gradient = chain.states[1, GRADIENT]
     width = len(target.columns)
     for a in range(len(law.points)):
         for i in range(len(gradient)):
@@ -51,15 +45,7 @@ def _resume(
             for c in range(width):
                 total += lifts[a, i, c] * gradient[c]
             law.expansions[a, i, width] = total
-    for j in swept:
-        component_given(target, law, j, state[THETA], component, uniform(chain.stream))
-    level = uniform(chain.stream)
-    for point in range(len(law.points)):
-        if level >= 0:
-            component[-1] = point
-        level -= math.exp(log_share(target, law, state[THETA], point))
-    factorise(target, law, state[THETA], component, chain.roots[0])
-    standardise(target, chain.roots[0], state)
+    redraw_labels(target, law, swept, chain, chain.roots[0])
 
 
 class CoreChains(Conditional):
