@@ -44,8 +44,8 @@ def likelihood_modes(problem: Problem, generator: np.random.Generator) -> Condit
     # Where a belief may outweigh the rows, it is first held dropped. Then it is held kept.
     outweighs = target.sigma < problem.free or not model.family.log_concave
     dropped, large = np.where(problem.beliefs & outweighs, DROP, FREE), problem.owners
-    found = [_refine(problem, start, dropped, []) for start in starts]
-    found += [_refine(problem, start, dropped, large) for start in starts if large]
+    found = [_refine(problem, start, dropped, [])[-1] for start in starts]
+    found += [_refine(problem, start, dropped, large)[-1] for start in starts if large]
     tension = np.max([peak.tension()[0] for peak in found], axis=0) * problem.beliefs
     if contested := np.argsort(-tension)[: min(np.sum(tension > CONTESTED), _MOST_HELD)].tolist():
         best, sites = max(peak.score[0] for peak in found), np.arange(len(dropped))
@@ -53,7 +53,9 @@ def likelihood_modes(problem: Problem, generator: np.random.Generator) -> Condit
         start = starts[0]._replace(log_scale=starts[0].log_scale + wide)
         singly = [sites == site for site in contested if outweighs and problem.beliefs.sum() > 1]
         for kept in [problem.beliefs, *singly]:
-            found.append(_refine(problem, start, np.where(kept, KEEP, FREE), large, best))
+            peaks = _refine(problem, start, np.where(kept, KEEP, FREE), large, best)
+            # A further predictor that keeps a belief is seen by no expansion made elsewhere.
+            found += peaks if model.further else peaks[-1:]
 
     found.sort(key=lambda peak: -peak.score[0])
     points: list[Floats] = []
@@ -89,14 +91,15 @@ def _apart(problem: Problem, expansion: Floats, point: Floats, theta: Floats) ->
 
 def _refine(
     problem: Problem, start: Start, sides: Floats, large: list[int], rival: float = -np.inf
-) -> Peaks:
+) -> list[Peaks]:
     """Climb from a start, with the `large` scales inflated. Sites keep their `sides` at first.
 
-    It stops early if it has no prospect of nearing a rival's score.
+    It returns where it ends, after any point at which it let the sites go. It stops early if it has
+    no prospect of nearing a rival's score.
     """
     target, held = problem.augmented(problem.heavy), sides == KEEP
     component = np.append(np.where(held, target.sites["first"], problem.widest[:-1]), 0)[None]
-    score = -np.inf
+    score, before = -np.inf, []
     theta, eta, weight = problem.guess.copy(), start.eta, start.weight
     theta[target.sigma] = start.log_scale
     for iteration in range(60):
@@ -117,8 +120,8 @@ def _refine(
             decisive = held.sum() == 1 or problem.model.family.log_concave
             if np.all(sides == FREE) or (hopeless and decisive):
                 break
-            sides = np.full(len(sides), FREE)
-    return peak
+            sides, before = np.full(len(sides), FREE), [peak]
+    return [*before, peak]
 
 
 def _first_point(problem: Problem, expansion: Floats, theta: Floats, eta: Floats) -> Floats:
