@@ -96,6 +96,7 @@ def test_prior_draws_of_df_follow_its_prior(prior):
     assert stats.kstest(found.parameters["df"], law.cdf).pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_every_analysis_gets_responses_of_the_true_df():
     """With one degree of freedom, an analysis that takes errors as normal has little power."""
     truth = pd.DataFrame({"Intercept": 1, "sigma": 1, "df": [1, 1e6]})

@@ -441,7 +441,7 @@ def grid():
     names = list(CELLS)
     for number, row in enumerate(FAMILIES):
         for name in names:
-            quick = name == names[number % len(names)]
+            quick = name == names[number % len(names)] != "report"  # which draws figures
             yield pytest.param(
                 row, name, id=f"{row}-{name}", marks=() if quick else pytest.mark.slow
             )

@@ -163,6 +163,13 @@ def far_beliefs():
 
 
 FAR = dict(far_beliefs())
+QUICK = (
+    "zeros or dispersion",
+    "amounts",
+    "lognormal",
+    "heavy tails",
+    "zero_inflated_binomial -3.3",
+)
 
 
 def log_prior(prior, nodes):
@@ -216,13 +223,15 @@ def worst_miss(fit, known):
     return np.max(misses)
 
 
-@pytest.mark.parametrize("case", [*CASES, *(pytest.param(c, marks=pytest.mark.slow) for c in FAR)])
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=() if c in QUICK else pytest.mark.slow) for c in CASES | FAR]
+)
 def test_planted_modes_get_their_mass(case):
     assert fitted(case).result.posterior.convergence.steps_per_draw <= 32
     assert worst_miss(fitted(case), quadrature(case)[0]) < LIMIT
 
 
-@pytest.mark.parametrize("case", ["a low rate", "lognormal"])
+@pytest.mark.parametrize("case", ["amounts", "lognormal"])
 def test_a_wrong_target_is_caught(case):
     assert worst_miss(fitted(case), quadrature(case, 0.2)[0]) > LIMIT
 
@@ -235,7 +244,13 @@ def test_the_evidence_is_the_whole_mass(case):
 
 
 @pytest.mark.parametrize(
-    "case", ["zeros or dispersion", "the log series", "amounts", "heavy tails"]
+    "case",
+    [
+        "zeros or dispersion",
+        pytest.param("the log series", marks=pytest.mark.slow),
+        "amounts",
+        "heavy tails",
+    ],
 )
 def test_a_new_response_has_the_quantiles_of_the_mixture_over_draws(case):
     fit, family = fitted(case), CASES[case][1]

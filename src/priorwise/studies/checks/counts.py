@@ -17,6 +17,7 @@ _DISPERSED = {
     "zero_inflated_poisson": "zero_inflated_negative_binomial",
     "hurdle_poisson": "hurdle_negative_binomial",
     "binomial": "beta_binomial",
+    "zero_inflated_binomial": "zero_inflated_beta_binomial",
 }
 _ZEROS_OF_ALL, _ZEROS_OF_EXPECTED = 0.03, 0.1  # a surplus or a shortage matters beyond both shares
 
