@@ -22,14 +22,14 @@ from priorwise.errors import PriorwiseError, warn
 from priorwise.families import resolve
 from priorwise.families.base import Family
 from priorwise.families.censoring import Censorable
-from priorwise.model.keys import combination
 from priorwise.model.layout import Layout
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.threads import one_thread
 from priorwise.priors import checks
 from priorwise.priors.base import Prior, Spread
-from priorwise.results.events import Comparison, Event, parse_event
+from priorwise.results.events import Comparison, Event
+from priorwise.results.quantities import Reader
 from priorwise.studies.parallel import check_jobs
 from priorwise.studies.simulation.analysis import Analysis
 from priorwise.studies.simulation.observed import with_observed
@@ -111,10 +111,11 @@ def simulate(
             prepared, observed = read(completed(formula, law, given))
             analysis = Analysis(prepared, law, {"priors": given, "sigma": sigma, "bounds": bounds})
             model = _model(analysis, label)
-            goal = parse_event(success, _names(model))
-            weights = _estimand(model, goal, success, estimand)
+            reader = Reader(prepared, model, _names(model))
+            goal = reader.event(success)
+            target = _estimand(reader, goal, success, estimand)
             for row, scenario in enumerate(read_scenarios(truth, prepared, model)):
-                error = Comparison(weights, -_true_value(weights, scenario.values), strict=True)
+                error = _error(target, model, scenario.values)
                 question = Question(goal, threshold, error, prob)
                 scenario = with_observed(scenario, model, observed, seed)
                 cases[row, place] = Case(scenario, analysis, question)
@@ -205,22 +206,22 @@ def _names(model: Model) -> list[str]:
     return [*learned, *model.logarithms, *model.names]
 
 
-def _estimand(model: Model, event: Event, success: str, text: str | None) -> dict[str, float]:
-    """Its weights. In an event's first comparison, the name that is written first gets +1."""
+def _estimand(reader: Reader, event: Event, success: str, text: str | None) -> Comparison:
+    """By default, what the event first compares, with +1 on the name that is written first."""
     if text is None:
-        weights = next(event.comparisons()).weights
-        lead = min(weights, key=lambda name: (success.find(name) % (len(success) + 1), -len(name)))
-        return {name: weight / weights[lead] for name, weight in weights.items()}
-    names = _names(model)
-    vector = combination(names, str(text))[0]
-    if not vector.any():
+        return reader.subject(success, next(event.comparisons()))[1]
+    if not (found := reader.quantity(str(text))).weights:
         raise PriorwiseError(f"The estimand {text!r} depends on no parameter. Name one in it.")
-    return {names[at]: float(vector[at]) for at in np.flatnonzero(vector)}
+    return found
 
 
-def _true_value(weights: Mapping[str, float], values: Mapping[str, float]) -> float:
-    for name in weights.keys() - values.keys():
+def _error(estimand: Comparison, model: Model, values: Mapping[str, float]) -> Comparison:
+    """The estimand less its true value, unless each study has its own: see `run`."""
+    needed = {*estimand.weights, *(model.names if estimand.means else ())}
+    for name in needed.difference(estimand.means, values):
         raise PriorwiseError(
             f"Bias and coverage need the true {name}. Add it to truth, or name another estimand."
         )
-    return sum(weight * values[name] for name, weight in weights.items())
+    if estimand.means and model.groups:
+        return estimand
+    return estimand.less({name: np.array(value) for name, value in values.items()})

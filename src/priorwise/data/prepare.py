@@ -31,6 +31,7 @@ from priorwise.data.source import Source
 from priorwise.data.summaries import Moments
 from priorwise.data.table import Table, as_table
 from priorwise.data.triangle import ShiftedTriangle, Triangle
+from priorwise.data.variables import beside_matrix
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
 from priorwise.numerics.arrays import Floats
@@ -52,6 +53,8 @@ class Prepared:
     glimpse: Table | None = None  # some rows of the variables, which show where their values lie
     head: Any = None  # what `peek` kept
     clusters: RowSets | None = None
+    variables: Table | None = None  # those of the rows that the matrix does not hold
+    averages: tuple[Floats, ...] = ()  # of each formula's columns and offset, in a saved fit
 
 
 def prepare(
@@ -129,6 +132,7 @@ def prepare(
         _glimpse(passes.table),
         head,
         clusters_in(passes.table, cluster) if cluster else None,
+        beside_matrix(design, passes.table) if rows else None,
     )
 
 

@@ -10,7 +10,9 @@ from typing import Any
 
 from priorwise.data.design.design import Design
 from priorwise.data.design.groups import correlated_sets
+from priorwise.data.prepare import Prepared
 from priorwise.errors import PriorwiseError
+from priorwise.model.averages import has_calls, read_key
 from priorwise.model.defaults.covariances import correlation_names
 from priorwise.model.keys import CONSTANT, Names, Weights, read_combination
 from priorwise.model.layout import Layout, qualified
@@ -97,10 +99,16 @@ class Keys:
 
     `parameters` are all that is neither a coefficient nor a spread, and takes a prior by its name.
     Where a column has that name too, the kind of prior decides, or an underscore after the name.
+    With the `prepared` data a key may hold at(...), whose offsets are the weight at `CONSTANT`.
     """
 
-    def __init__(self, design: Design, parameters: Mapping[str, Reader] | None = None) -> None:
-        self.design = design
+    def __init__(
+        self,
+        design: Design,
+        parameters: Mapping[str, Reader] | None = None,
+        prepared: Prepared | None = None,
+    ) -> None:
+        self.design, self.prepared = design, prepared
         self.layout = layout = Layout.of(design)
         self.coefficients = Names(layout.names)
         self.penalised = {column for smooth in layout.smooths for column in smooth.columns}
@@ -132,7 +140,10 @@ class Keys:
         if name is not None and (name == key or name not in self.coefficients.place):
             return name
         try:
-            weights = read_combination(self.coefficients, key, self.valid)
+            if self.prepared and has_calls(key):
+                weights, offset = read_key(self.prepared, self.coefficients, key, self.valid)
+            else:
+                weights, offset = read_combination(self.coefficients, key, self.valid), 0.0
         except PriorwiseError as error:
             raise PriorwiseError(f"{error}{self._hint(key)}") from None
         if weights.keys() <= {CONSTANT}:
@@ -142,9 +153,9 @@ class Keys:
                 f"The key {key!r} has a constant term. Leave that out, and move the belief's loc "
                 f"by {-weights[CONSTANT]:g} instead."
             )
-        if list(weights.values()) == [1.0]:
+        if list(weights.values()) == [1.0] and not has_calls(key):
             return self.layout.names[next(iter(weights))]
-        return weights
+        return weights | {CONSTANT: offset} if offset else weights
 
     def listed(self, key: object) -> object:
         """Text such as "a, b" or "(a, b)" as a tuple, for the command line and for tables."""
@@ -204,7 +215,7 @@ def assign(keys: Keys, priors: Any) -> Assignment:
             sorter.add(keys.listed(key), value)
     if rest:
         sorter.add_rest([source for key in rest for source in _sources(key, priors[key])])
-    given, layout = sorter.assignment, keys.layout
+    given, layout = sorter.finished(), keys.layout
     if keys.design.levels:
         check_cutpoints(layout.names, layout.ancillary, given.beliefs, given.joints)
     return given
@@ -275,6 +286,16 @@ class _Sorter:
         if columns:
             self._on_columns("*", tuple(columns), sources)
 
+    def finished(self) -> Assignment:
+        """An at(...) that is one coefficient shares its key, if that has a belief too."""
+        found, place = self.assignment, self.keys.coefficients.place
+        own = {place[key]: key for key, *_ in found.beliefs if key in place}
+        found.beliefs = [
+            (own.get(min(weights), key) if [*weights.values()] == [1.0] else key, weights, belief)
+            for key, weights, belief in found.beliefs
+        ]
+        return found
+
     def _on_columns(self, key: str, columns: tuple[int, ...], sources: list[Prior]) -> None:
         layout, names = self.keys.layout, self.keys.layout.names
         self.assignment.named.update(columns)
@@ -302,7 +323,7 @@ class _Sorter:
                 self.assignment.joints.append((key, columns, source))
 
     def _on_combination(self, key: str, weights: Weights, sources: list[Prior]) -> None:
-        self.assignment.combinations.append(weights)
+        self.assignment.combinations.append({c: w for c, w in weights.items() if c != CONSTANT})
         key = self.written.setdefault(frozenset(weights.items()), key)
         for source in sources:
             if isinstance(source, Joint):

@@ -33,7 +33,7 @@ from priorwise.model.further import (
     logarithm_blocks,
     with_parameters,
 )
-from priorwise.model.keys import dense, refuse_faint
+from priorwise.model.keys import CONSTANT, dense, refuse_faint
 from priorwise.model.layout import Layout, each_formula
 from priorwise.model.model import Block, Bound, Group, Hyperparameter, Model, Site
 from priorwise.model.predictors import on_link_scale
@@ -50,7 +50,7 @@ def build_model(
     """The model that `fit`'s arguments describe. Whether it has a posterior is checked apart."""
     check_structure(prepared, family)
     design = prepared.design
-    keys = Keys(design, family_parameters(family, design) | error_parameters(design))
+    keys = Keys(design, family_parameters(family, design) | error_parameters(design), prepared)
     layout, given = keys.layout, assign(keys, priors)
     family = family_for(prepared, with_parameters(family, given.parameters))
     sites = _sites(given, layout, family)
@@ -99,12 +99,14 @@ def _unit_vectors(size: int) -> Floats:
 def _sites(given: Assignment, layout: Layout, family: Family) -> list[Site]:
     size = len(layout.names)
     vectors, sites = _unit_vectors(size), []
-    for key, weights, belief in given.beliefs:
+    for key, terms, belief in given.beliefs:
+        weights = {column: weight for column, weight in terms.items() if column != CONSTANT}
         if belief.per_sigma:
             _check_per_sigma(key, belief, family, layout.number_of(max(weights)) > 0)
         refuse_faint(weights.values(), key)
         single = list(weights.values()) == [1.0]
-        sites.append(Site(key, vectors[min(weights)] if single else dense(weights, size), belief))
+        row = vectors[min(weights)] if single else dense(weights, size)
+        sites.append(Site(key, row, belief, offset=terms.get(CONSTANT, 0.0)))
     return sites
 
 

@@ -15,6 +15,7 @@ from priorwise.families.baseline import JUMP, STEP
 from priorwise.families.cox import Cox
 from priorwise.families.levels import Levelled
 from priorwise.families.weibull import Weibull
+from priorwise.model.averages import has_calls
 from priorwise.model.defaults import AT_MEANS, is_joint_default
 from priorwise.model.effects import correlated
 from priorwise.model.levels import is_fixed
@@ -133,6 +134,8 @@ def _site_title(site: Site, model: Model, design: Design) -> str:
     if number:
         columns, design = model.predictors[number].columns, [*design.further.values()][number - 1]
         site, first = replace(site, weights=site.weights[columns]), model.names[columns[0]]
+    if has_calls(site.key):  # which says for itself where it stands
+        return site.key
     if site.default or not (design.intercept and site.weights[0] and len(design.names) > 1):
         return site.key
     if not (levels := baseline_levels(site, design)):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
@@ -15,7 +15,8 @@ from priorwise.present.document import Facts, Paragraph, Table
 from priorwise.present.overview import readable_coefficients, without_intercepts
 from priorwise.present.ratios import ratio_phrase
 from priorwise.present.words import beside, count, listing
-from priorwise.results.probability import event_of
+from priorwise.results.events import Comparison
+from priorwise.results.quantities import describe_quantity, reader_of
 from priorwise.results.ratios import Ratios
 from priorwise.results.result import Result
 from priorwise.results.summary import estimates
@@ -41,11 +42,11 @@ def opening(
     """Warnings of misfit and unsound draws, then the event, the estimates and the beliefs."""
     parts: list[Paragraph | Facts | Table] = []
     parts += (Paragraph(warning, warning=True) for warning in misfit_warnings(result))
-    asked = []
+    asked: dict[str, Comparison | None] = {}
     if warning := convergence_warning(result.posterior.convergence):
         parts.append(Paragraph(warning, warning=True))
     if conclusion is not None:
-        asked = list(event_of(result, conclusion.attrs["event"]).names)
+        asked = _asked(result, conclusion.attrs["event"])
         data = count(result.prepared.count, "row") if result.design.has_formula else "estimates"
         given = f"Given these {data} and the priors below"
         parts += conclusion_section(conclusion, given).parts
@@ -56,12 +57,28 @@ def opening(
     return parts
 
 
-def _estimates(result: Result, found: Sequence[Conflict], asked: list[str]) -> str:
+def _asked(result: Result, event: str) -> dict[str, Comparison | None]:
+    """What an event speaks of: parameters, and quantities made of at(...) or mean(...)."""
+    reader, asked = reader_of(result), dict[str, Comparison | None]()
+    for part in reader.event(event).comparisons():
+        asked.update([reader.subject(event, part)] if part.written else dict.fromkeys(part.weights))
+    return asked
+
+
+def _estimates(
+    result: Result, found: Sequence[Conflict], asked: Mapping[str, Comparison | None]
+) -> str:
     believed = [each.key for each in found if each.key in result.draws.columns]
     curves = {f"{smooth.name}[linear]" for smooth in result.layout.smooths}
     plain = [name for name in readable_coefficients(result) if name not in curves]
     every = list(dict.fromkeys([*asked, *believed] or without_intercepts(result, plain)))
     names = every[:MOST_ESTIMATES]
+    rows = [
+        describe_quantity(result, quantity)[0]
+        if (quantity := asked.get(name))
+        else estimates(result, [name])[0]
+        for name in names
+    ]
     ratios = Ratios(result).of_coefficients(names)
     phrases = [
         f"{name} is {beside(median, sd)} ({beside(low, sd)} to {beside(high, sd)})"
@@ -70,9 +87,11 @@ def _estimates(result: Result, found: Sequence[Conflict], asked: list[str]) -> s
             if name in ratios
             else ""
         )
-        for name, (_, sd, median, low, high) in zip(names, estimates(result, names), strict=True)
+        for name, (_, sd, median, low, high) in zip(names, rows, strict=True)
     ]
     scale = "" if result.model.family.identity_link else ", on the scale of the link"
+    if scale and any(own and own.means for own in asked.values()):
+        scale += " (but a mean is on that of the response)"
     for number, own in enumerate(result.model.family.further, 1):
         if any(name.startswith(f"{own}~") for name in names):
             scale += (

@@ -8,14 +8,14 @@ import numpy as np
 
 from priorwise.inference.posterior import Marginals
 from priorwise.numerics.arrays import Floats
-from priorwise.results.events import Comparison, Event, parse_event
+from priorwise.results.events import Comparison, Event
+from priorwise.results.quantities import reader_of
 from priorwise.results.result import Result
 
 
 def event_of(result: Result, text: str) -> Event:
-    """An event in this fit's coefficients, scales and group effects."""
-    draws = result.draws
-    return parse_event(text, [*draws.effects, *draws.scales, *draws.logarithms, *draws.columns])
+    """An event in this fit's coefficients, scales, group effects, at(...) and mean(...)."""
+    return reader_of(result).event(text)
 
 
 def probability(result: Result, event: Event) -> float:

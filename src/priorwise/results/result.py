@@ -15,7 +15,8 @@ from priorwise.data.design.design import Design
 from priorwise.data.prepare import Prepared
 from priorwise.errors import PriorwiseError
 from priorwise.inference.posterior import Posterior
-from priorwise.model.keys import match
+from priorwise.model.averages import has_calls, read_key
+from priorwise.model.keys import Names, dense, match
 from priorwise.model.layout import Layout
 from priorwise.model.levels import slope_columns
 from priorwise.model.model import Model
@@ -54,12 +55,23 @@ class Result:
     def find_site(self, key: Any, source: int | str | None) -> int:
         """The number of one belief. A term, a tuple or "*" will do if it covers only one."""
         held = dict.fromkeys(site.key for site in self.model.sites if not site.default)
+        if has_calls(key) and not match(key, [*held, *self.model.names]):
+            key = self._same_quantity(key)
         covered = [] if match(key, held) else [name for name in self._columns(key) if name in held]
         if len(covered) > 1:
             raise PriorwiseError(
                 f"{key!r} covers the beliefs on {listing(covered)}. Name one of them."
             )
         return find_site(self.model, covered[0] if covered else key, source)
+
+    def _same_quantity(self, key: str) -> str:
+        """The key of a belief that another spelling of at(...) means."""
+        terms, offset = read_key(self.prepared, Names(self.model.names), key)
+        weights = np.append(dense(terms, len(self.model.names)), offset)
+        same = (
+            s for s in self.model.sites if np.allclose([*s.weights, s.offset], weights, 1e-12, 0)
+        )
+        return next((site.key for site in same), key)
 
     def _columns(self, key: Any) -> list[str]:
         names, terms = self.layout.names, self.layout.terms

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from priorwise.data.columns import Labels
 from priorwise.data.design.design import Design
 from priorwise.data.design.series import SeriesTerm
 from priorwise.data.formula.expressions import CENSORED
@@ -38,6 +39,7 @@ def check_fit(result: Result) -> None:
         _numbers(effects, (*sample, len(group.levels)), "group effects")
     _check_priors(model)
     _check_errors(result)
+    _check_variables(result)
     found = result.stored.get("checks", {}).values()
     _need(result.prepared.head is None and all(isinstance(f, Finding) for f in found), "checks")
     _check_approximation(result)
@@ -131,6 +133,16 @@ def _check_approximation(result: Result) -> None:
         _places(sets.member, len(sets.labels), "clusters")
 
 
+def _check_variables(result: Result) -> None:
+    prepared = result.prepared
+    for averages, predictor in zip(prepared.averages, result.layout.predictors, strict=False):
+        _numbers(averages, (len(predictor.columns) + 1,), "averages")
+    for column in prepared.variables.columns.values() if prepared.variables else ():
+        _need(prepared.rows and len(column) == len(prepared.rows.position), "variables")
+        if isinstance(column, Labels):
+            _places(column.codes, len(column.values), "variables")
+
+
 def _check_priors(model: Model) -> None:
     width, scales = len(model.names), range(len(model.hyperparameters))
     _need(
@@ -148,7 +160,7 @@ def _check_priors(model: Model) -> None:
             _numbers(matrix, (size, size), "groups")
     _need(all(bound.column in range(width) for bound in model.bounds), "bounds")
     for site in model.sites:
-        _need(isinstance(site.belief, Belief), "beliefs")
+        _need(isinstance(site.belief, Belief) and np.isfinite(site.offset), "beliefs")
         _numbers(site.weights, (width,), "beliefs")
     for block in model.blocks:
         size = len(block.columns)

@@ -15,10 +15,12 @@ from typing import Any
 import numpy as np
 
 from priorwise import families, priors
+from priorwise.data.columns import Labels
 from priorwise.data.design.design import Design
 from priorwise.data.prepare import Prepared
 from priorwise.data.rows import GroupRows, Rows, SeriesRows
 from priorwise.data.sets import RowSets
+from priorwise.data.table import Table
 from priorwise.data.triangle import Triangle
 from priorwise.errors import PriorwiseError
 from priorwise.families.baseline import Baseline
@@ -68,6 +70,8 @@ _CLASSES: dict[str, type] = {
     "clustering": Clustering,
     "scale law": ScaleLaw,
     "family Estimated": Estimated,
+    "variables": Table,
+    "labels": Labels,
     "extent": Extent,
     "belief": Site,
     "scale": Hyperparameter,

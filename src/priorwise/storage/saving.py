@@ -7,6 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from priorwise.data.averages import overall
+from priorwise.data.prepare import Prepared
+from priorwise.data.rows import Rows
+from priorwise.data.variables import without_dates
 from priorwise.errors import PriorwiseError
 from priorwise.inference.approximated import exact_law
 from priorwise.present.overview import caveats
@@ -41,7 +45,7 @@ def save_fit(
     plain = {key: v for key, v in result.arguments.items() if isinstance(v, str | int | None)}
     bare = replace(
         result,
-        prepared=replace(result.prepared, rows=kept, triangle=triangle, glimpse=None, head=None),
+        prepared=replace(_bare(result.prepared, kept), triangle=triangle),
         model=replace(result.model, rows=kept, triangle=triangle),
         posterior=replace(result.posterior, exact=None),
         arguments=plain,
@@ -59,6 +63,15 @@ def _without_clusters(result: Result) -> Result:
     law = replace(law, clustering=replace(law.clustering, influence=None))
     prepared = replace(result.prepared, clusters=None)
     return replace(result, prepared=prepared, model=replace(result.model, approximation=law))
+
+
+def _bare(prepared: Prepared, rows: Rows | None) -> Prepared:
+    """With these rows and their variables, or else with only their averages."""
+    averages = tuple(overall(prepared, at) for at in range(1 + len(prepared.design.further)))
+    variables = without_dates(prepared.variables) if rows and prepared.variables else None
+    return replace(
+        prepared, rows=rows, glimpse=None, head=None, variables=variables, averages=averages
+    )
 
 
 def write(record: Result | Averaging, path: str | os.PathLike[str]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,16 +13,18 @@ from priorwise.errors import NoPosteriorError, PriorwiseError
 from priorwise.inference.approximated import exact_law
 from priorwise.inference.posterior import Posterior
 from priorwise.inference.solve import solve
+from priorwise.model.averages import has_calls
 from priorwise.model.existence import check_existence
 from priorwise.model.model import Model
 from priorwise.model.sources import sites_on
 from priorwise.numerics.arrays import Floats
 from priorwise.priors import Belief, Spread, Student
 from priorwise.results.draws import Draws
-from priorwise.results.events import Event
-from priorwise.results.intervals import describe_law, tails
+from priorwise.results.events import Comparison, Event
+from priorwise.results.intervals import tails
 from priorwise.results.pointwise import refittable
 from priorwise.results.probability import probability
+from priorwise.results.quantities import describe_quantity, reader_of
 from priorwise.results.result import Result
 from priorwise.results.summary import estimates
 from priorwise.studies.parallel import check_jobs, spread
@@ -53,17 +55,20 @@ class _Reader:
     """Takes from a posterior the little that a worker has to send back."""
 
     key: str
-    weights: Floats
+    quantities: Mapping[str, Comparison]  # the key's, and any other that is no parameter
     names: tuple[str, ...]
     event: Event | None
 
     def read(self, model: Model, posterior: Posterior) -> Sample:
-        draws, t = Draws(model, posterior), (posterior.coefficients @ self.weights).ravel()
+        draws = Draws(model, posterior)
+        derived = {name: each.margin(draws) for name, each in self.quantities.items()}
         return Sample(
             _beliefs(model, self.key),
-            t,
+            derived[self.key].ravel(),
             posterior.hyperparameters[..., 0].ravel(),
-            np.array([t if name == self.key else draws[name].ravel() for name in self.names]),
+            np.array(
+                [(derived if name in derived else draws)[name].ravel() for name in self.names]
+            ),
             None if self.event is None else self.event.holds(draws).ravel(),
             posterior.convergence is None or bool(posterior.convergence.converged),
         )
@@ -111,7 +116,11 @@ class Curve:
             options = {"per_sigma": site.belief.per_sigma, "label": site.belief.label}
             self.template = Student(site.belief.loc, site.belief.scale, **options)  # type: ignore[arg-type]
             self.setting = "df"
-        self.reader = _Reader(site.key, site.weights, tuple(names) or (site.key,), event)
+        read, used = reader_of(result).quantity, np.flatnonzero(site.weights)
+        weights = {result.model.names[at]: float(site.weights[at]) for at in used}
+        quantities = {name: read(name) for name in names if has_calls(name) and name != site.key}
+        quantities[site.key] = Comparison(weights, site.offset, strict=True)
+        self.reader = _Reader(site.key, quantities, tuple(names) or (site.key,), event)
         self.own = self.reader.read(result.model, result.posterior)
         usual = max(_FEWEST_DRAWS, len(self.own.t) // (2 * _CHAINS))
         self.draws = _FRUGAL_DRAWS if frugal else usual
@@ -155,12 +164,14 @@ class Curve:
         linear = event is None or (
             len(list(event.comparisons())) == 1 and set(event.names) <= set(model.names)
         )
+        quantities = self.reader.quantities
+        linear &= all(each.weights.keys() <= set(model.names) for each in quantities.values())
         draws = 1 if linear else _POOL * self.draws  # other events may have no closed form
         posterior = exact.sample(draws, _CHAINS, self.result.stream("sensitivity"))
         result = replace(self.result, model=model, posterior=posterior)
         rows = [
-            describe_law(exact.linear(self.site.weights[None]), self.prob)
-            if name == self.site.key
+            describe_quantity(result, quantities[name], self.prob)
+            if name in quantities
             else estimates(result, [name], self.prob)
             for name in self.reader.names
         ]

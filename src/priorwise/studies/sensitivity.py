@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from priorwise.errors import PriorwiseError, warn
+from priorwise.model.averages import has_calls
 from priorwise.model.keys import match
 from priorwise.model.sources import with_own_default
 from priorwise.numerics.arrays import Floats
@@ -49,7 +50,10 @@ def sensitivity(
     number = result.find_site(key, source)
     key = result.model.sites[number].key
     asked = [parameters] if isinstance(parameters, str) else parameters or [key]
-    names = [match(name, [key]) or result.draws.resolve(name) for name in asked]
+    names = [
+        match(name, [key]) or (name if has_calls(name) else result.draws.resolve(name))
+        for name in asked
+    ]
     parsed = None if event is None else event_of(result, event)
     curve = Curve(result, number, vary, parsed, jobs, names, prob, frugal)
     settings = default_values(curve) if values is None else _checked(values)

@@ -54,7 +54,9 @@ def posteriors_without(
         sites, answer = [model.sites[number] for number in dropped], None
         if reduced := _without(model, dropped, limited):
             if removal and reweighable[key] and len(sites) == 1:
-                answer = removal.without(sites[0].weights, [sites[0].belief], dropped[0])
+                answer = removal.without(
+                    sites[0].weights, [sites[0].belief], dropped[0], sites[0].offset
+                )
             answer = answer or _refit(reduced, sites, seed, generator)
         answers[key] = answer
     return answers
@@ -132,6 +134,7 @@ def _refit(
     posterior = solve(model, _DRAWS, _CHAINS, seed)
     weights, beliefs = sites[0].weights, [site.belief for site in sites]
     loc, scale, per_sigma = np.array([(b.loc, b.scale, b.per_sigma) for b in beliefs]).T
+    loc -= (offset := sites[0].offset)
     if posterior.exact is not None:
         alone = posterior.exact.linear(weights[None])
         noise, blur = scale**2 * per_sigma, scale**2 * (1 - per_sigma)
@@ -142,9 +145,11 @@ def _refit(
             )
             for side in (1, -1)
         ]
-        return Without(float(alone.mean[0]), float(alone.sd[0]), tuple(2 * np.minimum(*tails)))
+        return Without(
+            float(alone.mean[0] + offset), float(alone.sd[0]), tuple(2 * np.minimum(*tails))
+        )
     removal = _removal(model, posterior, generator)
-    if removal and (answer := removal.without(weights, beliefs, None)):
+    if removal and (answer := removal.without(weights, beliefs, None, offset)):
         return answer
     values = (posterior.coefficients @ weights).reshape(-1, 1)
     scale = scale * posterior.hyperparameters[..., :1].reshape(-1, 1) ** per_sigma
@@ -153,4 +158,4 @@ def _refit(
     # Beyond the last few draws, a normal law is the better guide to the tail.
     normal = special.ndtr(-np.abs(loc - values.mean()) / np.hypot(values.std(), scale.mean(axis=0)))
     tail = np.where(tail * len(values) < 10, np.fmax(tail, normal), tail)
-    return Without(float(values.mean()), float(values.std()), tuple(2 * tail))
+    return Without(float(values.mean() + offset), float(values.std()), tuple(2 * tail))

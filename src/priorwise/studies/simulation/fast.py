@@ -59,9 +59,9 @@ def answer(
 
     `copies` says how many simulated studies each of these stands for.
     """
-    direction = [question.error.weights.get(name, 0.0) for name in _names(model, targets)]
     centre, root = _first_guess(model, responses, targets.learned)
-    mixtures, settled = fit_mixtures(targets, centre, root, np.array(direction))
+    direction = _direction(model, targets, question, centre[0], root[0])
+    mixtures, settled = fit_mixtures(targets, centre, root, direction)
     waiting, components = np.flatnonzero(settled), mixtures.centre.shape[1]
     slots = max(16, 1 << math.ceil(math.log2(1.5 * components)))
     counts = np.zeros((len(targets), components), np.int64)
@@ -74,7 +74,7 @@ def answer(
             theta, weight, _ = _sample(
                 targets[part], mixtures[part], counts[part], points, generator
             )
-            terms = question.terms(_values(model, targets, theta, question))
+            terms = question.terms(_values(model, targets, theta))
             answers[part] = np.transpose([np.vecdot(weight, term) for term in terms])
             effective[part] = 1 / np.vecdot(weight, weight)
             centre[part] = np.vecdot(theta, weight[:, None])
@@ -92,10 +92,22 @@ def _names(model: Model, targets: Targets) -> list[str]:
     return [*model.names, *[targets.scale.name] * targets.learned]
 
 
-def _values(model: Model, targets: Targets, theta: Floats, question: Question) -> dict[str, Floats]:
+def _direction(
+    model: Model, targets: Targets, question: Question, centre: Floats, root: Floats
+) -> Floats:
+    """The estimand's gradient. That of a mean is taken across one sd of a first guess."""
+    if not question.error.means:
+        return np.array([question.error.weights.get(name, 0.0) for name in _names(model, targets)])
+    steps = np.linalg.norm(root, axis=1)
+    points = centre[:, None] + np.multiply.outer([0.5, -0.5], np.diag(steps))
+    above, below = question.error.margin(_values(model, targets, points))
+    return (above - below) / steps
+
+
+def _values(model: Model, targets: Targets, theta: Floats) -> dict[str, Floats]:
     values = dict(zip(_names(model, targets), theta.swapaxes(0, 1), strict=True))
-    if (name := targets.scale.name) in question.names:
-        values[name] = np.exp(values[name])
+    if targets.learned:
+        values[targets.scale.name] = np.exp(values[targets.scale.name])
     return values
 
 

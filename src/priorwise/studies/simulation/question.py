@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,11 +25,8 @@ class Question:
     def below(self) -> Event:
         """The event that the estimand is under its true value."""
         weights = {name: -weight for name, weight in self.error.weights.items()}
-        return Event((Comparison(weights, -self.error.constant, strict=True),), needs_all=True)
-
-    @property
-    def names(self) -> set[str]:
-        return {*self.event.names, *self.error.weights}
+        negated = replace(self.error, weights=weights, constant=-self.error.constant)
+        return Event((negated,), needs_all=True)
 
     def terms(self, values: Mapping[str, Floats]) -> tuple[Booleans, Booleans, Floats]:
         """The three functions of the parameters whose posterior means are the answer."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
+from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
 from priorwise.studies.parallel import spread
 from priorwise.studies.simulation.analysis import Analysis
@@ -57,7 +58,26 @@ def _run_part(case: Case, part: range, seed: int) -> tuple[Floats, str | None]:
     generators = (np.random.default_rng([seed, 0, start]) for start in part[::_STREAM])
     responses = np.concatenate([case.scenario.responses(model, _STREAM, g) for g in generators])
     stream = np.random.SeedSequence([seed, 1, part.start])
-    return case.analysis.answer(responses[: len(part)], case.question, stream)
+    if not (case.question.error.means and model.groups):
+        return case.analysis.answer(responses[: len(part)], case.question, stream)
+    studies = zip(
+        responses, _own_questions(case, model, part, seed), stream.spawn(len(part)), strict=False
+    )
+    found = [case.analysis.answer(y[None], question, own) for y, question, own in studies]
+    return np.concatenate([row for row, _ in found]), next((why for _, why in found if why), None)
+
+
+def _own_questions(case: Case, model: Model, part: range, seed: int) -> Iterator[Question]:
+    """A mean holds the groups' effects, so each study has its own true one."""
+    values = {name: np.array(value) for name, value in case.scenario.values.items()}
+    for start in part[::_STREAM]:
+        effects = case.scenario.parameters(model, _STREAM, np.random.default_rng([seed, 0, start]))[
+            1
+        ]
+        for study in range(_STREAM):
+            for group, drawn in zip(model.groups, effects, strict=True):
+                values |= zip(group.effect_names, drawn[study], strict=True)
+            yield replace(case.question, error=case.question.error.less(values))
 
 
 def _figures(answers: Floats, question: Question) -> tuple[float, ...]:

@@ -70,9 +70,10 @@ class Scenario:
         lower = np.linalg.cholesky(self.group_correlations[np.ix_(terms, terms)])
         return np.take(self.group_sd, terms)[:, None] * lower
 
-    def responses(self, model: Model, studies: int, generator: np.random.Generator) -> Floats:
-        """(studies, rows). Each study has group effects of its own."""
-        assert model.rows is not None
+    def parameters(
+        self, model: Model, studies: int, generator: np.random.Generator
+    ) -> tuple[Floats, list[Floats]]:
+        """Each study's coefficients, and group effects of its own."""
         noise = generator.standard_normal((studies, len(self.coefficients)))
         effects = [generator.standard_normal((studies, len(g.levels))) for g in model.groups]
         for terms in term_sets(model.groups):
@@ -84,7 +85,12 @@ class Scenario:
             coefficients[:, self.coefficient_sd > 0] = self.shared.smooths[picks]
             for term, (levels, draws) in self.shared.groups.items():
                 effects[term][:, levels] = draws[picks]
-        eta = linear_predictor(model, model.rows, coefficients, effects)
+        return coefficients, effects
+
+    def responses(self, model: Model, studies: int, generator: np.random.Generator) -> Floats:
+        """(studies, rows), from the `parameters` that the same generator would give."""
+        assert model.rows is not None
+        eta = linear_predictor(model, model.rows, *self.parameters(model, studies, generator))
         if self.clusters is not None:
             member, sd = self.clusters
             main = eta if model.single else eta[:, 0]

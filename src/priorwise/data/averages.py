@@ -1,0 +1,246 @@
+"""The fitted rows with some variables set, as in `at(arm='placebo')`, and their averages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from priorwise.data.columns import Column, Labels, as_labels, listing, shown
+from priorwise.data.design.design import Design
+from priorwise.data.design.evaluate import Evaluator
+from priorwise.data.design.levels import places
+from priorwise.data.design.terms import Product, fill_matrix
+from priorwise.data.formula.expressions import Node
+from priorwise.data.prepare import Prepared
+from priorwise.data.rows import Rows
+from priorwise.data.selection import select
+from priorwise.data.table import Table
+from priorwise.data.transforms.learned import TRANSFORMS
+from priorwise.data.variables import plain_columns, with_matrix
+from priorwise.errors import PriorwiseError
+from priorwise.numerics.arrays import Floats
+from priorwise.priors.checks import suggestion
+
+Settings = Mapping[str, Node]  # by variable: its new value, in terms of the old ones
+
+
+def shares(prepared: Prepared) -> Floats:
+    """Each fitted row's share of the observations, by its trials and frequency."""
+    rows = prepared.rows
+    assert rows is not None
+    by_trials = prepared.design.recipe.weights.trials and rows.size.any()
+    counts = rows.frequency * rows.size if by_trials else rows.frequency
+    return counts / counts.sum()
+
+
+def overall(prepared: Prepared, number: int) -> Floats:
+    """The averages of one formula's columns and then of its offset; NaN for one that is lost."""
+    design, rows = _formula(prepared, number), prepared.rows
+    if rows is not None:
+        own, share = (rows, *rows.further)[number], shares(prepared)
+        return np.array([_average(column, share) for column in (*own.matrix.T, own.offset)])
+    if prepared.averages:
+        return prepared.averages[number].copy()
+    means = np.full(len(design.names), np.nan)
+    if not (number or design.recipe.weights.trials):
+        means = prepared.column_mean.copy()
+    means[: design.intercept] = 1
+    return np.append(means, np.nan if design.recipe.formula.offsets else 0.0)
+
+
+def average_at(prepared: Prepared, number: int, settings: Settings) -> Floats:
+    """`overall`, with every column and offset that uses a set variable worked out again."""
+    design, found = _formula(prepared, number), overall(prepared, number)
+    formula, states = design.recipe.formula, design.recipe.states
+    offsets = [formula.factors[label] for label in formula.offsets]
+    used = _variables([*(part.node for parts in design.products for part in parts), *offsets])
+    _check_names(settings, used, prepared.design)
+    moved = [at for at, parts in enumerate(design.products) if _touched(parts, settings)]
+    offsets *= not settings.keys().isdisjoint(_variables(offsets))
+    nodes = [*(part.node for at in moved for part in design.products[at]), *offsets]
+    if table := _fitted_table(prepared, settings, nodes):
+        evaluator, share = Evaluator(table, states), shares(prepared)
+        names = [design.names[at] for at in moved]
+        matrix = fill_matrix([design.products[at] for at in moved], names, evaluator)
+        found[moved] = [_average(column, share) for column in matrix.T]
+        if offsets:
+            found[-1] = _average(np.sum([*map(evaluator.finite, offsets)], axis=0), share)
+    elif nodes:
+        found = _from_means(design, found, settings, moved, offsets)
+    if np.isnan(found).any():
+        raise _needs_rows(prepared)
+    return found
+
+
+def rows_at(prepared: Prepared, settings: Settings) -> tuple[Rows, Floats]:
+    """The fitted rows with these variables set, and each one's share."""
+    design, formula = prepared.design, prepared.design.recipe.formula
+    _check_names(settings, design.variables, design)
+    nodes = [formula.factors[label] for label in formula.used]
+    if table := _fitted_table(prepared, settings, nodes):
+        assert prepared.rows is not None
+        rows = design.rows(Evaluator(table, design.recipe.states), response=False)
+        rows.size[:], share = prepared.rows.size, shares(prepared)
+    elif set(design.variables) <= _constants(settings).keys():  # so all the rows are alike
+        table = _set(design, Table({}, np.zeros(1, np.int64)), settings, np.ones(1))
+        rows, share = (
+            design.rows(Evaluator(table, design.recipe.states), response=False),
+            np.ones(1),
+        )
+    else:
+        raise _needs_rows(prepared)
+    for term, members in zip(design.groups, rows.groups, strict=True):
+        if (members.level < 0).any():
+            raise PriorwiseError(f"The groups of `{term.name}` are {listing(term.levels)}.")
+    return rows, share
+
+
+def _formula(prepared: Prepared, number: int) -> Design:
+    return (prepared.design, *prepared.design.further.values())[number]
+
+
+def _average(values: Floats, share: Floats) -> float:
+    """Exact for a constant, so that a column which is set alike on two sides cancels."""
+    return float(values[0] + share @ (values - values[0]))
+
+
+def _variables(nodes: Iterable[Node]) -> list[str]:
+    return list(dict.fromkeys(name for node in nodes for name in node.variables()))
+
+
+def _constants(settings: Settings) -> dict[str, Node]:
+    """The settings that are the same in every row, whatever the rows."""
+    return {name: node for name, node in settings.items() if not node.variables()}
+
+
+def _touched(parts: Product, settings: Settings) -> Product:
+    return tuple(part for part in parts if not settings.keys().isdisjoint(part.node.variables()))
+
+
+def _check_names(settings: Settings, used: Iterable[str], design: Design) -> None:
+    if not design.has_formula:
+        raise PriorwiseError("This fit was made from estimates, so it has no rows to average over.")
+    used = list(used)
+    known = f"It can set: {listing(used, 30) or 'nothing'}."
+    for name, node in settings.items():
+        if name in design.variables and name not in used:
+            raise PriorwiseError(
+                f"`{name}` has no coefficient in this predictor, and group effects count as zero, "
+                f"so setting it would change nothing. {known}"
+            )
+        if name not in used:
+            raise PriorwiseError(
+                f"The formula uses no column `{name}`.{suggestion(name, used)} {known}"
+            )
+        for other in node.variables():
+            if other not in design.variables:
+                raise PriorwiseError(
+                    f"The value of `{name}` uses `{other}`, which is not one of the formula's "
+                    f"columns. For a label, use quotes, as in {name}={other!r}."
+                )
+
+
+def _fitted_table(prepared: Prepared, settings: Settings, nodes: list[Node]) -> Table | None:
+    """The fitted rows' variables once they are set, or None if the nodes need one that is lost."""
+    if prepared.rows is None:
+        return None
+    table = with_matrix(prepared.design, prepared.rows, prepared.variables)
+    needed = {*_variables(nodes)}.difference(settings).union(_variables(settings.values()))
+    if not needed <= table.columns.keys():
+        return None
+    counts = shares(prepared) * prepared.rows.frequency.sum()
+    return _set(prepared.design, table, settings, counts)
+
+
+def _set(design: Design, table: Table, settings: Settings, counts: Floats) -> Table:
+    """Every value is worked out from the old ones. `counts` weigh a statistic, such as mean(x)."""
+    states: dict[str, object] = {}
+    evaluator, columns = Evaluator(table, states), dict[str, Column]()
+    for name, node in settings.items():
+        for part in node.walk():
+            if transform := TRANSFORMS.get(part.operation):
+                summary = transform.summary.of(evaluator.finite(part.arguments[0]), counts)
+                try:
+                    states[part.label] = transform.learn(summary, **part.options)
+                except (TypeError, ValueError) as error:
+                    raise PriorwiseError(f"Cannot compute `{part.label}`: {error}.") from error
+        value = columns[name] = evaluator.value(node)
+        if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+            evaluator.check_finite(value, node.label)
+        _check_levels(design, name, value, table.columns.get(name))
+    recipe = design.recipe
+    new, found = select(Table(columns, table.position), (), recipe.numeric, keys=recipe.keys)
+    if found.incomplete:
+        raise PriorwiseError(f"The value of `{next(iter(found.missing))}` is missing. Give one.")
+    return Table({**table.columns, **new.columns}, table.position)
+
+
+def _check_levels(design: Design, name: str, value: Column, old: Column | None) -> None:
+    """A mistyped label must be refused even where the formula only compares it with another."""
+    recipe, levels = design.recipe, None
+    if isinstance(old, Labels) and name not in recipe.numeric and name not in recipe.keys:
+        levels = old.values
+    for label, node in recipe.formula.factors.items():
+        inner = node.arguments[0] if node.operation == "C" else node
+        if inner.operation == "column" and inner.value == name:
+            levels = recipe.states.get(label, {}).get("levels", levels)
+    labels = as_labels(value) if levels or isinstance(value, Labels) else None
+    if labels is not None and levels and (unknown := places(labels, levels) < 0).any():
+        wrong = labels.values[labels.codes[unknown.argmax()]]
+        near = suggestion(str(wrong), list(map(str, levels)))
+        raise PriorwiseError(
+            f"`{name}` has no level {shown(wrong)}.{near} Its levels are: {listing(levels, 30)}."
+        )
+
+
+def _from_means(
+    design: Design, means: Floats, settings: Settings, moved: list[int], offsets: list[Node]
+) -> Floats:
+    """Without the rows: a constant times another column's mean, or a straight line in the means."""
+    plain, constants = plain_columns(design), _constants(settings)
+    centre = Table({name: means[[at]] for name, at in plain.items()}, np.zeros(1, np.int64))
+    straight = {
+        name: node
+        for name, node in settings.items()
+        if _is_straight(node)
+        and np.isfinite(means[[plain.get(v, -1) for v in node.variables()]]).all()
+        if set(node.variables()) <= plain.keys()
+    }
+    evaluator = Evaluator(
+        _set(design, centre, straight | constants, np.ones(1)), design.recipe.states
+    )
+    known = {
+        frozenset(p.name for p in parts): means[at] for at, parts in enumerate(design.products)
+    }
+    known[frozenset()], found = 1.0, means.copy()
+    for at in moved:
+        touched = _touched(design.products[at], settings)
+        rest = frozenset(p.name for p in design.products[at]).difference(p.name for p in touched)
+        names, found[at] = _variables(part.node for part in touched), np.nan
+        if set(names) <= constants.keys() or (plain.get(names[0]) == at and names[0] in straight):
+            value = fill_matrix([touched], [design.names[at]], evaluator)[0, 0]
+            found[at] = value and value * known.get(rest, np.nan)
+    if offsets:
+        fixed = set(_variables(offsets)) <= constants.keys()
+        found[-1] = sum(evaluator.finite(node)[0] for node in offsets) if fixed else np.nan
+    return found
+
+
+def _is_straight(node: Node) -> bool:
+    """Whether it is a constant plus multiples of variables."""
+    if node.operation == "column" or not node.variables():
+        return True
+    varying = [bool(side.variables()) for side in node.arguments]
+    scaled = {"Mult": not all(varying), "Div": not varying[-1]}
+    linear = scaled.get(node.operation, node.operation in ("Add", "Sub", "UAdd", "USub", "I"))
+    return linear and all(map(_is_straight, node.arguments))
+
+
+def _needs_rows(prepared: Prepared) -> PriorwiseError:
+    if prepared.rows is not None:
+        return PriorwiseError("It needs a variable that the saved file does not hold. Fit again.")
+    return PriorwiseError(
+        "It needs the fitted rows, which were streamed or were not saved. Fit a data frame in "
+        "memory and save it with rows=True, or set every variable of these terms to a constant."
+    )
