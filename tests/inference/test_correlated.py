@@ -38,7 +38,7 @@ def normal_oracle(data, belief):
     first, second, r = np.exp(grid[0].ravel()), np.exp(grid[1].ravel()), np.tanh(grid[2].ravel())
     log_weight, gram = log_spreads(first, second, r), 0
     for _, rows in data.assign(one=1.0).groupby("g"):
-        table = rows[["one", "x", "y"]].to_numpy()
+        table = np.linalg.qr(rows[["one", "x", "y"]], "r")  # a rotation of its rows
         variance = np.eye(len(table)) + table[:, :2] @ covariances(first, second, r) @ table.T[:2]
         gram = gram + table.T @ np.linalg.solve(variance, table)
         log_weight -= 0.5 * np.linalg.slogdet(variance)[1]
