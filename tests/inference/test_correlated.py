@@ -108,14 +108,17 @@ def test_effects_have_their_normal_law_under_a_known_covariance(method):
 
 
 @pytest.mark.parametrize(
-    ("levels", "loc", "method"),
-    [(6, 3.3, None), pytest.param(25, 1.0, None, marks=pytest.mark.slow)],
+    ("levels", "size", "belief"),
+    [(6, 6, pw.LPTN(3.3, 0.02)), pytest.param(22, 12, pw.Normal(3, 0.283), marks=pytest.mark.slow)],
 )
-def test_a_belief_is_dropped_or_kept_by_a_wider_spread_of_slopes(levels, loc, method):
-    data, belief = grouped(levels, 6, 3, slope_sd=0.05), pw.LPTN(loc, 0.02)
-    fit = fit_by(method, "y ~ x + (x | g)", data, priors=SPREADS | {"x": belief}, sigma=1)
-    assert 0.05 < fit.probability(f"x > {loc - 0.1}") < 0.95
-    assert worst_error(fit, *normal_oracle(data, belief)) < 4
+def test_a_belief_is_dropped_or_kept_by_a_wider_spread_of_slopes(levels, size, belief):
+    """Student errors that are all but normal take the routes of every other family."""
+    data, priors = grouped(levels, size, 3, slope_sd=0.05), SPREADS | {"x": belief}
+    known = normal_oracle(data, belief)
+    for family in ("gaussian", pw.families.Student(df=2000)):
+        fit = fit_by(None, "y ~ x + (x | g)", data, family=family, priors=priors, sigma=1, draws=500)
+        assert 0.1 < fit.probability("x > 1.6") < 0.9
+        assert worst_error(fit, *known) < 4
 
 
 def counts_oracle(data, priors, draws):
