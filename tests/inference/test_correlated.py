@@ -116,7 +116,9 @@ def test_a_belief_is_dropped_or_kept_by_a_wider_spread_of_slopes(levels, size, b
     data, priors = grouped(levels, size, 3, slope_sd=0.05), SPREADS | {"x": belief}
     known = normal_oracle(data, belief)
     for family in ("gaussian", pw.families.Student(df=2000)):
-        fit = fit_by(None, "y ~ x + (x | g)", data, family=family, priors=priors, sigma=1, draws=500)
+        fit = fit_by(
+            None, "y ~ x + (x | g)", data, family=family, priors=priors, sigma=1, draws=500
+        )
         assert 0.1 < fit.probability("x > 1.6") < 0.9
         assert worst_error(fit, *known) < 4
 

@@ -115,6 +115,8 @@ def test_compiled_factors_and_their_gradients():
         ("(h || g)", ["sd(g)", "sd(h[T.v] | g)"]),
         ("(0 + h || g) + (1 | g)", ["sd(h[u] | g)", "sd(h[v] | g)", "sd(g)"]),
         ("(x | g) + (1 + x | g)", ["sd(g)", "sd(x | g)", "cor(Intercept, x | g)"]),
+        ("(1 | g) + (1 | h) + (x | g)", ["sd(h)", "sd(g)", "sd(x | g)", "cor(Intercept, x | g)"]),
+        ("(x | g) + (x + z || g)", ["sd(g)", "sd(x | g)", "cor(Intercept, x | g)", "sd(z | g)"]),
         ("(0 + x + z | h)", ["sd(x | h)", "sd(z | h)", "cor(x, z | h)"]),
         ("z; sigma ~ (x | h)", ["sd(sigma~h)", "sd(sigma~x | h)", "cor(sigma~Intercept, x | h)"]),
     ],
@@ -126,7 +128,7 @@ def test_names(terms, names):
 @pytest.mark.parametrize(
     ("terms", "priors", "message"),
     [
-        ("(1 | g) + (x | g)", None, "Two group terms hold the effect of the intercept"),
+        ("(z | g) + (x | g)", None, "Two group terms correlate the effect of the intercept"),
         ("(x + I(2 * x) | g)", None, r"x, I\(2 \* x\) in `g` cannot be told apart"),
         ("(f * h * x | g)", None, "at most 12 correlated effects"),
         ("(" + " + ".join(f"x{n}" for n in range(5000)) + " | g)", None, "at most 12 correlated"),

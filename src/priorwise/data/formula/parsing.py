@@ -213,17 +213,27 @@ def limit_effects(count: int) -> None:
 
 
 def _each_once(groupings: list[Grouping]) -> tuple[Grouping, ...]:
-    """A repeated effect counts once, unless it is correlated with others in one place only."""
+    """A repeated effect counts once, in the term that correlates it with the most others.
+
+    That loses nothing, as a full covariance can take up any further variance of its effects.
+    """
+
+    def partners(own: Grouping) -> set[frozenset[str]]:
+        return set(map(frozenset, own.beside)) if own.correlated else set()
+
     found: dict[tuple[frozenset[str], frozenset[str]], Grouping] = {}
     for new in groupings:
         old = found.get(key := (frozenset(new.slope), frozenset(new.keys)), new)
-        joint = [g.beside if g.correlated else [g.slope] for g in (old, new)]
-        if old is not new and len({frozenset(map(frozenset, slopes)) for slopes in joint}) > 1:
+        if partners(new) < partners(old):
+            continue
+        if not partners(old) <= partners(new):
             raise PriorwiseError(
-                f"Two group terms hold the effect of {':'.join(new.slope) or 'the intercept'} in "
-                f"`{':'.join(new.keys)}`. (x | g) has an intercept of its own, and (0 + x | g) "
-                "has none. Keep the effect in one term."
+                f"Two group terms correlate the effect of {':'.join(new.slope) or 'the intercept'} "
+                f"in `{':'.join(new.keys)}` with different slopes. Join them, as in (x + z | g), "
+                "or keep it in one, as in (x | g) + (0 + z | g)."
             )
+        if len(partners(new)) > 1:  # correlated effects must be neighbours
+            found.pop(key, None)
         found[key] = new
     return tuple(found.values())
 
