@@ -69,6 +69,7 @@ def test_a_blank_cell_leaves_whole_numbers_whole():
         ("mode ~ x + offset(z)", {"family": "categorical"}, "cancels"),
         ("mode ~ x", {"family": "gaussian"}, 'family="categorical"'),
         ("mode ~ x", {"family": "binomial"}, 'family="categorical"'),
+        ("grade ~ x", {"family": "hurdle_ordinal"}, "no family"),
         ("grade ~ x", {"trials": "g"}, "trials has no meaning"),
         ("grade ~ x", {"priors": {"Intercept": pw.Normal(0, 1)}}, "no intercept.*cut"),
         ("grade ~ x", {"priors": {"cut": [0, 1]}}, "takes 3 numbers, not 2"),

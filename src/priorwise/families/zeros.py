@@ -18,6 +18,7 @@ from scipy import special
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family, Observed
 from priorwise.families.information import definite, limited, simulated_information
+from priorwise.families.levels import Levelled
 from priorwise.families.roles import Role, Sides
 from priorwise.families.scale_regression import ScaleRegression
 from priorwise.families.starts import Start
@@ -49,7 +50,8 @@ class _Zeros(Wrapper):
         from priorwise.families import resolve
 
         object.__setattr__(self, "base", resolve(self.base))
-        if "zero" in self.base.further or self.base.identity_link or self.base.predictors >= BLOCK:
+        unfit = self.base.identity_link or isinstance(self.base, Levelled)
+        if unfit or "zero" in self.base.further or self.base.predictors >= BLOCK:
             raise PriorwiseError(
                 f"There is no family {self.name!r}. More zeros can be given to counts, as in "
                 '"zero_inflated_poisson", and to positive amounts, as in "hurdle_lognormal".'

@@ -30,7 +30,8 @@ from priorwise.structures.unstructured import DEVIATION, Unstructured
 _LISTED = 6
 _LONGEST = 200
 _FURTHER_TEXT = "jointly normal: each row lies about {:g} from their common level"
-_CUTPOINTS_TEXT = "in order: {} on their mean at the column means, and on each gap"
+_CUTPOINTS_TEXT = "{} on their mean at the column means, and on each gap, which is positive"
+_GAPS_TEXT = "{} on the gap from the cutpoint below, which is positive"
 _LEVELS_TEXT = "{} on the log odds between any two levels, at the column means"
 _TEXT_OR_NUMBER = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(\d+\.\d{7,}(?:e[-+]\d+)?)""")
 
@@ -47,7 +48,10 @@ def _each_prior(model: Model, design: Design) -> Iterator[tuple[str, str]]:
     baseline = set(design.ancillary if isinstance(model.family, Cox) else ())
     for site in model.sites:
         if design.levels and site.default and site.key.endswith(AT_MEANS):
-            text = _CUTPOINTS_TEXT if model.ancillary else _LEVELS_TEXT
+            level = any(
+                each.key == "".join(design.ancillary[:1]) + AT_MEANS for each in model.sites
+            )
+            text = (_CUTPOINTS_TEXT if level else _GAPS_TEXT) if model.ancillary else _LEVELS_TEXT
             yield site.key.removesuffix(AT_MEANS), _marked(text.format(brief(site.belief)), True)
         elif site.default and site.key.removesuffix(AT_MEANS) in baseline:
             yield site.key.partition("[")[0], _marked(_baseline_text(model.family), True)

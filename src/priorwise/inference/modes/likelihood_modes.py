@@ -12,11 +12,10 @@ from __future__ import annotations
 import numpy as np
 from scipy import linalg
 
-from priorwise.data.triangle import reduce_rows
 from priorwise.families.starts import Start
 from priorwise.inference.modes import ascent
 from priorwise.inference.modes.ascent import CONTESTED, DROP, FREE, KEEP, Peaks, climb
-from priorwise.inference.reductions.expansion import working_rows
+from priorwise.inference.reductions.expansion import working_factor
 from priorwise.inference.target.conditional_normal import ConditionalNormal, conditional_normal
 from priorwise.inference.target.density import Target, evaluate, log_likelihoods
 from priorwise.inference.target.problem import Problem
@@ -171,8 +170,8 @@ def expand(
     model, log_scale = problem.model, theta[problem.target.sigma]
     columns = problem.target.columns.T, model.predictor_of[problem.order]
     weight = weight * np.exp(2 * problem.power * log_scale)
-    rows = working_rows(model, *columns, eta, log_scale, at_mode, weight)
-    return _against_bounds(problem, _square(reduce_rows(rows).factor), theta)
+    factor = working_factor(model, *columns, eta, log_scale, at_mode, weight)
+    return _against_bounds(problem, _square(factor), theta)
 
 
 def _against_bounds(problem: Problem, expansion: Floats, theta: Floats) -> Floats:

@@ -52,7 +52,7 @@ def predictive(result: Result, /) -> Figure:
         fitted = np.median(family.mean_response(eta, predictor.scale[:, None], rows.size), axis=0)
         _calibration(by_fit, fitted, observed, new, rows.frequency * trials)
     overall.set(xlabel=label, ylabel="rows")
-    what = "probability of each level" if design.levels else "value"
+    what = "probability" if design.levels else "value"
     by_fit.set(xlabel=f"fitted {what}, in groups of rows", ylabel="mean of observed − fitted")
     style.legend(figure, overall)
     some = f" These are {MOST_ROWS:,} random rows." * bool(total > MOST_ROWS)
