@@ -50,7 +50,7 @@ def _scale(name: str, law: Law | float):
     return scale
 
 
-class _Coefficients:
+class Coefficients:
     """β = centre + transform @ values, where the values are whitened, or else non-centred."""
 
     def __init__(self, target: Target, sigma, centred: bool) -> None:
@@ -87,7 +87,7 @@ class _Coefficients:
         return pt.dot(matrix @ self.transform, self.values) + (matrix @ self.centre + shift)
 
 
-class _Ordinal(_Coefficients):
+class _Ordinal(Coefficients):
     """Whitened slopes; then the cutpoints at the column means, as the first and log gaps."""
 
     def __init__(self, target: Target) -> None:
@@ -117,7 +117,7 @@ class _Ordinal(_Coefficients):
         return total
 
 
-def _log_likelihood(target: Target, beta: _Coefficients, sigma):
+def _log_likelihood(target: Target, beta: Coefficients, sigma):
     x, y, kind = target.matrix, target.response, target.family.kind
     if kind == "Ordinal":
         return beta.log_likelihood(target)
@@ -137,7 +137,7 @@ def _log_likelihood(target: Target, beta: _Coefficients, sigma):
     return _log_shape((y - eta) / sigma, *target.family).sum() - len(y) * pt.log(sigma)
 
 
-def _log_beliefs(target: Target, beta: _Coefficients, sigma):
+def log_beliefs(target: Target, beta: Coefficients, sigma):
     alike, total = defaultdict(list), pt.constant(0.0)
     for weights, (kind, given) in target.beliefs:
         form = (kind, *(given.get(key) for key in ("df", "rho", "per_sigma", "correct_trace")))
@@ -157,16 +157,8 @@ def _finished(sampler) -> bool:
         return False
 
 
-def sample(target: Target, draws: int, seed: int, centred: bool = True) -> Run:
+def run(model, draws: int, seed: int):
     """Four chains on one core. The clock leaves out compiling and converting the draws."""
-    with pm.Model() as model:
-        sigma = _scale("sigma", target.sigma)
-        ordinal = target.family.kind == "Ordinal"
-        beta = _Ordinal(target) if ordinal else _Coefficients(target, sigma, centred)
-        pm.Potential("likelihood", _log_likelihood(target, beta, sigma))
-        pm.Potential("beliefs", _log_beliefs(target, beta, sigma))
-        if derived := ordinal or not centred:
-            pm.Deterministic("values", beta.values)
     compiled = nutpie.compile_pymc_model(model)
     settings = {"draws": draws, "tune": WARM_UP, "chains": 4, "cores": 1, "seed": seed}
     start = time.perf_counter()
@@ -176,7 +168,23 @@ def sample(target: Target, draws: int, seed: int, centred: bool = True) -> Run:
     while not _finished(sampler):
         time.sleep(0.002)
     seconds = time.perf_counter() - start
-    posterior = sampler.wait().posterior
+    return sampler.wait().posterior, seconds
+
+
+def sample(target: Target, draws: int, seed: int, centred: bool = True) -> Run:
+    if target.series:
+        from benchmarks import nuts_errors
+
+        return nuts_errors.sample(target, draws, seed)
+    with pm.Model() as model:
+        sigma = _scale("sigma", target.sigma)
+        ordinal = target.family.kind == "Ordinal"
+        beta = _Ordinal(target) if ordinal else Coefficients(target, sigma, centred)
+        pm.Potential("likelihood", _log_likelihood(target, beta, sigma))
+        pm.Potential("beliefs", log_beliefs(target, beta, sigma))
+        if derived := ordinal or not centred:
+            pm.Deterministic("values", beta.values)
+    posterior, seconds = run(model, draws, seed)
     values = beta.centre + posterior["values" if derived else "white"].to_numpy() @ beta.transform.T
     found = {name: values[..., column] for column, name in enumerate(target.names)}
     if not np.isscalar(target.sigma):

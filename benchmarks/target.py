@@ -24,6 +24,14 @@ class Penalty:
     scale: Law
 
 
+class Series(NamedTuple):
+    """Errors that depend on each other: their parameters, and each row's series and time."""
+
+    names: tuple[str, ...]
+    level: np.ndarray
+    time: np.ndarray
+
+
 @dataclass(frozen=True)
 class Target:
     """Columns beyond those that have names are group effects. Names beyond the columns are cuts."""
@@ -36,6 +44,7 @@ class Target:
     sigma: Law | float
     beliefs: tuple[tuple[np.ndarray, Law], ...] = ()  # the weights of a combination, and its prior
     penalties: tuple[Penalty, ...] = ()
+    series: Series | None = None
 
 
 @dataclass(frozen=True)
@@ -73,7 +82,10 @@ def target_of(problem: Any) -> Target:
     extra = matrix.shape[1] + len(model.ancillary) - len(model.names)
     beliefs = tuple((np.pad(site.weights, (0, extra)), law_of(site.belief)) for site in model.sites)
     given = matrix, rows.response, rows.offset, law_of(family), scales[0]
-    return Target(model.names, *given, beliefs, tuple(penalties))
+    series = model.errors and Series(
+        (*model.errors.shown,) or ("ar",), rows.series.level, rows.series.time
+    )
+    return Target(model.names, *given, beliefs, tuple(penalties), series)
 
 
 def law_of(prior: Any) -> Any:

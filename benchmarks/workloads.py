@@ -108,6 +108,45 @@ def smooth(seed: int) -> Problem:
     return Problem(base.formula + " + s(t)", data, base.options)
 
 
+def _correlated_errors(
+    generator: np.random.Generator, x: np.ndarray, lower: np.ndarray, kept: np.ndarray
+) -> Problem:
+    """For x (series, times, slopes) and the errors' Cholesky factor: `with_beliefs` on kept rows.
+
+    Those must be each series' first.
+    """
+    slopes, truth = x.shape[-1], generator.normal(0, 0.3, x.shape[-1])
+    y = 0.5 + x @ truth + generator.standard_normal(kept.shape) @ lower.T
+    full = np.concatenate([np.ones((*kept.shape, 1)), x], axis=-1)
+    white = np.array([linalg.solve_triangular(lower, own, lower=True) for own in full])[kept]
+    error = np.sqrt(np.diag(np.linalg.inv(white.T @ white)))[1:]
+    centre = truth + 10 * error * (np.arange(slopes) < 2)
+    priors = {f"x{j}": pw.LPTN(centre[j], error[j]) for j in range(slopes)}
+    base, (series, time) = _problem(x[kept], y[kept], priors=priors), np.nonzero(kept)
+    return Problem(base.formula, base.data.assign(id=series, t=time), base.options)
+
+
+def autoregression(seed: int) -> Problem:
+    """One series of 2,000 rows with 10 slopes, whose errors are correlated at 0.7."""
+    generator, powers = np.random.default_rng(seed), 0.7 ** np.arange(2000)
+    lower = np.tril(linalg.toeplitz(powers)) * np.sqrt(1 - 0.49 * (np.arange(2000) > 0))
+    x = _predictors(generator, 2000, 10)[None]
+    base = _correlated_errors(generator, x, lower, np.ones((1, 2000), bool))
+    return Problem(base.formula + " + ar(t)", base.data, base.options)
+
+
+def repeated_measures(seed: int) -> Problem:
+    """400 patients at four visits, of whom a fifth drop out. Five slopes vary from row to row."""
+    generator = np.random.default_rng(seed)
+    lower = np.linspace(1, 1.6, 4)[:, None] * np.linalg.cholesky(
+        linalg.toeplitz([1, 0.7, 0.6, 0.5])
+    )
+    visits = np.where(generator.random(400) < 0.2, generator.integers(1, 4, 400), 4)
+    x = _predictors(generator, 1600, 5).reshape(400, 4, 5)
+    base = _correlated_errors(generator, x, lower, np.arange(4) < visits[:, None])
+    return Problem(base.formula + " + unstructured(t | id)", base.data, base.options)
+
+
 _EITHER_FORM = ("nutpie", "nutpie non-centred")
 
 WORKLOADS = {
@@ -133,4 +172,6 @@ WORKLOADS = {
     "groups": Workload(grouped, 14, _EITHER_FORM),
     "groups-binomial": Workload(grouped_binomial, 10, _EITHER_FORM),
     "smooth": Workload(smooth, 6, _EITHER_FORM),
+    "ar": Workload(autoregression, 10),
+    "mmrm": Workload(repeated_measures, 5),
 }
