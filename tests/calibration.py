@@ -14,6 +14,7 @@ from priorwise.api.planned import prepare_planned
 from priorwise.families import resolve
 from priorwise.inference.solve import solve
 from priorwise.model.build import build_model
+from priorwise.model.errors import log_innovations
 from priorwise.model.existence import check_existence
 from priorwise.model.further import without_floors
 from priorwise.model.predictors import linear_predictor
@@ -43,7 +44,9 @@ def design(case, generator):
     for name, levels in (("few", 5), ("many", 45), ("other", 42)):
         level = np.append(np.arange(levels), generator.integers(levels, size=case.rows))
         data[name] = generator.permutation(level[: case.rows])
-    return data.assign(trials=case.trials)
+    row = np.arange(case.rows)
+    place = row + row // 6  # every seventh is missed
+    return data.assign(trials=case.trials, week=place, visit=place % 3, id=place // 3)
 
 
 def is_absurd(family, response, size):
@@ -71,7 +74,10 @@ def quantities(model, posterior, response):
     for group, effect in zip(model.groups, effects, strict=True):
         found[f"an effect of {group.name}"] = effect[:, 0]
     found["mean predictor"] = eta.reshape(len(eta), -1).mean(axis=1)
-    terms = model.family.log_likelihood(eta, response, rows.size, scales[:, 0])
+    if model.errors:
+        terms = log_innovations(model, rows, eta, scales)
+    else:
+        terms = model.family.log_likelihood(eta, response, rows.size, scales[:, 0])
     return found | {"log likelihood": terms.sum(axis=1)}
 
 

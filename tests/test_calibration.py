@@ -103,6 +103,7 @@ def all_cases():
         case = make_case(family, f"{SLOPES} + (1 | many)", priors, rows=90)
         yield (family, "slab and groups"), replace(case, trials=1)
     yield from correlated_cases()
+    yield from error_cases()
     yield from sigma_cases()
     yield from zero_cases()
 
@@ -125,6 +126,23 @@ def correlated_cases():
     own |= correlated("few", "sigma~")
     formula = "y ~ x0; sigma ~ (x0 | few)"
     yield ("gaussian", "correlated", "sigma"), Case("gaussian", formula, {"priors": own}, 60)
+
+
+def error_cases():
+    few, panel, visits = {"sd(few)": SPREAD}, "ar(week | many)", "unstructured(visit | id)"
+    for label, terms, priors, bounds, rows in (
+        ("ar", "ar(week)", PRIORS["rivals"], None, 20),
+        ("ar smooth", "s(t) + ar(week)", {"sd(s(t))": SPREAD}, {"x0": (0.3, None)}, 30),
+        ("ar groups", "(1 | id) + ar(week | id)", {"sd(id)": SPREAD}, None, 120),
+        ("ar correlated", f"(x0 | many) + {panel}", correlated("many"), None, 135),
+        ("ar slab", "ar(week | few)", {"*": PRIORS["slab"], "ar": pw.Normal(0.5, 0.3)}, None, 30),
+        ("visits", visits, {"*": PRIORS_IN_SIGMA["per sigma"]}, None, 30),
+        ("visits and groups", f"(1 | few) + {visits}", few | {"cor(visit)": pw.LKJ(2)}, None, 45),
+    ):  # fmt: skip
+        case = make_case("gaussian", f"{SLOPES} + {terms}", {"*": BELIEF} | priors, bounds, rows)
+        if visits in terms:
+            case.beliefs["priors"]["sigma(visit)"] = case.beliefs.pop("sigma")
+        yield ("gaussian", "errors", label), case
 
 
 def sigma_cases():
@@ -171,6 +189,7 @@ def zero_cases():
 
 CASES = dict(all_cases())
 POOLS = [*FAMILIES, *PRIORS, *PRIORS_IN_SIGMA, *STRUCTURES, "sigma formula", "further", "all"]
+POOLS += ["errors"]
 QUICK = [
     ("gaussian", "lptn"),
     ("gaussian", "exact hyper g"),

@@ -209,6 +209,15 @@ def test_the_shrinkage_sampler_agrees_with_the_dense_one(terms, prior):
     assert largest_gap(*fits) < LIMIT
 
 
+def test_a_wide_slab_leaves_the_horseshoe_as_it_was():
+    data, formula = with_columns(panel(9), 4), f"y ~ x + z0 + z1 + z2 + z3 + {AR}"
+    fits = [
+        pw.fit(formula, data, priors={"*": pw.Horseshoe(**slab)}, draws=400, seed=1)
+        for slab in ({}, {"slab": 100})
+    ]
+    assert largest_gap(*fits) < LIMIT
+
+
 def test_bounds_cut_the_unbounded_posterior():
     data, formula = with_columns(panel(10), 1), f"y ~ x + z0 + {AR}"
     free = pw.fit(formula, data, draws=10_000, seed=1).draws

@@ -10,7 +10,7 @@ from priorwise.examples import EXAMPLES, example_path
 
 @public
 def example(name: str = "poverty") -> pd.DataFrame:
-    """`"poverty"`, `"election"`, `"investment"`, `"stackloss"` or `"lung_cancer"`.
+    """`"poverty"`, `"election"`, `"investment"`, `"gasoline"`, `"stackloss"` or `"lung_cancer"`.
 
     The frame's `attrs` describe it, and give its source and licence.
     """

@@ -1,8 +1,8 @@
 """Real data sets that come with the package.
 
-All are in the public domain: the lung cancer trial as a work of the US government, and the others
-by the word of statsmodels.datasets, from which they were taken. Some columns were left out or
-renamed, and some codes were given their labels.
+All are in the public domain: the lung cancer trial as a work of the US government, the gasoline
+series as US national statistics, and the others by the word of statsmodels.datasets, from which
+they were taken. Some columns were left out, renamed or divided, and some codes were given labels.
 """
 
 from __future__ import annotations
@@ -38,6 +38,13 @@ EXAMPLES = {
         "11 US firms from 1935 to 1954: investment, market value and capital, in 1947 dollars.",
         "Grunfeld's thesis, as recreated by Kleiber and Zeileis (grunfeld in statsmodels)",
         '"log(invest) ~ log(value) + log(capital) + (1 | firm)"',
+    ),
+    "gasoline": Example(
+        "The US from 1960 to 1995: gasoline used and disposable income per person, and the price "
+        "of gasoline relative to consumer nondurables.",
+        "US national statistics, as tabulated by Greene, Econometric Analysis, 2003, table F2.2 "
+        "(USGasG in R's AER package)",
+        '"log(use) ~ log(price) + log(income) + ar(year)"',
     ),
     "stackloss": Example(
         "21 runs of a plant that oxidises ammonia, a few of them outliers: ammonia lost per "

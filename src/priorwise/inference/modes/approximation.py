@@ -53,7 +53,8 @@ def whitened_modes(whitened: Whitened, generator: np.random.Generator) -> list[L
 
     Their likelihood is exact here, but the columns that screening leaves are held at zero.
     """
-    rest, problem = whitened.rest, whitened.pose()
+    rest = whitened.rest
+    problem = replace(whitened, rest=replace(rest, blocks=())).pose()  # for the rows alone
     assert rest.triangle is not None
     rows = replace(rest.triangle, factor=whitened.table(problem, problem.guess.copy()).T)
     rows.factor[:, problem.order] = rows.factor[:, :-1].copy()
