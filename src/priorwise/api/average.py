@@ -169,6 +169,11 @@ def average(
     weights: dict[str, Any] = {"freq_weights": freq_weights, "var_weights": var_weights}
     with one_thread():
         prepared = prepare(formula, data, reduce=True, missing=missing, sheet=sheet, **weights)
+        if prepared.rows is not None and prepared.rows.censored:
+            raise PriorwiseError(
+                "average needs Gaussian errors and a response that is not censored. Use fit with "
+                "priors=Horseshoe(), or compare a few fits with compare."
+            )
         check_total_weight(prepared, learns_scale=True)
         design = prepared.design
         _check_terms(design, chains * draws)

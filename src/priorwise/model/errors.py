@@ -72,7 +72,7 @@ def check_structure(prepared: Prepared, family: Family) -> None:
     name, unit = term.written.name, ":".join(term.written.keys)
     if not family.gaussian or rows.censored or design.further:
         cause = f"the {family.name} family"
-        if family.gaussian:
+        if family.gaussian or rows.censored:
             cause = (
                 "a censored response" if rows.censored else f"a formula for {min(design.further)}"
             )

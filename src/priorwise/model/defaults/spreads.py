@@ -7,11 +7,15 @@ import numpy as np
 from priorwise.data.prepare import Prepared
 from priorwise.data.rows import GroupRows, Rows
 from priorwise.families.base import Family
+from priorwise.families.censoring import ends, is_timed
 from priorwise.model.defaults.weights import row_shares
 from priorwise.numerics.arrays import Floats
 from priorwise.priors import HalfNormal, HalfStudent, Spread
 
 _SPREAD = 2.5  # in the response's standard deviations, or else in the linear predictor's units
+# With one event at most in each group, a wider frailty and a steeper hazard fit the rows alike
+# however far both go, so only a light tail keeps the hazard ratios near the data's.
+_OWN_FRAILTY = 0.75
 _FARTHEST = 10.0  # median distances from the median, at which an outlier is counted
 
 
@@ -26,7 +30,14 @@ def default_spread(
         unit = _cell_sd(rows, error, robust) if rows and error else _response_sd(prepared, robust)
     if members is not None and rows is not None:
         unit /= float(np.sqrt(row_shares(rows, family) @ members.value**2)) or 1.0
+        if is_timed(family) and not family.has_sigma and _one_event_each(rows, members):
+            return HalfNormal(_OWN_FRAILTY * unit)
     return HalfStudent(_SPREAD * unit, 3)
+
+
+def _one_event_each(rows: Rows, members: GroupRows) -> bool:
+    events = rows.frequency * np.isfinite(ends(rows.response)[1])
+    return bool(np.bincount(members.level, events).max() <= 1)
 
 
 def further_spread(rows: Rows, members: GroupRows | None = None) -> Spread:
