@@ -36,7 +36,7 @@ def _log_shape(z, kind: str, arguments: dict):
     return core - log_z - theta * pt.log(log_z)
 
 
-def _scale(name: str, law: Law | float):
+def scale_of(name: str, law: Law | float):
     if np.isscalar(law):
         return pt.constant(float(law))
     log_scale = pm.Flat(f"log_{name}")
@@ -70,7 +70,7 @@ class Coefficients:
         used = len(white)
         for number, penalty in enumerate(target.penalties):
             count, shape = len(penalty.columns), penalty.shape.removesuffix("Shape")
-            scale = _scale(f"scale{number}", penalty.scale) * (sigma if penalty.per_sigma else 1)
+            scale = scale_of(f"scale{number}", penalty.scale) * (sigma if penalty.per_sigma else 1)
             if centred:
                 z = self.times(np.eye(width)[penalty.columns] * penalty.root[:, None]) / scale
                 density = _log_shape(z, shape, {}).sum() - count * pt.log(scale)
@@ -177,7 +177,7 @@ def sample(target: Target, draws: int, seed: int, centred: bool = True) -> Run:
 
         return nuts_errors.sample(target, draws, seed)
     with pm.Model() as model:
-        sigma = _scale("sigma", target.sigma)
+        sigma = scale_of("sigma", target.sigma)
         ordinal = target.family.kind == "Ordinal"
         beta = _Ordinal(target) if ordinal else Coefficients(target, sigma, centred)
         pm.Potential("likelihood", _log_likelihood(target, beta, sigma))

@@ -29,9 +29,11 @@ def run_peer(peer: str, problem: Problem, draws: int, seed: int) -> Run:
     method, _, variant = peer.partition(" ")
     if method == "Gibbs":
         return gibbs.sample(getattr(gibbs, variant), target_of(problem), draws, seed)
-    from benchmarks import nuts
+    from benchmarks import nuts, nuts_correlated
 
-    return nuts.sample(target_of(problem), draws, seed, centred=not variant)
+    if (target := target_of(problem)).correlated:
+        return nuts_correlated.sample(target, draws, seed, variant)
+    return nuts.sample(target, draws, seed, centred=not variant)
 
 
 def measure(run: Run, names: list[str]) -> tuple[float, np.ndarray, np.ndarray]:
@@ -49,6 +51,7 @@ def compare(name: str, draws: int, seed: int, with_peers: bool) -> Iterator[str]
     problem = workload.make(seed)
     target = target_of(problem)
     names = [*target.names, *([] if np.isscalar(target.sigma) else ["sigma"])]
+    names += target.correlated.names if target.correlated else ()
     speed, mean, error = measure(run_priorwise(workload.make(seed), names, draws, seed), names)
     default = measure(run_priorwise(workload.make(seed), names, 1000, seed), names)[0]
     own = name, f"{speed:,.0f}", f"{default:,.0f}"

@@ -32,6 +32,17 @@ class Series(NamedTuple):
     time: np.ndarray
 
 
+class Correlated(NamedTuple):
+    """An intercept and a slope for each group: basis @ w, with the priors on w."""
+
+    names: tuple[str, ...]
+    level: np.ndarray
+    columns: np.ndarray
+    basis: np.ndarray
+    spreads: list[Law]
+    eta: float
+
+
 @dataclass(frozen=True)
 class Target:
     """Columns beyond those that have names are group effects. Names beyond the columns are cuts."""
@@ -45,6 +56,7 @@ class Target:
     beliefs: tuple[tuple[np.ndarray, Law], ...] = ()  # the weights of a combination, and its prior
     penalties: tuple[Penalty, ...] = ()
     series: Series | None = None
+    correlated: Correlated | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +87,8 @@ def target_of(problem: Any) -> Target:
         for b in model.blocks
     ]
     for group, members in zip(model.groups, rows.groups, strict=True):
+        if group.covariance:
+            continue
         count = len(group.levels)
         columns, root = matrix.shape[1] + np.arange(count), np.ones(count)
         penalties.append(Penalty(columns, root, "NormalShape", False, scales[group.scale]))
@@ -85,7 +99,17 @@ def target_of(problem: Any) -> Target:
     series = model.errors and Series(
         (*model.errors.shown,) or ("ar",), rows.series.level, rows.series.time
     )
-    return Target(model.names, *given, beliefs, tuple(penalties), series)
+    return Target(model.names, *given, beliefs, tuple(penalties), series, _correlated(model))
+
+
+def _correlated(model: Any) -> Correlated | None:
+    if not (model.groups and (own := model.groups[0].covariance)):
+        return None
+    *sds, correlation = scales = [model.hyperparameters[at] for at in own.scales]
+    names, members = tuple(scale.name for scale in scales), model.rows.groups
+    rows = members[0].level, np.column_stack([each.value for each in members])
+    laws = [law_of(scale.prior) for scale in sds], correlation.prior.shape
+    return Correlated(names, *rows, own.basis, *laws)
 
 
 def law_of(prior: Any) -> Any:

@@ -101,6 +101,19 @@ def grouped_binomial(seed: int) -> Problem:
     return Problem(base.formula + " + (1 | g)", data, base.options)
 
 
+def correlated(seed: int) -> Problem:
+    """`grouped` with a slope of x0 in each group too: sds of 0.5 and 0.3, correlated at 0.5."""
+    base, generator = with_beliefs(seed, 2000, 5), np.random.default_rng([seed, 1])
+    level = generator.integers(100, size=2000)
+    effects = generator.multivariate_normal([0, 0], [[0.25, 0.075], [0.075, 0.09]], 100)[level]
+    y = base.data.y + effects[:, 0] + effects[:, 1] * base.data.x0
+    old = base.options["priors"]["x0"]
+    error = float(np.hypot(old.scale, 0.3 / np.sqrt(100)))  # the spread of slopes adds to it
+    priors = base.options["priors"] | {"x0": pw.LPTN(old.loc + 10 * (error - old.scale), error)}
+    data = base.data.assign(y=y, g=[f"g{j}" for j in level])
+    return Problem(base.formula + " + (x0 | g)", data, {"priors": priors})
+
+
 def smooth(seed: int) -> Problem:
     """1,000 rows, 5 slopes with beliefs, and one period of a sine."""
     base, t = with_beliefs(seed, 1000, 5), np.random.default_rng([seed, 1]).random(1000)
@@ -171,6 +184,7 @@ WORKLOADS = {
     ),
     "groups": Workload(grouped, 14, _EITHER_FORM),
     "groups-binomial": Workload(grouped_binomial, 10, _EITHER_FORM),
+    "correlated": Workload(correlated, 10, (*_EITHER_FORM, "nutpie marginal")),
     "smooth": Workload(smooth, 6, _EITHER_FORM),
     "ar": Workload(autoregression, 10),
     "mmrm": Workload(repeated_measures, 5),
