@@ -17,6 +17,7 @@ _HOMES = {
     "example": "api.example",
     "fit": "api.fit",
     "from_estimates": "api.estimates",
+    "History": "data.history",
     "prior_predictive": "api.prior_predictive",
     "load": "api.load",
     "plot": "api.plot",
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from priorwise.api.prior_predictive import prior_predictive as prior_predictive
     from priorwise.api.read import read as read
     from priorwise.api.simulate import simulate as simulate
+    from priorwise.data.history import History as History
     from priorwise.priors import *  # noqa: F403
 
     __version__: str

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from priorwise.api.fitted import Fit
 from priorwise.api.formulas import completed
 from priorwise.api.options import choose_seed, refuse_unknown, whole_number
 from priorwise.api.weights import check_total_weight
+from priorwise.data.history import History, studies_in
 from priorwise.data.prepare import Prepared, prepare
 from priorwise.errors import PriorwiseError, warn
 from priorwise.families import resolve
@@ -22,10 +23,10 @@ from priorwise.inference.clusters import clustered
 from priorwise.inference.solve import settle, solve
 from priorwise.model.build import build_model
 from priorwise.model.existence import check_existence
+from priorwise.model.history import borrow, for_all_times
 from priorwise.model.layout import Layout
 from priorwise.model.model import Model
 from priorwise.model.response import checked
-from priorwise.model.times import for_times
 from priorwise.numerics.threads import one_thread
 from priorwise.present.convergence import convergence_warning
 from priorwise.priors.base import Spread
@@ -45,6 +46,7 @@ def fit(
     priors: Any = None,
     sigma: Spread | float | None = None,
     bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+    history: History | Sequence[History] | None = None,
     trials: str | None = None,
     event: Any = None,
     freq_weights: str | None = None,
@@ -72,6 +74,7 @@ def fit(
             one key stands for independent sources.
         sigma: A prior on the error's scale, or a number when it is known.
         bounds: Hard limits on coefficients, as in `{"price": (None, 0)}`.
+        history: Earlier patients to borrow from: a `History`, or a list of them.
         trials: The column of binomial totals.
         event: Which of a binomial response's two labels is modelled, or which value of the
             status in `Surv(time, status)` is the event.
@@ -91,7 +94,7 @@ def fit(
     refuse_unknown(fit, unknown)
     draws, chains = whole_number("draws", draws, FEWEST_DRAWS), whole_number("chains", chains, 1)
     seed = choose_seed(seed)
-    law = resolve(family)
+    law, studies = resolve(family), studies_in(history)
     formula = completed(formula, law, priors)
     beliefs = {"priors": priors, "sigma": sigma, "bounds": bounds}
     reading: dict[str, Any] = {
@@ -104,16 +107,23 @@ def fit(
         "sheet": sheet,
     }
     check_applicable(law, reading)
+    if studies and cluster is not None:
+        raise PriorwiseError(
+            "cluster= cannot weigh a history's rows. Use a group term such as (1 | site) in its "
+            "place, or fit the earlier study and carry it with as_prior()."
+        )
     with one_thread():
         kind: dict[str, Any] = {"binary": law.binary, "family": law, "reduce": law.gaussian}
-        prepared = prepare(formula, data, peek=head_of, **kind, **reading)
+        prepared = prepare(formula, data, history=studies, peek=head_of, **kind, **reading)
         check_size(prepared, draws, chains)
-        prepared, law = for_times(prepared, law, priors)
+        prepared, law = for_all_times(prepared, law, priors)
         prepared = checked(prepared, law)
         model = build_model(prepared, law, priors=priors, sigma=sigma, bounds=bounds)
         check_total_weight(prepared, model.hyperparameters[0].varies)
+        prepared, model = borrow(prepared, model)
         check_existence(model)
         arguments = {"family": family, **beliefs, **reading, "draws": draws, "chains": chains}
+        arguments |= {"history": [study.without_rows() for study in studies]} if studies else {}
         return sampled(prepared, clustered(model, prepared.clusters), seed, arguments)
 
 

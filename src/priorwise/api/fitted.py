@@ -82,6 +82,13 @@ class Fit:
         return conflict_table(self._cached(conflicts))
 
     @one_thread()
+    def borrowed(self) -> pd.DataFrame:
+        """A row for each earlier study: its size, its `worth` in patients, and its verdict."""
+        from priorwise.studies.borrowing import borrowing
+
+        return borrowing(self.result, self._cached(conflicts))
+
+    @one_thread()
     def check(self) -> pd.DataFrame:
         """A row for each check of the model that applies, such as `"autocorrelation"`.
 
@@ -207,9 +214,11 @@ class Fit:
     @one_thread()
     def prior_sample_size(self, key: str, *, source: int | str | None = None) -> float:
         """How many observations, of the rows that inform its key, a proper belief is worth."""
+        from priorwise.results.borrowed import drift_worth
         from priorwise.results.worth import prior_sample_size
 
-        return prior_sample_size(self.result, key, source)
+        worth = drift_worth(self.result, key)
+        return prior_sample_size(self.result, key, source) if worth is None else worth
 
     def loo(self, *, refit: int = 10, jobs: int = 1) -> Loo:
         """Leave-one-out: `.elpd` and `.se`. Up to `refit` unreliable rows are refitted.

@@ -49,7 +49,7 @@ def fit(
     if save_rows and not save:
         raise PriorwiseError("--save-rows needs --save FILE.")
     check_threshold(threshold, conclusion)
-    check_outputs([save, report, residuals], [data_path(data), model.priors])
+    check_outputs([save, report, residuals], [data_path(data), model.priors, *model.history_files])
     if residuals:
         check_format(residuals)
     fitted = priorwise.fit(formula, data_path(data), **model.keywords())

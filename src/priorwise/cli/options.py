@@ -59,6 +59,7 @@ class DesignOptions:
         from priorwise.cli import parsing
 
         plain = vars(self).keys() - {"prior", "priors", "family", "link", "cuts", "sigma", "bound"}
+        plain -= HistoryOptions.__dataclass_fields__.keys()
         return {name: getattr(self, name) for name in plain} | {
             "family": parsing.family(self.family, self.link, self.cuts),
             "sigma": parsing.sigma(self.sigma),
@@ -81,9 +82,35 @@ class PriorOptions:
     priors: Path | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class HistoryOptions:
+    """Earlier patients, as text.
+
+    Args:
+        history: A file of an earlier study's rows, to borrow from. Repeat it for several studies.
+        drift: How far their level may lie from today's: a belief, or 0 to pool. Repeat it as
+            KEY=PRIOR for coefficients that may drift too.
+        history_weight: The power on their likelihood, from 0 to 1: one, or one for each study.
+    """
+
+    history: Repeated = field(default_factory=list)
+    drift: Repeated = field(default_factory=list)
+    history_weight: Repeated = field(default_factory=list)
+
+    @property
+    def history_files(self) -> list[Path]:
+        return [*map(data_path, self.history)]
+
+    def studies(self) -> Any:
+        """What the library takes as `history`."""
+        from priorwise.cli import parsing
+
+        return parsing.history(self.history_files, self.drift, self.history_weight)
+
+
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class ModelOptions(DesignOptions, PriorOptions):
+class ModelOptions(HistoryOptions, DesignOptions, PriorOptions):
     """All that `priorwise.fit` takes, as text.
 
     Args:
@@ -99,7 +126,8 @@ class ModelOptions(DesignOptions, PriorOptions):
     def keywords(self) -> dict[str, Any]:
         from priorwise.cli import parsing
 
-        return super().keywords() | {"priors": parsing.priors(self.prior, self.priors)}
+        priors = parsing.priors(self.prior, self.priors)
+        return super().keywords() | {"priors": priors, "history": self.studies()}
 
 
 def check_threshold(threshold: float | None, conclusion: str | None) -> None:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+from priorwise.data.columns import number_in
 from priorwise.data.files.formats import read
+from priorwise.data.history import History
 from priorwise.errors import PriorwiseError
 from priorwise.families import resolve
 from priorwise.families.base import Family
@@ -24,6 +27,25 @@ def priors(options: Sequence[str], table: Path | None) -> dict[Key, Any] | None:
     for key, prior in [*(_table(table) if table else ()), *map(_option, options)]:
         found[_key(key)].append(prior)
     return {key: each if len(each) > 1 else each[0] for key, each in found.items()} or None
+
+
+def history(
+    files: Sequence[Path], drifts: Sequence[str], weights: Sequence[str]
+) -> list[History] | None:
+    """The studies of `--history`. Several are labelled by their files' names, if those differ."""
+    if not files and (drifts or weights):
+        raise PriorwiseError("--drift and --history-weight need --history FILE.")
+    if len(weights) not in (0, 1, len(files)):
+        raise PriorwiseError("Give one --history-weight, or one for each --history.")
+    pieces = (["Intercept", *split_outside(text, "=")[0]] for text in drifts)
+    if len(drift := {each[-2]: each[-1] for each in pieces}) < len(drifts):
+        raise PriorwiseError("Two --drift options are about the same thing. Keep one.")
+    shares = [text if (share := number_in(text)) is None else share for text in weights or ["1"]]
+    named = len({path.stem for path in files}) == len(files) > 1
+    return [
+        History(path, drift or None, share, path.stem if named else None)  # type: ignore[arg-type]
+        for path, share in zip(files, cycle(shares))
+    ] or None
 
 
 def family(name: str, link: str | None, cuts: str | None = None) -> Family:

@@ -15,7 +15,7 @@ import numpy as np
 from priorwise.data import limits
 from priorwise.data.columns import is_date
 from priorwise.data.design.censored import count_outcomes
-from priorwise.data.design.design import Design, Recipe, build_design
+from priorwise.data.design.design import Design, Recipe
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.groups import far_origins
 from priorwise.data.design.learn import Learner, Summaries, blank_recipe
@@ -23,6 +23,7 @@ from priorwise.data.design.outcomes import count_levels
 from priorwise.data.formula.expressions import CENSORED
 from priorwise.data.formula.parsing import Formula, parse_formula, words_in
 from priorwise.data.formula.spellings import RESERVED
+from priorwise.data.history import Earlier, History, Joiner
 from priorwise.data.opening import check_columns, open_source, quoting_advice
 from priorwise.data.rows import Rows
 from priorwise.data.selection import RowCounts, Weights, select
@@ -55,6 +56,7 @@ class Prepared:
     clusters: RowSets | None = None
     variables: Table | None = None  # those of the rows that the matrix does not hold
     averages: tuple[Floats, ...] = ()  # of each formula's columns and offset, in a saved fit
+    history: tuple[Earlier, ...] = ()  # until `model.history.borrow` takes it in
 
 
 def prepare(
@@ -71,6 +73,7 @@ def prepare(
     missing: str = "drop",
     sheet: str | int | None = None,
     reduce: bool = False,
+    history: Sequence[History] = (),
     peek: Callable[[Source, Any, list[str], bool], Any] | None = None,
 ) -> Prepared:
     """Learn the formula's levels and transforms from a frame or file, and encode its rows.
@@ -90,7 +93,9 @@ def prepare(
     names = list(dict.fromkeys(variables))
     reduce = reduce and not parsed.further and parsed.response.operation not in CENSORED
     streamed = (
-        reduce and not (parsed.groupings or parsed.series or cluster) and source.is_large(names)
+        reduce
+        and not (parsed.groupings or parsed.series or cluster or history)
+        and source.is_large(names)
     )
     frame = source.sample(names) if streamed else source.load(names)
     sample, head = as_table(frame, names), peek and peek(source, frame, names, streamed)
@@ -98,8 +103,9 @@ def prepare(
     sample = without_blanks(sample, cluster) if cluster else sample
     recipe = blank_recipe(parsed, weights, sample)
     passes = _Passes(recipe, missing == "raise", sample, source if streamed else None, names)
-    learner = Learner(recipe, sample, passes)
-    design = build_design(learner.learn(binary, event, family))
+    joiner = Joiner(history, recipe, names, missing == "raise")
+    learner = Learner(recipe, sample, joiner.joined(passes))
+    design, earlier = joiner.encode(learner.learn(binary, event, family), passes.table)
     rows = None if streamed else design.rows(Evaluator(passes.table, recipe.states))
     moments, shifted = _digest(rows, reduce) if rows else passes(partial(_digest_blocks, design))
     triangle = shifted and shifted.triangle()
@@ -128,11 +134,20 @@ def prepare(
         passes.counts.incomplete,
         moments.mean,
         moments.sd(),
-        (*counts, *source.notes, *passes.counts.report(), *dates, *learner.notes, *origins),
+        (
+            *counts,
+            *source.notes,
+            *passes.counts.report(),
+            *dates,
+            *learner.notes,
+            *joiner.notes,
+            *origins,
+        ),
         _glimpse(passes.table),
         head,
         clusters_in(passes.table, cluster) if cluster else None,
         beside_matrix(design, passes.table) if rows else None,
+        history=earlier,
     )
 
 

@@ -196,6 +196,10 @@ class Keys:
             return found
         if key.strip() in self.design.further:
             return f" {key.strip()} has a formula, so give priors to its coefficients."
+        if key.strip().startswith("drift"):
+            return " The belief about a history's drift is given as History(old, drift=...)."
+        if has_calls(key) and not self.prepared:
+            return " Here a key cannot hold at(...): write it out in coefficients."
         if key.strip() == "sigma":
             return " The prior on sigma is an option of its own: sigma=HalfNormal(1), for one."
         for factor, level in self.layout.references.items():

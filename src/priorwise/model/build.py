@@ -53,7 +53,7 @@ def build_model(
     keys = Keys(design, family_parameters(family, design) | error_parameters(design), prepared)
     layout, given = keys.layout, assign(keys, priors)
     family = family_for(prepared, with_parameters(family, given.parameters))
-    sites = _sites(given, layout, family)
+    sites = belief_sites(given, layout, family)
     builder = _Builder(prepared, layout, family, given)
     builder.add_joints()
     if sigma is not None and not family.has_sigma:
@@ -96,7 +96,8 @@ def _unit_vectors(size: int) -> Floats:
     return np.lib.stride_tricks.sliding_window_view(line, size)[size:0:-1]
 
 
-def _sites(given: Assignment, layout: Layout, family: Family) -> list[Site]:
+def belief_sites(given: Assignment, layout: Layout, family: Family) -> list[Site]:
+    """A site for each of the beliefs."""
     size = len(layout.names)
     vectors, sites = _unit_vectors(size), []
     for key, terms, belief in given.beliefs:

@@ -33,7 +33,7 @@ class Layout:
         terms, smooths, groups, predictors = {}, [], [], []
         for name, own in ((design.title, design), *design.further.items()):
             start = len(names)
-            names += (qualified(name, column) for column in own.names)
+            names += (each if each in own.drifts else qualified(name, each) for each in own.names)
             predictors.append(Predictor(name, np.arange(start, len(names)), own.intercept))
             for term, columns in own.terms.items():
                 terms[qualified(name, term)] = tuple(start + at for at in columns)
@@ -67,7 +67,10 @@ class Layout:
 
 def _in_every_category(design: Design, predictors: list[Predictor]) -> dict[str, tuple[int, ...]]:
     """A term or a column, with no level before it, stands for its copies in all of them."""
-    own = {name: (at,) for at, name in enumerate(design.names)} | dict(design.terms)
+    own: dict[str, tuple[int, ...]] = {
+        name: (at,) for at, name in enumerate(design.names) if name not in design.drifts
+    }
+    own = {**own, **design.terms}
     return {
         name: tuple(int(each.columns[at]) for each in predictors for at in columns)
         for name, columns in own.items()

@@ -153,6 +153,18 @@ class Predictor:
 
 
 @dataclass(frozen=True, eq=False)
+class Study:
+    """An earlier study, whose rows follow the trial's own."""
+
+    label: str  # empty for a lone one that was given none
+    rows: int
+    observations: float  # those rows, with their trials and frequencies
+    weight: float  # which the model's frequencies include
+    drifts: tuple[int, ...]  # the columns that are zero in all other rows
+    pooled: tuple[int, ...]  # those of them that a needle of a belief holds at zero
+
+
+@dataclass(frozen=True, eq=False)
 class Model:
     """A likelihood and its priors. A coefficient that no site or block names has a flat prior."""
 
@@ -172,6 +184,14 @@ class Model:
     ancillary: tuple[int, ...] = ()  # the columns of the family's own coefficients
     approximation: Approximation | None = None  # if given, it stands for the rows' likelihood
     errors: Errors | None = None  # how they depend on each other. `triangle` then leaves that out
+    history: tuple[Study, ...] = ()
+
+    @property
+    def own_rows(self) -> Rows | None:
+        """The rows without the earlier studies'. Only inference wants them all."""
+        if not (self.rows and self.history):
+            return self.rows
+        return self.rows.take(slice(-sum(study.rows for study in self.history)))
 
     @property
     def predictor_of(self) -> Integers:

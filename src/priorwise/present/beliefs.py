@@ -8,24 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 from priorwise.present.checks import factor, passed
 from priorwise.present.document import Paragraph, Section, Table
+from priorwise.present.history import drift_sentence
 from priorwise.present.ratios import belief_ratios
 from priorwise.present.words import listing, number, p_value, plus_minus, rounded
 from priorwise.studies.checks.finding import Finding
 from priorwise.studies.conflicts import Conflict
-from priorwise.studies.verdicts import CONFLICT
+from priorwise.studies.verdicts import CONFLICT, URGENCY
 
 MOST_ROWS = 30
 MOST_SENTENCES = 12
-_URGENCY = (
-    "overrides data",
-    "undecided",
-    "unclear",
-    "strained",
-    "set aside",
-    "unused",
-    "untestable",
-    "agrees",
-)
 
 
 def beliefs_section(found: Sequence[Conflict], checked: Mapping[str, Finding]) -> Section:
@@ -41,12 +32,12 @@ def beliefs_section(found: Sequence[Conflict], checked: Mapping[str, Finding]) -
         legend += f" These are the {MOST_ROWS} most troubled; conflicts() lists all {len(found):,}."
     parts: list[Paragraph | Table] = [Table(header, [*map(_row, shown)], 2), Paragraph(legend)]
     parts += belief_ratios([(_label(each), each) for each in shown])
-    if agreeing := [title(each) for each in found if each.verdict == "agrees"]:
+    if agreeing := [title(each) for each in found if _needs_no_sentence(each)]:
         outcome = "the data do not contradict these beliefs, so they inform the estimates."
         if len(agreeing) == 1:
             outcome = "agrees. The data do not contradict this belief, so it informs the estimate."
         parts.append(Paragraph(f"{listing(agreeing)}: {outcome}"))
-    troubled = [each for each in urgent if each.verdict != "agrees"]
+    troubled = [each for each in urgent if not _needs_no_sentence(each)]
     parts += [Paragraph(explain(each)) for each in troubled[:MOST_SENTENCES]]
     if rest := troubled[MOST_SENTENCES:]:
         parts.append(Paragraph(f"Likewise, see conflicts() for {listing([*map(title, rest)])}."))
@@ -59,9 +50,13 @@ def beliefs_section(found: Sequence[Conflict], checked: Mapping[str, Finding]) -
     return Section(f"Beliefs: {tally(found)}", parts)
 
 
+def _needs_no_sentence(conflict: Conflict) -> bool:
+    return conflict.verdict == "agrees" and conflict.study is None
+
+
 def by_urgency(found: Sequence[Conflict]) -> list[Conflict]:
     """The most troubled first."""
-    return sorted(found, key=lambda each: _URGENCY.index(each.verdict))
+    return sorted(found, key=lambda each: URGENCY.index(each.verdict))
 
 
 def tally(found: Sequence[Conflict]) -> str:
@@ -70,7 +65,7 @@ def tally(found: Sequence[Conflict]) -> str:
     plural = {"agrees": "agree", "overrides data": "override data"}
     return ", ".join(
         f"{counts[word]:,} {plural.get(word, word) if counts[word] > 1 else word}"
-        for word in reversed(_URGENCY)
+        for word in reversed(URGENCY)
         if counts[word]
     )
 
@@ -84,7 +79,8 @@ def title(conflict: Conflict) -> str:
 
 def explain(conflict: Conflict) -> str:
     """What happened to one belief, and what to do next."""
-    return f"{title(conflict)}: {conflict.verdict}. {_SENTENCES[conflict.verdict](conflict)}"
+    words = _SENTENCES[conflict.verdict] if conflict.study is None else drift_sentence
+    return f"{title(conflict)}: {conflict.verdict}. {words(conflict)}"
 
 
 def conflict_warning(found: Sequence[Conflict], checked: Mapping[str, Finding]) -> str | None:
@@ -155,7 +151,7 @@ def _row(conflict: Conflict) -> tuple[str, ...]:
 
 
 def _believed(conflict: Conflict) -> str:
-    return plus_minus(conflict.belief.loc, conflict.scale)
+    return "0 (pooled)" if conflict.pooled else plus_minus(conflict.belief.loc, conflict.scale)
 
 
 def _otherwise(conflict: Conflict) -> str:

@@ -23,10 +23,13 @@ def conclusion_section(
     rows: dict[Any, Any] = table.to_dict("index")
     own, other = rows[WITH], rows.get(WITHOUT)
     parts = [Paragraph(f"{given}, the probability that {event} is {_stated(own, threshold)}")]
+    without = (
+        "Without the history or any belief" if "history" in table.attrs else "Without the beliefs"
+    )
     if other and other["note"]:
-        parts.append(Paragraph(f"Without the beliefs it cannot be given: {other['note']}."))
+        parts.append(Paragraph(f"{without} it cannot be given: {other['note']}."))
     elif other:
-        parts.append(Paragraph(f"Without the beliefs it is {_stated(other, threshold)}"))
+        parts.append(Paragraph(f"{without} it is {_stated(other, threshold)}"))
     warning = "The draws {} did not converge, so do not rely on that probability. Use more draws."
     for row, which in ((own, "with all priors"), (other, "without the beliefs")):
         if row and not row["converged"]:

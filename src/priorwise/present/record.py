@@ -18,6 +18,7 @@ from priorwise.present.overview import caveats
 from priorwise.present.ratios import belief_record, estimate_records
 from priorwise.results.ratios import Ratios
 from priorwise.results.result import Result
+from priorwise.studies.borrowing import borrowing
 from priorwise.studies.checks import findings
 from priorwise.studies.conflicts import Conflict, conflict_table
 
@@ -62,6 +63,8 @@ def record(
     }
     if not design.has_formula:
         values |= dict.fromkeys(["formula", "family", "rows", "dropped"])
+    if result.model.history:
+        values["history"] = borrowing(result, found).reset_index().to_dict("records")
     if conclusion is not None:
         values["conclusion"] = conclusion_record(conclusion)
     return finite(values)

@@ -11,6 +11,7 @@ from priorwise.model.effects import correlated
 from priorwise.model.existence.span import listed
 from priorwise.model.layout import Layout
 from priorwise.present.approximation import approximation_words
+from priorwise.present.history import history_facts
 from priorwise.present.words import count, listing
 from priorwise.results.result import Result
 from priorwise.studies.influence import default_influence
@@ -33,6 +34,7 @@ def model_facts(result: Result) -> list[tuple[str, str]]:
         "Event": design.event and f"the probability that {design.response} is {design.event}",
         "Rows": rows,
         "Likelihood": law and approximation_words(law),
+        "History": history_facts(result),
         "Reference": reference_levels(design),
         "Groups": listing(groups, 20),
         "Errors": design.series.describe() if design.series else "",

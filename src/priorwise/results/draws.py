@@ -45,7 +45,7 @@ class Draws(Mapping[str, Floats]):
         self.logarithms = {
             name + "_" * (name in self.columns): column for name, column in model.logarithms.items()
         }
-        hidden = set(self.logarithms.values())
+        hidden = set(self.logarithms.values()).union(*(study.pooled for study in model.history))
         self.coefficients = [name for name, at in self.columns.items() if at not in hidden]
         self.parameters = [*self.learned, *self.logarithms]  # all else that varies, but effects
 

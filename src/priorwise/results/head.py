@@ -55,7 +55,7 @@ def only(head: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
 
 def first_rows(result: Result) -> tuple[Rows, Table]:
     """The first rows that were fitted, and the data's columns for them; or else the model's."""
-    head, rows = result.prepared.head, result.model.rows
+    head, rows = result.prepared.head, result.model.own_rows
     if head is not None:
         if rows is None:
             first = result.design.encode(head, response=True).rows

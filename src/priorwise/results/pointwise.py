@@ -16,22 +16,22 @@ from priorwise.results.series import given_the_rest
 
 
 def fitted_rows(result: Result, advice: str = "") -> Rows:
-    """The rows that the model was fitted to. `advice` ends the refusal if they are gone."""
+    """The fitted rows, but for any history's. `advice` ends the refusal if they are gone."""
     if not result.design.has_formula:
         raise PriorwiseError(
             f"This needs the fitted rows, and the fit was made from estimates. Fit rows.{advice}"
         )
-    if result.model.rows is None and result.stored:
+    if (rows := result.model.own_rows) is None and result.stored:
         raise PriorwiseError(
             "This needs the fitted rows, and the fit was saved without them. Fit again, and to "
             f"keep the rows, use save(path, rows=True) or --save-rows.{advice}"
         )
-    if result.model.rows is None:
+    if rows is None:
         raise PriorwiseError(
             "This needs the fitted rows, which were streamed and not kept. Fit a data frame in "
             f"memory.{advice}"
         )
-    return result.model.rows
+    return rows
 
 
 def can_refit(result: Result) -> bool:

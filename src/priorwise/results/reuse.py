@@ -81,7 +81,9 @@ def _quantities(result: Result, keys: Any) -> Floats:
     found: list[dict[int, float]] = []
     if keys is None:
         last = [int(each.columns[0]) for each in result.model.predictors[::-1] if each.intercept]
-        hidden = reader.penalised.union(result.model.logarithms.values())
+        hidden = reader.penalised.union(
+            result.model.logarithms.values(), *(study.drifts for study in result.model.history)
+        )
         if isinstance(result.model.family, Cox):  # whose baseline is laid out by these rows
             hidden.update([*last, *result.model.ancillary])
         order = [*(at for at in range(width) if at not in last), *last]

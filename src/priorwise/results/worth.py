@@ -20,6 +20,7 @@ from priorwise.model.model import Model, Site
 from priorwise.model.predictors import information_roots, predictor_of_terms, weighted_columns
 from priorwise.model.sources import with_own_default
 from priorwise.numerics.arrays import Floats
+from priorwise.priors import Belief
 from priorwise.results.informing import count_rows, count_triangle
 from priorwise.results.pointwise import can_refit, fitted_rows
 from priorwise.results.predictor import mean_predictors
@@ -44,16 +45,21 @@ def prior_sample_size(result: Result, key: str, source: int | str | None) -> flo
     variance, count = _estimate(result, site, scales)
     if (law := model.approximation) is not None:  # as a rule, a row in a cluster tells less
         variance = np.square(_loadings(model, law.equations[:, :-1], site, scales)).sum()
-    scale = belief.scale * scales[0] ** belief.per_sigma
-    information = location_information(belief.shape.log_density, belief.shape.kink) / scale**2
-    return float(information * count * variance)
+    return float(belief_information(belief, scales[0]) * count * variance)
+
+
+def belief_information(belief: Belief, sigma: float) -> float:
+    """The expected curvature of a proper belief's log density."""
+    scale = belief.scale * sigma**belief.per_sigma
+    return float(location_information(belief.shape.log_density, belief.shape.kink) / scale**2)
 
 
 def _estimate(result: Result, site: Site, scales: Floats) -> tuple[float, float]:
     """The variance of the data's estimate of the key, and the observations that inform it."""
     model = result.model
     reduced = model.rows is None and can_refit(result) and result.design.has_formula
-    triangle = model.triangle if reduced else None
+    triangle = result.prepared.triangle if model.history else model.triangle
+    triangle = triangle if reduced else None
     if triangle and (count := count_triangle(result, triangle, site.weights)):
         root = triangle.factor[:, :-1] / scales[0]
         return np.square(_loadings(model, root, site, scales)).sum(), count
@@ -62,12 +68,12 @@ def _estimate(result: Result, site: Site, scales: Floats) -> tuple[float, float]
         plain = gaussian_model(model, mean_predictors(result, rows), 0.0, True)
         assert plain.rows is not None
         roots = information_roots(plain.rows, plain.rows.size[None, None])
-        loadings = _loadings(model, _net_of_groups(plain, plain.rows, roots, scales), site, scales)
+        loadings = _loadings(model, net_of_groups(plain, plain.rows, roots, scales), site, scales)
         influence = roots[0, 0, : len(rows.size)] * loadings[: len(rows.size)]
         return np.square(loadings).sum(), count_rows(result, rows, influence, 0)
     each = model.family.expected_information(mean_predictors(result, rows), rows.size, scales[0])
     roots = information_roots(rows, each)
-    loadings = _loadings(model, _net_of_groups(model, rows, roots, scales), site, scales)
+    loadings = _loadings(model, net_of_groups(model, rows, roots, scales), site, scales)
     # The rows count as they do in the first formula that the key speaks of.
     number, own = model.predictor_of[site.weights != 0].min(), roots.shape[::2]
     if (matrix := whitening(model, rows, scales)) is not None:
@@ -94,7 +100,7 @@ def _loadings(model: Model, root: Floats, site: Site, scales: Floats) -> Floats:
     return basis @ u
 
 
-def _net_of_groups(model: Model, rows: Rows, roots: Floats, scales: Floats) -> Floats:
+def net_of_groups(model: Model, rows: Rows, roots: Floats, scales: Floats) -> Floats:
     """The weighted columns, less what the group effects can take from them."""
     root, matrix = weighted_columns(model, rows, roots), whitening(model, rows, scales)
     root = root if matrix is None else matrix @ root

@@ -40,6 +40,7 @@ def check_fit(result: Result) -> None:
     _check_priors(model)
     _check_errors(result)
     _check_variables(result)
+    _check_history(result)
     found = result.stored.get("checks", {}).values()
     _need(result.prepared.head is None and all(isinstance(f, Finding) for f in found), "checks")
     _check_approximation(result)
@@ -141,6 +142,18 @@ def _check_variables(result: Result) -> None:
         _need(prepared.rows and len(column) == len(prepared.rows.position), "variables")
         if isinstance(column, Labels):
             _places(column.codes, len(column.values), "variables")
+
+
+def _check_history(result: Result) -> None:
+    model, own = result.model, result.prepared.triangle
+    _need(len(result.stored.get("history", ())) == len(model.history), "history")
+    for study in model.history:
+        _places(np.array([*study.drifts, *study.pooled]), len(model.names), "history")
+        _need(isinstance(study.rows, int) and study.rows > 0, "history")
+    if model.history and model.rows:
+        _need(sum(study.rows for study in model.history) < len(model.rows.position), "history")
+    if model.history and model.triangle:
+        _need(own and own.factor.shape[1:] == model.triangle.factor.shape[1:], "history")
 
 
 def _check_priors(model: Model) -> None:

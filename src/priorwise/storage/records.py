@@ -34,7 +34,7 @@ from priorwise.inference.subsets.factors import Grid
 from priorwise.inference.subsets.findings import Findings, Listed, States
 from priorwise.inference.subsets.space import Space
 from priorwise.model.approximation import Approximation, Clustering, ScaleLaw
-from priorwise.model.model import Block, Bound, Group, Hyperparameter, Model, Predictor, Site
+from priorwise.model.model import Block, Bound, Group, Hyperparameter, Model, Predictor, Site, Study
 from priorwise.priors import shapes
 from priorwise.priors.base import Powered
 from priorwise.priors.correlations import LogRatio, Truncated, Uniform
@@ -83,6 +83,7 @@ _CLASSES: dict[str, type] = {
     "unstructured errors": Unstructured,
     "last rows": LastRows,
     "bound": Bound,
+    "earlier study": Study,
     "predictor": Predictor,
     "family ScaleRegression": ScaleRegression,
     "family LearnedStudent": LearnedStudent,

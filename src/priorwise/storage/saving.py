@@ -16,6 +16,7 @@ from priorwise.inference.approximated import exact_law
 from priorwise.present.overview import caveats
 from priorwise.present.provenance import provenance
 from priorwise.results.averaging import Averaging
+from priorwise.results.borrowed import history_worth
 from priorwise.results.extents import extents
 from priorwise.results.forecast import kept_for_forecasts
 from priorwise.results.pointwise import fitted_rows
@@ -37,6 +38,7 @@ def save_fit(
         "checks": findings(result),
         "caveats": caveats(result),
         "extents": extents(result),
+        "history": history_worth(result),
         "provenance": provenance(result),
         "exact": result.posterior.exact is not None,
         **kept_for_forecasts(result),
@@ -45,8 +47,10 @@ def save_fit(
     plain = {key: v for key, v in result.arguments.items() if isinstance(v, str | int | None)}
     bare = replace(
         result,
-        prepared=replace(_bare(result.prepared, kept), triangle=triangle),
-        model=replace(result.model, rows=kept, triangle=triangle),
+        prepared=replace(
+            _bare(result.prepared, kept), triangle=triangle and result.prepared.triangle
+        ),
+        model=replace(result.model, rows=kept and result.model.rows, triangle=triangle),
         posterior=replace(result.posterior, exact=None),
         arguments=plain,
         stored=stored,

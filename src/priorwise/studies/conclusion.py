@@ -11,7 +11,9 @@ import pandas as pd
 from priorwise.errors import PriorwiseError
 from priorwise.inference.solve import solve
 from priorwise.model.existence import check_existence
+from priorwise.model.history import without_history
 from priorwise.model.model import Model
+from priorwise.results.borrowed import needs_history
 from priorwise.results.events import Event
 from priorwise.results.pointwise import can_refit
 from priorwise.results.probability import event_of, probability_and_error
@@ -27,14 +29,16 @@ _COLUMNS = ["probability", "mcse", "decision", "draws", "converged", "note"]
 
 
 def conclude(result: Result, event: str, threshold: float | None) -> pd.DataFrame:
-    """A row for the fit as given and, if it has beliefs, a row for the fit without any."""
+    """A row for the fit as given and, if it has beliefs or a history, a row without any."""
     parsed = event_of(result, event)
     rows = {WITH: _decide(result, parsed, threshold)}
-    if beliefs := [number for number, site in enumerate(result.model.sites) if not site.default]:
+    beliefs = [number for number, site in enumerate(result.model.sites) if not site.default]
+    if beliefs or result.model.history:
         rows[WITHOUT] = _without(result, beliefs, parsed, threshold)
     table = pd.DataFrame(list(rows.values()), list(rows), _COLUMNS)
     table = table if threshold is not None else table.drop(columns="decision")
     table.attrs = {"event": event, "threshold": threshold}
+    table.attrs |= {"history": True} if result.model.history else {}
     return table
 
 
@@ -44,7 +48,9 @@ def _without(
     missing = {"probability": math.nan, "mcse": math.nan, "draws": 0, "converged": True}
     if not can_refit(result):
         return missing | {"decision": None, "note": "the fit was saved without its rows"}
-    model = without_sites(result.model, beliefs)
+    model = without_history(result.prepared, without_sites(result.model, beliefs))
+    if result.model.history and needs_history(model, event):
+        return missing | {"decision": None, "note": "today's rows alone cannot estimate that"}
     try:
         check_existence(model)
         refitted = _refit(result, model, 1, WITHOUT)

@@ -6,12 +6,13 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from priorwise.model.describe import brief
+from priorwise.model.drifts import DEFAULT_DRIFT, POOLED_WIDTH
 from priorwise.model.model import Site
 from priorwise.priors.base import Belief
 from priorwise.results.modes import Mode, two_modes
@@ -44,11 +45,13 @@ class Conflict:
     modes: tuple[Mode, ...] = ()
     widening: float = math.nan  # of `without_sd`, by the checks; NaN if it was saved before any
     misfit: str = ""  # the check that asks for it
+    study: str | None = None  # the label of the earlier study, if this is about its drift
+    pooled: bool = False  # whether the belief stands for a drift of exactly zero
     ratio: str | None = None  # what exp(the quantity) is called, if it is a ratio
 
     @property
     def prior(self) -> str:
-        return repr(self.belief)
+        return "0 (pooled)" if self.pooled else repr(self.belief)
 
     @property
     def source(self) -> str:
@@ -75,7 +78,10 @@ class Conflict:
     @property
     def verdict(self) -> str:
         rival_kept = None if self.rival is None else self.rival.kept
-        vagueness = self.without_sd / self.scale
+        # Data that could check the default drift can check pooling.
+        vagueness = (
+            self.without_sd / self.scale / (DEFAULT_DRIFT.scale / POOLED_WIDTH) ** self.pooled
+        )
         numbers = self.p_value, self.kept, self.pull, self.sd_ratio, vagueness
         return verdict(Evidence(*numbers, rival_kept, self.p_widened))
 
@@ -158,6 +164,11 @@ def _judge(
         )
         for place, site in enumerate(sites)
     ]
+    for study in result.model.history:
+        if weights[list(study.drifts)].any():
+            pooled = result.draws.columns[sites[0].key] in study.pooled
+            facts: dict[str, Any] = {"study": study.label, "pooled": pooled}
+            found = [replace(each, **facts, ratio=None if pooled else ratio) for each in found]
     found = [replace(each, rival=_rival(each, found)) for each in found]
     if any(each.verdict == "undecided" for each in found):
         modes = two_modes(values)

@@ -62,6 +62,11 @@ def log_evidence(result: Result) -> Evidence:
             "approximation that has no such constant. Compare fits to clustered rows by loo()."
         )
     model, exact = refittable(result).model, result.posterior.exact
+    if model.history:
+        raise PriorwiseError(
+            "The evidence of a fit that borrows would count the history's rows as the trial's own. "
+            "Compare such fits by loo(), which scores the trial's rows alone."
+        )
     check_prior(model)
     if isinstance(exact, Conjugate):
         if np.isnan(exact.log_evidence):

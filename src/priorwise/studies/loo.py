@@ -16,7 +16,6 @@ from scipy import special
 
 from priorwise.data.rows import Rows
 from priorwise.data.sets import RowSets
-from priorwise.data.triangle import reduce_rows
 from priorwise.errors import NoPosteriorError, PriorwiseError
 from priorwise.inference.clusters import with_clusters
 from priorwise.inference.exact.conjugate import Conjugate
@@ -24,6 +23,7 @@ from priorwise.inference.exact.cross_validation import leave_out
 from priorwise.inference.pareto import largest_reliable_shape, smooth
 from priorwise.inference.solve import solve
 from priorwise.model.existence import check_existence
+from priorwise.model.history import with_own_rows
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.results.pointwise import fitted_rows, log_likelihood
 from priorwise.results.predictor import PredictorDraws, exact_chunks
@@ -192,8 +192,7 @@ def _with_frequencies(result: Result, frequency: Floats, purpose: str) -> Result
     if not frequency.any():
         return None
     others = replace(fitted_rows(result), frequency=frequency).take(np.flatnonzero(frequency))
-    triangle = result.model.triangle and reduce_rows(others)
-    model = replace(result.model, rows=others, triangle=triangle)
+    model = with_own_rows(result.model, others)
     chains, draws = result.posterior.hyperparameters.shape[:2]
     try:
         check_existence(model)

@@ -14,6 +14,16 @@ CONFLICT = 0.01  # a p-value below this is a conflict
 WARNING = 0.05  # and is warned of if it stays below this after Holm's correction
 STRAIN = 0.05  # short of a conflict, a p-value below this strains a belief
 STRAIN_IF_PULLED = 0.1  # and so does one below this, where the belief moves the estimate far
+URGENCY = (
+    "overrides data",
+    "undecided",
+    "unclear",
+    "strained",
+    "set aside",
+    "unused",
+    "untestable",
+    "agrees",
+)
 BLAMED = ("set aside", "overrides data", "undecided")
 
 

@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 
 from priorwise.data.design.censored import censored_response
-from priorwise.data.design.coding import Codings, code_factor
+from priorwise.data.design.coding import Codings, FactorColumn, code_factor
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.groups import GroupTerm, group_terms
 from priorwise.data.design.levels import group_codes
 from priorwise.data.design.outcomes import subject
 from priorwise.data.design.series import SeriesTerm
 from priorwise.data.design.terms import Product, fill_matrix, lay_out
-from priorwise.data.formula.expressions import CENSORED
+from priorwise.data.formula.expressions import CENSORED, Node
 from priorwise.data.formula.parsing import Formula, parse_formula, words_in
 from priorwise.data.opening import check_columns, open_source
 from priorwise.data.rows import GroupRows, Rows
@@ -92,6 +92,7 @@ class Design:
     ancillary: tuple[str, ...] = ()  # the names of the family's own coefficients
     levels: tuple[str, ...] = ()  # of a response that is a category
     title: str = ""  # the level whose predictor this is, if `further` has the other levels'
+    drifts: tuple[str, ...] = ()  # the last of the names: columns that only earlier studies have
 
     series: SeriesTerm | None = None  # whose columns new rows may lack
 
@@ -198,6 +199,7 @@ class Design:
             "weights": asdict(recipe.weights),
             "numeric": sorted(recipe.numeric),
             "ancillary": list(self.ancillary),
+            "drifts": [list(each.drifts) for each in (self, *self.further.values())],
             **deepcopy(learned),
         }
 
@@ -212,6 +214,8 @@ class Design:
             learned = deepcopy([saved["states"], saved["groups"], saved["outcomes"]])
             weights, numeric = Weights(**saved["weights"]), frozenset(saved["numeric"])
             design = build_design(Recipe(formula, weights, numeric, *learned))
+            if any(drifts := saved.get("drifts", ())):
+                design = with_drifts(design, drifts)
             return replace(design, ancillary=tuple(map(str, saved.get("ancillary", ()))))
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise PriorwiseError(f"The saved design is damaged ({error!r}). Refit.") from error
@@ -308,6 +312,20 @@ def keep_columns(design: Design, columns: Sequence[int]) -> Design:
         term_factors={term: design.term_factors[term] for term in terms},
         smooths=tuple(Smooth(s.name, tuple(place[at] for at in s.columns)) for s in design.smooths),
         products=tuple(design.products[at] for at in columns),
+    )
+
+
+def with_drifts(design: Design, names: Sequence[Sequence[str]]) -> Design:
+    """The design with more columns in each formula, which are zero in every row that it encodes."""
+    own, *others = (tuple(map(str, each)) for each in names)
+    zero = Node("constant", "0", value=0)
+    pairs = zip(design.further.items(), others, strict=True)
+    return replace(
+        design,
+        names=design.names + own,
+        products=(*design.products, *((FactorColumn(name, zero),) for name in own)),
+        drifts=own,
+        further={name: with_drifts(other, [its]) for (name, other), its in pairs},
     )
 
 

@@ -10,6 +10,7 @@ sites or a scale must change with it, is `barred`, and needs a jump (Tjelmeland 
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from priorwise.inference.modes.likelihood_modes import likelihood_modes
 from priorwise.inference.modes.newton import joint_basis
 from priorwise.inference.target.conditional_normal import CHANCES, ConditionalNormal
 from priorwise.inference.target.problem import Problem
+from priorwise.model.existence import is_unlimited
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 
 RELEVANT = 13.0  # nats below the best mode, within which a mode is sampled
@@ -230,6 +232,11 @@ def _refuse_too_tight(problem: Problem, theta: Floats) -> None:
     size = np.abs(problem.site_weights) @ np.abs(theta[: problem.width])
     location = np.abs(problem.target.sites["location"])
     size += np.minimum(location, 1e3 * size)  # a far belief is only dropped
+    # Along collinear columns the data say nothing, and only rounding has put a quantity far out.
+    for at in np.flatnonzero(size * np.exp(-theta[problem.target.sites["sigma"]]) > _FINEST):
+        if (number := problem.source[at]) >= 0:
+            weights = problem.model.sites[number].weights
+            size[at] *= not is_unlimited(replace(problem.model, sites=()), weights)
     _refuse_beyond(problem, theta, size, _FINEST)
 
 

@@ -104,6 +104,8 @@ def _trend_scores(
     family = sample.result.model.family
     scores, information = np.zeros((2, x.shape[1])), np.zeros((3, x.shape[1], x.shape[1]))
     for own in members(rows.response, len(getattr(family, "strata", ())) or 1):
+        if not len(eta[own]):  # a stratum that only a history has
+            continue
         sets = RiskSets(entry[own], time[own], event[own], rows.frequency[own])
         risk, z = np.exp(eta[own] - eta[own].max()), x[own]
         total = np.fmax(sets.total(risk), 1e-300)

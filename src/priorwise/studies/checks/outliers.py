@@ -36,7 +36,7 @@ def outliers(samples: Samples) -> Finding | None:
     square, count = np.square(sample.residuals).mean(), sample.count * sample.worth
     p_value = special.chdtr(count, count * square)
     inflated = p_value < CHANCE and square < MATTERS**-2
-    if (every := sample.result.model.rows) is not None:
+    if (every := sample.result.model.own_rows) is not None:
         return _in_any_column(sample.of(every)) if inflated or sample.lean > LEANS else found
     if not inflated:
         return found

@@ -106,7 +106,7 @@ class Samples:
 
     @classmethod
     def of(cls, result: Result, given: Result) -> Samples:
-        (rows, table), every = first_rows(given), given.model.rows
+        (rows, table), every = first_rows(given), given.model.own_rows
         first = spread = Sample(result, rows, given)
         if is_tabulated(whole := every or rows, given):
             spread = first.of(copies_of(whole, first.generator))

@@ -1,0 +1,25 @@
+"""What became of each earlier study."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from priorwise.results.borrowed import history_worth
+from priorwise.results.result import Result
+from priorwise.studies.conflicts import Conflict
+from priorwise.studies.verdicts import URGENCY
+
+COLUMNS = ["observations", "weight", "worth", "kept", "verdict"]
+
+
+def borrowing(result: Result, found: Sequence[Conflict]) -> pd.DataFrame:
+    """A row for each study. `kept` and `verdict` are those of its most troubled drift."""
+    model, rows = result.model, {}
+    for study, worth in zip(model.history, history_worth(result), strict=True):
+        own = (each for each in found if each.study == study.label)
+        worst = min(own, key=lambda each: URGENCY.index(each.verdict), default=None)
+        fate = (worst.kept, worst.verdict) if worst else (0.0, "unused")
+        rows[study.label or "history"] = (study.observations, study.weight, worth, *fate)
+    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="study"), COLUMNS)
