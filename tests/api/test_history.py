@@ -187,6 +187,34 @@ def test_a_single_arms_effect_has_the_drifts_spread_too():
     assert abs(found.probability - np.mean(gaps > 0.3)) < 4 * found.mcse
 
 
+@pytest.mark.slow
+def test_a_stratum_or_a_grade_may_be_the_historys_alone():
+    options = {"history": pw.History(OLD.replace({"site": {"a": "z"}})), "draws": 200, "seed": 1}
+    fit = pw.fit("Surv(time, event) ~ arm + strata(site)", NOW, family="cox", **options)
+    assert "only the history has z" in str(fit)
+    assert fit.conclusion("mean(arm='new') < mean(arm='control')").note.eq("").all()
+    fit = pw.fit("grade ~ arm", NOW[NOW.grade < 2], family="ordinal", **options)
+    assert {"cut[0]", "cut[1]"} <= set(fit.draws)
+
+
+def test_a_report_opens_with_the_effect_and_not_the_drift(borrowing):
+    from priorwise.present.opening import opening
+    from priorwise.studies.conflicts import conflicts
+
+    assert "arm[T.new] is 0." in str(opening(borrowing.result, conflicts(borrowing.result), None))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_pooled_studies_may_be_split_and_weighed_in_any_way(seed):
+    random = np.random.default_rng(seed)
+    study, weights = random.integers(3, size=len(OLD)), random.uniform(0.1, 1, 3)
+    history = [pw.History(OLD[study == at], 0, weight) for at, weight in enumerate(weights)]
+    found = pw.fit("y ~ arm + x", NOW, history=history).summary()
+    both = BOTH.assign(w=np.append(np.ones(len(NOW)), weights[study]))
+    wanted = pw.fit("y ~ arm + x", both, freq_weights="w").summary()
+    assert np.allclose(found[["mean", "sd"]], wanted[["mean", "sd"]], rtol=1e-8)
+
+
 def test_each_studys_groups_are_its_own():
     fit = pw.fit("y ~ arm + (1 | site)", NOW, history=pw.History(OLD), draws=200, seed=1)
     assert list(fit.result.draws.effects)[3:5] == ["site[d]", "site[a (history)]"]

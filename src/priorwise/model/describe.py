@@ -55,6 +55,8 @@ def _each_prior(model: Model, design: Design) -> Iterator[tuple[str, str]]:
             yield site.key.removesuffix(AT_MEANS), _marked(text.format(brief(site.belief)), True)
         elif site.default and site.key.removesuffix(AT_MEANS) in baseline:
             yield site.key.partition("[")[0], _marked(_baseline_text(model.family), True)
+        elif any(site.key == model.names[at] for study in model.history for at in study.pooled):
+            yield site.key, "0 (pooled)"
         elif not is_joint_default(site):
             text = f"fixed at {site.belief.loc:.12g}" if is_fixed(site) else brief(site.belief)
             yield _site_title(site, model, design), _marked(text, site.default)

@@ -68,7 +68,9 @@ def _asked(result: Result, event: str) -> dict[str, Comparison | None]:
 def _estimates(
     result: Result, found: Sequence[Conflict], asked: Mapping[str, Comparison | None]
 ) -> str:
-    believed = [each.key for each in found if each.key in result.draws.columns]
+    believed = [
+        each.key for each in found if each.key in result.draws.columns and each.study is None
+    ]
     curves = {f"{smooth.name}[linear]" for smooth in result.layout.smooths}
     plain = [name for name in readable_coefficients(result) if name not in curves]
     every = list(dict.fromkeys([*asked, *believed] or without_intercepts(result, plain)))

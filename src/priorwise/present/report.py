@@ -88,7 +88,11 @@ def _estimates(result: Result) -> Iterator[Part]:
 def _beliefs(result: Result, found: Sequence[Conflict]) -> Iterator[Part]:
     urgent = by_urgency(found)
     rows = [
-        (each.key, each.belief.label or "not stated", brief(each.belief.replace(label=None)))
+        (
+            each.key,
+            each.belief.label or each.study or "not stated",
+            each.prior if each.pooled else brief(each.belief.replace(label=None)),
+        )
         for each in (found if len(found) <= MOST_ROWS else urgent[:MOST_ROWS])
     ]
     yield Table(("belief on", "source", "prior"), rows, 3)
