@@ -57,6 +57,6 @@ def drift_sentence(conflict: Conflict) -> str:
         subject=subject,
         misfit=conflict.misfit,
     )
-    if conflict.verdict == "set aside" and not moved:
-        outcome += " Whatever has no drift of its own, such as a slope or sigma, is still shared."
+    if not moved:
+        outcome += " Whatever has no drift of its own, such as a slope, is pooled without a check."
     return f"In {study}, {subject} differs from today's by {gap}, and {allowed}. {outcome}"
