@@ -77,3 +77,34 @@ def test_other_families(family, clusters, balanced):
 def test_true_beliefs_about_other_coefficients_give_no_false_precision(clusters):
     found = rates(design(clusters, True), "y ~ treated + x + u + v", believed="uv", studies=500)
     assert_covers(found, 0.995, 500)
+
+
+@pytest.mark.parametrize(
+    ("left", "family"),
+    [("Surv(time, seen)", "cox"), ("level", "ordinal"), ("count", "negative_binomial")],
+)
+def test_families_with_parameters_of_their_own(left, family):
+    data, generator, covered = design(10, True), np.random.default_rng(1), []
+    for seed in range(200):
+        effects = generator.normal(size=10)[data.g]
+        data["time"], data["seen"] = np.exp(effects / 2) * generator.exponential(size=200), True
+        data["level"] = np.digitize(generator.logistic(effects), [-1, 0, 1])
+        data["count"] = generator.poisson(generator.gamma(2, np.exp(effects / 2)))
+        fit = pw.fit(f"{left} ~ treated + x", data, family=family, cluster="g", seed=seed)
+        covered.append(
+            [abs(fit.probability(f"{key} > 0") - 0.5) < 0.475 for key in ("treated", "x")]
+        )
+    print(f"\n{family}, 10 clusters: {np.mean(covered, axis=0)}", end=" ")
+    assert_covers(np.mean(covered, axis=0), 0.999, 200)
+
+
+def test_true_beliefs_are_seldom_blamed():
+    data, generator, verdicts = design(10, True), np.random.default_rng(1), []
+    for seed in range(200):
+        y = generator.normal(size=10)[data.g] + generator.normal(size=200)
+        priors = {key: pw.LPTN(generator.normal(0, 0.05), 0.05) for key in ("treated", "x")}
+        options = {"priors": priors, "cluster": "g", "draws": 250, "seed": seed}
+        verdicts += list(pw.fit("y ~ treated + x", data.assign(y=y), **options).conflicts().verdict)
+    blamed = np.isin(verdicts, ["set aside", "overrides data", "undecided"]).mean()
+    print(f"\nblamed: {blamed}", end=" ")
+    assert blamed < 0.05
