@@ -98,6 +98,14 @@ def test_prediction_has_the_coefficients_width(usual):
         np.testing.assert_allclose(*widths, rtol=0.06)
 
 
+def test_a_belief_at_a_setting_is_that_on_its_combination():
+    data, belief = panel(30, 20).assign(z=0.5), pw.Normal(1, 0.1)
+    found = fit("y ~ t + offset(z)", data, priors={"at(t=1)": belief})
+    known = fit("y ~ t + offset(z)", data, priors={"Intercept + t": belief.replace(loc=0.5)})
+    pd.testing.assert_series_equal(found.summary()["mean"], known.summary()["mean"])
+    assert found.conflicts()["p_value"].item() == pytest.approx(known.conflicts()["p_value"].item())
+
+
 def test_a_belief_is_worth_more_rows_when_they_are_clustered(usual):
     alone = usual.conflicts()["without_sd"].item()
     assert usual.prior_sample_size("t") == pytest.approx(600 * (alone / 0.3) ** 2, rel=0.25)

@@ -113,7 +113,7 @@ def _covariance(sandwich: Sandwich) -> tuple[Floats, Floats]:
     Each key that they fix adds a degree of freedom to the law's tails, which is made up for.
     """
     leverages, root, df = sandwich.leverages, sandwich.model_root, sandwich.df
-    influence, loadings = sandwich.influence(0.5), sandwich.coordinates.loadings @ root
+    influence, loadings = sandwich.influence(_power(sandwich)), sandwich.coordinates.loadings @ root
     alone = sandwich.standardised(leverages.columns[leverages.alone] @ sandwich.bread)
     covariance, borrowed = corrections.completed(influence, sandwich.influence(0), alone)
     keys, reported = (weights @ loadings for weights in _quantities(sandwich.model))
@@ -130,6 +130,16 @@ def _covariance(sandwich: Sandwich) -> tuple[Floats, Floats]:
     covariance = corrections.widened(covariance, reported, wanted)
     held = loadings[list(sandwich.model.logarithms.values())]  # like a scale: see `scale_sd`
     return corrections.widened(covariance, held, np.sum(held**2, axis=1)), borrowed
+
+
+def _power(sandwich: Sandwich) -> float:
+    """CR2's, which is unbiased in a linear model; or else that of Mancl and DeRouen (2001), CR3.
+
+    Under a link the clusters' scores are skewed, and CR2 covers too little with few of them.
+    """
+    family = sandwich.model.family
+    linear = family.location_scale or family.error_law is not None
+    return 0.5 if linear or sandwich.coordinates.penalised else 1.0
 
 
 def _quantities(model: Model) -> tuple[Floats, Floats]:

@@ -17,10 +17,10 @@ from priorwise.data.columns import Labels, gaps, is_date, is_text
 from priorwise.data.design.design import Design
 from priorwise.data.rows import Rows
 from priorwise.data.table import Table
+from priorwise.inference.clusters import FEWEST_CLUSTERS
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.studies.checks.finding import FEWEST_ROWS
 
-FEWEST_CLUSTERS = 5  # as `cluster=` needs. With fewer levels, a column is a covariate
 MANY_CLUSTERS = 10  # and so is one with fewer than these, unless its name says otherwise
 _MOST_TRIED = 3  # panels, and columns of clusters
 _MOST_KEYS = 8  # columns that are tried in pairs, as in store and brand
