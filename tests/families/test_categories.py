@@ -290,6 +290,25 @@ def test_moves_by_level_find_the_spreads_of_every_level(term):
     assert_alike(*found)
 
 
+@pytest.mark.slow
+def test_a_horseshoe_in_every_category_matches_reweighted_draws_of_its_prior():
+    data, generator, count = sample(20), np.random.default_rng(1), 600_000
+    x, y = data[["x", "z"]].to_numpy(), np.unique(data["mode"], return_inverse=True)[1]
+    scales = np.abs(generator.standard_cauchy((count, 2, 3)))
+    slopes = scales[..., :1] * scales[..., 1:] * generator.normal(size=(count, 2, 2))
+    beta = np.append(generator.normal(0, 0.7, (count, 2, 1)), slopes / x.std(0, ddof=1), axis=2)
+    eta = np.pad(beta @ np.c_[np.ones(20), x].T, [(0, 0), (1, 0), (0, 0)])
+    weights = special.softmax(special.log_softmax(eta, axis=1)[:, y, np.arange(20)].sum(axis=1))
+    known = np.c_[beta.reshape(count, 6), scales[..., 0]]
+    priors = {"Intercept": pw.Normal(0, 0.7), "*": pw.Horseshoe()}
+    fit = pw.fit("mode ~ x + z", data, family="categorical", priors=priors, draws=2000, seed=1)
+    assert "by columns" in fit.result.posterior.method
+    error = np.sqrt(weights @ weights + 5 / 8000)
+    for share in (0.1, 0.5, 0.9):
+        found = weights @ (known <= np.quantile(draws_of(fit), share, axis=(0, 1)))
+        assert np.abs(found - share).max() < LIMIT * error * np.sqrt(share - share**2)
+
+
 def test_many_rows_are_expanded_in_parts(monkeypatch):
     from priorwise.inference.reductions import expansion
     from priorwise.model.predictors import linear_predictors, whole_matrix
