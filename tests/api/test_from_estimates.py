@@ -199,7 +199,7 @@ def test_it_is_saved_drawn_and_reported(usual, tmp_path):
     loaded = pw.load(tmp_path / "fit.pw")
     assert repr(loaded) == repr(usual) == repr(pickle.loads(pickle.dumps(usual)))
     assert set(loaded.to_arviz()["posterior"].data_vars) == set(NAMES)
-    loaded.report(tmp_path / "report.html", event="dose > 0")
+    fit({"dose": pw.Normal(0, 1)}).report(tmp_path / "report.html", event="dose > 0")
     page = (tmp_path / "report.html").read_text()
     for text in (repr(usual), page, usual.to_dict()["notes"][0]):
         assert "normal approximation" in text
@@ -217,6 +217,7 @@ def test_what_needs_rows_is_refused(usual, tmp_path):
         lambda: usual.predict(frame),
         lambda: usual.contrast(frame, frame),
         lambda: usual.prior_sample_size("dose"),
+        lambda: usual.probability("mean(dose=1) > 0"),
         lambda: usual.plot("predictive"),
         lambda: usual.plot("residuals"),
         lambda: usual.save(tmp_path / "fit.pw", rows=True),

@@ -63,7 +63,7 @@ def test_a_file_that_would_stream_gives_its_frames_answer(tmp_path, monkeypatch,
 
 
 def test_it_says_that_it_approximates(usual, tmp_path):
-    usual.report(tmp_path / "report.html", event="t > 0")
+    fit("y ~ t", panel(30, 20)).report(tmp_path / "report.html", event="t > 0")
     page = (tmp_path / "report.html").read_text()
     for text in (repr(usual), page, usual.to_dict()["notes"][0]):
         assert "normal approximation with the cluster-robust covariance of 30 clusters" in text

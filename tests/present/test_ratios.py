@@ -89,7 +89,8 @@ def test_beliefs_are_shown_as_they_were_stated(tmp_path):
         "arm[c]": pw.LPTN.from_interval(0.5, 2, on="log"),
     }
     fitted = fit("y ~ 0 + arm + x", "poisson", priors=priors)
-    fitted.report(tmp_path / "report.html")
+    fitted.save(tmp_path / "fit.pw")  # without its rows, a report has no refits to make
+    pw.load(tmp_path / "fit.pw").report(tmp_path / "report.html")
     for text in (repr(fitted), (tmp_path / "report.html").read_text()):
         assert "1.39 (1.20 to 1.60)" in text
         assert "0.735 (0.600 to 0.900)" in text

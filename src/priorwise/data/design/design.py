@@ -230,7 +230,7 @@ def named_design(title: str, names: tuple[str, ...], intercept: bool) -> Design:
         terms[term] = (*terms.get(term, ()), at)
     recipe = Recipe(parse_formula("estimates ~ 1"), Weights(), frozenset(), {}, {}, None)
     named: dict[str, Any] = {"formula": title, "names": names, "intercept": intercept}
-    factors = {term: frozenset([term]) for term in terms}
+    factors = dict.fromkeys(terms, frozenset[str]())
     return replace(build_design(recipe), **named, terms=terms, term_factors=factors, products=())
 
 
