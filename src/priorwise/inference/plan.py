@@ -198,7 +198,10 @@ def _options(rewritten: Rewritten) -> Iterator[tuple[Plan, bool]]:
             yield Plan("marginalised", reason, rewritten, part), cheap and not is_wide(rest)
     slabless = not _capped(model, but=shrunk(model) if wide else [])
     if shrunk(model) and slabless:
-        yield Plan("shrinkage", "the shrunk columns are many, or have a pole", rewritten), wide
+        # Correlated columns would move apart from the shrunk slopes that they vary around.
+        tied = is_dense(model) and any(block.covariance for block in model.blocks)
+        apart = wide and not (tied and len(model.names) <= thresholds.EVEN_COLUMNS)
+        yield Plan("shrinkage", "the shrunk columns are many, or have a pole", rewritten), apart
     if model.groups and slabless:
         yield Plan("by_level", "the random effects are too many to be columns", rewritten), True
     if is_dense(model):
