@@ -176,6 +176,24 @@ def test_unstructured_errors_with_missed_visits(patients, belief, groups):
     assert oracle.worst_error(fit, log_weights - 2 * np.log(np.linalg.det(matrix)), known) > LIMIT
 
 
+def test_a_belief_is_kept_by_one_visit_s_large_sd():
+    """Two modes: the belief is dropped, or the second visit alone is wide enough to keep it."""
+    data, belief, count = panel(3, 4, 2, kept=1.0), pw.LPTN(20, 0.05), 4
+    priors = {"C(week)[1]": belief, "cor(week)": 0}
+    fit = pw.fit("y ~ 0 + C(week) + unstructured(week | store)", data, priors=priors, seed=1)
+    first, second = (data.y[data.week == week].to_numpy() for week in (0, 1))
+    mean, logs = np.arange(-30, 60, 0.01), np.arange(-5, 7, 0.05)
+    own = np.exp(-(count - 1) * logs - count * first.var() / 2 * np.exp(-2 * logs))
+    own = own @ np.exp(-(np.subtract.outer(logs, logs) ** 2) / 4)
+    squares = count * (second.var() + (mean - second.mean()) ** 2)
+    mass = np.exp(-count * logs - np.outer(squares, np.exp(-2 * logs)) / 2) @ own
+    mass *= np.exp(belief.shape.log_density((mean - 20) / 0.05))
+    kept = mass[mean > 15].sum() / mass.sum()
+    assert fit.converged
+    assert 0.1 < kept < 0.9
+    assert np.mean(fit.draws["C(week)[1]"] > 15) == pytest.approx(kept, abs=0.04)
+
+
 def with_columns(data, count):
     extra = np.random.default_rng(0).standard_normal((count, len(data)))
     return data.assign(**{f"z{at}": column for at, column in enumerate(extra)})
