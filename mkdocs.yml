@@ -8,7 +8,6 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - installing.md
   - tutorial.md
   - Guides:
       - choosing-a-prior.md
@@ -18,6 +17,7 @@ nav:
       - data.md
       - formulas.md
       - families.md
+      - survival.md
       - groups.md
       - priors.md
       - defaults.md

@@ -18,7 +18,8 @@ from priorwise.model.errors import log_innovations
 from priorwise.model.existence import check_existence
 from priorwise.model.further import without_floors
 from priorwise.model.predictors import linear_predictor
-from priorwise.model.response import with_response
+from priorwise.model.response import checked, with_response
+from priorwise.model.times import for_times
 from priorwise.studies.prior.draw import draw_prior, draw_responses
 
 DRAWS, CHAINS, THIN = 250, 4, 5
@@ -34,6 +35,7 @@ class Case:
     beliefs: dict = field(default_factory=dict)  # priors, sigma and bounds
     rows: int = 20
     trials: int = 4
+    censored: bool = False
 
 
 def design(case, generator):
@@ -59,6 +61,16 @@ def is_absurd(family, response, size):
     tiny = not (family.discrete or family.location_scale) and amounts.min() < 1 / _ABSURD
     tiny |= family.share and response.max() > 1 - 1 / _ABSURD
     return tiny or not np.abs(response).max() < _ABSURD
+
+
+def censor(values, visits):
+    """Every row is right-censored at its second visit, and every third is seen only at both."""
+    early, late = visits
+    low, high = np.minimum(values, late), np.where(values < late, values, np.inf)
+    seen = (np.arange(len(values)) % 3 == 0) & (values < late)
+    low[seen] = np.where(values < early, -np.inf, early)[seen]
+    high[seen] = np.where(values < early, early, late)[seen]
+    return np.column_stack([low, high, np.full(len(low), -np.inf)])
 
 
 def quantities(model, posterior, response):
@@ -87,11 +99,19 @@ def calibrate(case, repeats, seed, sampler=solve):
     trials = "trials" if family.has_trials else None
     reading = {"trials": trials, "var_weights": None}
     prepared = prepare_planned(case.formula, design(case, generator), family, **reading)
+    if case.censored:
+        visits = np.sort(generator.uniform(0.1, 2, (2, case.rows)), axis=0)
+        pilot = censor(np.linspace(0.1, 3, case.rows), visits)
+        pilot[0, :2] = 2.5, np.inf  # a Cox baseline is laid out once, past every visit
+        prepared, family = for_times(with_response(prepared, pilot), family, {})
+        prepared = checked(prepared, family)
     prior = without_floors(build_model(prepared, family, **case.beliefs))
     pool = draw_prior(prior, 20 * repeats, generator)
     scores, warned = [], 0
     for at, response in enumerate(draw_responses(prior, pool, generator)[1]):
-        if is_absurd(family, response, prior.rows.size):
+        if case.censored:
+            response = censor(response, visits)  # noqa: PLW2901
+        elif is_absurd(family, response, prior.rows.size):
             continue
         model = build_model(with_response(prepared, response), family, **case.beliefs)
         check_existence(model)

@@ -106,6 +106,7 @@ def all_cases():
     yield from error_cases()
     yield from sigma_cases()
     yield from zero_cases()
+    yield from censored_cases()
 
 
 def correlated_cases():
@@ -143,6 +144,24 @@ def error_cases():
         if visits in terms:
             case.beliefs["priors"]["sigma(visit)"] = case.beliefs.pop("sigma")
         yield ("gaussian", "errors", label), case
+
+
+def censored_cases():
+    own, sigma = {"Intercept": pw.Normal(0, 0.5), "*": BELIEF}, {"sigma": pw.InverseGamma(3, 2)}
+    shape, many = {"shape": pw.Gamma(6, 4)}, {"sd(many)": SPREAD}
+    pieces = pw.families.Cox([0.4, 1])
+    for name, family, terms, priors, more, rows in (
+        ("cox", "cox", "", {}, {}, 40),
+        ("cox pieces", pieces, "", {}, {}, 40),
+        ("cox frailty", pieces, "+ (1 | many)", many, {}, 90),
+        ("weibull", "weibull", "", shape, {}, 30),
+        ("weibull horseshoe", "weibull", "", shape | {"*": pw.Horseshoe(slab=1)}, {}, 30),
+        ("weibull shape", "weibull", "; shape ~ 0 + x1", {"shape~x1": pw.Normal(0, 0.3)}, {}, 30),
+        ("exponential", "exponential", "", {}, {}, 30),
+        *((name, name, "", {}, sigma, 30) for name in ("lognormal", "loglogistic", *WITH_SIGMA)),
+    ):
+        beliefs = {"priors": own | priors, **more}
+        yield ("censored", name), Case(family, SLOPES + terms, beliefs, rows, censored=True)
 
 
 def sigma_cases():
@@ -189,7 +208,7 @@ def zero_cases():
 
 CASES = dict(all_cases())
 POOLS = [*FAMILIES, *PRIORS, *PRIORS_IN_SIGMA, *STRUCTURES, "sigma formula", "further", "all"]
-POOLS += ["errors"]
+POOLS += ["errors", "censored"]
 QUICK = [
     ("gaussian", "lptn"),
     ("gaussian", "exact hyper g"),

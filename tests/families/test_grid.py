@@ -16,6 +16,7 @@ from scipy import special
 
 import priorwise as pw
 from priorwise.cli import main
+from priorwise.families.weibull import WeibullByScale
 
 pytestmark = pytest.mark.filterwarnings("error::priorwise.PriorwiseWarning")
 
@@ -155,8 +156,98 @@ class Levels(Row):
         assert found == pytest.approx(model.fit_.predict(data).iloc[:, :3].to_numpy())
 
 
+@dataclass(frozen=True, eq=False)
+class Times(Row):
+    """Weibull or other times, a quarter of them censored; or else errors that are censored."""
+
+    left: str = "Surv(y, event)"
+
+    def __str__(self):
+        return f"{self.left.partition('(')[0]} {super().__str__()}"
+
+    @cached_property
+    def law(self):
+        hazards = {"cox": WeibullByScale(), "weibull": WeibullByScale()}
+        return (hazards.get(self.family) or pw.families.resolve(self.family)).with_formulas(
+            self.further
+        )
+
+    @cached_property
+    def truth(self):
+        truth = Row.truth.func(self) | ({"z": 0} if "shape" in self.further else {})
+        return {"x": SLOPE} if self.family == "cox" else truth
+
+    def formula(self, terms=""):
+        return super().formula(" + z" * ("shape" in self.further) + terms)
+
+    def data(self, added=lambda data: 0):
+        data = super().data(added)
+        end = data.y.quantile(np.random.default_rng(2).uniform(0.5, 1, ROWS)).to_numpy()
+        seen = data.y < end
+        return data.assign(y=np.minimum(data.y, end), event=seen, high=data.y.where(seen))
+
+    def proper(self):
+        options = super().proper()
+        options["priors"] |= dict.fromkeys({"z"} & set(self.truth), pw.Normal(0, 1))
+        options["priors"] |= dict.fromkeys({"shape"} & set(self.truth), pw.Gamma(8, 8))
+        return options
+
+    def estimates(self, folder):
+        assert_near(fit := usual(self), self.truth)
+        assert all(f" {name} " in repr(fit) for name in self.truth)
+        assert (
+            f"{(~self.data().event).sum()} {'right-' * ('Interval' in self.left)}censored"
+            in repr(fit)
+        )
+        assert "prior drives" not in repr(fit)
+
+    def prediction(self, folder):
+        """Replicates are not censored. Those of the cox family stop at the last time."""
+        fit, data = usual(self), self.data()
+        new = np.concatenate(*fit.to_arviz()["posterior_predictive"].data_vars.values())
+        table = fit.predict(data, 0.9)
+        low, high = table["new_5%"].to_numpy(), table["new_95%"].to_numpy()
+        assert np.mean(new < low) == pytest.approx(0.05, abs=0.004)
+        assert np.mean(new > high) < 0.054 and np.mean(new >= high) > 0.046  # noqa: PT018
+        if self.family != "lptn":  # which has no mean
+            assert np.median(table["mean"] / new.mean(axis=0)) == pytest.approx(1, abs=0.02)
+        pd.testing.assert_frame_equal(fit.predict(data[5:6], 0.9), table[5:6], rtol=1e-5)
+
+    def leave_one_out(self, folder):
+        found, count = usual(self).loo(), len(usual(self).draws)
+        assert 0.4 * count < found.p_loo < 1.7 * count
+        assert not found.unreliable
+
+    def prior_predictive(self, folder):
+        data = self.data()[:20]
+        if self.family != "cox":  # whose baseline follows the times
+            data = data.drop(columns=["y", "event", "high"])
+        found = pw.prior_predictive(self.formula(), data, seed=1, **self.options, **self.proper())
+        assert found.parameters["x"].std() == pytest.approx(1, abs=0.1)
+        assert np.isfinite(found.response).all(axis=None)
+        assert np.corrcoef(found.mean[0].rank(), found.response[0].rank())[0, 1] > 0.2
+
+    def arviz(self, folder):
+        tree, left_out = usual(self).to_arviz(), usual(self).loo()
+        assert np.isinf(tree["observed_data"]["high"]).sum() == (~self.data().event).sum()
+        densities = np.exp(tree["log_likelihood"][self.left].to_numpy()).mean(axis=(0, 1))
+        assert np.log(densities).sum() == pytest.approx(left_out.elpd + left_out.p_loo, abs=0.5)
+
+    def scikit_learn(self, folder):
+        """Its y is one number, so no row is censored."""
+        from priorwise.sklearn import BayesianRegressor
+
+        data = Row.data(self)
+        model = BayesianRegressor(family=self.family, draws=500, random_state=1)
+        mean = model.fit(data[["x"]], data.y).predict(data[["x"]])
+        assert np.sign(model.coef_.item()) == np.sign(SLOPE)
+        assert mean == pytest.approx(model.fit_.predict(data, intervals=False)["mean"])
+
+
 NO_VARIANCE = {"variance_weights": "var_weights has no meaning"}
 TRIALS = NO_VARIANCE | {"scikit_learn": "trials="}
+UNSIMULATED = {"simulate": "cannot be simulated"}
+HAZARDS, TOBIT = NO_VARIANCE | UNSIMULATED, "Interval(y, high)"
 DF = {"df": pw.Gamma(2, 0.1)}
 FAMILIES = [
     Row("gaussian"),
@@ -187,6 +278,15 @@ FAMILIES = [
     Row("hurdle_gamma", ("dispersion", "zero")),
     Row("hurdle_lognormal", ("zero",)),
     Row("hurdle_beta"),
+    Row("loglogistic"),
+    Times("cox", refused=HAZARDS),
+    Times("weibull", refused=HAZARDS),
+    Times("weibull", ("shape",), refused=HAZARDS),
+    Times("exponential", refused=HAZARDS),
+    Times("lognormal", ("sigma",), refused=UNSIMULATED),
+    Times("loglogistic", refused=UNSIMULATED),
+    Times("gaussian", refused=UNSIMULATED, left=TOBIT),
+    Times("lptn", ("sigma",), refused=UNSIMULATED, left=TOBIT),
     Levels("ordinal", refused=NO_VARIANCE),
     Levels("categorical", refused=NO_VARIANCE),
 ]
