@@ -213,6 +213,13 @@ class Times(Row):
             assert np.median(table["mean"] / new.mean(axis=0)) == pytest.approx(1, abs=0.02)
         pd.testing.assert_frame_equal(fit.predict(data[5:6], 0.9), table[5:6], rtol=1e-5)
 
+    def smooths(self, folder):
+        data = self.data(lambda data: 0.7 * np.cos(2 * data.u))
+        fit, sides = self.fit(" + s(u)", data=data), [data[:1].assign(u=u) for u in (0, 1.4)]
+        assert_near(fit, {"x": SLOPE})
+        longer = sides if self.law.has_sigma else sides[::-1]
+        assert fit.contrast(*longer, "ratio")["probability_greater"].item() > 0.99
+
     def leave_one_out(self, folder):
         found, count = usual(self).loo(), len(usual(self).draws)
         assert 0.4 * count < found.p_loo < 1.7 * count
@@ -412,7 +419,7 @@ def prediction(row, folder):
     low, high = table["new_5%"].to_numpy(), table["new_95%"].to_numpy()
     assert max(np.mean(new < low), np.mean(new > high)) < 0.053
     assert min(np.mean(new <= low), np.mean(new >= high)) > 0.047
-    if row.family != "lptn":  # which has no mean
+    if row.family not in ("lptn", "loglogistic"):  # which have no mean, or no variance
         per_trial = new.mean(axis=0) / 8**row.law.has_trials
         assert np.median(table["mean"] / per_trial) == pytest.approx(1, abs=0.01)
     assert fit.predict(data, intervals=False)["mean"].to_numpy() == pytest.approx(table["mean"])

@@ -78,7 +78,9 @@ class Exponential(ProportionalHazards):
 
     def _parts(self, eta: Floats, scale: Floats) -> tuple[Floats, Floats]:
         """The main predictor, and the shape."""
-        return (eta[..., 0, :], eta[..., 1, :]) if self.ancillary else (eta, scale)
+        if self.ancillary:
+            return eta[..., 0, :], eta[..., 1, :]
+        return eta, scale if self.scale_name else np.ones(np.shape(scale))
 
     def cumulative_hazard(self, value: Floats, eta: Floats, size: Floats, scale: Floats) -> Floats:
         level, shape = self._parts(eta, scale)

@@ -16,7 +16,7 @@ from priorwise.families.censoring import is_timed
 from priorwise.inference.posterior import Exact
 from priorwise.numerics.arrays import Floats
 from priorwise.results.forecast import forecasts
-from priorwise.results.intervals import percent, rough_quantiles, select_quantiles, tails
+from priorwise.results.intervals import percent, rough_quantiles, tails
 from priorwise.results.levels import predict_levels
 from priorwise.results.predictive import Predictive
 from priorwise.results.predictor import (
@@ -168,7 +168,7 @@ def _time_intervals(
         eta, size = predictor(rows, part), rows.size[part, None]
         table[part, :4] = _describe(family.mean_response(eta, predictor.scale, size), ends)
         new = new_times(family, eta, size, predictor.scale, levels)
-        table[part, 4:] = select_quantiles(np.ascontiguousarray(new), ends).T
+        table[part, 4:] = np.quantile(new, ends, axis=1, method="inverted_cdf").T
     return table
 
 
