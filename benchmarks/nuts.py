@@ -172,6 +172,10 @@ def run(model, draws: int, seed: int):
 
 
 def sample(target: Target, draws: int, seed: int, centred: bool = True) -> Run:
+    if target.family.kind == "Weibull":
+        from benchmarks import nuts_weibull
+
+        return nuts_weibull.sample(target, draws, seed)
     if target.series:
         from benchmarks import nuts_errors
 

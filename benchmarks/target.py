@@ -73,18 +73,21 @@ def target_of(problem: Any) -> Target:
     from priorwise.families import resolve
     from priorwise.model.build import build_model
     from priorwise.model.response import checked
+    from priorwise.model.times import for_times
 
     options = dict(problem.options)
     family = resolve(options.pop("family", "gaussian"))
     prepared = prepare(
         problem.formula, problem.data, binary=family.binary, family=family, reduce=family.gaussian
     )
+    prepared, family = for_times(prepared, family, options.get("priors"))
     model = build_model(checked(prepared, family), family, **options)
     rows, scales = model.rows, [law_of(scale.prior) for scale in model.hyperparameters]
     matrix = rows.matrix
     penalties = [
         Penalty(b.columns, b.root, type(b.shape).__name__, b.per_sigma, scales[b.scale])
         for b in model.blocks
+        if b.scale is not None  # which leaves out a Weibull's shape
     ]
     for group, members in zip(model.groups, rows.groups, strict=True):
         if group.covariance:

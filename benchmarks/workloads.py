@@ -64,6 +64,9 @@ def with_beliefs(
             np.digitize(eta + generator.logistic(size=rows), [-1, 0, 1, 2]),
             information / 3.2,
         )
+    elif family == "weibull":  # of shape 1.5. A third are censored, and only events inform
+        y, end = (generator.exponential(size=(2, rows)) * [np.exp(-eta), 1.4 + 0 * eta]) ** (2 / 3)
+        y, information = np.minimum(y, end), 1.0 * (y < end)
     else:
         y = eta + generator.standard_normal(rows)
     if family == "lptn":
@@ -72,7 +75,11 @@ def with_beliefs(
     error = np.sqrt(np.diag(np.linalg.inv((full.T * information) @ full)))[1:]
     centre = truth + distance * error * (np.arange(slopes) < 2)
     priors = {f"x{j}": belief(centre[j], width * error[j]) for j in range(slopes)}
-    return _problem(x, y, family=family, priors=priors)
+    problem = _problem(x, y, family=family, priors=priors)
+    if family != "weibull":
+        return problem
+    formula = problem.formula.replace("y", "Surv(y, event)", 1)
+    return Problem(formula, problem.data.assign(event=information), problem.options)
 
 
 def sparse(seed: int, rows: int, slopes: int, signals: int, prior: Any) -> Problem:
@@ -171,6 +178,7 @@ WORKLOADS = {
     "logistic": Workload(partial(with_beliefs, rows=5000, slopes=20, family="binomial"), 18),
     "logistic-small": Workload(partial(with_beliefs, rows=100, slopes=10, family="binomial"), 10),
     "ordinal": Workload(partial(with_beliefs, rows=2000, slopes=10, family="ordinal"), 10),
+    "weibull": Workload(partial(with_beliefs, rows=2000, slopes=10, family="weibull"), 10),
     "outliers": Workload(partial(with_beliefs, rows=1000, slopes=10, family="lptn"), 5),
     "horseshoe": Workload(
         partial(sparse, rows=200, slopes=500, signals=10, prior=pw.Horseshoe()),
