@@ -110,7 +110,7 @@ def calibrate(case, repeats, seed, sampler=solve):
     scores, warned = [], 0
     for at, response in enumerate(draw_responses(prior, pool, generator)[1]):
         if case.censored:
-            response = censor(response, visits)  # noqa: PLW2901
+            response = censor(response, visits)
         elif is_absurd(family, response, prior.rows.size):
             continue
         model = build_model(with_response(prepared, response), family, **case.beliefs)

@@ -18,13 +18,33 @@ from priorwise.families.base import Family
 from priorwise.families.censoring import ProportionalHazards, between, ends, log_times
 from priorwise.families.roles import Role
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.compiler import inlined
 from priorwise.numerics.elementary import exp
+from priorwise.numerics.rows import Likelihood, plain
 from priorwise.priors import checks
 from priorwise.priors.base import Spread
 from priorwise.priors.spreads import HalfCauchy
 
 _OPEN = 1e200  # stands for an infinite log time, and gives zero when multiplied by zero
 _LOW, _EVENT, _HIGH, _ENTRY, _COLUMNS = range(5)
+_LEARNED, _PLAIN = range(2)  # the options
+
+
+@inlined
+def _right_censored(
+    columns: int, count: int, eta: Floats, response: Floats, size: Floats, shape: float,
+    wall: float, density: Floats, slope: Floats, by_shape: Floats,
+) -> float:  # fmt: skip
+    """As if each row began at zero, and had no high end. Returns Σ size × by_shape."""
+    log_shape, per_shape, total = math.log(shape), 1.0 / shape, 0.0
+    for i in range(count):
+        low, event = response[columns * i + _LOW], response[columns * i + _EVENT]
+        hazard = exp(eta[i] + shape * low)
+        density[i] = event * (eta[i] + log_shape + (shape - 1.0) * low) - hazard + wall
+        derivative = event * per_shape + (event - hazard) * low
+        slope[i], by_shape[i] = event - hazard, derivative
+        total += size[i] * derivative
+    return total
 
 
 @dataclass(frozen=True)
@@ -38,17 +58,15 @@ class Exponential(ProportionalHazards):
         count: int, eta: Floats, response: Floats, size: Floats, log_scale: float,
         options: Floats, density: Floats, slope: Floats, scale_slope: Floats,
     ) -> None:  # fmt: skip
-        shape = eta[count] if options[0] else math.exp(log_scale)
+        shape = eta[count] if options[_LEARNED] else math.exp(log_scale)
         wall, shape = (0.0, shape) if shape > 0 else (-math.inf, 1.0)
-        log_shape, per_shape, others = math.log(shape), 1.0 / shape, False
-        for i in range(count):  # as if each row began at zero, and was exact or right-censored
-            row = _COLUMNS * i
-            low, event = response[row + _LOW], response[row + _EVENT]
-            hazard = exp(eta[i] + shape * low)
-            density[i] = event * (eta[i] + log_shape + (shape - 1.0) * low) - hazard + wall
-            slope[i], scale_slope[i] = event - hazard, event * per_shape + (event - hazard) * low
-            others |= (response[row + _HIGH] < _OPEN) | (response[row + _ENTRY] > -_OPEN)
-        for i in range(count if others else 0):
+        given, out = (count, eta, response, size, shape, wall), (density, slope, scale_slope)
+        if options[_PLAIN]:  # in two columns, which vectorise far better
+            total = _right_censored(2, *given, *out)
+        else:
+            total = 0.0
+            _right_censored(_COLUMNS, *given, *out)
+        for i in range(0 if options[_PLAIN] else count):
             row = _COLUMNS * i
             low, high, entry = response[row + _LOW], response[row + _HIGH], response[row + _ENTRY]
             if high < _OPEN:
@@ -59,15 +77,22 @@ class Exponential(ProportionalHazards):
             hazard = min(exp(eta[i] + shape * entry), 1e300)
             density[i], slope[i] = density[i] + hazard, slope[i] + hazard
             scale_slope[i] += hazard * entry
-        total, gain = 0.0, 0.0 if options[0] else shape
-        for i in range(count):
             total += size[i] * scale_slope[i]
+        gain = 0.0 if options[_LEARNED] else shape
+        for i in range(count):
             scale_slope[i] *= gain
-        if options[0]:
+        if options[_LEARNED]:
             slope[count] = total
 
     def options(self) -> Floats:
-        return np.full(1, float(len(self.ancillary)))
+        return np.array([len(self.ancillary), 0.0])
+
+    def likelihood(self, response: Floats, size: Floats, frequency: Floats) -> Likelihood:
+        found = super().likelihood(response, size, frequency)
+        if (found.response[:, _HIGH:] != [_OPEN, -_OPEN]).any():
+            return found
+        found.options[_PLAIN] = 1
+        return found._replace(response=plain(found.response[:, :_HIGH]))
 
     def response_columns(self, response: Floats) -> Floats:
         low, high, entry = ends(response)
