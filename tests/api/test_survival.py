@@ -182,6 +182,13 @@ def test_cox_says_that_its_means_stop_at_the_last_time():
     assert "default prior" not in repr(found)
 
 
+def test_the_families_of_times_compare_on_the_same_scale():
+    """Cox's tied events get a density too, or it would gain a log of the gap for each."""
+    data = DATA.assign(time=np.ceil(DATA.time / 40) * 40)
+    table = pw.compare({family: fit(data, family) for family in ("cox", "weibull", "lognormal")})
+    assert table.elpd_diff.abs().max() < 15
+
+
 def test_a_mean_that_is_infinite_is_not_given_as_a_number():
     found = fit(trial(shape=0.55), "loglogistic")
     with pytest.warns(pw.PriorwiseWarning, match="no finite mean"):

@@ -58,9 +58,14 @@ def _steps(model: Model, top: Maximum, directions: Floats) -> Floats:
     eta, main = linear_predictors(model, rows, top.coefficients), model.predictor_of == 0
     unit = model.family.row_scale(eta, np.exp([top.log_scale])) / np.sqrt(rows.size)
     count = np.count_nonzero(directions[main].any(axis=1))  # its independent columns
-    squares = (rows.matrix @ directions[main, :count] / unit[:, None]) ** 2
+    squares = (rows.matrix @ directions[main] / unit[:, None]) ** 2
+    if "sigma" in model.family.further:  # which moves the rows near a kink about twice as far
+        own = model.predictor_of == len(rows.further)
+        squares += (2 * rows.further[-1].matrix @ directions[own]) ** 2
     window = min(_WIDEST, 3 * (count / rows.frequency.sum()) ** (1 / 3))
-    steps[:count] = window * np.sqrt((rows.frequency @ squares) / (rows.frequency @ squares**2))
+    moved = squares.any(axis=0)
+    second, fourth = (rows.frequency @ squares[:, moved] ** power for power in (1, 2))
+    steps[moved] = window * np.sqrt(second / fourth)
     return steps
 
 
