@@ -270,7 +270,8 @@ def test_the_gibbs_sampler_agrees_with_the_dense_one(left, family, method, terms
     assert_alike(*found)
 
 
-@pytest.mark.parametrize("term", ["(1 | g)", pytest.param("(x | g)", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("term", ["(1 | g)", "(x | g)"])
 def test_moves_by_level_find_the_spreads_of_every_level(term):
     """The data inform only differences between the levels' effects, and here they do so well."""
     priors, found = {"sd(g)": pw.HalfNormal(1)}, []
