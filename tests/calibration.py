@@ -12,10 +12,11 @@ from scipy import special, stats
 
 from priorwise.api.planned import prepare_planned
 from priorwise.families import resolve
+from priorwise.families.levels import Levelled
 from priorwise.inference.solve import solve
 from priorwise.model.build import build_model
 from priorwise.model.errors import log_innovations
-from priorwise.model.existence import check_existence
+from priorwise.model.existence import check_existence, prior_driven
 from priorwise.model.further import without_floors
 from priorwise.model.predictors import linear_predictor
 from priorwise.model.response import checked, with_response
@@ -53,6 +54,8 @@ def design(case, generator):
 
 def is_absurd(family, response, size):
     """A rule on the data alone, so the posteriors of the data that pass it are unchanged."""
+    if isinstance(family, Levelled):
+        return False
     if family.has_trials:
         return size[0] > 1 and np.all((response == 0) | (response == size))
     amounts = response[~family.atoms(response)]
@@ -114,6 +117,8 @@ def calibrate(case, repeats, seed, sampler=solve):
         elif is_absurd(family, response, prior.rows.size):
             continue
         model = build_model(with_response(prepared, response), family, **case.beliefs)
+        if prepared.design.levels and "separation" in " ".join(prior_driven(model)):
+            continue  # also a rule on the data. Such a posterior has the prior's heavy tails
         check_existence(model)
         posterior = sampler(model, DRAWS, CHAINS, np.random.SeedSequence([seed, at]))
         warned += bool(posterior.convergence and not posterior.convergence.converged)

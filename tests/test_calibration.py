@@ -107,6 +107,7 @@ def all_cases():
     yield from sigma_cases()
     yield from zero_cases()
     yield from censored_cases()
+    yield from category_cases()
 
 
 def correlated_cases():
@@ -206,9 +207,30 @@ def zero_cases():
     yield ("hurdle_poisson", "further", "shrunk"), shrunk
 
 
+def category_cases():
+    """Both families on each route. With 20 rows a level is often empty."""
+    ordinal, categorical = pw.families.Ordinal(levels=range(4)), pw.families.Categorical(range(3))
+    cuts, levels = {"cut": pw.Normal(0, 1.5)}, {"Intercept": pw.Normal(0, 0.7)}
+    for family, own in ((ordinal, cuts), (categorical, levels)):
+        for label in ("lptn", "horseshoe"):
+            priors = own | {"*": PRIORS[label]}
+            yield (
+                (family.name, "categories", f"with {label}"),
+                Case(family, SLOPES, {"priors": priors}),
+            )
+        for label in ("few levels", "many levels", "smooth", "bounds"):
+            terms, priors, bounds, rows = STRUCTURES[label]
+            beliefs = {"priors": own | {"*": BELIEF} | priors, "bounds": bounds}
+            case = Case(family, f"y ~ x0 + {terms}", beliefs, rows)
+            yield (family.name, "categories", f"with {label}"), case
+    each = {f"cut[{level}]": pw.LPTN(level - 1, 0.5) for level in range(3)}
+    probit = Case(ordinal.with_option("link", "probit"), SLOPES, {"priors": each | {"*": BELIEF}})
+    yield ("ordinal", "categories", "probit"), probit
+
+
 CASES = dict(all_cases())
 POOLS = [*FAMILIES, *PRIORS, *PRIORS_IN_SIGMA, *STRUCTURES, "sigma formula", "further", "all"]
-POOLS += ["errors", "censored"]
+POOLS += ["errors", "censored", "categories"]
 QUICK = [
     ("gaussian", "lptn"),
     ("gaussian", "exact hyper g"),
