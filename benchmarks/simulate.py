@@ -19,24 +19,46 @@ TRIALS = {
 }
 
 
+VARIANTS = ("one look", "three looks", "history", "three looks and history")
+LOOKS = {"looks": [1 / 3, 2 / 3, 1], "threshold": [0.9997, 0.993, 0.9775], "futility": 0.2}
+
+
 def compare(seed: int, peer: bool) -> Iterator[str]:
-    """A line of the report for each family."""
+    """A line of the report for each family and variant. nutpie always fits the plain trial."""
     design = pd.DataFrame({"treated": np.repeat([0, 1], [50, 100])})
     for family, (truth, belief) in TRIALS.items():
         priors = {"Intercept": belief, "treated": pw.Normal(0, 5)}
-        plan = {"truth": truth, "priors": {"LPTN": priors}, "success": "treated > 0"}
-        pw.simulate("y ~ treated", design, **plan, family=family, studies=20, seed=seed + 1)
-        start = time.perf_counter()
-        pw.simulate("y ~ treated", design, **plan, family=family, studies=STUDIES, seed=seed)
-        seconds = time.perf_counter() - start
-        line = f"simulate, {family}: {STUDIES:,} trials in {seconds:.2f} s"
-        if peer:
-            eta = truth["Intercept"] + truth["treated"] * design["treated"].to_numpy()
-            y = pw.families.resolve(family).sample(eta, 1, 1, np.random.default_rng(seed))
-            trial = Problem("y ~ treated", design.assign(y=y), {"family": family, "priors": priors})
-            theirs = FITS * _nutpie_seconds(trial, seed)
-            line += f", {FITS} nutpie fits in {theirs:.1f} s: {theirs / seconds:.1f}× (target 1×)"
-        yield line
+        sample, generator = pw.families.resolve(family).sample, np.random.default_rng(seed)
+        y = sample(
+            truth["Intercept"] + truth["treated"] * design["treated"].to_numpy(), 1, 1, generator
+        )
+        old = pd.DataFrame(
+            {"treated": 0, "y": sample(np.full(200, truth["Intercept"]), 1, 1, generator)}
+        )
+        trial = Problem("y ~ treated", design.assign(y=y), {"family": family, "priors": priors})
+        theirs = FITS * _nutpie_seconds(trial, seed) if peer else None
+        for variant in VARIANTS:
+            plan = {"truth": truth, "priors": {"LPTN": priors}, "success": "treated > 0"}
+            plan |= LOOKS if "looks" in variant else {}
+            if "history" in variant:
+                plan |= {
+                    "history": pw.History(old),
+                    "priors": {"drift": {"treated": priors["treated"]}},
+                }
+            seconds = _seconds(design, plan | {"family": family}, seed)
+            line = f"simulate, {family}, {variant}: {STUDIES:,} trials in {seconds:.2f} s"
+            if theirs:
+                line += (
+                    f", {FITS} nutpie fits in {theirs:.1f} s: {theirs / seconds:.1f}× (target 1×)"
+                )
+            yield line
+
+
+def _seconds(design: pd.DataFrame, plan: dict, seed: int) -> float:
+    pw.simulate("y ~ treated", design, **plan, studies=20, seed=seed + 1)
+    start = time.perf_counter()
+    pw.simulate("y ~ treated", design, **plan, studies=STUDIES, seed=seed)
+    return time.perf_counter() - start
 
 
 def _nutpie_seconds(trial: Problem, seed: int) -> float:

@@ -12,6 +12,7 @@ from priorwise.errors import PriorwiseWarning as PriorwiseWarning
 _HOMES = {
     "Average": "api.average",
     "average": "api.average",
+    "calibrate": "api.design",
     "compare": "api.compare",
     "Fit": "api.fitted",
     "example": "api.example",
@@ -22,6 +23,7 @@ _HOMES = {
     "load": "api.load",
     "plot": "api.plot",
     "read": "api.read",
+    "sample_size": "api.design",
     "simulate": "api.simulate",
 }
 
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
     from priorwise.api.average import Average as Average
     from priorwise.api.average import average as average
     from priorwise.api.compare import compare as compare
+    from priorwise.api.design import calibrate as calibrate
+    from priorwise.api.design import sample_size as sample_size
     from priorwise.api.estimates import from_estimates as from_estimates
     from priorwise.api.example import example as example
     from priorwise.api.fit import fit as fit

@@ -107,11 +107,7 @@ def fit(
         "sheet": sheet,
     }
     check_applicable(law, reading)
-    if studies and cluster is not None:
-        raise PriorwiseError(
-            "cluster= cannot weigh a history's rows. Use a group term such as (1 | site) in its "
-            "place, or fit the earlier study and carry it with as_prior()."
-        )
+    check_history(studies, cluster)
     with one_thread():
         kind: dict[str, Any] = {"binary": law.binary, "family": law, "reduce": law.gaussian}
         prepared = prepare(formula, data, history=studies, peek=head_of, **kind, **reading)
@@ -141,6 +137,14 @@ def _snapshot(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _snapshot(entry) for key, entry in value.items()}
     return copy.copy(value) if isinstance(value, list | np.ndarray) else value
+
+
+def check_history(studies: Sequence[History], cluster: str | None) -> None:
+    if studies and cluster is not None:
+        raise PriorwiseError(
+            "cluster= cannot weigh a history's rows. Use a group term such as (1 | site) in its "
+            "place, or fit the earlier study and carry it with as_prior()."
+        )
 
 
 def check_applicable(family: Family, options: Mapping[str, Any]) -> None:

@@ -171,6 +171,21 @@ class Fit:
         return self._cached(conclude, event, threshold).copy()
 
     @one_thread()
+    def probability_of_success(
+        self, remaining: Any, success: str | Mapping[str, float], threshold: float | None = None,
+        *, studies: int | None = None, jobs: int = 1,
+    ) -> float:  # fmt: skip
+        """The chance that the finished study succeeds, given the rows that are still to come.
+
+        Their responses are drawn from this posterior, and each completed study is analysed under
+        this fit's priors. `success` and `threshold` are as in `simulate`. There are 10,000
+        `studies` by default, or 1,000 if each needs a full fit.
+        """
+        from priorwise.api.interim import probability_of_success
+
+        return probability_of_success(self.result, remaining, success, threshold, studies, jobs)[0]
+
+    @one_thread()
     def sensitivity(
         self,
         key: str,

@@ -33,11 +33,15 @@ ELSEWHERE = {
 }
 
 
-def refuse_unknown(function: Callable[..., Any], unknown: Iterable[str]) -> None:
-    """Name the nearest real option to the first unknown one."""
+def refuse_unknown(
+    function: Callable[..., Any], unknown: Iterable[str], *also: Callable[..., Any]
+) -> None:
+    """Name the nearest real option to the first unknown one. It takes those of `also` too."""
     for name in unknown:
-        parameters = inspect.signature(function).parameters.values()
-        valid = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+        parameters = (
+            p for f in (function, *also) for p in inspect.signature(f).parameters.values()
+        )
+        valid = [*{each.name: 0 for each in parameters if each.kind is each.KEYWORD_ONLY}]
         near = get_close_matches(name, [*valid, *ELSEWHERE], 1)
         hint = ELSEWHERE.get(near[0], f"Did you mean {near[0]!r}?") + " " if near else ""
         raise PriorwiseError(

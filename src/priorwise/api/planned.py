@@ -14,15 +14,19 @@ from priorwise.data.columns import MISSING_MARKS, as_column, as_labels, number_i
 from priorwise.data.design.levels import Seen
 from priorwise.data.design.outcomes import response_levels, subject
 from priorwise.data.formula.parsing import parse_formula, words_in
-from priorwise.data.opening import open_source
+from priorwise.data.history import History, about
+from priorwise.data.opening import check_columns, open_source
 from priorwise.data.prepare import Prepared, prepare
+from priorwise.data.selection import as_counts
 from priorwise.data.triangle import reduce_rows
-from priorwise.errors import PriorwiseWarning
+from priorwise.errors import PriorwiseError, PriorwiseWarning
 from priorwise.families.base import Family
 from priorwise.families.levels import Levelled
 from priorwise.model.response import checked, with_response
-from priorwise.numerics.arrays import Floats
+from priorwise.numerics.arrays import Floats, Integers
 from priorwise.results.syntax import split_outside
+
+MOST_ROWS = 1_000_000  # in one simulated study
 
 
 def load(data: Any, formula: str = "", sheet: str | int | None = None, *more: Any) -> pd.DataFrame:
@@ -53,9 +57,8 @@ def observed_responses(formula: str, frame: pd.DataFrame, family: Family, **read
         blank |= frame[name].isna().to_numpy()
     if blank.all() or not (blank.any() or worded):
         return values
-    left, family = split_outside(formula, "~")[0][0], _with_planned_levels(formula, frame, family)
-    with warnings.catch_warnings(action="ignore", category=PriorwiseWarning):  # of the blank rows
-        prepared = prepare(f"{left} ~ 1", frame, binary=family.binary, family=family, **reading)
+    family = _with_planned_levels(formula, frame, family)
+    prepared = _left_side(formula, frame, family, **reading)
     if blank.any():
         rows = checked(prepared, family).rows
         assert rows is not None
@@ -79,7 +82,7 @@ def prepare_planned(formula: str, frame: pd.DataFrame, family: Family, **reading
     """The rows with a stand-in response, which is on the scale of the formula's left side."""
     check_applicable(family, {"event": None, **reading})
     parsed, family = parse_formula(formula), _with_planned_levels(formula, frame, family)
-    name = subject(parsed.response).label.replace("`", "")
+    name = _response_name(formula)
     needed = {*parsed.variables(parsed.used), *reading.values()}  # as in I(after - before) ~ before
     frame = frame.drop(columns=list({*parsed.response.variables()} - needed), errors="ignore")
     right = "~".join(split_outside(formula, "~")[0][1:])
@@ -122,3 +125,47 @@ def stand_in(prepared: Prepared, family: Family, level: int) -> Prepared:
         return with_response(prepared, size * (level - 1))
     counts = np.random.default_rng(0).integers(1, 1000, len(size))
     return with_response(prepared, level * counts / (2000 if family.share else 1))
+
+
+def copies_of(frame: pd.DataFrame, column: str | None) -> Integers:
+    """Each row's place, as many times as the column says, since each gets its own response."""
+    counts = np.ones(len(frame))
+    if column is not None:
+        check_columns([column], list(map(str, frame.columns)))
+        counts = pd.to_numeric(frame[column], errors="coerce").to_numpy(float, na_value=np.nan)
+        counts = as_counts(counts)
+    if not np.all((counts >= 0) & (counts == np.round(counts))):
+        raise PriorwiseError(f"`{column}` counts a design's rows, so it must hold whole numbers.")
+    if counts.sum() > MOST_ROWS:
+        raise PriorwiseError(
+            f"A simulated study may have at most {MOST_ROWS:,} rows. Merge equal rows with "
+            "trials=, var_weights= or an offset."
+        )
+    return np.repeat(np.arange(len(frame)), counts.astype(int))
+
+
+def earlier_study(study: History, formula: str, family: Family, **reading: Any) -> History:
+    """With its response as `fit` reads it, in the column that `prepare_planned` looks for."""
+    with about(study):
+        frame = load(study.data, formula, None, *reading.values()).rename(columns=str)
+        if reading["freq_weights"] not in frame.columns:
+            reading["freq_weights"] = None
+        if not isinstance(family, Levelled):
+            check_columns(list(response_columns(formula, frame)), list(frame.columns))
+            rows = _left_side(formula, frame, family, missing="raise", **reading).rows
+            assert rows is not None
+            values = np.zeros(len(frame))  # in rows of no weight, which are left out again
+            values[rows.position] = rows.response
+            frame = frame.assign(**{_response_name(formula): values})
+        copies = copies_of(frame, reading["freq_weights"])
+    return replace(study, data=frame.drop(columns=reading["freq_weights"] or []).iloc[copies])
+
+
+def _response_name(formula: str) -> str:
+    return subject(parse_formula(formula).response).label.replace("`", "")
+
+
+def _left_side(formula: str, frame: pd.DataFrame, family: Family, **reading: Any) -> Prepared:
+    left = split_outside(formula, "~")[0][0]
+    with warnings.catch_warnings(action="ignore", category=PriorwiseWarning):  # of the blank rows
+        return prepare(f"{left} ~ 1", frame, binary=family.binary, family=family, **reading)

@@ -25,6 +25,9 @@ COMMANDS = {
     "average": "Average over the models that have some of the terms.",
     "sensitivity": "Show how the conclusion moves with one belief's location, scale or tails.",
     "simulate": "Show how a design and its priors behave over simulated studies.",
+    "calibrate": "Find the threshold that holds the worst false-positive rate.",
+    "sample-size": "Find the smallest study that has a given power.",
+    "interim": "Give the chance that a study which is under way will succeed.",
     "example": "List the data sets that come with priorwise, or write one out.",
 }
 MISTAKE, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
@@ -67,7 +70,8 @@ def _run(tokens: list[str]) -> None:
 
     app = App(name="priorwise", version=lambda: priorwise.__version__)
     for name, summary in COMMANDS.items():
-        app.command(f"priorwise.cli.{name}:{name}", help=summary)
+        module = name.replace("-", "_")
+        app.command(f"priorwise.cli.{module}:{module}", name=name, help=summary)
     try:
         command, bound, _ = app.parse_args(tokens, print_error=False, exit_on_error=False)
     except CycloptsError as error:

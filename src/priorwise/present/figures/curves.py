@@ -56,14 +56,17 @@ def _setting(axes: Axes, table: pd.DataFrame, curve: pd.DataFrame, column: str) 
             axes.xaxis.set_minor_formatter(NullFormatter())
 
 
-def simulation(table: pd.DataFrame, /, x: str | None = None) -> Figure:
+def simulation(table: pd.DataFrame, /, x: str | None = None, kind: str = "all") -> Figure:
     """Success, bias and coverage against the true value of `x`, with a line for each prior."""
     truth = list(table.columns[: table.columns.get_loc("priors")])
+    if kind == "drift":
+        return _error_and_power(table, truth, x)
+    if kind != "all":
+        raise PriorwiseError(
+            f'A figure of simulated studies is of kind "all" or "drift", not {kind!r}.'
+        )
     changing = [name for name in truth if table[name].nunique() > 1]
-    if x is None and truth:
-        x = max(truth, key=lambda name: table[name].nunique())
-    if x not in truth:
-        raise PriorwiseError(f"x must name a column of the truth: {listing(truth, 20)}.")
+    x = _horizontal(table, truth, x)
     others = [name for name in changing if name != x]
     # Where the rest of the truth just follows x, it needs no panels of its own.
     apart = bool(table.duplicated([x, "priors"]).any() and others)
@@ -84,6 +87,59 @@ def simulation(table: pd.DataFrame, /, x: str | None = None) -> Figure:
     style.legend(figure, grid[0])
     style.note(figure, "Bands reach two Monte Carlo errors on each side.")
     return figure
+
+
+def _horizontal(table: pd.DataFrame, truth: list[str], x: str | None) -> str:
+    """By default, the column of the truth that has the most values."""
+    if x is None and truth:
+        x = max(truth, key=lambda name: table[name].nunique())
+    if x is None or x not in truth:
+        raise PriorwiseError(f"x must name a column of the truth: {listing(truth, 20)}.")
+    return x
+
+
+def _error_and_power(table: pd.DataFrame, truth: list[str], x: str | None) -> Figure:
+    """The false-positive rate where the event is false, beside the power where it is true."""
+    if "null_scenarios" not in table.attrs:
+        raise PriorwiseError(
+            "This table does not say which scenarios have no effect. Draw one as simulate returned "
+            "it, whose truth gives all that the event is about."
+        )
+    known = {tuple(str(row.get(name)) for name in truth) for row in table.attrs["null_scenarios"]}
+    rows = table[truth].to_dict("records")
+    null = np.array([tuple(map(str, row.values())) in known for row in rows])
+    x = _horizontal(table[null] if null.any() else table, truth, x)
+    panels = [
+        (name, *panel)
+        for name, part in (("false-positive rate", table[null]), ("power", table[~null]))
+        for panel in _curves(part, truth, x)
+    ]
+    if len(panels) > MOST_PANELS:
+        raise PriorwiseError(
+            f"A figure holds {MOST_PANELS} panels. Select some of the table's rows."
+        )
+    figure, grid = style.panels(len(panels), 2, 3.1, sharex=True)
+    for axes, (name, held, part) in zip(grid, panels, strict=True):
+        _measure(axes, part, x, "success_rate")
+        axes.set(ylabel=name, ylim=(0, 1.02 if name == "power" else None))
+        axes.set_title(style.text(held, 40), loc="left", fontsize=10)
+    style.legend(figure, grid[0])
+    style.note(figure, "Bands reach two Monte Carlo errors on each side.")
+    return figure
+
+
+def _curves(table: pd.DataFrame, truth: list[str], x: str) -> list[tuple[str, pd.DataFrame]]:
+    """The rows in sets that have one scenario for each x, with what is held fixed in each."""
+    if not len(table):
+        return []
+    others = [name for name in truth if name != x and table.groupby(x)[name].nunique().max() > 1]
+    found = []
+    for _, part in table.groupby(others) if others else [((), table)]:
+        first = part.iloc[0]
+        fixed = [name for name in truth if name != x and part[name].nunique() == 1]
+        shown = (f"{first[n]:g}" if isinstance(first[n], float) else first[n] for n in fixed)
+        found.append((", ".join(map("{} = {}".format, fixed, shown)), part))
+    return found
 
 
 def _measure(axes: Axes, table: pd.DataFrame, x: str, measure: str) -> None:

@@ -17,6 +17,7 @@ from priorwise.model.build import build_model
 from priorwise.model.defaults import AT_MEANS
 from priorwise.model.existence import check_existence
 from priorwise.model.factors import factors_of
+from priorwise.model.history import borrow
 from priorwise.model.model import Model
 from priorwise.model.response import with_response
 from priorwise.numerics.arrays import Booleans, Floats, Integers
@@ -24,7 +25,7 @@ from priorwise.results.probability import probability
 from priorwise.results.result import Result
 from priorwise.studies.simulation import fast
 from priorwise.studies.simulation.likelihood import Likelihoods, reduce_studies
-from priorwise.studies.simulation.question import Question
+from priorwise.studies.simulation.question import MEAN, Question
 from priorwise.studies.simulation.target import Targets
 
 _CHAINS, _DRAWS, _BORDERLINE_DRAWS = 4, 500, 4000
@@ -36,9 +37,21 @@ class Analysis:
     family: Family
     beliefs: Mapping[str, Any]  # priors, sigma and bounds, as `fit` takes them
 
+    @property
+    def count(self) -> int:
+        """The rows of a study and of its history."""
+        return self.prepared.count + sum(len(each.rows.size) for each in self.prepared.history)
+
     def model(self, response: Floats | None = None) -> Model:
         """The model that `fit` would build for this response, default priors included."""
         prepared = self.prepared if response is None else with_response(self.prepared, response)
+        return borrow(prepared, self._built(prepared))[1]
+
+    def own_model(self) -> Model:
+        """The study's rows and parameters alone, from which its responses are drawn."""
+        return self._built(self.prepared)
+
+    def _built(self, prepared: Prepared) -> Model:
         model = build_model(prepared, self.family, **self.beliefs)
         check_clusters(model, prepared.clusters)
         return model
@@ -62,7 +75,7 @@ class Analysis:
     ) -> tuple[Floats, str | None]:
         """Each study's answer, and the reason for the first failure."""
         generator, reason = np.random.default_rng(seed), None
-        answers, kind = np.full((len(responses), 3), np.nan), np.arange(len(responses))
+        answers, kind = np.full((len(responses), question.width), np.nan), np.arange(len(responses))
         if self.is_quick(model := self.model()):
             with np.errstate(all="ignore"):  # what is not finite goes to a full fit
                 responses, answers, kind = self._together(model, responses, question, generator)
@@ -81,8 +94,9 @@ class Analysis:
         for draws in (_DRAWS, _BORDERLINE_DRAWS):
             posterior = solve(model, draws, _CHAINS, np.random.SeedSequence([seed, draws]))
             result, check = Result(self.prepared, model, posterior, seed, {}), posterior.convergence
-            chances = (probability(result, event) for event in (question.event, question.below))
-            found = np.array([*chances, question.error.margin(result.draws).mean()])
+            events = (question.event, question.below, *(event for event, _ in question.others))
+            chances = [probability(result, event) for event in events]
+            found = np.insert(chances, MEAN, question.error.margin(result.draws).mean())
             effective = np.array(check.effective_draws if check else _CHAINS * draws)
             converged = check is None or check.converged
             if converged and not question.borderline(found, effective, 2.5):
@@ -96,16 +110,15 @@ class Analysis:
     ) -> tuple[Floats, Floats, Integers]:
         """A response of each distinct kind, its answer if it has one yet, and each study's kind."""
         assert model.rows is not None
-        likelihoods = reduce_studies(model.family, model.rows, responses)
+        likelihoods = reduce_studies(model.family, model.rows, _with_history(model, responses))
         first, kind = likelihoods.distinct()
         likelihoods, responses = likelihoods[first], responses[first]
-        answers = np.full((len(first), 3), np.nan)
+        answers = np.full((len(first), question.width), np.nan)
         if len(safe := np.flatnonzero(self._exist(model, likelihoods, responses))):
             targets = self._targets(model, likelihoods[safe], responses[safe])
             copies = np.bincount(kind)[safe]
-            answers[safe] = fast.answer(
-                model, targets, responses[safe], copies, question, generator
-            )
+            whole = _with_history(model, responses[safe])
+            answers[safe] = fast.answer(model, targets, whole, copies, question, generator)
         return responses, answers, kind
 
     def _exist(self, model: Model, likelihoods: Likelihoods, responses: Floats) -> Booleans:
@@ -123,13 +136,16 @@ class Analysis:
                 continue  # each gets a full fit, which says why it fails
         return exist
 
+    def _defaults_follow(self, model: Model) -> bool:
+        """Whether some priors are centred on each study's own mean response."""
+        return any(site.default for site in model.sites)
+
     def _targets(self, model: Model, likelihoods: Likelihoods, responses: Floats) -> Targets:
         assert model.rows is not None
         models, kind = [model], np.zeros(len(responses), np.int64)
-        if any(site.default for site in model.sites):  # they follow the response's mean
-            totals = (
-                responses.sum(axis=1) if self.family.has_trials else responses @ model.rows.size
-            )
+        if self._defaults_follow(model):
+            size = model.rows.size[: responses.shape[1]]
+            totals = responses.sum(axis=1) if self.family.has_trials else responses @ size
             _, first, kind = np.unique(totals, return_index=True, return_inverse=True)
             models = [self.model(response) for response in responses[first]]
         table = np.array([[(f.loc, f.width) for f in factors_of(each)] for each in models])
@@ -137,6 +153,17 @@ class Analysis:
         return Targets(
             likelihoods, model.hyperparameters[0], model.bounds, factors_of(model), loc, width
         )
+
+
+def _with_history(model: Model, responses: Floats) -> Floats:
+    """Every study's responses, and then those of the earlier studies, which they all share."""
+    assert model.rows is not None
+    earlier = model.rows.response[responses.shape[1] :]
+    return (
+        np.hstack([responses, np.tile(earlier, (len(responses), 1))])
+        if model.history
+        else responses
+    )
 
 
 def _held_by_priors(model: Model) -> bool:

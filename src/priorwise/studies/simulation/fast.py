@@ -42,7 +42,8 @@ def is_suited(model: Model) -> bool:
     length = np.linalg.norm(rows.matrix, axis=0)
     if not length.all() or np.linalg.matrix_rank(rows.matrix / length, 1e-7) < len(length):
         return False
-    if isinstance(model.hyperparameters[0].prior, Spread) and len(rows.matrix) < len(length) + 5:
+    count = rows.frequency.sum()
+    if isinstance(model.hyperparameters[0].prior, Spread) and count < len(length) + 5:
         return False
     return model.family.log_concave or _support(rows) >= 10  # a few outliers can make a mode
 
@@ -67,7 +68,7 @@ def answer(
     counts = np.zeros((len(targets), components), np.int64)
     for part in _batches(waiting, mixtures, components * _PER_SLOT):
         counts[part] = _allot(_shares(targets[part], mixtures[part], generator), slots)
-    answers, effective = np.full((len(targets), 3), np.nan), np.zeros(len(targets))
+    answers, effective = np.full((len(targets), question.width), np.nan), np.zeros(len(targets))
     points = slots * _PER_SLOT
     while len(waiting):
         for part in _batches(waiting, mixtures, points):
@@ -113,8 +114,8 @@ def _values(model: Model, targets: Targets, theta: Floats) -> dict[str, Floats]:
 
 def _support(rows: Rows) -> float:
     """The fewest rows that any fitted value rests on: one over the largest leverage."""
-    basis = np.linalg.qr(rows.matrix * np.sqrt(rows.size)[:, None])[0]
-    return float(1 / np.square(basis).sum(axis=1).max())
+    basis = np.linalg.qr(rows.matrix * np.sqrt(rows.size * rows.frequency)[:, None])[0]
+    return float(1 / (np.square(basis).sum(axis=1) / rows.frequency).max())
 
 
 def _most_strain(model: Model, targets: Targets) -> float:
@@ -125,7 +126,7 @@ def _most_strain(model: Model, targets: Targets) -> float:
     assert model.rows is not None
     if model.family.log_concave and not targets.learned:
         return np.inf
-    rows = len(model.rows.matrix) if model.family.log_concave else _support(model.rows)
+    rows = model.rows.frequency.sum() if model.family.log_concave else _support(model.rows)
     return 0.2 * rows + 1 + len(targets.factors)
 
 
@@ -133,14 +134,14 @@ def _first_guess(model: Model, responses: Floats, learned: bool) -> tuple[Floats
     """Least squares on the link's scale, made resistant where the errors have heavy tails."""
     rows, family, prior = model.rows, model.family, model.hyperparameters[0].prior
     assert rows is not None
-    weight = np.sqrt(rows.size)
+    weight = np.sqrt(rows.size * rows.frequency)
     basis, triangle = np.linalg.qr(rows.matrix * weight[:, None])
     net = (family.start(responses, rows.size) - rows.offset) * weight
     if family.location_scale and not family.gaussian:
         low, middle, high = np.quantile(net, [0.1, 0.5, 0.9], axis=1, keepdims=True)
         net = np.clip(net, 2 * low - middle, 2 * high - middle)
     fitted, inverse = net @ basis, np.linalg.inv(triangle)
-    scale = np.sqrt(np.mean(np.square(net - fitted @ basis.T), axis=1))
+    scale = np.sqrt(np.square(net - fitted @ basis.T).sum(axis=1) / rows.frequency.sum())
     if not isinstance(prior, Spread):
         scale[:] = prior
     elif not family.location_scale:
@@ -151,7 +152,7 @@ def _first_guess(model: Model, responses: Floats, learned: bool) -> tuple[Floats
             np.column_stack([centre, np.log(scale)]),
             np.pad(root, [(0, 0), (0, 1), (0, 1)]),
         )
-        root[:, -1, -1] = (2 * len(weight)) ** -0.5
+        root[:, -1, -1] = (2 * rows.frequency.sum()) ** -0.5
     return centre, root
 
 

@@ -18,7 +18,7 @@ class Likelihoods:
     """Study s has the rows patterns[pattern[s]], padded at the end with frequencies of zero."""
 
     family: Family
-    count: int  # of a study's rows, before they were reduced
+    count: float  # of a study's rows, before they were reduced
     patterns: Floats  # the distinct rows of the matrix, each followed by its offset and size
     pattern: Integers  # (studies, rows), as are the next two
     response: Floats
@@ -73,13 +73,13 @@ class Likelihoods:
 
 
 def reduce_studies(family: Family, rows: Rows, responses: Floats) -> Likelihoods:
-    """The likelihoods of responses (studies, rows). Every row's frequency must be 1."""
+    """The likelihoods of responses (studies, rows)."""
     return (_rotate if family.gaussian else _tally)(family, rows, responses)
 
 
 def _rotate(family: Family, rows: Rows, responses: Floats) -> Likelihoods:
     """With X = QR: the rows of R with responses Q'y, and a row of zeros with the residual."""
-    root = np.sqrt(rows.size)
+    root = np.sqrt(rows.size * rows.frequency)
     basis, triangle = np.linalg.qr(rows.matrix * root[:, None])
     net = (responses - rows.offset) * root
     fitted = net @ basis
@@ -87,12 +87,13 @@ def _rotate(family: Family, rows: Rows, responses: Floats) -> Likelihoods:
     patterns = np.pad(triangle, [(0, 1), (0, 2)])
     patterns[:, -1] = 1
     pattern = np.tile(np.arange(len(patterns)), (len(response), 1))
-    return Likelihoods(family, len(root), patterns, pattern, response, np.ones_like(response))
+    count = rows.frequency.sum()
+    return Likelihoods(family, count, patterns, pattern, response, np.ones_like(response))
 
 
 def _tally(family: Family, rows: Rows, responses: Floats) -> Likelihoods:
     """Equal rows with equal responses become one row, with a frequency."""
-    table = np.column_stack([rows.matrix, rows.offset, rows.size])
+    table = np.column_stack([rows.matrix, rows.offset, rows.size, rows.frequency])
     patterns, kind = np.unique(table, axis=0, return_inverse=True)
     pairs = np.sort(kind.ravel() + 1j * responses, axis=1)
     first = np.ones(pairs.shape, bool)
@@ -104,9 +105,9 @@ def _tally(family: Family, rows: Rows, responses: Floats) -> Likelihoods:
     kept.flat[cell] = pairs.ravel()
     frequency = np.bincount(cell, minlength=kept.size).reshape(kept.shape).astype(float)
     pattern, response = kept.real.astype(np.int64), kept.imag.copy()
-    return Likelihoods(
-        family, len(table), np.ascontiguousarray(patterns), pattern, response, frequency
-    )
+    frequency *= patterns[pattern, -1]
+    patterns = np.ascontiguousarray(patterns[:, :-1])
+    return Likelihoods(family, rows.frequency.sum(), patterns, pattern, response, frequency)
 
 
 @kernel

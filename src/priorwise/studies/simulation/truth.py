@@ -109,6 +109,12 @@ class Scenario:
         )
 
 
+def true_values(scenario: Scenario, model: Model) -> dict[str, Floats]:
+    """By name. Drifts take no part in the study's own rows, so they count as zero."""
+    drifts = {model.names[at]: 0.0 for study in model.history for at in study.drifts}
+    return {name: np.array(value) for name, value in {**drifts, **scenario.values}.items()}
+
+
 def read_scenarios(truth: pd.DataFrame, prepared: Prepared, model: Model) -> list[Scenario]:
     """One for each row. Columns that name no parameter are the caller's own labels."""
     scenarios, sets = _of_parameters(truth, prepared, model), prepared.clusters

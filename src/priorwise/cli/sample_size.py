@@ -1,0 +1,33 @@
+"""`priorwise sample-size`."""
+
+from __future__ import annotations
+
+import priorwise
+from priorwise.cli.options import Switch, data_path
+from priorwise.cli.trial import TrialOptions, show
+
+
+def sample_size(
+    design: str,
+    formula: str,
+    /,
+    *,
+    trial: TrialOptions,
+    power: float = 0.8,
+    studies: int | None = None,
+    json: Switch = False,
+) -> None:
+    """Find the smallest study that has a given power.
+
+    Args:
+        design: A CSV, Excel, Parquet, SAS, SPSS, Stata or R file with one study's rows. It needs no
+            response. Where only some responses are blank, the others stay as observed.
+        formula: The model, as in "y ~ treated".
+        power: The share of studies that must succeed, in every scenario.
+        studies: For each scenario: by default 10,000, or 1,000 if each needs a full fit.
+        json: Print the results as JSON, at full precision.
+    """
+    table = priorwise.sample_size(
+        formula, data_path(design), power=power, studies=studies, **trial.keywords()
+    )
+    show(table, json)

@@ -1,0 +1,120 @@
+"""A design at another size: the share that an interim look sees, or a larger or smaller study."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from priorwise.data.prepare import Prepared
+from priorwise.data.summaries import Moments
+from priorwise.data.triangle import reduce_rows
+from priorwise.model.model import Model
+from priorwise.model.predictors import whole_matrix
+from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.results.events import Event
+
+MOST_SETTINGS = 10  # a column with more values is a measurement, and defines no arm
+
+
+@dataclass(frozen=True, eq=False)
+class Arms:
+    """The rows still to come, by arm. Observed rows belong to none, and are always kept whole."""
+
+    members: tuple[Integers, ...]  # each arm's rows, in the order in which they enter
+    patients: Integers  # in each row: its trials, or 1
+    observed: Booleans
+
+    @classmethod
+    def of(cls, model: Model, events: Iterable[Event], observed: Booleans) -> Arms:
+        """Arms differ in the columns that the events are about.
+
+        Within an arm, each combination of the other columns with few values enters at an even
+        pace, and its own rows in the design's order.
+        """
+        assert model.rows is not None
+        matrix, waiting = whole_matrix(model, model.rows), np.flatnonzero(~observed)
+        matrix, most = matrix[waiting], min(MOST_SETTINGS, max(len(waiting) // 2, 2))
+        few = np.array([len(np.unique(column)) <= most for column in matrix.T])
+        parts = [part for event in events for part in event.comparisons()]
+        named = np.isin(model.names, [name for part in parts for name in part.weights])
+        arm = _kinds(matrix[:, few & (named | any(part.means for part in parts))])
+        cell = _kinds(matrix[:, few])
+        order, counts = np.argsort(cell, kind="stable"), np.bincount(cell)
+        place = np.empty(len(cell))
+        place[order] = np.arange(len(cell)) - np.repeat(counts.cumsum() - counts, counts)
+        order = np.lexsort(((place + 0.5) / counts[cell], arm))
+        members = np.split(waiting[order], np.bincount(arm).cumsum()[:-1])
+        patients = model.rows.size if model.family.has_trials else np.ones(len(observed))
+        return cls(tuple(members), patients.astype(np.int64), observed)
+
+    @property
+    def has_totals(self) -> bool:
+        """Whether rows are totals of several patients, so that each row takes its own share."""
+        return bool((self.patients[~self.observed] != 1).any())
+
+    def sizes(self, counts: Integers) -> Integers:
+        """Each arm's, when the rows have these counts of patients."""
+        return np.array([counts[rows].sum() for rows in self.members])
+
+    def at_look(self, share: float) -> Integers:
+        """Each row's patients, when every arm has the nearest number to this share of its own."""
+        return self._filled(_nearest(share * self.sizes(self.patients)))
+
+    def of_size(self, size: int) -> Integers:
+        """Each row's patients, when the arms have this many in all."""
+        return self._filled(_apportion(size, self.sizes(self.patients)))
+
+    def _filled(self, sizes: Integers) -> Integers:
+        counts = self.patients.copy()
+        for rows, size in zip(self.members, sizes.tolist(), strict=True):
+            if self.has_totals:
+                counts[rows] = _apportion(size, self.patients[rows])
+            else:
+                counts[rows] = size // len(rows) + (np.arange(len(rows)) < size % len(rows))
+        return counts
+
+    def rows_for(self, counts: Integers) -> Integers:
+        """The design's rows that hold these patients, some of them perhaps more than once."""
+        copies = counts > 0 if self.has_totals else np.where(self.observed, 1, counts)
+        return np.repeat(np.arange(len(counts)), copies)
+
+    def resized(self, prepared: Prepared, counts: Integers) -> Prepared:
+        """The design with these patients. Its columns stay; default priors follow its rows."""
+        assert prepared.rows is not None
+        kept, clusters = self.rows_for(counts), prepared.clusters
+        rows = prepared.rows.take(kept)
+        if self.has_totals:
+            size = counts[kept].astype(float)
+            rows = replace(rows, size=size, response=np.minimum(rows.response, size))
+        if clusters is not None:
+            present, member = np.unique(clusters.member[kept], return_inverse=True)
+            labels = tuple(clusters.labels[at] for at in present)
+            clusters = replace(clusters, labels=labels, member=member)
+        moments = Moments.of(rows.matrix, rows.frequency)
+        return replace(
+            prepared,
+            rows=rows,
+            triangle=prepared.triangle and reduce_rows(rows),
+            count=len(kept),
+            column_mean=moments.mean,
+            column_sd=moments.sd(),
+            clusters=clusters,
+            variables=None if prepared.variables is None else prepared.variables[kept],
+        )
+
+
+def _kinds(table: Floats) -> Integers:
+    """Equal rows get equal numbers."""
+    padded = np.column_stack([np.zeros(len(table)), table])
+    return np.unique(padded, axis=0, return_inverse=True)[1].ravel()
+
+
+def _nearest(values: np.ndarray) -> Integers:
+    """Halves go up, also where rounding has left one just below."""
+    return np.floor(values + 0.5 + 1e-9).astype(np.int64)
+
+
+def _apportion(total: int, weights: Integers) -> Integers:
+    return np.diff(_nearest(total * (weights.cumsum() / max(weights.sum(), 1))), prepend=0)
