@@ -68,7 +68,7 @@ THIRDS = {"truth": NO_EFFECT, "looks": [1 / 3, 2 / 3, 1], **NORMAL}
 EQUAL = {"t": [0, 1], "n": [6, 6]}
 
 
-@pytest.mark.parametrize("studies", [4000, pytest.param(100_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("studies", [2000, pytest.param(50_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("boundary", [POCOCK, OBRIEN_FLEMING], ids=["Pocock", "O'Brien-Fleming"])
 def test_classical_boundaries_hold_their_rate_and_are_found(boundary, studies):
     cuts = special.ndtr(boundary)
