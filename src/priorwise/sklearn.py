@@ -216,6 +216,7 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
         self.draws, self.chains = draws, chains
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        kind = getattr(y, "dtype", None)  # an ordered Categorical is about to become an array
         X, y = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(y)
         X, y, weight = self._weighted(X, y, sample_weight)
@@ -224,6 +225,8 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
         # Merged and sorted rows give the same draws for a weight of 3 as for three copies.
         table, place = np.unique(np.column_stack([X, outcome]), axis=0, return_inverse=True)
         y = table[:, -1] if family.binary else self.classes_[table[:, -1].astype(int)]
+        if isinstance(family, Levelled) and family.ordered and getattr(kind, "ordered", False):
+            y = pd.Categorical(y, dtype=kind)
         self._fit(table[:, :-1], y, np.bincount(place.ravel(), weight).astype(float), family=family)
         if not family.binary:
             levels = (self.fit_.result.design.recipe.outcomes or {})["levels"]

@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -47,6 +48,9 @@ def test_ordered_classes_need_their_order():
     assert list(model.predict(X[:2].assign(x=[-3, 3]))) == ["none", "severe"]
     above = special.expit(X.to_numpy() @ model.coef_.T + model.intercept_)
     np.testing.assert_allclose(above[:, 0], 1 - model.predict_proba(X)[:, 2], atol=0.02)
+    ordered = pd.Series(pd.Categorical(y, scale, ordered=True))
+    same = BayesianClassifier(family="ordinal", random_state=1).fit(X, ordered)
+    np.testing.assert_allclose(same.predict_proba(X), model.predict_proba(X))
 
 
 def test_priors_go_by_feature_name_and_predictions_match_the_fit():

@@ -297,3 +297,19 @@ def test_the_command_line_fits_saves_and_compares_arms(tmp_path, capsys):
     gap = table("survival", saved, arms, "--until", "400", "--baseline", old, "--average")
     assert list(gap.quantity) == ["difference in restricted mean time"]
     assert table("predict", saved, arms).quantity[0].startswith("time to event up to")
+
+
+def test_a_slope_that_holds_only_at_time_one_is_not_called_a_hazard_ratio():
+    printed = repr(fit(DATA, "weibull", "arm + x; shape ~ arm"))
+    assert "the hazard ratio for x;" in " ".join(printed.split())
+
+
+@pytest.mark.parametrize("family", ["cox", "lognormal"])
+@pytest.mark.parametrize("order", [["event"], ["arm", "event"]])
+def test_rows_that_are_sorted_by_status_are_no_series(family, order):
+    assert fit(DATA.sort_values(order, kind="stable"), family).check().passed["autocorrelation"]
+
+
+def test_swapped_arguments_are_not_met_with_a_time_as_the_event():
+    with pytest.raises(pw.PriorwiseError, match="the last argument of Surv"):
+        fit(DATA, "cox", left="Surv(event, time)")

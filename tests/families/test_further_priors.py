@@ -74,6 +74,12 @@ def test_df_is_fixed_or_learned_by_name_or_by_option():
     assert by_name.logarithms == {"df": 2}
 
 
+def test_a_learned_df_is_printed_under_its_own_name():
+    fit = pw.fit("cost ~ x", DATA, family="student", priors={"df": DF}, draws=200, seed=1)
+    assert "Model: cost ~ x\n" in repr(fit)
+    assert "df~" not in repr(fit)
+
+
 @pytest.mark.parametrize("column", ["x", "arm"])
 def test_a_column_may_have_a_parameters_name(column):
     data, belief = DATA.assign(dispersion=DATA[column], df=DATA[column]), pw.Normal(0, 1)

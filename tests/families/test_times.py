@@ -230,3 +230,13 @@ def test_heavy_ties_give_the_model_for_grouped_times():
     options = {"family": pw.families.Binomial("cloglog"), "seed": 1, "draws": 500}
     known = pw.fit("y ~ arm + x + C(period)", periods, **options).summary().loc[["arm", "x"]]
     assert_near_partial(fit(data, "cox"), ["arm", "x"], known["mean"], known.sd)
+
+
+@pytest.mark.parametrize("strays", ["censored", "events"])
+def test_a_few_rows_between_visits_do_not_shrink_the_slopes(strays):
+    data = trial(3000, effect=-1.2)
+    visits = data.assign(time=np.ceil(data.time / 250) * 250)
+    early = (data.index % 15 == 0) & (data.event == (strays == "events"))
+    mixed = fit(visits.assign(time=visits.time.mask(early, data.time)), "cox")
+    known = fit(visits, "cox").summary().loc[["arm", "x"]]
+    assert_near_partial(mixed, ["arm", "x"], known["mean"], known.sd, most=0.8)

@@ -14,20 +14,18 @@ from scipy import special
 from priorwise.errors import PriorwiseError
 from priorwise.families.information import (
     CHUNK,
-    PROBE,
-    limited,
+    ancillary_information,
     location_information,
-    positive,
+    observed_information,
     simulated_information,
 )
 from priorwise.families.roles import Role, Sides
 from priorwise.families.starts import Start, high_breakdown, without_leverage
 from priorwise.numerics.arrays import Booleans, Floats, Integers
-from priorwise.numerics.rows import Likelihood, address_of, evaluate_packed, evaluate_rows, plain
+from priorwise.numerics.rows import Likelihood, address_of, evaluate_rows, plain
 from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors.base import Spread, check_call
 
-_ANCILLARY_STEP = 1e-5  # for finite differences
 _FARTHEST_SCORE = 8.0  # a probability nearer to 1 than this normal score's is lost to rounding
 
 
@@ -335,33 +333,8 @@ class Family(ABC):
     def information(
         self, eta: Floats, response: Floats, size: Floats, log_scale: float, at_mode: bool
     ) -> tuple[Floats, Floats]:
-        """Each row's gradient (K, rows) at eta (K, rows), and a positive curvature (K, K, rows).
-
-        This is for K = 1, by finite differences. Error laws have kinks and bend both ways: on the
-        way to a mode they get the weights of the EM algorithm, and at it their curvature averaged
-        over about a sigma.
-        """
-        errors, log_scales = self.location_scale, np.full(3, log_scale)
-        unit = np.exp(log_scale) / np.sqrt(size) if errors else np.ones(1)
-        at, probe = eta[0], (0.8 if errors else PROBE) * unit
-        if errors:  # measured from the response, so that no rounding swallows a probe
-            residual, response = response - at, np.zeros(len(at))
-            at = -np.where(np.abs(residual) < 0.02 * unit, 0.02 * unit, residual)  # off a kink
-        etas = np.array([at, at - probe, at + probe])
-        if self.ancillary:
-            given = self.likelihood(response, size, np.ones(len(size))), log_scales
-            packed = np.hstack([etas, np.tile(eta[1:, 0], (3, 1))])
-            gradient, before, after = evaluate_packed(given[0], packed, given[1])[1, :, : len(at)]
-        else:
-            gradient, before, after = self.evaluate(etas, response, size, log_scales)[1]
-        curvature = (before - after) / (2 * probe)
-        if errors:
-            secant = -gradient / at if np.any(np.abs(at) > 0.03 * unit) else unit**-2
-            gradient = secant * residual
-            curvature = np.fmax(curvature, 0.4 * secant) if at_mode else secant
-        else:
-            curvature = limited(curvature, gradient)
-        return gradient[None], positive(curvature)[None, None]
+        """Each row's gradient (K, rows) at eta (K, rows), and a positive curvature (K, K, rows)."""
+        return observed_information(self, eta, response, size, log_scale, at_mode)
 
     def ancillary_information(
         self, eta: Floats, response: Floats, frequency: Floats
@@ -369,18 +342,9 @@ class Family(ABC):
         """The gradient (A,) by the ancillary coefficients, and minus the second derivatives.
 
         Those are by one of them and each row's eta (A, rows), and by two of them (A, A). All count
-        the frequencies. This is by finite differences.
+        the frequencies.
         """
-        likelihood, count = self.likelihood(response, frequency, frequency), len(frequency)
-        packed = np.tile(likelihood.pack(eta), (2, 1))
-        second = np.empty((likelihood.ancillary, likelihood.length))
-        for number, row in enumerate(second):
-            packed[:, count + number] += (-_ANCILLARY_STEP, _ANCILLARY_STEP)
-            before, after = evaluate_packed(likelihood, packed, np.zeros(2))[1]
-            row[:], packed[:, count + number] = before - after, eta[1 + number, 0]
-        second /= 2 * _ANCILLARY_STEP
-        gradient = evaluate_packed(likelihood, packed[:1], np.zeros(1))[1, 0, count:]
-        return gradient, second[:, :count], (second[:, count:] + second[:, count:].T) / 2
+        return ancillary_information(self, eta, response, frequency)
 
     def ancillary_prior(self) -> tuple[Floats, Floats]:
         """The default on them, where eta is at its mean: root @ them - centre ~ N(0, I)."""

@@ -25,6 +25,9 @@ LEVEL = 5.0  # and of a stratum's level, against the first's
 # Tied events are put at the middle of the gap before them, which errs by the square of their share
 # of the rows at risk. From this share on, they are censored to that gap.
 HEAVY_TIE = 0.02
+# So many events at one time mark a visit. Rows that left between two visits, and events there up to
+# this share of the visit's own, do not shorten its gap.
+VISIT, STRAY_EVENTS = 5, 0.25
 _LONGEST_TAIL = 12.0  # gaps between knots, for which the spline goes on past its last one
 _MOST_STEPS = 200
 _SPREAD = (np.arange(8) + 0.5) / 8  # where in its interval an event is counted
@@ -116,7 +119,7 @@ def smooth(response: Floats, frequency: Floats, most_cells: int) -> Baseline:
     outer = max(0.5 / count, levels[0]), min(1 - 0.5 / count, levels[-1])
     knots = np.array(np.interp(np.linspace(outer[0], outer[1], count), levels, logs))
     cells = int(min(count * max(CELLS_PER_KNOT, events**0.25), most_cells))
-    edges = np.append(start, _edges(logs, levels, times[times > start], cells))
+    edges = np.append(start, _edges(logs, levels, _outside(ties, times[times > start]), cells))
     bounds = np.append(edges, times[-1])
     centres = np.log(bounds[:-1] + bounds[1:]) - np.log(2)
     cell = np.searchsorted(np.log(edges[1:]).round(_DIGITS), logs)
@@ -136,6 +139,15 @@ def _edges(logs: Floats, levels: Floats, times: Floats, cells: int) -> Floats:
     )
     places = np.unique(np.searchsorted(np.log(times).round(_DIGITS), wanted))
     return times[places[places < len(times) - 1]]
+
+
+def _outside(ties: Floats, times: Floats) -> Floats:
+    """Those within no tie's gap. Cells there would be known only by their sum, a curved ridge."""
+    opened, closed = (
+        np.searchsorted(np.sort(ties[1]), times),
+        np.searchsorted(ties[2], times, "right"),
+    )
+    return times[opened <= closed]
 
 
 def _whitened(
@@ -195,7 +207,19 @@ def _ties(response: Floats, frequency: Floats, times: Floats) -> Floats:
     at_risk = np.cumsum((left - np.bincount(entering, frequency, len(times)))[::-1])[::-1]
     at = np.flatnonzero(events[1:] >= 2) + 1
     heavy, halfway = events[at] >= HEAVY_TIE * at_risk[at], (times[at - 1] + times[at]) / 2
-    return np.array([times[at], *np.where(heavy, [times[at - 1], times[at]], halfway)])
+    since = np.where(events[at] >= VISIT, _previous_visits(times, events, at), times[at - 1])
+    return np.array([times[at], *np.where(heavy, [since, times[at]], halfway)])
+
+
+def _previous_visits(times: Floats, events: np.ndarray, at: Integers) -> Floats:
+    """Where the gap before each of these times starts. The first is no longer than the next."""
+    visits, passed = np.flatnonzero(events >= VISIT), np.cumsum(events) - events
+    place = np.searchsorted(visits, at)
+    by_strays = np.searchsorted(passed, passed[at] - STRAY_EVENTS * events[at], "right") - 1
+    previous = np.maximum(np.append(-1, visits)[place], by_strays)
+    following = np.append(times[visits], [0, 0])[place + 1]
+    first = np.clip(2 * times[at] - following, 0, times[at - 1])
+    return np.where(previous < 0, first, times[previous])
 
 
 def _untied(ties: Floats, response: Floats) -> tuple[Floats, Floats, Floats]:
@@ -204,4 +228,5 @@ def _untied(ties: Floats, response: Floats) -> tuple[Floats, Floats, Floats]:
         return low, high, entry
     at = np.searchsorted(ties[0, :-1], low)
     tied = (low == high) & (low == ties[0, at])
-    return np.where(tied, ties[1, at], low), np.where(tied, ties[2, at], high), entry
+    since = np.maximum(ties[1, at], entry)
+    return np.where(tied, since, low), np.where(tied, ties[2, at], high), entry

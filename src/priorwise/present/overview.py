@@ -37,7 +37,7 @@ def overview(result: Result, found: Sequence[Conflict]) -> list[Section]:
 def model_section(result: Result) -> Section:
     parts: list[Facts | Paragraph] = [Facts([*model_facts(result), *check_facts(result)])]
     parts += map(Paragraph, _first(result.notes))
-    return Section(f"Model: {short_formula(result.design)}", parts)
+    return Section(f"Model: {short_formula(result.design, result.model.family.parameters)}", parts)
 
 
 def priors_section(result: Result) -> Section:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
 from priorwise.data.design.design import Design
@@ -89,9 +91,14 @@ def reference_levels(design: Design) -> str:
     )
 
 
-def short_formula(design: Design) -> str:
-    """The formula on one line, cut after a term if it is very long."""
+def short_formula(design: Design, parameters: tuple[str, ...] = ()) -> str:
+    """The formula on one line, cut after a term if it is very long.
+
+    The family's `parameters` are sampled as intercepts, whose formulas no user writes.
+    """
     formula = " ".join(design.formula.split())
+    for name in parameters:
+        formula = re.sub(rf"; {name} ~ 1(?=;|$)", "", formula)
     if len(formula) <= LONGEST_FORMULA:
         return formula
     start = formula[:LONGEST_FORMULA].rsplit("+", 1)[0].rstrip()

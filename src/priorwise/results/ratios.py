@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from priorwise.data.design.coding import FactorColumn
 from priorwise.data.design.design import Design
 from priorwise.numerics.arrays import Floats
 from priorwise.results.result import Result
+from priorwise.results.times import law_of
 
 _BASIS_NAME = re.compile(r"\)(\[\d+\]|\d+)$")  # bs(x)[0] or ns(x, 3)1, among another tool's names
 
@@ -56,7 +58,17 @@ class Ratios:
             level[predictor.columns[list(*constant)]] = 1
             if constant or model.ancillary or not design.products:  # or a column may be the level
                 orders[predictor.columns] = own
+        orders[model.predictors[0].columns[self._changing_with_time()]] = -1
         return orders, levels
+
+    def _changing_with_time(self) -> list[int]:
+        """Columns that move a hazard's shape too. Their slopes hold at time 1, in whatever unit."""
+        design, law = self._designs[0], law_of(self._model.family)
+        if not (law and law.proportional and law.scale_name in design.further):
+            return []
+        shaping = set(design.further[law.scale_name].variables)
+        used = (chain(*(part.node.variables() for part in parts)) for parts in design.products)
+        return [at for at, variables in enumerate(used) if shaping.intersection(variables)]
 
 
 def _orders(design: Design) -> list[int]:

@@ -22,6 +22,7 @@ from priorwise.errors import PriorwiseError, warn
 from priorwise.numerics.arrays import Floats
 
 _ROUNDING = 1e-13  # relative: ends that are this near are equal
+_MOST_STATUSES = 10  # a column with more values is probably a time
 _MARKS_CENSORING = re.compile(r"cnsr|(is[_. ]?)?(right[_. ]?)?censored", re.IGNORECASE)
 
 
@@ -29,6 +30,11 @@ def learn_event(status: Node, levels: Sequence[Level], event: Any) -> dict[str, 
     """Which of the status's values is the event. All the others are censored."""
     name = status.label
     if event is None:
+        if len(levels) > _MOST_STATUSES:
+            raise PriorwiseError(
+                f"`{name}` holds {listing(levels)}, but the last argument of Surv() says whether "
+                "the event happened. Its arguments are (time, event), or (start, stop, event)."
+            )
         if not all(number_in(level) in (0, 1) for level in levels):
             raise PriorwiseError(
                 f"`{name}` holds {listing(levels)}, so it is not clear which rows had the event. "

@@ -228,15 +228,24 @@ def _as_given(variables: list[Variable], runs: Variable | None, inside: Booleans
 
 
 def _is_sorted_by_response(rows: Rows, variables: list[Variable], inside: Booleans) -> bool:
-    """Or by its rate: throughout, within runs, or wherever the other columns stay the same."""
+    """Or by its rate or status: throughout, within runs, or where other columns stay the same."""
     responses = [rows.values]
     if rows.offset.any() or (rows.size != 1).any():
         responses.append(rows.values / np.maximum(rows.size, 1) * np.exp(-rows.offset))
     still = np.all([inside, *(each.steps == 0 for each in variables if each.in_stretches)], axis=0)
+    if rows.censored and _is_sorted_by_status(rows):
+        return True
     return any(
         _is_sorted(steps, inside) or _is_sorted(steps * still, still, FEWEST_ROWS)
         for steps in map(np.diff, responses)
     )
+
+
+def _is_sorted_by_status(rows: Rows) -> bool:
+    """Whether censored rows lie together: they change half as often as shuffled ones would."""
+    censored = np.isinf(rows.response[:, :2]).any(axis=1)
+    shuffled = 2 * censored.sum() * (1 - censored.mean())
+    return bool(2 * np.count_nonzero(np.diff(censored)) < shuffled)
 
 
 def _is_sorted(steps: Floats, inside: Booleans, fewest: int = 0) -> bool:

@@ -256,8 +256,9 @@ def _quantities(result: Result, rows: Rows) -> dict[str, Floats]:
     basis = {column for smooth in result.layout.smooths for column in smooth.columns}
     factors = {at for term in result.layout.terms.values() if len(term) > 1 for at in term}
     places = np.arange(len(model.names))
+    shown = {at: name for name, at in model.logarithms.items() if name not in model.names}
     for at in sorted(set(places.tolist()) - basis, key=factors.__contains__)[:_MOST_COEFFICIENTS]:
-        weights.setdefault(model.names[at], (places == at).astype(float))
+        weights.setdefault(shown.get(at, model.names[at]), (places == at).astype(float))
     weights[LEVEL] = np.zeros(len(places))
     weights[LEVEL][model.predictor_of == 0] = rows.matrix.mean(axis=0)
     weights[LEVEL][list(model.ancillary[:1])] = -model.family.ancillary_shift

@@ -87,7 +87,8 @@ class DelayedChains(TargetChains):
             self.surrogate.run(record[:, 1:], 1)
             levels[:, 1:] = excess(self.problem, self._polynomial, record[:, 1:, THETA])
             slack = [generator.exponential(size=self.ahead) for generator in self.generators]
-            moves = np.logical_and.accumulate(np.diff(levels) + slack > 0, axis=1).sum(axis=1)
+            with np.errstate(invalid="ignore"):  # two impossible states in a row: both are rejected
+                moves = np.logical_and.accumulate(np.diff(levels) + slack > 0, axis=1).sum(axis=1)
             rejected += int(np.sum((moves < self.ahead) & (done < length)))
             moves = np.minimum(moves, length - done)
             reached = np.minimum(step + 1, moves[:, None])  # a rejection repeats its start
