@@ -27,6 +27,7 @@ from priorwise.studies.checks.dependence import autocorrelation, clustering
 from priorwise.studies.checks.finding import Finding
 from priorwise.studies.checks.hazards import baseline_hazard, proportional_hazards
 from priorwise.studies.checks.outliers import GROSS, LEANS, outliers
+from priorwise.studies.checks.remedies import beside_a_structure
 from priorwise.studies.checks.sample import Samples
 from priorwise.studies.checks.variance import unequal_variance
 
@@ -41,6 +42,7 @@ CHECKS: dict[str, Callable[[Samples], Finding | None]] = {
     "proportional hazards": proportional_hazards,
     "baseline hazard": baseline_hazard,
 }
+_DEPENDENCE = ("autocorrelation", "clustering")  # which cluster= allows for within its clusters
 _DRAWS, _CHAINS = 200, 2  # of a fit without the beliefs
 _VAGUE = 100  # times as wide, a belief that the posterior cannot do without no longer bends it
 
@@ -83,8 +85,8 @@ def without_idle_columns(result: Result) -> Result:
 
 def _allowed_for(model: Model) -> set[str]:
     """The checks that have nothing to test, because the model allows for what they look for."""
-    if model.approximation is not None:  # a sandwich allows for any variance and any dependence
-        return {"autocorrelation", "clustering", "dispersion", "zeros", "unequal variance"}
+    if model.approximation is not None:  # a sandwich allows for any variance
+        return {"dispersion", "zeros", "unequal variance"}
     return {"zeros"} if isinstance(model.family, Hurdle | ZeroInflated) else set()
 
 
@@ -108,28 +110,13 @@ def _run(samples: Samples) -> dict[str, Finding]:
     allowed = _allowed_for(first.result.model)
     for name, check in CHECKS.items():
         if (finding := Finding() if name in allowed else check(samples)) is not None:
-            finding = _beside_a_structure(finding, first.result)
-            if first.result.model.approximation is not None:
+            finding = beside_a_structure(finding, first.result, found.get("autocorrelation"))
+            if first.result.model.approximation is not None and name not in _DEPENDENCE:
                 finding = _beside_clusters(name, finding)
             found[name] = finding
             if not finding.passed:
                 samples.failed[name] = finding
     return found
-
-
-def _beside_a_structure(finding: Finding, result: Result) -> Finding:
-    """Errors that have a structure must stay Gaussian, with no formula for sigma."""
-    if result.model.errors and finding.remedy.startswith(";"):
-        advice = (
-            f"Give var_weights=, a column of 1/variance; or model log({result.design.response})."
-        )
-        return replace(finding, remedy="var_weights=", advice=advice)
-    if result.model.errors and finding.remedy.startswith("family="):
-        advice = (
-            "Correct any mistake. Give a real event a column of its own, or leave its rows blank."
-        )
-        return replace(finding, remedy="correct or drop the rows", advice=advice)
-    return finding
 
 
 def _beside_clusters(name: str, finding: Finding) -> Finding:

@@ -9,10 +9,10 @@ import numpy as np
 from scipy import special
 from scipy.linalg import solve_banded
 
-from priorwise.model.keys import quote
-from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.results.residuals import expected
-from priorwise.studies.checks.arrangement import FEWEST_CLUSTERS, Series, Variable, joint_codes
+from priorwise.studies.checks import remedies
+from priorwise.studies.checks.arrangement import Series, Variable, joint_codes
 from priorwise.studies.checks.finding import CHANCE, MATTERS, Finding
 from priorwise.studies.checks.sample import Sample, Samples
 
@@ -21,13 +21,15 @@ _ROWS_A_DEGREE, _DEGREES = 15, (3, 15)  # of the polynomial that stands for a cu
 _SIMULATED = 4000  # errors at each correlation: enough to fix the bias of its estimate to 0.01
 _FEWEST_ADJACENT = 100  # pairs, which fix a correlation to 0.1
 _MANY_SERIES = 10  # with fewer, the residuals' own sandwich cuts them into blocks
-_FEW_VISITS = 6  # with more, a covariance for each pair of times has too many parameters
+_CROSSING = 0.25  # of neighbours in different clusters; with fewer, clusters hold the series
 _LEAST_ALIKE = 0.03  # any region or school is a little alike; large ones widen even so
 
 
 def autocorrelation(samples: Samples) -> Finding | None:
     """The correlation of each residual with the one before it in its series."""
     sample, tried = samples.first, samples.arranged.series
+    if (member := _own_clusters(sample)) is not None:
+        tried = [each for each in tried if _crossing(each, member).mean() > _CROSSING]
     if not tried:
         return Finding()
     residuals = expected(sample.limits)
@@ -49,12 +51,21 @@ def autocorrelation(samples: Samples) -> Finding | None:
         + (f"the order of {column}" if column else "the rows' order")
         + (f" within {units}." if units else ".")
     )
-    remedy, advice = _remedy(series, sample.result.model.family.gaussian)
-    if sample.result.model.errors:
-        remedy, advice = _beyond_the_structure(sample, series)
+    remedy, advice = remedies.for_series(sample.result, series)
     if not (series.timed or series.units):
         advice += " But if the rows are sorted by something other than time, add that to the model."
     return Finding(correlation, found.p_value, widening, misfit, remedy, advice, column)
+
+
+def _own_clusters(sample: Sample) -> Integers | None:
+    """Each of the first rows' cluster, if the fit has `cluster=`."""
+    sets = sample.result.prepared.clusters
+    return None if sets is None else np.unique(sets.member[: sample.count], return_inverse=True)[1]
+
+
+def _crossing(series: Series, member: Integers) -> Booleans:
+    """For each pair of neighbours, whether they are in different clusters."""
+    return (np.diff(member[series.order]) != 0)[series.follows[1:]]
 
 
 def _adjacent(series: Series) -> Series:
@@ -76,6 +87,8 @@ def _lag_test(sample: Sample, residuals: Floats, series: Series) -> tuple[float,
         values = values + noise * np.sqrt(np.square(values).sum(0) / _left(series, values))
     values = values[series.order] / np.sqrt(np.square(values).mean(axis=0))
     products = (values[1:] * values[:-1])[series.follows[1:]]
+    if (member := _own_clusters(sample)) is not None:
+        products = products[_crossing(series, member)]
     pairs, correlation = len(products), products.mean(axis=0)
     # Unequal variances and rare events make products vary more than normal residuals' do.
     variance = np.fmax(np.square(products).mean(axis=0) / (1 + 2 * correlation**2), 1)
@@ -170,56 +183,22 @@ def _blocks(series: Series) -> Integers:
     return np.cumsum(starts)[np.argsort(series.order)] - 1
 
 
-def _remedy(series: Series, gaussian: bool) -> tuple[str, str]:
-    """The first call that suits these columns and this family, and all of them in a sentence."""
-    time, units = series.time, [unit for unit in series.units if not unit.is_time]
-    within = ":".join(quote(unit.name) for unit in units)
-    place = (quote(time.name) if time else "time") + f" | {within}" * bool(within)
-    calls = [_cluster(unit) for unit in series.units if unit.levels >= FEWEST_CLUSTERS][:1]
-    if gaussian and time:
-        own = [f"+ ar({place})"]
-        if units and time.levels <= _FEW_VISITS:
-            own = own * (not time.text) + [f"+ unstructured({place})"]
-        counts = time.levels == len(series.order)  # it may only number the rows
-        calls = calls + own if counts else own + calls
-    if time and time.predictor and units:
-        calls.append(f"+ ({place})")
-    if calls:
-        return calls[0], f"Refit with {', or with '.join(calls)}."
-    if gaussian:
-        remedy = f"+ ar({place})"
-        return remedy, f"Refit with {remedy}, where the column time counts the periods."
-    blocks = f"ten or more stretches of {time.name if time and time.is_time else 'the rows'}"
-    return 'cluster="block"', f'Refit with cluster="block", where that column numbers {blocks}.'
-
-
-def _beyond_the_structure(sample: Sample, series: Series) -> tuple[str, str]:
-    """The same for residuals that ar() or unstructured() has whitened already."""
-    grouped = {group.factor for group in sample.result.design.groups}
-    calls = [f"+ (1 | {quote(u.name)})" for u in series.units if u.name not in grouped]
-    calls += [f"+ s({quote(series.time.name) if series.time else 'time'})"]
-    advice = f"The errors' structure does not account for that. Try {', or '.join(calls)}"
-    return calls[0], f"{advice}, or add terms for the season or for the last period's predictors."
-
-
-def _cluster(unit: Variable) -> str:
-    return f"cluster={unit.name!r}" if '"' in unit.name else f'cluster="{unit.name}"'
-
-
 def clustering(samples: Samples) -> Finding | None:
     """The correlation of residuals within a patient or a site, by an analysis of variance."""
     sample, tried = samples.first, samples.arranged.clusters
     if not tried:
         return None
-    if "autocorrelation" in samples.failed:
-        return Finding()  # it has spoken for the same rows
-    p_value, alike, unit = min(
-        ((*_variance_test(sample.residuals, unit.codes), unit) for unit in tried),
-        key=lambda test: test[0],
-    )
+    if (member := _own_clusters(sample)) is not None:
+        tried = [unit for unit in tried if not _holds(member, unit.codes)]
+    if not tried or "autocorrelation" in samples.failed:  # which has spoken for the same rows
+        return Finding()
+    tests = [(*_variance_test(*_independent(sample, unit, member)), unit) for unit in tried]
+    p_value, alike, unit = min(tests, key=lambda test: test[0])
     found = Finding(alike, min(p_value * len(tried), 1.0))
     if not found.p_value < CHANCE:
         return found
+    if widest := member is not None and _holds(unit.codes, member):
+        alike = _variance_test(sample.residuals, unit.codes)[1]  # of rows, not of clusters' means
     sandwich = sample.sandwich
     influence = sandwich.influence[0]
     sums = np.array([np.square(np.bincount(unit.codes, each)).sum() for each in influence.T])
@@ -229,10 +208,24 @@ def clustering(samples: Samples) -> Finding | None:
     if modelled.max() < MATTERS or alike < _LEAST_ALIKE:
         return replace(found, widening=sandwich.named(modelled))
     found = replace(found, widening=sandwich.named(modelled, sandwich.empirical(unit.codes)))
-    remedy = f"+ (1 | {quote(unit.name)})"
+    remedy, advice = remedies.for_clusters(sample.result, unit, widest)
     misfit = f"Residuals of rows with the same {unit.name} are correlated at {alike:.2f}."
-    advice = f"Refit with {remedy}, or with {_cluster(unit)}."
     return replace(found, misfit=misfit, remedy=remedy, advice=advice, column=unit.name)
+
+
+def _holds(outer: Integers, inner: Integers) -> bool:
+    """Whether each inner set lies within one outer set."""
+    return bool(len(np.unique(inner * (outer.max() + 1) + outer)) == inner.max() + 1)
+
+
+def _independent(
+    sample: Sample, unit: Variable, member: Integers | None
+) -> tuple[Floats, Integers]:
+    """The residuals and their units. Where those hold the fit's clusters, the means of these."""
+    if member is None or not _holds(unit.codes, member):
+        return sample.residuals, unit.codes
+    means = np.array([np.bincount(member, each) for each in sample.residuals]) / np.bincount(member)
+    return means, unit.codes[np.unique(member, return_index=True)[1]]
 
 
 def _variance_test(residuals: Floats, codes: Integers) -> tuple[float, float]:

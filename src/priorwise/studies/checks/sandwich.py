@@ -194,7 +194,19 @@ class Sandwich:
         return (self.scores * np.sqrt(self._rows.frequency)).ravel() @ self._quantities[1]
 
     def _widening(self, excess: Floats) -> Floats:
-        return np.sqrt(1 + np.fmax(excess / self._quantities[2], 0))
+        ratio = 1 + np.fmax(excess / self._quantities[2], 0)
+        return np.sqrt(np.fmax(ratio / self._allowed, 1))
+
+    @cached_property
+    def _allowed(self) -> Floats | float:
+        """The factor by which `cluster=` has multiplied each variance already."""
+        if self._result.model.approximation is None:
+            return 1.0
+        weights = np.array(list(_quantities(self._given, self._rows).values()))
+        own = self._system.on_columns(weights)
+        share = min(self.count / self._result.prepared.count, 1.0)
+        independent = np.sum(own @ self._system.inverse * own, axis=1) * share
+        return (self._result.posterior.coefficients @ weights.T).var(axis=(0, 1)) / independent
 
 
 class _System:

@@ -1,0 +1,160 @@
+"""The calls that mend dependent rows, among those that this model can take and does not have.
+
+A call that cannot stand beside a part of the model names that part, after "in place of".
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from priorwise.inference.clusters import FEWEST_CLUSTERS
+from priorwise.model.keys import quote
+from priorwise.results.result import Result
+from priorwise.studies.checks.arrangement import Series, Variable
+from priorwise.studies.checks.finding import Finding
+
+_FEW_VISITS = 6  # with more, a covariance for each pair of times has too many parameters
+_STRUCTURES = ("+ ar(", "+ unstructured(")
+
+
+def for_series(result: Result, series: Series) -> tuple[str, str]:
+    """The first call that suits these columns and this model, and all of them in a sentence."""
+    time, units = series.time, [unit for unit in series.units if not unit.is_time]
+    within = ":".join(quote(unit.name) for unit in units)
+    place = (quote(time.name) if time else "time") + f" | {within}" * bool(within)
+    clusters = _clusters(result, *series.units)
+    slopes = []
+    if time and time.predictor and units and not (time.text or time.dated):
+        slopes = _effects(result, units, time.name)
+    if result.model.errors:
+        return _beyond_the_structure(result, series, slopes or _effects(result, units), clusters)
+    calls = slopes + clusters if result.model.groups else clusters + slopes
+    if time and _takes_structure(result):
+        own = [f"+ ar({place})"]
+        if units and time.levels <= _FEW_VISITS:
+            rivals = _group_terms(result, {unit.name for unit in units})
+            own = own * (not time.text or time.dated)
+            own += [_in_place(f"+ unstructured({place})", rivals)]
+        counts = time.levels == len(series.order)  # it may only number the rows
+        calls = calls + own if counts else own + calls
+    if calls:
+        return _refit(result, calls)
+    if _takes_structure(result):
+        remedy = f"+ ar({place})"
+        return remedy, f"Refit with {remedy}, where the column time counts the periods."
+    blocks = f"ten or more stretches of {time.name if time and time.is_time else 'the rows'}"
+    remedy = "+ (1 | block)" if result.model.history else _cluster(result, "block")
+    return remedy, f"Refit with {remedy}, where the column block numbers {blocks}."
+
+
+def for_clusters(result: Result, unit: Variable, widest: bool) -> tuple[str, str]:
+    """The same for rows that are alike. `widest` says that it holds whole clusters of the fit's."""
+    term = result.design.series
+    calls = _clusters(result, unit)
+    if result.model.approximation is not None:
+        calls = [f"+ C({quote(unit.name)})"] * (not widest) + calls
+    elif term is None:
+        calls = _effects(result, [unit]) + calls
+    elif unit.name not in term.written.keys:  # to cluster by it may lose what the errors allow for
+        calls = _effects(result, [unit]) or calls
+    if not calls:
+        calls = _effects(result, [unit]) or [f"+ C({quote(unit.name)})"]
+    return _refit(result, calls)
+
+
+def beside_a_structure(finding: Finding, result: Result, earlier: Finding | None) -> Finding:
+    """Errors that have a structure must stay Gaussian, with no formula for sigma.
+
+    That holds too for a structure that is only the remedy of the `earlier` check of dependence.
+    """
+    unequal = finding.remedy.startswith(";")
+    if not (unequal or finding.remedy.startswith("family=")):
+        return finding
+    weights = f"give var_weights=, a column of 1/variance; or model log({result.design.response})."
+    if (term := result.design.series) is None:
+        if earlier is None or not earlier.remedy.startswith(_STRUCTURES):
+            return finding
+        advice = f"{finding.advice} That cannot stand beside {earlier.remedy[2:]}"
+        if "cluster=" in earlier.advice:
+            return replace(finding, advice=f"{advice}, but it can beside cluster=.")
+        return replace(finding, advice=f"{advice}{f'. With that, {weights}' if unequal else '.'}")
+    keys, clusters = term.written.keys, ""
+    if len(keys) == 1 and len(term.labels) >= FEWEST_CLUSTERS:
+        clusters = _cluster(result, term.keys[0].variables()[0])
+    if unequal and clusters:
+        return replace(finding, remedy=clusters, advice=f"Refit with {clusters}. Or {weights}")
+    if unequal:
+        return replace(finding, remedy="var_weights=", advice=f"G{weights[1:]}")
+    advice = "Correct any mistake. Give a real event a column of its own, or leave its rows blank."
+    advice += f" Or refit with {finding.remedy} and {clusters}." * bool(clusters)
+    return replace(finding, remedy="correct or drop the rows", advice=advice)
+
+
+def _beyond_the_structure(
+    result: Result, series: Series, effects: list[str], clusters: list[str]
+) -> tuple[str, str]:
+    """For residuals that ar() or unstructured() has whitened already."""
+    calls, time = effects + clusters, series.time
+    smooth = f"s({quote(time.name) if time else 'time'})"
+    if smooth not in result.design.terms and not (time and (time.text or time.dated)):
+        calls += [f"+ {smooth}"] * (not clusters)
+    others = "terms for the season or for the last period's predictors"
+    advice = "The errors' structure does not account for that."
+    if not calls:
+        return f"add {others}", f"{advice} Add {others}."
+    return calls[0], f"{advice} {_refit(result, calls)[1]} Or add {others}."
+
+
+def _refit(result: Result, calls: list[str]) -> tuple[str, str]:
+    advice = f"Refit with {', or with '.join(calls)}."
+    if result.design.further and any(call.startswith("+") for call in calls):
+        advice += " A term goes before the formula's first semicolon."
+    return calls[0], advice
+
+
+def _takes_structure(result: Result) -> bool:
+    model, design = result.model, result.design
+    if model.rows is not None and model.rows.censored:
+        return False
+    barred = design.further or design.recipe.weights.freq_weights or model.history
+    return model.family.gaussian and not (barred or model.approximation)
+
+
+def _effects(result: Result, units: list[Variable], slope: str = "") -> list[str]:
+    """Their group term with this slope, unless the model has it, or can have none."""
+    names, within = {unit.name for unit in units}, ":".join(quote(unit.name) for unit in units)
+    terms = {each.term for each in result.design.groups if set(each.grouping.keys) == names}
+    series = result.design.series
+    if not slope and series and series.visits and set(series.written.keys) == names:
+        return []
+    if not units or slope in terms or result.model.approximation is not None:
+        return []
+    return [f"+ ({quote(slope) if slope else 1} | {within})"]
+
+
+def _clusters(result: Result, *units: Variable) -> list[str]:
+    """By the first of these that has enough levels."""
+    enough = [unit for unit in units if unit.levels >= FEWEST_CLUSTERS and not result.model.history]
+    return [_cluster(result, unit.name) for unit in enough[:1]]
+
+
+def _cluster(result: Result, name: str) -> str:
+    rivals, series = _group_terms(result), result.design.series
+    call = f"cluster={name!r}" if '"' in name else f'cluster="{name}"'
+    return _in_place(call, rivals + ([series.written.name] if series else []))
+
+
+def _group_terms(result: Result, keys: set[str] | None = None) -> list[str]:
+    """As they are written: all of them, or those of these keys."""
+    formula, terms = result.design.recipe.formula, []
+    for each in (g for part in (formula, *formula.further.values()) for g in part.groupings):
+        slopes = [":".join(slope) for slope in each.beside if slope]
+        left = " + ".join(["0"] * (() not in each.beside) + slopes) or "1"
+        bar = "|" if each.correlated or len(each.beside) == 1 else "||"
+        if keys in (None, set(each.keys)):
+            terms.append(f"({left} {bar} {':'.join(each.keys)})")
+    return list(dict.fromkeys(terms))
+
+
+def _in_place(call: str, rivals: list[str]) -> str:
+    return call + f" in place of {' + '.join(rivals)}" * bool(rivals)

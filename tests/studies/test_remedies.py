@@ -1,0 +1,99 @@
+"""The call that a check prints runs when it is pasted in, and cluster= excuses only its clusters."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+
+import priorwise as pw
+from benchmarks import checks as cases
+from priorwise.studies.checks import findings
+from tests.studies.test_checks import PANEL, QUICK, failed, made
+
+SALES = PANEL[1]
+
+
+def pasted(formula, options, remedy):
+    call, _, rivals = remedy.partition(" in place of ")
+    formula = formula.replace(f" + {rivals}", "") if rivals else formula
+    if found := re.fullmatch(r'(\w+)="(.*)"', call):
+        return formula, options | {found[1]: found[2]}
+    main, semicolon, further = formula.partition(";")
+    return f"{main} {call}{semicolon}{further}", options
+
+
+def growth(seed=0):
+    generator, (child, week) = np.random.default_rng(seed), np.divmod(np.arange(400), 10)
+    y = generator.normal(size=40)[child] * (5 + week) + generator.normal(0, 0.2, 400)
+    return pd.DataFrame({"id": child, "week": week, "y": y})
+
+
+def visits(seed=0, between_sites=0.0):
+    generator, row = np.random.default_rng(seed), np.arange(600)
+    site, patient = row // 40, row // 4
+    y = between_sites * generator.normal(size=15)[site] + generator.normal(size=150)[patient]
+    y += generator.normal(size=600)
+    return pd.DataFrame({"site": site, "patient": patient, "x": site % 2, "y": y})
+
+
+COUNTS = SALES.assign(y=np.random.default_rng(0).poisson(np.exp(1 + SALES.y / SALES.y.std() / 2)))
+SPREADING = SALES.assign(y=(SALES.y - 0.3 * SALES.x) * np.exp(SALES.week / 10))
+CLUSTER = 'cluster="store"'
+CASES = {
+    "a formula for sigma": ("y ~ x; sigma ~ x", SALES, {}, CLUSTER),
+    "frequencies": ("y ~ x", SALES.assign(n=1), {"freq_weights": "n"}, CLUSTER),
+    "counts in groups": (
+        "y ~ x + (1 | store)", COUNTS, {"family": "poisson"}, f"{CLUSTER} in place of (1 | store)",
+    ),
+    "growth": ("y ~ week + ar(week | id)", growth(), {}, "+ (week | id)"),
+    "visits in groups": (
+        "y ~ week + (1 | id)", growth().query("week < 6").assign(week=lambda d: "V" + d.week.astype(str)),
+        {}, "+ unstructured(week | id) in place of (1 | id)",
+    ),
+    "spreading": (
+        "y ~ x + week + ar(week | store)", SPREADING, {}, f"{CLUSTER} in place of ar(week | store)",
+    ),
+    "the wrong clusters": ("y ~ x", SALES, {"cluster": "week"}, CLUSTER),
+    "too fine": ("y ~ x", visits(0, 1), {"cluster": "patient"}, 'cluster="site"'),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_remedy_runs_and_silences_its_check(name):
+    formula, data, options, wanted = CASES[name]
+    check, remedy = next(iter(failed(pw.fit(formula, data, **QUICK | options)).items()))
+    assert remedy == wanted
+    formula, options = pasted(formula, options, remedy)
+    assert check not in failed(pw.fit(formula, data, **QUICK | options))
+
+
+def test_two_remedies_that_exclude_each_other_say_so():
+    found = findings(pw.fit("y ~ x + week", SPREADING, **QUICK).result)
+    assert found["unequal variance"].advice.endswith(
+        "That cannot stand beside ar(week | store), but it can beside cluster=."
+    )
+
+
+def test_clusters_that_are_too_fine_do_not_blame_a_belief():
+    data = visits(0, 1)
+    model = smf.ols("y ~ x", data)
+    fine, wide = (
+        model.fit(cov_type="cluster", cov_kwds={"groups": data[by]}) for by in ("patient", "site")
+    )
+    belief = pw.LPTN(fine.params.x + 1.7 * wide.bse.x, 0.02)
+    fit = pw.fit("y ~ x", data, cluster="patient", priors={"x": belief}, **QUICK)
+    widening = findings(fit.result)["clustering"].widening["x"]
+    assert widening == pytest.approx(wide.bse.x / fine.bse.x, rel=0.2)
+    assert fit.conflicts()["verdict"].tolist() == ["unclear"]
+
+
+@pytest.mark.slow
+def test_the_right_clusters_pass():
+    spoken = 0
+    for seed in range(100):
+        panel = made(cases.panel, seed, units=15, times=12, correlation=0.8)[1]
+        spoken += bool(failed(pw.fit("y ~ x", visits(seed), cluster="patient", **QUICK)))
+        spoken += bool(failed(pw.fit("y ~ x", panel, cluster="store", **QUICK)))
+    assert spoken <= 10
