@@ -34,6 +34,8 @@ TIMES = [
     ("1 week", dates("W").strftime("%Y-%m-%d")),
     ("1 week", dates("W").to_period("W")),
     ("1 week", dates("W").strftime("%G%V").astype(int)),
+    *(("1 week", dates("W").strftime(how)) for how in ("%m/%d/%Y", "%d/%m/%y", "%Y/%m/%d")),
+    *(("1 month", MONTHS.strftime(how)) for how in ("%b %Y", "%YM%m", "%Y/%m", "%d.%m.%Y")),
     ("4 weeks", dates("28D")),
     ("1 month", MONTHS),
     ("1 month", MONTHS.tz_localize("Asia/Tokyo")),
@@ -59,6 +61,14 @@ def test_the_step_is_the_one_that_is_meant(step, times):
     assert prepared.design.series.describe() == f"ar(t): 1 series, in steps of {step}"
     assert np.array_equal(np.rint(np.diff(prepared.rows.series.time)), np.diff(KEPT[::-1]))
     assert not prepared.notes
+
+
+@pytest.mark.parametrize(
+    "times", [MONTHS.strftime("%m/%d/%Y"), dates("YE", "1955").strftime("%m/%d/%y")]
+)
+def test_dates_that_read_in_two_ways_are_refused(times):
+    with pytest.raises(pw.PriorwiseError, match="does not settle its day, month and year"):
+        prepare("y ~ ar(t)", pd.DataFrame({"t": times, "y": np.sin(np.arange(26))}))
 
 
 @settings(deadline=None, derandomize=True, max_examples=30)

@@ -69,6 +69,20 @@ def test_defaults_ignore_origins_units_and_reference_levels(slopes, origin, unit
     )
 
 
+@pytest.mark.parametrize(
+    "slopes", ["x + z", "x + f + z", "x + I(x**2) + I(x**3) + z", "x + z + x:z", "x + np.exp(z)"]
+)
+def test_defaults_ignore_the_order_of_the_slopes(slopes):
+    data = DATA.assign(z=DATA.z + 2 * DATA.x + 1, x=DATA.x / 2 + 1)
+    first = model_of(f"({slopes} | g)", data)
+    second = model_of(f"({' + '.join(slopes.split(' + ')[::-1])} | g)", data)
+    columns = np.array([each.value for each in first.rows.groups]).T
+    root = np.linalg.qr(columns)[0] @ np.random.default_rng(1).normal(size=(len(first.groups),) * 2)
+    assert log_prior_of_rows(second, root) == pytest.approx(
+        log_prior_of_rows(first, root), abs=1e-3
+    )
+
+
 def test_stated_priors_are_on_the_terms_as_written():
     far = DATA.assign(x=100 + DATA.x)
     values = np.array([1, 0.7, 0.2, 0.4, 0.5, -0.3, 0.1])

@@ -266,7 +266,8 @@ class _Builder:
             rows.frequency / rows.frequency.sum() if number else row_shares(rows, self.family.main)
         )
         columns, first = np.array([each.value for each in members]), len(self.scales) + 1
-        found, scales = covariance_of(terms, columns, share, self.given.parameters, default, first)
+        formula, given = self.formulas[number].design.recipe.formula, self.given.parameters
+        found, scales = covariance_of(formula, terms, columns, share, given, default, first)
         self.scales += scales
         return found
 

@@ -7,13 +7,14 @@ longest that goes a whole number of times into every gap within a series.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from priorwise.data.columns import Column, Labels, is_date, numbers_in, zones_of
+from priorwise.data.files.cells import looks_like_date, sure_dates
 from priorwise.data.rows import SeriesRows
 from priorwise.data.table import Table
 from priorwise.numerics.arrays import Floats, Integers
@@ -25,23 +26,37 @@ _ROUNDED = 0.15  # of a step, as years in twelfths with two decimals are
 _MOST_DECIMALS, _MOST_STEPS = 6, 10_000  # of a step; and of those in a typical gap
 _FORTNIGHT = 14  # days. Gaps that are all multiples of this or more are meant as such
 _YEAR_FIRST, _QUARTER = re.compile(r"\d{4}-\d\d"), re.compile(r"[- ]?Q([1-4])$")
+_MONTH = re.compile(r"^(\d{4})(?:[- ]?M|/)(\d\d?)$")
+_NAMED_MONTH = re.compile(r"^([A-Za-z]{3,9})[- ](\d{4})$")
 _PERIODS = {4: "quarter", 12: "month", 52: "week", 53: "week"}
 _SECONDS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 
 
 def read_times(table: Table, name: str, column: Column) -> Column:
-    """Numbers or dates. Text must spell those, with the year first: 2024-01-31, 2024-01, 2024Q1."""
+    """Numbers or dates. Text must spell those."""
     if not isinstance(column, Labels):
         return column if is_date(column) else table.numbers(name, column)
     if None not in numbers_in(column):
         return table.numbers(name, column)
-    texts = [str(value).strip().partition("/")[0] for value in column.values]  # a week has two
-    texts = [_QUARTER.sub(lambda found: f"-{3 * int(found[1]) - 2:02}", text) for text in texts]
-    texts = [text if _YEAR_FIRST.match(text) else "" for text in texts]
-    dates = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True).tz_convert(None)
-    cure = "Give ar() a column of numbers or dates. For named visits, use unstructured()."
-    table.refuse(name, column, column.holds(dates.isna()), f"which is not a time. {cure}")
+    dates = spelled_dates(column.values)
+    reason = "which is not a time. Give ar() a column of numbers or dates. For named visits, use "
+    reason += "unstructured()."
+    if all(looks_like_date(str(value).strip()) for value in column.values):
+        reason = "and the column does not settle its day, month and year. Write the dates as "
+        reason += "2024-01-31, or convert them with pandas.to_datetime(..., format=...)."
+    table.refuse(name, column, column.holds(dates.isna()), reason)
     return dates.to_numpy()[column.codes]
+
+
+def spelled_dates(labels: Sequence[Any]) -> pd.DatetimeIndex:
+    """Those that a file may hold, and 2024-01, 2024M1, 2024Q1 or Jan 2024. Others are NaT."""
+    texts = [_NAMED_MONTH.sub(r"1 \1 \2", str(label).strip()) for label in labels]
+    texts = [_MONTH.sub(lambda found: f"{found[1]}-{found[2]:0>2}", text) for text in texts]
+    texts = [_QUARTER.sub(lambda found: f"-{3 * int(found[1]) - 2:02}", text) for text in texts]
+    if not all(map(_YEAR_FIRST.match, texts)) and (dates := sure_dates(texts)):
+        return pd.to_datetime(list(dates), utc=True).tz_convert(None)
+    texts = [t.partition("/")[0] if _YEAR_FIRST.match(t) else "" for t in texts]  # a week has two
+    return pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True).tz_convert(None)
 
 
 def in_steps(times: Any, clock: Clock) -> Floats:

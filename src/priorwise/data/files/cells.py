@@ -100,6 +100,16 @@ def unreadable_dates(texts: Sequence[str]) -> np.ndarray:
     return np.array(min(([read(text) is None for text in texts] for read in _DATES), key=sum))
 
 
+def sure_dates(texts: Sequence[str]) -> tuple[pd.Timestamp, ...] | None:
+    """The dates that they all spell, unless another order or century would read them otherwise."""
+    readings = {tuple(map(read, texts)) for read in _DATES if all(map(read, texts))}
+    if len(readings) != 1:
+        return None
+    dates = readings.pop()
+    short = (d for d, text in zip(dates, texts, strict=True) if str(d.year) not in text)
+    return None if any(each.year - 2000 in UNSURE_YEARS for each in short) else dates
+
+
 def decimal_marks(cells: Iterable[Any]) -> set[str]:
     """The marks in cells that are numbers with one decimal mark, and not with the other."""
     texts = {text for text in cells if isinstance(text, str)}

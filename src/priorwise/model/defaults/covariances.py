@@ -3,7 +3,8 @@
 The defaults are on the effects of centred and whitened columns, so origins and units drop out. A
 factor's reference level still turns its contrasts. Their sds therefore share their sum of squares
 as the diagonal of a Wishart matrix does. With LKJ(eta) on the correlations, that matrix has
-2 eta + size - 1 degrees of freedom, and no rotation changes its law.
+2 eta + size - 1 degrees of freedom, and no rotation changes its law. Terms are whitened
+symmetrically (Löwdin 1950), so that their order drops out as well.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ import numpy as np
 from scipy import linalg
 
 from priorwise.data.design.groups import GroupTerm
+from priorwise.data.formula.parsing import Formula
 from priorwise.errors import PriorwiseError
 from priorwise.model.model import Hyperparameter
 from priorwise.numerics.arrays import Booleans, Floats, Integers
@@ -29,8 +31,8 @@ _CONSTANT, _INVOLVED = 1e-9, 1e-4  # of a constant: what columns leave of it, an
 
 
 def covariance_of(
-    terms: Sequence[GroupTerm], columns: Floats, share: Floats, given: Mapping[str, Any],
-    default: Callable[[float], Spread], first: int,
+    formula: Formula, terms: Sequence[GroupTerm], columns: Floats, share: Floats,
+    given: Mapping[str, Any], default: Callable[[float], Spread], first: int,
 ) -> tuple[EffectCovariance, list[Hyperparameter]]:  # fmt: skip
     """The terms' covariance, and its hyperparameters, which are to be numbered from `first`.
 
@@ -38,14 +40,14 @@ def covariance_of(
     of an effect whose column has a given root mean square.
     """
     size, key, names = len(terms), _key(terms, given), [term.spread for term in terms]
-    factor = _factor(terms, columns, share)
-    whitening, sets = _basis(terms, factor, np.ones(size, bool))
+    factor, ranks = _factor(terms, columns, share), _ranks(formula, terms)
+    whitening, sets = _basis(terms, ranks, factor, np.ones(size, bool))
     basis, stated = whitening, np.array([name in given for name in names])
     units = np.ones(size)
     if key in given:
         basis, sets, units = np.eye(size), np.arange(size), 1 / np.linalg.norm(whitening, axis=1)
     elif stated.any():
-        basis, sets = _basis(terms, factor, ~stated)
+        basis, sets = _basis(terms, ranks, factor, ~stated)
     df, scales = 2 * DEFAULT_CORRELATIONS.eta + size - 1, []
     for at, name in enumerate(names):
         if before := np.count_nonzero(sets[:at] == sets[at]):
@@ -91,18 +93,50 @@ def _factor(terms: Sequence[GroupTerm], columns: Floats, share: Floats) -> Float
     return factor
 
 
-def _basis(terms: Sequence[GroupTerm], factor: Floats, free: Booleans) -> tuple[Floats, Integers]:
+def _ranks(formula: Formula, terms: Sequence[GroupTerm]) -> dict[str, int]:
+    """For each term, the length of its chain of simpler terms that share a variable.
+
+    A new origin for x adds some of x to x:z and to I(x**2), so those are cleared of x, and not x
+    of them.
+    """
+    uses = {term.term: set(formula.variables(term.grouping.slope)) for term in terms}
+    ranks = {"": 0}
+    for label in sorted(uses.keys() - {""}, key=lambda own: (len(uses[own]), len(own), own)):
+        below = (rank for other, rank in ranks.items() if uses.get(other, set()) & uses[label])
+        ranks[label] = 1 + max(below, default=0)
+    return ranks
+
+
+def _basis(
+    terms: Sequence[GroupTerm], ranks: Mapping[str, int], factor: Floats, free: Booleans
+) -> tuple[Floats, Integers]:
     """B and the sets. The `free` effects are whitened, and take up what they can of the others."""
     basis, sets, places = np.eye(len(free)), np.arange(len(free)), np.flatnonzero(free)
     if not len(places):
         return basis, sets
     combined, labels = _constant_first(terms, factor, places)
-    orthonormal, triangle = np.linalg.qr(factor[:, :-1] @ combined)
-    white = combined @ linalg.solve_triangular(triangle, np.eye(len(places)))
-    basis[:, ~free] -= white @ orthonormal.T @ factor[:, :-1][:, ~free]
-    basis[:, free] = white * np.sign(np.diag(triangle))
+    white = combined @ _whitening(factor[:, :-1] @ combined, labels, ranks)
+    basis[:, ~free] -= white @ (factor[:, :-1] @ white).T @ factor[:, :-1][:, ~free]
+    basis[:, free] = white
     sets[free] = places[[labels.index(label) for label in labels]]
     return basis, sets
+
+
+def _whitening(columns: Floats, labels: list[str], ranks: Mapping[str, int]) -> Floats:
+    """Weights that make the columns orthonormal: rank by rank, and within one symmetrically."""
+    rank, terms = np.array([ranks[label] for label in labels]), np.array(labels)
+    white = np.zeros((len(labels), len(labels)))
+    for each in np.unique(rank):
+        lower, peers = np.flatnonzero(rank < each), np.flatnonzero(rank == each)
+        for label in set(terms[peers]):
+            own = np.flatnonzero(terms == label)
+            both = np.append(lower, own)
+            triangle = np.linalg.qr(columns[:, both], "r")
+            inverse = linalg.solve_triangular(triangle, np.diag(np.sign(np.diag(triangle))))
+            white[np.ix_(both, own)] = inverse[:, len(lower) :]
+        _, sizes, turn = np.linalg.svd(columns @ white[:, peers], full_matrices=False)
+        white[:, peers] = white[:, peers] @ (turn.T / sizes @ turn)
+    return white
 
 
 def _constant_first(
