@@ -35,6 +35,7 @@ TIMES = [
     ("1 week", dates("W").to_period("W")),
     ("1 week", dates("W").strftime("%G%V").astype(int)),
     *(("1 week", dates("W").strftime(how)) for how in ("%m/%d/%Y", "%d/%m/%y", "%Y/%m/%d")),
+    ("1 week", dates("W").strftime("%G-W%V")),
     *(("1 month", MONTHS.strftime(how)) for how in ("%b %Y", "%YM%m", "%Y/%m", "%d.%m.%Y")),
     ("4 weeks", dates("28D")),
     ("1 month", MONTHS),

@@ -1,4 +1,4 @@
-"""The call that a check prints runs when it is pasted in, and cluster= excuses only its clusters."""
+"""The call that a check prints runs when pasted in, and cluster= excuses only its clusters."""
 
 import re
 
@@ -30,6 +30,10 @@ def growth(seed=0):
     return pd.DataFrame({"id": child, "week": week, "y": y})
 
 
+def named(data):
+    return data.assign(week="V" + data.week.astype(str))
+
+
 def visits(seed=0, between_sites=0.0):
     generator, row = np.random.default_rng(seed), np.arange(600)
     site, patient = row // 40, row // 4
@@ -40,17 +44,21 @@ def visits(seed=0, between_sites=0.0):
 
 COUNTS = SALES.assign(y=np.random.default_rng(0).poisson(np.exp(1 + SALES.y / SALES.y.std() / 2)))
 SPREADING = SALES.assign(y=(SALES.y - 0.3 * SALES.x) * np.exp(SALES.week / 10))
+DATES = pd.Timestamp("2024-01-01") + pd.to_timedelta(7 * SALES.week, "D")
+SPELLED = SALES.assign(week=DATES.dt.strftime("%m/%d/%Y")).sample(frac=1, random_state=0)
 CLUSTER = 'cluster="store"'
 CASES = {
     "a formula for sigma": ("y ~ x; sigma ~ x", SALES, {}, CLUSTER),
+    "dates with the month first": ("y ~ x", SPELLED, {}, "+ ar(week | store)"),
+    "times in words": ("y ~ x", named(SALES), {}, CLUSTER),
     "frequencies": ("y ~ x", SALES.assign(n=1), {"freq_weights": "n"}, CLUSTER),
     "counts in groups": (
         "y ~ x + (1 | store)", COUNTS, {"family": "poisson"}, f"{CLUSTER} in place of (1 | store)",
     ),
     "growth": ("y ~ week + ar(week | id)", growth(), {}, "+ (week | id)"),
     "visits in groups": (
-        "y ~ week + (1 | id)", growth().query("week < 6").assign(week=lambda d: "V" + d.week.astype(str)),
-        {}, "+ unstructured(week | id) in place of (1 | id)",
+        "y ~ week + (1 | id)", named(growth().query("week < 6")), {},
+        "+ unstructured(week | id) in place of (1 | id)",
     ),
     "spreading": (
         "y ~ x + week + ar(week | store)", SPREADING, {}, f"{CLUSTER} in place of ar(week | store)",

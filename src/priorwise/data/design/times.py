@@ -27,6 +27,7 @@ _MOST_DECIMALS, _MOST_STEPS = 6, 10_000  # of a step; and of those in a typical 
 _FORTNIGHT = 14  # days. Gaps that are all multiples of this or more are meant as such
 _YEAR_FIRST, _QUARTER = re.compile(r"\d{4}-\d\d"), re.compile(r"[- ]?Q([1-4])$")
 _MONTH = re.compile(r"^(\d{4})(?:[- ]?M|/)(\d\d?)$")
+_WEEK = re.compile(r"(\d{4})[-/ ]?W(\d\d?)")
 _NAMED_MONTH = re.compile(r"^([A-Za-z]{3,9})[- ](\d{4})$")
 _PERIODS = {4: "quarter", 12: "month", 52: "week", 53: "week"}
 _SECONDS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
@@ -49,10 +50,13 @@ def read_times(table: Table, name: str, column: Column) -> Column:
 
 
 def spelled_dates(labels: Sequence[Any]) -> pd.DatetimeIndex:
-    """Those that a file may hold, and 2024-01, 2024M1, 2024Q1 or Jan 2024. Others are NaT."""
+    """Those that a file may hold, and 2024-01, 2024M1, 2024Q1, 2024W05, Jan 2024; or NaT."""
     texts = [_NAMED_MONTH.sub(r"1 \1 \2", str(label).strip()) for label in labels]
     texts = [_MONTH.sub(lambda found: f"{found[1]}-{found[2]:0>2}", text) for text in texts]
     texts = [_QUARTER.sub(lambda found: f"-{3 * int(found[1]) - 2:02}", text) for text in texts]
+    if all(map(_WEEK.fullmatch, texts)):
+        mondays = [_WEEK.sub(r"\1 \2 1", text) for text in texts]
+        return pd.to_datetime(mondays, format="%G %V %u", errors="coerce")
     if not all(map(_YEAR_FIRST.match, texts)) and (dates := sure_dates(texts)):
         return pd.to_datetime(list(dates), utc=True).tz_convert(None)
     texts = [t.partition("/")[0] if _YEAR_FIRST.match(t) else "" for t in texts]  # a week has two

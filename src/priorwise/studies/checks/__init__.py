@@ -104,7 +104,7 @@ def _check(result: Result) -> dict[str, Finding]:
 
 
 def _run(samples: Samples) -> dict[str, Finding]:
-    first, found = samples.first, {}
+    first, found = samples.first, dict[str, Finding]()
     if first.result.model.rows is None and (samples.arranged.by_response or not first.count):
         return {"autocorrelation": Finding()}  # the first rows are no sample of such a stream
     allowed = _allowed_for(first.result.model)

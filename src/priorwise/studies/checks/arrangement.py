@@ -15,6 +15,7 @@ import numpy as np
 
 from priorwise.data.columns import Labels, gaps, is_date, is_text
 from priorwise.data.design.design import Design
+from priorwise.data.design.times import spelled_dates
 from priorwise.data.rows import Rows
 from priorwise.data.table import Table
 from priorwise.inference.clusters import FEWEST_CLUSTERS
@@ -34,7 +35,7 @@ _UNIT = re.compile(
     r"series|school|clinic|hospital|site|cent(re|er)|store|shop|firm|company|household|litter|"
     r"batch|state|country|county|city|market|sku|product|customer"
 )
-_ISO_DATE = re.compile(r"\d{4}[-/ ]?[QWM\d]\d?([-/]\d\d.*)?|\d{4}[-/ ]?[WM]\d\d")
+_DATED = re.compile(r"(?<!\d)(1[6-9]|2[01])\d\d(?!\d)|\d[-/.]\w+[-/.]\d\d")
 
 
 class Variable:
@@ -45,10 +46,9 @@ class Variable:
         self.name, self.predictor, self.dated = name, predictor, is_date(column)
         self.text = is_text(column)
         if isinstance(column, Labels) and self.text:
-            labels = [str(value) for value in column.values]
-            self.dated = all(_ISO_DATE.fullmatch(s) and not s.isdecimal() for s in labels)
-            ranks = np.argsort(np.argsort(labels)) if self.dated else np.arange(len(labels))
-            self.values = ranks[column.codes].astype(float)
+            ranks = _date_ranks(column.values)
+            self.dated = ranks is not None
+            self.values = (column.codes if ranks is None else ranks[column.codes]).astype(float)
         else:
             self.values = table.numbers(name)
         self.steps = self.values[1:] - self.values[:-1]
@@ -96,6 +96,13 @@ class Variable:
     def in_runs(self) -> bool:
         """Whether all the rows of each level lie together, two or more on average."""
         return 2 * self.changes < len(self.values) and self.changes == self.levels - 1
+
+
+def _date_ranks(labels: Sequence[object]) -> Integers | None:
+    """If all are dates. The first must show a year, which saves reading most text."""
+    if not _DATED.search(str(labels[0])) or (dates := spelled_dates(labels)).hasnans:
+        return None
+    return np.unique(dates, return_inverse=True)[1]
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,12 +28,12 @@ def for_series(result: Result, series: Series) -> tuple[str, str]:
         slopes = _effects(result, units, time.name)
     if result.model.errors:
         return _beyond_the_structure(result, series, slopes or _effects(result, units), clusters)
+    worded = time is not None and time.text and not time.dated
     calls = slopes + clusters if result.model.groups else clusters + slopes
     if time and _takes_structure(result):
-        own = [f"+ ar({place})"]
+        own = [f"+ ar({place})"] * (not worded)
         if units and time.levels <= _FEW_VISITS:
             rivals = _group_terms(result, {unit.name for unit in units})
-            own = own * (not time.text or time.dated)
             own += [_in_place(f"+ unstructured({place})", rivals)]
         counts = time.levels == len(series.order)  # it may only number the rows
         calls = calls + own if counts else own + calls
@@ -41,6 +41,8 @@ def for_series(result: Result, series: Series) -> tuple[str, str]:
         return _refit(result, calls)
     if _takes_structure(result):
         remedy = f"+ ar({place})"
+        if time is not None:
+            return remedy, f"Make {time.name} a column of dates or numbers, and add {remedy}."
         return remedy, f"Refit with {remedy}, where the column time counts the periods."
     blocks = f"ten or more stretches of {time.name if time and time.is_time else 'the rows'}"
     remedy = "+ (1 | block)" if result.model.history else _cluster(result, "block")
@@ -70,7 +72,9 @@ def beside_a_structure(finding: Finding, result: Result, earlier: Finding | None
     unequal = finding.remedy.startswith(";")
     if not (unequal or finding.remedy.startswith("family=")):
         return finding
-    weights = f"give var_weights=, a column of 1/variance; or model log({result.design.response})."
+    response = result.design.recipe.formula.response
+    logarithm = f"; or model log({response.label})" * (response.operation == "column")
+    weights = f"give var_weights=, a column of 1/variance{logarithm}."
     if (term := result.design.series) is None:
         if earlier is None or not earlier.remedy.startswith(_STRUCTURES):
             return finding

@@ -56,9 +56,10 @@ def unequal_variance(samples: Samples) -> Finding | None:
     )
     remedy = f"; {family.scale_name} ~ {' + '.join(terms)}"
     advice = f'End the formula with "{remedy}".'
+    plain = design.recipe.formula.response.operation == "column"
     if family.scale_name in design.further:
         advice = f"Let the formula for {family.scale_name} follow {terms[0]} more closely."
-    elif family.gaussian and sample.rows.values.min() > 0 and not column:
+    elif family.gaussian and sample.rows.values.min() > 0 and plain and not column:
         advice += f" Or model the logarithm of {design.response}."
     return replace(found, misfit=misfit, remedy=remedy, advice=advice, column=column)
 
