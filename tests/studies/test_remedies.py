@@ -46,11 +46,13 @@ COUNTS = SALES.assign(y=np.random.default_rng(0).poisson(np.exp(1 + SALES.y / SA
 SPREADING = SALES.assign(y=(SALES.y - 0.3 * SALES.x) * np.exp(SALES.week / 10))
 DATES = pd.Timestamp("2024-01-01") + pd.to_timedelta(7 * SALES.week, "D")
 SPELLED = SALES.assign(week=DATES.dt.strftime("%m/%d/%Y")).sample(frac=1, random_state=0)
+TREES = pd.DataFrame({"seed": SALES.store, "age": (5 * SALES.week).clip(3), "y": SALES.y})
 CLUSTER = 'cluster="store"'
 CASES = {
     "a formula for sigma": ("y ~ x; sigma ~ x", SALES, {}, CLUSTER),
     "dates with the month first": ("y ~ x", SPELLED, {}, "+ ar(week | store)"),
     "times in words": ("y ~ x", named(SALES), {}, CLUSTER),
+    "ages of numbered trees": ("y ~ age", TREES, {}, "+ ar(age | seed)"),
     "frequencies": ("y ~ x", SALES.assign(n=1), {"freq_weights": "n"}, CLUSTER),
     "counts in groups": (
         "y ~ x + (1 | store)", COUNTS, {"family": "poisson"}, f"{CLUSTER} in place of (1 | store)",

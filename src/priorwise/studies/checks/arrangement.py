@@ -74,7 +74,7 @@ class Variable:
     def regular(self) -> bool:
         """Whether most of its distinct values are one step apart. Months differ by a tenth."""
         steps = np.diff(self._distinct[0])
-        return not self.text and bool(np.mean(steps < 1.15 * steps.min()) > 0.7)
+        return not self.text and bool(np.mean(np.abs(steps / np.median(steps) - 1) < 0.15) > 0.7)
 
     @cached_property
     def is_time(self) -> bool:
@@ -141,7 +141,7 @@ def arrangements(design: Design, rows: Rows, table: Table) -> Arrangements:
     keys = sorted((key for key in keys if 2 * key.levels <= count), key=_as_unit, reverse=True)
     single = sorted((t for t in times if t.levels == count), key=lambda t: (t.steps < 0).any())
     series = [*(_ordered(time, ()) for time in single[:1]), *islice(_panels(times, keys, count), 1)]
-    series = series or list(islice(_unnamed_panels(keys, count), _MOST_TRIED - 1))
+    series = series or list(islice(_unnamed_panels(keys, design, count), _MOST_TRIED - 1))
     runs = max((each for each in (*keys, *times) if each.in_runs), key=_as_unit, default=None)
     inside = np.ones(count - 1, bool) if runs is None else runs.steps == 0
     by_response = _is_sorted_by_response(rows, variables, inside)
@@ -196,9 +196,11 @@ def _panels(times: list[Variable], keys: list[Variable], count: int) -> Iterator
                 yield _ordered(time, units)
 
 
-def _unnamed_panels(keys: list[Variable], count: int) -> Iterator[Series]:
+def _unnamed_panels(keys: list[Variable], design: Design, count: int) -> Iterator[Series]:
     """Where evenly spaced numbers, such as ages, fill most of a grid with another column."""
     for unit in keys[:_MOST_KEYS]:
+        if unit.name in design.names and not unit.is_unit:
+            continue  # what has a slope is a quantity, and names no series
         for time in keys if unit.levels >= FEWEST_CLUSTERS else ():
             counts = time is not unit and time.levels > 2 and not time.is_unit
             if counts and _is_panel(time, (unit,), count, 0.5) and time.regular:
