@@ -59,7 +59,7 @@ def _unstructured(target: Target, table: np.ndarray, residuals: np.ndarray):
         for k in range(j):
             r = partials[j * (j - 1) // 2 + k]
             row, left = [*row, r * left], left * pt.sqrt(1 - r * r)
-            density += (size - k) / 2 * pt.log1p(-r * r)  # LKJ(1)
+            density += logs[j] - logs[k] - (size - 2 * j + k) / 2 * pt.log1p(-r * r)  # right Haar
         earlier = [-sum(row[c] * inverse[c][k] for c in range(k, j)) / left for k in range(j)]
         inverse.append([*earlier, 1 / left])
         lower.append(pt.stack([*row, left, *[0.0] * (size - j - 1)]))

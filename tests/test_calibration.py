@@ -138,7 +138,7 @@ def error_cases():
         ("ar groups", "(1 | id) + ar(week | id)", {"sd(id)": SPREAD}, None, 120),
         ("ar correlated", f"(x0 | many) + {panel}", correlated("many"), None, 135),
         ("ar slab", "ar(week | few)", {"*": PRIORS["slab"], "ar": pw.Normal(0.5, 0.3)}, None, 30),
-        ("visits", visits, {"*": PRIORS_IN_SIGMA["per sigma"]}, None, 30),
+        ("visits", visits, {"*": PRIORS_IN_SIGMA["per sigma"], "cor(visit)": pw.LKJ(1)}, None, 30),
         ("visits and groups", f"(1 | few) + {visits}", few | {"cor(visit)": pw.LKJ(2)}, None, 45),
     ):  # fmt: skip
         case = make_case("gaussian", f"{SLOPES} + {terms}", {"*": BELIEF} | priors, bounds, rows)

@@ -296,7 +296,6 @@ def test_a_report_is_written_with_and_without_the_rows(formula, tmp_path):
     ("formula", "series", "length"), [(AR, 1, 200), (AR, 20, 10), (MMRM, 60, 4)]
 )
 def test_the_remedy_covers_at_its_rate_and_leaves_the_checks_silent(formula, series, length):
-    """Only just, for the intercept under unstructured errors: the manual gives its 90%."""
     studies, covered, spoke, blamed = 200, 0, 0, 0
     for seed in range(studies):
         data = panel(seed, series, length, ar=0.8, kept=0.9).sort_values(["store", "week"])

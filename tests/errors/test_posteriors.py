@@ -243,3 +243,31 @@ def test_bounds_cut_the_unbounded_posterior():
     inside = (free["x"] < 0.4) & (free["z0"] > 0)
     values = {name: free[name][inside] for name in ("x", "z0", "ar", "sigma")}
     assert oracle.worst_error(fit, np.zeros(inside.sum()), values) < LIMIT
+
+
+def test_the_default_gives_the_exact_t_law_of_complete_visits():
+    """The first visit's mean is t, as alone; the last is its regression on all the others."""
+    patients, visits = 40, 6
+    data = panel(3, patients, visits, ar=0.9, kept=1)
+    formula, wide = f"y ~ 0 + C(week) + {MMRM}", data.pivot(index="store", columns="week")["y"]
+    sd, limit = np.sqrt(wide.iloc[:, 0].var(ddof=0) / (patients - 3)), LIMIT / np.sqrt(2 * 2000)
+    fit, other = (pw.fit(formula, data, priors=p, seed=1) for p in ({}, {"cor(week)": pw.LKJ(1)}))
+    first, narrow = (each.result.posterior.coefficients[..., 0].std() for each in (fit, other))
+    assert abs(first / sd - 1) < limit < 1 - narrow / sd
+    values = {name: fit.draws[name].ravel() for name in fit.draws if "(" in name}
+    sds, matrix = oracle.visit_matrices(values, visits)
+    precision = np.linalg.inv(matrix)[:, -1, -1] / sds[:, -1] ** 2
+    earlier = np.column_stack([np.ones(patients), wide.iloc[:, :-1]])
+    squares = np.linalg.lstsq(earlier, wide.iloc[:, -1])[1][0]
+    spare = patients - visits
+    assert abs(precision.mean() * squares - spare) < LIMIT * np.sqrt(2 * spare / 1000)
+    with pytest.raises(pw.PriorwiseError, match=r"'cor\(week\)': LKJ"):
+        pw.fit(f"y ~ 1 + {MMRM}", data, draws=100, seed=1).log_evidence()
+
+
+def test_a_visit_that_few_patients_made_keeps_a_proper_prior():
+    data = panel(3, 40, 4, kept=1)
+    data = data[(data.week < data.week.max()) | data.store.isin(data.store.unique()[:4])]
+    fit = pw.fit(f"y ~ x + {MMRM}", data, draws=500, seed=1)
+    assert fit.converged
+    assert "but LKJ(1) where few patients" in " ".join(repr(fit).split())

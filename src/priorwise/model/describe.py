@@ -22,6 +22,7 @@ from priorwise.model.levels import is_fixed
 from priorwise.model.model import Block, Hyperparameter, Model, Site
 from priorwise.priors import Spread
 from priorwise.priors.base import Powered
+from priorwise.priors.correlations import HaarPartial
 from priorwise.priors.lkj import LKJ, PartialCorrelation
 from priorwise.structures.effects import EffectCovariance
 from priorwise.structures.errors import Errors
@@ -116,15 +117,15 @@ def _error_priors(model: Model, errors: Errors) -> Iterator[tuple[str, str]]:
     text = f"each one's log lies about {DEVIATION:g} from that of sigma, their geometric mean"
     yield f"sigma({errors.column})", _marked(text, True)
     size = len(errors.visits)
-    yield (
-        f"cor({errors.column})",
-        _correlations(model.hyperparameters[errors.first + size - 1], size),
-    )
+    first, *others = (model.hyperparameters[at] for at in errors.scales[size - 1 :])
+    mixed = len({isinstance(scale.prior, HaarPartial) for scale in (first, *others)}) > 1
+    text = _marked("the right Haar prior, but LKJ(1) where few patients made the visits", True)
+    yield f"cor({errors.column})", text if mixed else _correlations(first, size)
 
 
 def _correlations(first: Hyperparameter, size: int, more: str = "") -> str:
     """The prior on a matrix, from that on its first partial correlation."""
-    text = _scale_text(first, 0)
+    text = repr(first.prior) if isinstance(first.prior, HaarPartial) else _scale_text(first, 0)
     if isinstance(law := first.prior, PartialCorrelation):
         text = brief(LKJ(law.shape - (size - 2) / 2))
     return _marked(text + more, first.default)

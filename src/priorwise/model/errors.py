@@ -19,7 +19,7 @@ from priorwise.model.model import Hyperparameter, Model
 from priorwise.numerics.arrays import Floats
 from priorwise.priors import Belief, Flat, Prior, Spread
 from priorwise.priors.checks import number
-from priorwise.priors.correlations import Truncated, Uniform
+from priorwise.priors.correlations import HaarPartial, Truncated, Uniform
 from priorwise.priors.lkj import LKJ
 from priorwise.priors.parse import parse_prior
 from priorwise.structures.autoregression import Autoregression
@@ -120,19 +120,27 @@ def errors_of(
     if (term := prepared.design.series) is None or prepared.rows is None:
         return None, []
     errors: Errors = Autoregression(term.written.name, first)
+    tilts = np.zeros(1)
     if term.visits:
         counts = np.bincount(series_of(prepared.rows).time.astype(np.int64))
-        errors = Unstructured(
-            errors.name, first, term.time.label, term.visits, counts / counts.sum()
-        )
+        own = Unstructured(errors.name, first, term.time.label, term.visits, counts / counts.sum())
+        defaults = own.default_correlations(series_of(prepared.rows), prepared.rows.matrix)
+        errors = own = replace(own, defaults=defaults)
         keys = _correlation_keys(prepared.design)
         if len(stated := [given[key] for key in keys if key in given]) > 1:
             raise PriorwiseError(f"{keys[0]} has two priors. Keep one.")
-        given = dict(zip(keys, stated, strict=False))
+        given, tilts = dict(zip(keys, stated, strict=False)), own.default_tilts() * (not stated)
     return errors, [
-        Hyperparameter(name, prior, default=default, transform=transform)
-        for name, prior, transform, default in errors.priors(given)
+        Hyperparameter(name, prior, tilt=float(tilt), default=default, transform=transform)
+        for (name, prior, transform, default), tilt in zip(errors.priors(given), tilts, strict=True)
     ]
+
+
+def proper_prior(model: Model, scale: Hyperparameter) -> str:
+    """One that could replace an improper prior on this hyperparameter, as an entry of `priors`."""
+    if isinstance(model.errors, Unstructured) and isinstance(scale.prior, HaarPartial):
+        return f"{{'cor({model.errors.column})': LKJ(1)}}"
+    return f"{{{scale.name!r}: HalfNormal(1)}}"
 
 
 def series_of(rows: Rows) -> SeriesRows:

@@ -12,6 +12,8 @@ from priorwise.priors import checks
 from priorwise.priors.base import Belief, NormalShape, Spread, prior
 from priorwise.priors.lkj import PartialCorrelation
 
+_LAST_LOG_COSH = 6.5
+
 
 @prior
 class Uniform(Spread):
@@ -50,6 +52,30 @@ class Truncated(Spread):
 
     def __str__(self) -> str:
         return f"{self.belief!r} on (-1, 1)"
+
+
+@prior
+class HaarPartial(Spread):
+    """One partial correlation's share of the right Haar prior on a covariance (Berger, Sun 2008).
+
+    That is flat on each variable's regression on those before it, and on the log of its residual
+    sd. Here atanh(r) has the density cosh^power. It falls within 1e-5 of ±1, whatever the power,
+    so that no exact fit can draw r there.
+    """
+
+    power: int
+
+    @property
+    def proper(self) -> bool:
+        return False
+
+    def log_density(self, log_scale: Floats) -> Floats:
+        log_cosh = np.logaddexp(log_scale, -log_scale) - math.log(2)
+        beyond = np.logaddexp(0, 2 * (log_cosh - _LAST_LOG_COSH)) / 2
+        return self.power * log_cosh - (abs(self.power) + 2) * beyond
+
+    def __repr__(self) -> str:
+        return "the right Haar prior"
 
 
 @prior

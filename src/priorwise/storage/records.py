@@ -37,7 +37,7 @@ from priorwise.model.approximation import Approximation, Clustering, ScaleLaw
 from priorwise.model.model import Block, Bound, Group, Hyperparameter, Model, Predictor, Site, Study
 from priorwise.priors import shapes
 from priorwise.priors.base import Powered
-from priorwise.priors.correlations import LogRatio, Truncated, Uniform
+from priorwise.priors.correlations import HaarPartial, LogRatio, Truncated, Uniform
 from priorwise.priors.lkj import PartialCorrelation, SpreadRatio
 from priorwise.results.averaging import Averaging
 from priorwise.results.extents import Extent
@@ -102,6 +102,7 @@ _CLASSES: dict[str, type] = {
     "model draws": States,
     "prior Uniform": Uniform,
     "prior Truncated": Truncated,
+    "prior HaarPartial": HaarPartial,
     "prior LogRatio": LogRatio,
     "prior Powered": Powered,
     "prior PartialCorrelation": PartialCorrelation,

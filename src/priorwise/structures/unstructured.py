@@ -19,7 +19,7 @@ from priorwise.data.rows import SeriesRows
 from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.priors.base import Spread
-from priorwise.priors.correlations import LogRatio
+from priorwise.priors.correlations import HaarPartial, LogRatio
 from priorwise.priors.lkj import LKJ
 from priorwise.structures.correlation import cholesky_of, pairs, partial_priors, partials_of
 from priorwise.structures.errors import Errors, Kernel, Pattern
@@ -28,6 +28,7 @@ from priorwise.structures.patterns import covariance_kernel
 DEVIATION = 1.0  # the prior sd of a visit's log sd about the others': a factor of 7 is two sds out
 _LARGER = 2.0  # the log of the factor by which a start widens one visit
 _ALIKE = 0.9  # the correlation of all visits, in another
+_SPARE = 2  # patients beyond those that the right Haar prior needs for a posterior
 _DOUBT = 2.0  # patients' worth of independent errors, in a guess
 
 
@@ -38,6 +39,7 @@ class Unstructured(Errors):
     column: str  # that names the visits
     visits: tuple[str, ...]
     shares: Floats  # of the rows, at each
+    defaults: tuple[Spread, ...] = ()  # on the partial correlations
 
     stationary = False
 
@@ -69,9 +71,34 @@ class Unstructured(Errors):
     def priors(self, given: Mapping[str, Any]) -> Iterator[tuple[str, Spread | float, str, bool]]:
         key = f"cor({self.column})"
         yield from ((name, LogRatio(DEVIATION), "log", True) for name in self.names[0][1:])
-        partials = partial_priors(given.get(key, LKJ(1)), len(self.visits), key)
+        partials = (
+            partial_priors(given[key], len(self.visits), key) if key in given else self.defaults
+        )
         for name, prior in zip(self.names[1], partials, strict=True):
             yield name, prior, "atanh", key not in given
+
+    def default_correlations(self, series: SeriesRows, matrix: Floats) -> tuple[Spread, ...]:
+        """The right Haar prior, on each partial correlation that enough patients bear on.
+
+        LKJ(1) serves the others. It would narrow the intervals: where visits are alike, it counts
+        as visits² - 1 further patients whose errors are all zero.
+        """
+        size, seen = len(self.visits), self._places(series) >= 0
+        columns = [matrix[series.time == visit].any(axis=0).sum() for visit in range(size)]
+        so_far = np.logical_and.accumulate(seen, axis=1)
+        return tuple(
+            HaarPartial(size - 2 * i + j)
+            if np.sum(seen[:, i] & so_far[:, j]) >= columns[i] + size + _SPARE
+            else LKJ(1).partial(size, j)
+            for i, j in pairs(size)
+        )
+
+    def default_tilts(self) -> Floats:
+        """The power of each hyperparameter in that prior: a pair's later sd over its earlier."""
+        powers = np.zeros(len(self.visits))
+        for (i, j), law in zip(pairs(len(powers)), self.defaults, strict=True):
+            powers[[i, j]] += np.array([1, -1]) * isinstance(law, HaarPartial)
+        return np.append(self._contrasts @ powers, np.zeros(len(self.defaults)))
 
     def _parts(self, values: Floats) -> tuple[Floats, Floats]:
         """The sds over sigma, and the correlation matrix."""

@@ -16,6 +16,7 @@ from priorwise.errors import PriorwiseError
 from priorwise.families.levels import Levelled
 from priorwise.inference.exact.spectrum import column_lengths
 from priorwise.model.defaults import AT_MEANS
+from priorwise.model.errors import proper_prior
 from priorwise.model.existence.directions import Freedom
 from priorwise.model.existence.span import listed, restrict
 from priorwise.model.model import Block, Bound, Hyperparameter, Model, Site
@@ -51,7 +52,7 @@ def check_prior(model: Model) -> None:
     smooths = (b for b in model.blocks if b.default and not model.predictor_of[b.columns[0]])
     own_spreads = {part.scale for part in main} | {part.scale for part in smooths}
     for index, scale in enumerate(model.hyperparameters[1:], 1):
-        cure = f"Give it a proper prior of your own, as in {{{scale.name!r}: HalfNormal(1)}}."
+        cure = f"Give it a proper prior of your own, as in {proper_prior(model, scale)}."
         if scale.rule:
             cure = "Fix it beforehand, or leave it to be learned under a prior."
             raise _refusal(f"{scale.name} was chosen from the response", cure)

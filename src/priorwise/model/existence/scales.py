@@ -37,7 +37,7 @@ def check_scales(model: Model) -> None:
             _check_enough_rows(model)
             _check_residual(model)
             _check_within_groups(model)
-        elif not scale.prior.proper:
+        elif not scale.prior.proper and index not in (model.errors.scales if model.errors else ()):
             _check_spread(model, index)
     check_errors(model)
 

@@ -17,7 +17,7 @@ from priorwise.errors import PriorwiseError
 from priorwise.families.levels import Levelled
 from priorwise.inference.posterior import Posterior
 from priorwise.model.effects import from_standard
-from priorwise.model.errors import new_responses
+from priorwise.model.errors import new_responses, proper_prior
 from priorwise.model.factors import PriorFactor, factors_of, outside
 from priorwise.model.model import Hyperparameter, Model
 from priorwise.model.predictors import linear_predictor
@@ -254,10 +254,11 @@ def _refuse_improper(model: Model) -> None:
             )
     for scale in model.hyperparameters:
         if isinstance(scale.prior, Spread) and not scale.prior.proper:
+            cure = proper_prior(model, scale) if scale.transform == "atanh" else "HalfNormal(scale)"
             raise PriorwiseError(
                 f"{scale.prior!r}, the {'default ' * scale.default}prior on {scale.name}, is "
                 "improper, so nothing can be drawn from it. Give a proper one, such as "
-                "HalfNormal(scale), or a known value."
+                f"{cure}, or a known value."
             )
         if scale.rule:
             raise PriorwiseError(
