@@ -93,3 +93,8 @@ def test_a_correct_belief_is_not_blamed_for_one_that_overrides_the_data(wrong):
 def test_prior_predictive_takes_the_arguments_of_fit():
     expected = [each for each in signature(pw.fit).parameters.values() if each.name != "chains"]
     assert list(signature(pw.prior_predictive).parameters.values()) == expected
+
+
+def test_prior_predictive_refuses_a_history():
+    with pytest.raises(pw.PriorwiseError, match="A history is data"):
+        pw.prior_predictive("y ~ x", DATA, history=pw.History(DATA))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from priorwise.api.formulas import completed
 from priorwise.api.options import choose_seed, refuse_unknown, whole_number
 from priorwise.api.planned import load, prepare_planned, response_columns, stand_in, with_triangle
 from priorwise.data.columns import listing
+from priorwise.data.history import History
 from priorwise.data.prepare import prepare
 from priorwise.errors import PriorwiseError, harmless
 from priorwise.families import Cox, resolve
@@ -81,10 +82,12 @@ def prior_predictive(
     priors: Any = None,
     sigma: Spread | float | None = None,
     bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+    history: History | Sequence[History] | None = None,
     trials: str | None = None,
     event: Any = None,
     freq_weights: str | None = None,
     var_weights: str | None = None,
+    cluster: str | None = None,
     missing: str = "drop",
     sheet: str | int | None = None,
     draws: int = 1000,
@@ -93,12 +96,18 @@ def prior_predictive(
 ) -> PriorPredictive:
     """Draw parameters from the prior, and responses from them. The arguments are those of `fit`.
 
-    The data need a response only where a default prior follows it.
+    The data need a response only where a default prior follows it. `cluster` widens a likelihood,
+    so it changes nothing here. A `history` is refused.
 
     Raises:
         PriorwiseError: If a prior is improper: flat, CTN or Jeffreys.
     """
     refuse_unknown(prior_predictive, unknown)
+    if history is not None:
+        raise PriorwiseError(
+            "A history is data, and this draws from the priors alone. Leave history out. To see "
+            "what it implies, fit its rows, and predict the planned ones from that fit."
+        )
     draws, seed, law = whole_number("draws", draws, 1), choose_seed(seed), resolve(family)
     formula = completed(formula, law, priors)
     frame = load(data, formula, sheet, trials, freq_weights, var_weights)
