@@ -100,6 +100,14 @@ def log_rows(family, y, eta, scale=1.0, size=1.0):
 
 def _log_belief(belief, value, sigma):
     kind = type(belief).__name__.lower()
+    if kind == "mixture":
+        pairs = zip(belief.weights, belief.beliefs, strict=True)
+        return np.logaddexp.reduce(
+            [np.log(w) + _log_belief(b, value, sigma) for w, b in pairs if w]
+        )
+    if kind == "beta":
+        kernel = belief.a * value - (belief.a + belief.b) * np.logaddexp(0, value)
+        return kernel - special.betaln(belief.a, belief.b)
     width = belief.scale * (sigma if belief.per_sigma else 1)
     if kind == "robustmixture":
         wide = width * (belief.wide_scale / belief.scale if belief.wide_scale else 10)
@@ -107,6 +115,11 @@ def _log_belief(belief, value, sigma):
         return np.logaddexp(np.log(belief.weight) + narrow, np.log1p(-belief.weight) + wide)
     trace = np.log(sigma) * belief.correct_trace
     return log_standard(kind, (value - belief.loc) / width, belief) - np.log(width) + trace
+
+
+def _parts(belief):
+    inner = getattr(belief, "beliefs", None)
+    return [part for each in inner for part in _parts(each)] if inner else [belief]
 
 
 def log_spread(prior, scale):
@@ -237,7 +250,8 @@ def _integrate(
             scaled = sum(_log_belief(b, beta @ w, scale) for w, b in beliefs if b.per_sigma)
             yield rows + fixed + scaled + prior
 
-    lines = [(w, b.loc, b.scale * (rough if b.per_sigma else 1)) for w, b in beliefs] + foci
+    parts = [(w, part) for w, belief in beliefs for part in _parts(belief)]
+    lines = [(w, b.loc, b.scale * (rough if b.per_sigma else 1)) for w, b in parts] + foci
     found, log_totals = {}, []
     for outer, label in enumerate(names):
         if len(names) == 1:

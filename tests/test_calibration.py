@@ -105,6 +105,7 @@ def all_cases():
     yield from correlated_cases()
     yield from error_cases()
     yield from sigma_cases()
+    yield from mixture_cases()
     yield from zero_cases()
     yield from censored_cases()
     yield from category_cases()
@@ -163,6 +164,19 @@ def censored_cases():
     ):
         beliefs = {"priors": own | priors, **more}
         yield ("censored", name), Case(family, SLOPES + terms, beliefs, rows, censored=True)
+
+
+def mixture_cases():
+    apart = pw.Mixture([0.4, 0.6], [pw.Normal(-0.4, 0.02), pw.Student(0.5, 0.05)])
+    rate = pw.Mixture([0.6, 0.4], [pw.Beta(30, 90), pw.Beta(8, 3)]).robustify()
+    for family, level in (("gaussian", apart), ("binomial", rate)):
+        for label, terms, priors, rows in (
+            ("alone", "", {"*": apart}, 20),
+            ("groups", "+ (1 | many)", {"*": BELIEF, "x0": apart, "sd(many)": SPREAD}, 90),
+            ("horseshoe", "", {"*": pw.Horseshoe(slab=1), "x0": apart}, 20),
+        ):
+            case = make_case(family, f"{SLOPES} {terms}", {"Intercept": level} | priors, rows=rows)
+            yield (family, "parts apart", label), case
 
 
 def sigma_cases():

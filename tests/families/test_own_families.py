@@ -114,6 +114,15 @@ def quadrature(log_prior):
     return special.softmax(logs), special.logsumexp(logs) + np.log(2.2 / 149 * 7 / 199)
 
 
+def test_a_share_takes_a_beta():
+    priors = {"Intercept": pw.Normal(1, 0.5), "zero": "Beta(3, 20)"}
+    fit = pw.fit("y ~ 1", {"y": COUNTS}, family=ExtraZeros(), priors=priors, seed=1)
+    share, found = special.expit(LOGIT), fit.summary().loc["zero"]
+    weight = quadrature(stats.beta.logpdf(share, 3, 20) + stats.logistic.logpdf(LOGIT))[0]
+    assert abs(found["mean"] - weight @ share) < 4.5 * found["mcse_mean"]
+    assert "Beta(3, 20)" in repr(fit)
+
+
 @pytest.mark.parametrize("formula", [False, True])
 def test_extra_zeros_match_quadrature(formula):
     data, priors = pd.DataFrame({"y": COUNTS}), {"Intercept": pw.Normal(1, 0.5)}

@@ -28,6 +28,7 @@ from priorwise.present.notebook import as_html
 from priorwise.present.terminal import as_text
 from priorwise.present.words import listing
 from priorwise.priors.base import Belief
+from priorwise.priors.leaves import Compound
 from priorwise.priors.zellner import Zellner, ZellnerSiow
 from priorwise.results.averaging import (
     Averaging,
@@ -266,6 +267,11 @@ def _beliefs(design: Design, priors: Any) -> dict[int, Belief]:
         return {}
     for key, value in priors.items() if isinstance(priors, Mapping) else [("*", priors)]:
         for source in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(source, Compound):
+                raise PriorwiseError(
+                    f"An average takes symmetric beliefs, and {key} has a {type(source).__name__}. "
+                    "Use RobustMixture or LPTN, or fit the models and compare() them."
+                )
             if not (isinstance(source, Belief) and source.shape.proper):
                 raise PriorwiseError(
                     f"{source!r} on {key} cannot enter a Bayes factor here, as it is not a proper "

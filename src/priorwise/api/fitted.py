@@ -198,7 +198,7 @@ class Fit:
         prob: float = 0.95,
         jobs: int = 1,
     ) -> pd.DataFrame:
-        """The posterior at each value of one belief's `"loc"`, `"scale"` or `"tails"`.
+        """The posterior at each value of one belief's `"loc"`, `"scale"`, `"tails"` or `"weight"`.
 
         It describes the key's own quantity, or `parameters`, and gives the probability of `event`.
         `source` picks one of several beliefs on the key, by label or by number from 0.
@@ -257,7 +257,7 @@ class Fit:
         self,
         keys: str | Sequence[str] | None = None,
         *,
-        tails: str | Belief | type[Belief] = "lptn",
+        tails: str | Belief | type[Belief] | None = None,
         discount: float = 0.0,
         new_group: bool | str | Sequence[str] = False,
         label: str | None = None,
@@ -265,7 +265,8 @@ class Fit:
         """This posterior as `priors` for the next study, on decorrelated combinations.
 
         `discount` is the share of its information to give up. `new_group` adds the variation
-        between groups, for a study that is not one of them.
+        between groups, for a study that is not one of them. `tails` is then `"mixture"` by default,
+        which keeps each law's shape and adds a vague part, and otherwise `"lptn"`.
         """
         from priorwise.results.reuse import as_prior
 

@@ -36,7 +36,7 @@ def sensitivity(
             set.
         formula: The model, as in "log(sales) ~ log(price) + promo".
         key: Whose belief to vary. It can be left out if only one key has any.
-        vary: loc, scale or tails.
+        vary: loc, scale, tails, or the weight of a vague part.
         values: The settings, as in "-1,0,1". By default they run from the data's estimate far out.
         conclusion: An event whose probability to follow, as in "promo > 0". --event does too.
         threshold: Also find the setting at which that probability crosses this one.

@@ -23,6 +23,7 @@ from priorwise.model.predictors import linear_predictor
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors import Jeffreys, Normal
+from priorwise.priors.mixture import at_sigma
 
 _SCALE = "the covariance's scale"
 _TRIED = 50  # rows, on which a draw's likelihood is tried
@@ -45,10 +46,7 @@ def in_own_units(site: Site, model: Model) -> Site:
     """A site as `as_plain` has it."""
     if model.approximation is None or not site.belief.per_sigma:
         return site
-    scale = site.belief.scale * model.approximation.sigma
-    return replace(
-        site, belief=site.belief.replace(scale=scale, per_sigma=False, correct_trace=False)
-    )
+    return replace(site, belief=at_sigma(site.belief, model.approximation.sigma))
 
 
 def triangle_of(law: Approximation) -> Triangle:

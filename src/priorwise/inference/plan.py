@@ -156,6 +156,7 @@ def needs_gibbs(model: Model) -> bool:
     slopes = _unshrunk(model) > model.intercept
     rivals = sum(not site.belief.shape.normal for site in model.sites) > 1
     rough = slopes and (bool(model.bounds) or not model.family.log_concave)
+    rough |= any(site.belief.shape.parts for site in model.sites) and not model.family.gaussian
     effects = bool(model.groups) or any(block.covariance for block in model.blocks)
     return effects or not model.single or rivals or rough
 

@@ -18,7 +18,8 @@ from priorwise.model.keys import CONSTANT, Names, Weights, read_combination
 from priorwise.model.layout import Layout, qualified
 from priorwise.model.levels import check_cutpoints, for_each_cutpoint, hint, slope_columns
 from priorwise.numerics.arrays import Integers
-from priorwise.priors import LKJ, Belief, Flat, Joint, Prior, Spread
+from priorwise.priors import LKJ, Belief, Beta, Flat, Joint, Prior, Spread
+from priorwise.priors.beta import LogitBeta
 from priorwise.priors.checks import number, positive
 from priorwise.priors.parse import parse_prior
 
@@ -72,6 +73,20 @@ def as_spread(value: Any, what: str) -> Spread | float:
             f"HalfCauchy(1) or InverseGamma(2, 1), not {reprlib.repr(value)}."
         )
     return positive(value, what)
+
+
+def as_share(value: Any, what: str) -> Spread | float:
+    """The same for a parameter between 0 and 1. A prior for a spread describes its odds."""
+    value = parse_prior(value) if isinstance(value, str) else value
+    if isinstance(value, Beta):
+        return LogitBeta(value.a, value.b)
+    if isinstance(value, Spread):
+        return value
+    if isinstance(value, Prior | list | tuple | type):
+        raise PriorwiseError(
+            f"{what} takes a known number or one Beta(a, b), not {reprlib.repr(value)}."
+        )
+    return number(value, what, 0, 1)
 
 
 def as_correlation(value: Any, what: str) -> LKJ | float:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from priorwise.data.design.design import Design
 from priorwise.data.design.groups import GroupTerm, correlated_sets
 from priorwise.data.prepare import Prepared
 from priorwise.data.rows import GroupRows
@@ -23,6 +24,7 @@ from priorwise.model.defaults.further import further_sites
 from priorwise.model.defaults.levels import level_sites
 from priorwise.model.defaults.spreads import default_spread, further_spread
 from priorwise.model.defaults.times import shape_blocks, timed_sites
+from priorwise.model.defaults.vague import with_vague_parts
 from priorwise.model.defaults.weights import row_shares
 from priorwise.model.describe import brief
 from priorwise.model.errors import check_structure, error_parameters, errors_of, stated_sigma
@@ -35,6 +37,7 @@ from priorwise.model.further import (
 )
 from priorwise.model.keys import CONSTANT, dense, refuse_faint
 from priorwise.model.layout import Layout, each_formula
+from priorwise.model.log_odds import check_beta
 from priorwise.model.model import Block, Bound, Group, Hyperparameter, Model, Site
 from priorwise.model.predictors import on_link_scale
 from priorwise.numerics.arrays import Floats
@@ -72,7 +75,7 @@ def build_model(
     limits = read_bounds(keys, bounds)
     builder.add_logarithms(limits)
     builder.blocks += shape_blocks(family, layout, given.named)
-    return Model(
+    model = Model(
         names=layout.names,
         intercept=prepared.design.intercept,
         family=family,
@@ -87,6 +90,15 @@ def build_model(
         ancillary=layout.ancillary,
         errors=errors,
     )
+    return with_whole_beliefs(model, prepared.design)
+
+
+def with_whole_beliefs(model: Model, design: Design) -> Model:
+    """What only a whole model can settle: vague parts, and whether each Beta has a probability."""
+    model = with_vague_parts(model, design)
+    for site in model.sites:
+        check_beta(model, site)
+    return model
 
 
 def _unit_vectors(size: int) -> Floats:

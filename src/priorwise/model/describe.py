@@ -22,6 +22,7 @@ from priorwise.model.levels import is_fixed
 from priorwise.model.model import Block, Hyperparameter, Model, Site
 from priorwise.priors import Spread
 from priorwise.priors.base import Powered
+from priorwise.priors.beta import Beta, LogitBeta
 from priorwise.priors.correlations import HaarPartial
 from priorwise.priors.lkj import LKJ, PartialCorrelation
 from priorwise.structures.effects import EffectCovariance
@@ -29,7 +30,7 @@ from priorwise.structures.errors import Errors
 from priorwise.structures.unstructured import DEVIATION, Unstructured
 
 _LISTED = 6
-_LONGEST = 200
+_LONGEST = 300  # characters, which hold a mixture of six
 _FURTHER_TEXT = "jointly normal: each row lies about {:g} from their common level"
 _CUTPOINTS_TEXT = "{} on their mean at the column means, and on each gap, which is positive"
 _GAPS_TEXT = "{} on the gap from the cutpoint below, which is positive"
@@ -226,6 +227,8 @@ def _scale_text(scale: Hyperparameter, coefficients: int) -> str:
         return f"{chosen} at {prior**power:.6g}"
     if scale.rule:
         return chosen
+    if isinstance(prior, LogitBeta):
+        return brief(Beta(prior.a, prior.b))
     if scale.transform != "log":
         return f"{brief(prior)} on exp({scale.transform}({name}))"
     if isinstance(prior, Powered) and prior.power == power:

@@ -14,7 +14,7 @@ from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
 from priorwise.families.ties import Ties
-from priorwise.model.assign import Reader, as_spread
+from priorwise.model.assign import Reader, as_share, as_spread
 from priorwise.model.describe import brief
 from priorwise.model.existence.cells import cells, exact_surplus
 from priorwise.model.layout import Layout
@@ -32,7 +32,9 @@ _COMPARED = 100  # rows, on which a constant formula must give the family's own 
 def family_parameters(family: Family, design: Design) -> dict[str, Reader]:
     """Those that take a prior or a number under their own names. Sigma has an option instead."""
     own = [] if family.has_sigma or family.scale_name in design.further else [family.scale_name]
-    return {name: as_spread for name in (*own, *family.parameters) if name}
+    shares = own if family.transform == "logit" else []
+    names = filter(None, (*own, *family.parameters))
+    return {name: as_share if name in shares else as_spread for name in names}
 
 
 def with_parameters(family: Family, given: Mapping[str, Any]) -> Family:

@@ -22,7 +22,7 @@ from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
 from priorwise.families.censoring import Censorable, last_time
 from priorwise.model.assign import Assignment
-from priorwise.model.build import belief_sites
+from priorwise.model.build import belief_sites, with_whole_beliefs
 from priorwise.model.drifts import Drift, read_drifts
 from priorwise.model.layout import Layout
 from priorwise.model.model import Model, Site, Study
@@ -98,7 +98,7 @@ def borrow(prepared: Prepared, model: Model) -> tuple[Prepared, Model]:
     triangle = prepared.triangle and reduce_rows(own)
     return replace(
         prepared, design=design, rows=own, triangle=triangle, history=(), **moments
-    ), model
+    ), with_whole_beliefs(model, design)
 
 
 def _with_columns(rows: Rows, every: Sequence[Drift], own: Sequence[Drift]) -> Rows:

@@ -29,6 +29,7 @@ class Site:
     belief: Belief
     default: bool = False  # supplied by the library, so left out of the conflict table
     offset: float = 0.0  # what the formula's offsets add to a key that holds at(...)
+    uses_response: bool = False  # which set the width of its vague part
 
     @property
     def loc(self) -> float:

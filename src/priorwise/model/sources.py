@@ -20,7 +20,7 @@ _LISTED = 20
 def sites_on(model: Model, key: str) -> list[int]:
     """The numbers of the sites on a quantity, however it is spelt."""
     keys = list(dict.fromkeys(s.key for s in model.sites if not is_joint_default(s)))
-    name = match(key, keys) or _same_weights(model, key)
+    name = match(key, keys) or _same_weights(model, key) or _net_of_others(model, key)
     if name is None:
         known = f"Its beliefs are on: {', '.join(keys[:_LISTED])}. " if keys else ""
         raise PriorwiseError(
@@ -52,6 +52,19 @@ def _same_weights(model: Model, key: str) -> str | None:
         return None
     same = (site.key for site in model.sites if np.array_equal(site.weights, weights))
     return None if constant else next(same, None)
+
+
+def _net_of_others(model: Model, key: str) -> str | None:
+    """The key of a coefficient net of others that have their own, as `as_prior` writes them."""
+    if (name := match(key, model.names)) is None:
+        return None
+    left = {site.key: site.weights for site in model.sites if not site.default}
+    settled, column = np.zeros(len(model.names), bool), model.names.index(name)
+    while ready := [each for each, row in left.items() if np.count_nonzero(row[~settled]) == 1]:
+        if own := [each for each in ready if left[each][column] and not settled[column]]:
+            return own[0] if len(own) == 1 and left[own[0]][column] == 1 else None
+        settled |= np.any([left.pop(each) for each in ready], axis=0)
+    return None
 
 
 def default_marginal(model: Model, column: int) -> Floats | None:

@@ -11,6 +11,7 @@ from priorwise.present.document import Paragraph, Section, Table
 from priorwise.present.history import drift_sentence
 from priorwise.present.ratios import belief_ratios
 from priorwise.present.words import listing, number, p_value, plus_minus, rounded
+from priorwise.priors.leaves import Compound
 from priorwise.studies.checks.finding import Finding
 from priorwise.studies.conflicts import Conflict
 from priorwise.studies.verdicts import CONFLICT, URGENCY
@@ -28,6 +29,8 @@ def beliefs_section(found: Sequence[Conflict], checked: Mapping[str, Finding]) -
         'A belief is shown as its centre ± scale. "Without it" is the estimate ± sd with no belief '
         'on that quantity, and "kept" is how much of the belief still acts.'
     )
+    if any(isinstance(each.belief, Compound) for each in shown):
+        legend += " A Beta is shown in log odds, and a mixture without its vague part."
     if len(shown) < len(found):
         legend += f" These are the {MOST_ROWS} most troubled; conflicts() lists all {len(found):,}."
     parts: list[Paragraph | Table] = [Table(header, [*map(_row, shown)], 2), Paragraph(legend)]
@@ -214,6 +217,10 @@ def _overrides(conflict: Conflict) -> str:
     cure = "Report the fit with and without it, or widen it if you trust the data more."
     if conflict.belief.shape.normal:
         cure = "A normal belief never gives way: use LPTN in its place to let the data prevail."
+    if isinstance(belief := conflict.belief, Compound) and not any(
+        each.vague for each in belief.leaves
+    ):
+        cure = "It has no vague part to give way to: robustify() it to let the data prevail."
     return (
         f"{_clash(conflict)} It pulls the estimate to {_estimate(conflict)}, which is "
         f"{number(abs(conflict.pull), 2)} standard deviations from the data's. {cure}"

@@ -2,9 +2,11 @@
 
 from priorwise.priors.base import Belief, Prior, Shape, Spread, prior
 from priorwise.priors.beliefs import CTN, LPTN, Normal, RobustMixture, Student
+from priorwise.priors.beta import Beta
 from priorwise.priors.conjugate import NormalGamma, UnitInformation
 from priorwise.priors.joint import Joint
 from priorwise.priors.lkj import LKJ
+from priorwise.priors.mixture import Mixture
 from priorwise.priors.shrinkage import DoublePareto, Horseshoe, Lasso, Ridge
 from priorwise.priors.spreads import (
     Exponential,
@@ -24,6 +26,7 @@ __all__ = [
     "LKJ",
     "LPTN",
     "Belief",
+    "Beta",
     "DoublePareto",
     "Exponential",
     "Flat",
@@ -40,6 +43,7 @@ __all__ = [
     "Joint",
     "Lasso",
     "Lomax",
+    "Mixture",
     "Normal",
     "NormalGamma",
     "Prior",

@@ -8,7 +8,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +17,9 @@ from scipy import special
 from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Floats
 from priorwise.priors import checks
+
+if TYPE_CHECKING:
+    from priorwise.priors.mixture import Mixture
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -70,8 +73,8 @@ class Prior:
         object.__setattr__(self, name, value)
 
     def __repr__(self) -> str:
-        shown = []
-        for item in sorted(dataclasses.fields(self), key=lambda item: item.kw_only is True):
+        shown, given = [], [item for item in dataclasses.fields(self) if item.init]
+        for item in sorted(given, key=lambda item: item.kw_only is True):
             value = getattr(self, item.name)
             written = repr(value).removesuffix(".0")
             if item.default is dataclasses.MISSING and not item.kw_only:
@@ -79,6 +82,19 @@ class Prior:
             elif value != item.default:
                 shown.append(f"{item.name}={written}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+class ShapePart(NamedTuple):
+    """One term of a shape that is a sum of others."""
+
+    weight: float
+    centre: float
+    width: float
+    shape: Shape
+
+    def log_density(self, z: Floats) -> Floats:
+        own = self.shape.log_density((z - self.centre) / self.width)
+        return own + np.log(self.weight / self.width)
 
 
 class Shape(ABC):
@@ -105,8 +121,13 @@ class Shape(ABC):
 
     @property
     def symmetric(self) -> bool:
-        """False only for the law of a parameter's logarithm, which no belief has."""
+        """False for a shape with `parts`, and for the law of a parameter's logarithm."""
         return True
+
+    @property
+    def parts(self) -> tuple[ShapePart, ...]:
+        """If it has any, g is their sum. It may then be skewed, and have several peaks."""
+        return ()
 
     @property
     def pole(self) -> bool:
@@ -235,9 +256,7 @@ class Belief(Prior, ABC):
     @_far_values
     def ppf(self, probability: ArrayLike, *, sigma: float = 1.0) -> Floats:
         """The quantile: the inverse of `cdf`."""
-        below = checks.floats(probability)
-        if not np.all((below >= 0) & (below <= 1)):
-            raise PriorwiseError("ppf takes probabilities, from 0 to 1.")
+        below = checks.probabilities(probability)
         z = self._proper_shape().inverse_tail(np.minimum(below, 1 - below))
         return self.loc + self._width(sigma) * np.copysign(z, below - 0.5)
 
@@ -252,6 +271,16 @@ class Belief(Prior, ABC):
         """Random values. `seed` is an integer or a generator; SciPy calls it `random_state`."""
         generator = np.random.default_rng(random_state if seed is None else seed)
         return self.ppf(generator.random(size), sigma=sigma)
+
+    def robustify(self, weight: float = 0.2, vague: Belief | str | None = None) -> Mixture:
+        """The mixture that gives `weight` to a vague belief.
+
+        In a fit, None becomes one that is worth one observation: Normal(0, 2) in a logit model,
+        and otherwise centred on this belief.
+        """
+        from priorwise.priors.mixture import with_vague_part
+
+        return with_vague_part(self, weight, vague)
 
     def _width(self, sigma: float) -> float:
         if not self.per_sigma:

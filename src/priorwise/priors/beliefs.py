@@ -92,9 +92,7 @@ class RobustMixture(Belief):
     tail_parameter: ClassVar[str] = "weight"
 
     def __post_init__(self) -> None:
-        self._check("weight", checks.number)
-        if not 0 <= self.weight <= 1:
-            raise PriorwiseError(f"RobustMixture's weight must be from 0 to 1, not {self.weight}.")
+        self._check("weight", checks.share)
         if self.wide_scale is not None:
             self._check("wide_scale", checks.positive)
         super().__post_init__()

@@ -60,6 +60,13 @@ def positive(value: object, what: str) -> float:
     return number(value, what, low=0)
 
 
+def share(value: object, what: str) -> float:
+    """A float from 0 to 1, ends included."""
+    if not 0 <= (found := number(value, what)) <= 1:
+        raise PriorwiseError(f"{what} must be from 0 to 1, not {found}.")
+    return found
+
+
 def flag(value: object, what: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise PriorwiseError(f"{what} must be True or False, not {reprlib.repr(value)}.")
@@ -98,6 +105,12 @@ def floats(value: Any) -> Floats:
         raise PriorwiseError(
             f"Give numbers that a float can hold, not {reprlib.repr(value)}."
         ) from None
+
+
+def probabilities(value: Any) -> Floats:
+    if not np.all(((levels := floats(value)) >= 0) & (levels <= 1)):
+        raise PriorwiseError("ppf takes probabilities, from 0 to 1.")
+    return levels
 
 
 def suggestion(word: str, choices: Iterable[str], likeness: float = 0.6) -> str:

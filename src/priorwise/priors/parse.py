@@ -84,7 +84,7 @@ class _Reader:
     def _call(
         self, function: ast.expr, values: list[ast.expr], options: list[ast.keyword], depth: int
     ) -> Prior:
-        name, make = self._maker(function)
+        name, make = self._maker(function, depth)
         given = [self.value(value, depth + 1) for value in values]
         named = {
             item.arg.lower(): self.value(item.value, depth + 1) for item in options if item.arg
@@ -97,9 +97,15 @@ class _Reader:
         except TypeError as error:
             raise PriorwiseError(f"{name}: {error}.") from None
 
-    def _maker(self, function: ast.expr) -> tuple[str, Any]:
-        """A class or its `from_interval`, and the name for it."""
+    def _maker(self, function: ast.expr, depth: int) -> tuple[str, Any]:
+        """A class, its `from_interval` or a belief's `robustify`, and the name for it."""
         match function:
+            case ast.Attribute(value=owner, attr=word) if word.lower() == "robustify":
+                if not isinstance(belief := self.value(owner, depth + 1), Belief):
+                    raise PriorwiseError(
+                        "Only a belief has robustify: Normal(0, 1).robustify(0.2)."
+                    )
+                return "robustify", belief.robustify
             case ast.Attribute(value=owner, attr=word) if word.lower() == "from_interval":
                 cls = self._class(owner)
                 if not issubclass(cls, Belief):
@@ -115,7 +121,9 @@ class _Reader:
             case ast.Attribute(ast.Name(id=owner), word) if owner.lower() in ("pw", "priorwise"):
                 pass
             case _:
-                raise PriorwiseError(f"Only a prior or its from_interval can be called. {_EXAMPLE}")
+                raise PriorwiseError(
+                    f"Only a prior, its from_interval or its robustify can be called. {_EXAMPLE}"
+                )
         if word.lower() not in self.classes:
             names = sorted(cls.__name__ for cls in self.classes.values())
             raise PriorwiseError(

@@ -1,43 +1,18 @@
-"""How many observations inform a combination of coefficients.
-
-The data's estimate of it is a weighted sum over the rows. A factor's level does not count if its
-rows have no weight in that sum, or if their weights cancel where another level's do not. So the
-treated do not count towards a control mean, though they help to adjust it for a covariate.
-"""
+"""How many observations inform a combination, where only a Gaussian triangle is left of them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from priorwise.data.design.design import Design
-from priorwise.data.rows import Rows
 from priorwise.data.triangle import Triangle
-from priorwise.families.base import Family
-from priorwise.model.errors import series_of
-from priorwise.numerics.arrays import Floats, Integers
+from priorwise.model.informing import ROUNDING
+from priorwise.numerics.arrays import Floats
 from priorwise.results.extents import extents
 from priorwise.results.result import Result
 
-_ROUNDING = 1e-10  # a share of a sum that is taken for zero
-
-
-def count_rows(result: Result, rows: Rows, influence: Floats, number: int) -> float:
-    """The observations in the levels that count, from each row's weight in one predictor."""
-    design, own = (result.design, *result.design.further.values())[number], (rows, *rows.further)
-    least, counted = _ROUNDING * np.abs(influence).sum(), np.ones(len(influence), bool)
-    for level in _levels(design, own[number]):
-        net = np.abs(np.bincount(level, influence)) > least
-        counted &= (net if net.any() else np.bincount(level, np.abs(influence)) > least)[level]
-    if result.model.errors and not result.model.errors.stationary:  # a trial counts its patients
-        return len(np.unique(series_of(rows).level[counted | ~counted.any()]))
-    each = rows.frequency if number else _observations(result.model.family, rows)
-    return float(each[counted].sum() or each.sum())  # no row may have all those levels at once
-
 
 def count_triangle(result: Result, triangle: Triangle, weights: Floats) -> float | None:
-    """The same from a Gaussian model's cross-products, or None if that takes the rows.
+    """`count_rows` from the cross-products, or None if that takes the rows.
 
     The weights of the rows that a column of 0s and 1s picks out add up to its coefficient's.
     """
@@ -48,38 +23,15 @@ def count_triangle(result: Result, triangle: Triangle, weights: Floats) -> float
     squares = np.square(columns).sum(axis=0)
     total = squares[0] if design.intercept else triangle.count
     sums = columns[:, 0] @ columns if design.intercept else total * result.prepared.column_mean
-    indicator, known = np.isclose(sums, squares, _ROUNDING, 0), extents(result)
+    indicator, known = np.isclose(sums, squares, ROUNDING, 0), extents(result)
     counts = []
     for term, factors in design.term_factors.items():
         own, names = list(design.terms[term]), design.recipe.formula.variables(factors)
         if len(factors) == 1 and indicator[own].all() and design.intercept:
             net = np.append(weights[own], weights[0] - weights[own].sum())
-            counted = np.abs(net) > _ROUNDING * np.abs(net).max()
+            counted = np.abs(net) > ROUNDING * np.abs(net).max()
             if counted.any() and not counted.all():
                 counts.append(np.append(sums[own], total - sums[own].sum())[counted].sum())
         elif any(name not in known or known[name].levels for name in names):
             return None
     return None if len(counts) > 1 else float(counts[0] if counts else total)
-
-
-def _levels(design: Design, rows: Rows) -> Iterator[Integers]:
-    """Each row's level, for each term that gives every one of its levels a mean of its own."""
-    for term, factors in design.term_factors.items():
-        within = [term]
-        if len(factors) > 1:
-            within = [name for name, other in design.term_factors.items() if other <= factors]
-        columns = [at for name in within if design.term_factors[name] for at in design.terms[name]]
-        if columns:
-            level = np.unique(rows.matrix[:, columns], axis=0, return_inverse=True)[1].ravel()
-            if level.max() <= len(columns):
-                yield level
-
-
-def _observations(family: Family, rows: Rows) -> Floats:
-    """How many each row stands for.
-
-    Counts with no dispersion can be pooled by adding their exposures, so there each unit of
-    exposure is an observation.
-    """
-    pooled = family.discrete and not family.has_trials and not (family.scale_name or family.further)
-    return rows.frequency * rows.size * (np.exp(rows.offset) if pooled else 1.0)

@@ -22,7 +22,9 @@ from priorwise.model.effects import effect_roots
 from priorwise.model.keys import combination, dense, match, quote
 from priorwise.model.predictors import predictor_of_terms
 from priorwise.numerics.arrays import Floats
-from priorwise.priors import Belief
+from priorwise.priors import Belief, Mixture
+from priorwise.priors.leaves import Compound
+from priorwise.results.predictive_prior import robust_prior
 from priorwise.results.result import Result
 
 MOST_QUANTITIES = 300
@@ -39,10 +41,14 @@ def as_prior(
             "discount is the share of the information to give up, from 0 (none) to below 1; it is "
             f"{discount!r}."
         )
-    template, weights = _template(tails), _quantities(result, keys)
+    shaped = _is_mixture(tails) or (
+        tails is None and new_group is not False and new_group is not None
+    )
+    template = _template("lptn" if shaped or tails is None else tails)
+    weights, roots = _quantities(result, keys), _between_groups(result, new_group)
     mean, root = _moments(result, weights)
-    between = weights @ _between_groups(result, new_group)
-    root = np.linalg.qr(np.hstack([root, between]).T, "r").T / np.sqrt(1 - discount)
+    between = [_mean_root(own) @ carriers @ weights.T for own, carriers in roots]
+    root = np.linalg.qr(np.vstack([root.T, *between]), "r").T / np.sqrt(1 - discount)
     sd, spread = np.abs(np.diag(root)), np.linalg.norm(root, axis=1)
     steps = linalg.solve_triangular(root / np.diag(root), np.eye(len(sd)), lower=True)
     exact = result.posterior.exact is not None and template.shape.normal
@@ -52,8 +58,30 @@ def as_prior(
         places = -np.floor(np.log10(rounding * sd[at] / spread[:at]))
         step[:at] = [round(x, int(n)) for x, n in zip(step[:at].tolist(), places, strict=True)]
         key = _written(result.model.names, step @ weights, weights[at])
-        beliefs[key] = template.replace(loc=step @ mean, scale=sd[at], label=label)
+        belief = template.replace(loc=step @ mean, scale=sd[at], label=label)
+        beliefs[key] = _in_its_shape(result, step @ weights, roots, belief) if shaped else belief
     return beliefs
+
+
+def _is_mixture(tails: Any) -> bool:
+    return tails is Mixture or (isinstance(tails, str) and tails.lower() == "mixture")
+
+
+def _in_its_shape(
+    result: Result, weights: Floats, roots: list[tuple[Floats, Floats]], like: Belief
+) -> Mixture:
+    """The robust mixture for one key, whose informative part has this belief's loc and scale."""
+    draws = (result.posterior.coefficients @ weights).ravel()
+    variances = [np.square(carriers @ weights @ own).sum(axis=-1) for own, carriers in roots]
+    between = np.sqrt(sum(variances, np.zeros(len(draws))))
+    scale = float(np.median(result.posterior.hyperparameters[..., 0]))
+    return robust_prior(result.model, weights, draws, between, like, scale)
+
+
+def _mean_root(roots: Floats) -> Floats:
+    """R such that R'R is the mean of the covariances that have these roots."""
+    stacked = roots.mT.reshape(-1, roots.shape[1]) / np.sqrt(len(roots))
+    return np.asarray(np.linalg.qr(stacked, "r"))
 
 
 def _template(tails: Any) -> Belief:
@@ -63,15 +91,16 @@ def _template(tails: Any) -> Belief:
         if isinstance(kind := getattr(priors, name), type)
         and issubclass(kind, Belief)
         and kind is not Belief
+        and not issubclass(kind, Compound)
     }
     chosen = kinds.get(tails.lower().replace("_", "")) if isinstance(tails, str) else tails
     if isinstance(chosen, type) and chosen in kinds.values():
         return chosen(0, 1)
-    if isinstance(chosen, Belief):
+    if isinstance(chosen, Belief) and not isinstance(chosen, Compound):
         return chosen.replace(per_sigma=False, correct_trace=False)
     raise PriorwiseError(
-        f"tails must be one of {', '.join(map(repr, kinds))}, or a belief to copy the shape of, "
-        f"such as Student(0, 1, df=7); it is {reprlib.repr(tails)}."
+        f"tails must be one of 'mixture', {', '.join(map(repr, kinds))}, or a symmetric belief to "
+        f"copy the shape of, such as Student(0, 1, df=7); it is {reprlib.repr(tails)}."
     )
 
 
@@ -127,14 +156,12 @@ def _moments(result: Result, weights: Floats) -> tuple[Floats, Floats]:
     return exact.linear(weights).mean, root @ np.linalg.cholesky((sums - own - own[:, None]) / 2)
 
 
-def _between_groups(result: Result, new_group: Any) -> Floats:
-    """A root of the covariance by which a new group's coefficients differ from the fitted ones."""
-    roots, factors = (
-        [np.zeros((len(result.model.names), 0))],
-        [g.factor for g in result.layout.groups],
-    )
+def _between_groups(result: Result, new_group: Any) -> list[tuple[Floats, Floats]]:
+    """For each set of a new group's effects: each draw's root of their covariance, and carriers."""
+    roots: list[tuple[Floats, Floats]] = []
+    factors = [group.factor for group in result.layout.groups]
     if new_group is False or new_group is None:
-        return roots[0]
+        return roots
     asked = factors if new_group is True else np.ravel(new_group).tolist()
     wanted = {match(name, factors) for name in asked}
     if not wanted or None in wanted:
@@ -143,10 +170,9 @@ def _between_groups(result: Result, new_group: Any) -> Floats:
     for terms, root in effect_roots(result.model, result.posterior.hyperparameters):
         # A new school has new classes, as in school:class.
         if any(set(str(name).split(":")) <= set(factors[terms[0]].split(":")) for name in wanted):
-            stacked = root.mT.reshape(-1, len(terms)) / np.sqrt(root[..., 0, 0].size)
             carriers = np.array([_carrier(result, term) for term in terms])
-            roots.append((np.linalg.qr(stacked, "r") @ carriers).T)
-    return np.hstack(roots)
+            roots.append((root.reshape(-1, *root.shape[-2:]), carriers))
+    return roots
 
 
 def _carrier(result: Result, term: int) -> Floats:

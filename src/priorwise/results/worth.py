@@ -1,7 +1,8 @@
 """What a belief is worth in observations: its information over that of one of them.
 
 This is the expected local information ratio of Neuenschwander, Weber, Schmidli and O'Hagan (2020),
-with an observation's information held at the fit's estimates.
+with an observation's information held at the fit's estimates. For a Beta or a mixture on the log
+odds of a probability it follows that probability, so that Beta(a, b) is worth a + b.
 """
 
 from __future__ import annotations
@@ -16,15 +17,22 @@ from priorwise.families.information import location_information
 from priorwise.inference.reductions.gaussian_approximation import gaussian_model
 from priorwise.model.effects import standard_columns
 from priorwise.model.errors import whitening
+from priorwise.model.informing import count_rows
+from priorwise.model.log_odds import is_level, is_logit
 from priorwise.model.model import Model, Site
 from priorwise.model.predictors import information_roots, predictor_of_terms, weighted_columns
 from priorwise.model.sources import with_own_default
 from priorwise.numerics.arrays import Floats
 from priorwise.priors import Belief
-from priorwise.results.informing import count_rows, count_triangle
+from priorwise.priors.compound import parts_of
+from priorwise.priors.leaves import Compound
+from priorwise.results.informing import count_triangle
 from priorwise.results.pointwise import can_refit, fitted_rows
 from priorwise.results.predictor import mean_predictors
 from priorwise.results.result import Result
+
+_STEPS = np.sinh(np.linspace(-20, 20, 20_001))  # of a part's width
+_OUTERMOST = 1e-4  # of a core, beyond which an observation's information stays as it is there
 
 
 def prior_sample_size(result: Result, key: str, source: int | str | None) -> float:
@@ -45,13 +53,33 @@ def prior_sample_size(result: Result, key: str, source: int | str | None) -> flo
     variance, count = _estimate(result, site, scales)
     if (law := model.approximation) is not None:  # as a rule, a row in a cluster tells less
         variance = np.square(_loadings(model, law.equations[:, :-1], site, scales)).sum()
-    return float(belief_information(belief, scales[0]) * count * variance)
+    return float(belief_information(belief, scales[0], _log_odds(result, site)) * count * variance)
 
 
-def belief_information(belief: Belief, sigma: float) -> float:
-    """The expected curvature of a proper belief's log density."""
-    scale = belief.scale * sigma**belief.per_sigma
-    return float(location_information(belief.shape.log_density, belief.shape.kink) / scale**2)
+def belief_information(belief: Belief, sigma: float, log_odds: float | None = None) -> float:
+    """The expected curvature of a proper belief's log density.
+
+    With `log_odds` a compound belief's is E[-(log g)'' u], where u is the variance of an
+    observation of a probability, over that at these log odds. That is ∫ (log g)' (g u)'.
+    """
+    shape, scale = belief.shape, belief.scale * sigma**belief.per_sigma
+    if not isinstance(belief, Compound):
+        return float(location_information(shape.log_density, shape.kink) / scale**2)
+    z = np.unique([part.centre + part.width * _STEPS for part in parts_of(shape)])
+    log_g, log_u = shape.log_density(z), np.zeros(len(z))
+    if log_odds is not None:
+        at = np.clip(belief.loc + scale * z, *belief.core.ppf([_OUTERMOST, 1 - _OUTERMOST]))
+        log_u = 2 * (np.logaddexp(at / 2, -at / 2) - np.logaddexp(log_odds / 2, -log_odds / 2))
+    return float(np.sum(np.diff(log_g) * np.diff(np.exp(log_g + log_u)) / np.diff(z)) / scale**2)
+
+
+def _log_odds(result: Result, site: Site) -> float | None:
+    """The key's estimate, if it is the log odds of a probability."""
+    if not is_logit(result.model, site.weights):
+        return None
+    if not is_level(replace(result.model, rows=fitted_rows(result)), site.weights):
+        return None
+    return float(np.mean(result.posterior.coefficients @ site.weights) + site.offset)
 
 
 def _estimate(result: Result, site: Site, scales: Floats) -> tuple[float, float]:
@@ -64,13 +92,14 @@ def _estimate(result: Result, site: Site, scales: Floats) -> tuple[float, float]
         root = triangle.factor[:, :-1] / scales[0]
         return np.square(_loadings(model, root, site, scales)).sum(), count
     rows = fitted_rows(result)
+    informing = result.design, model, rows
     if model.ancillary:  # they join the one predictor's rows, at the observed information
         plain = gaussian_model(model, mean_predictors(result, rows), 0.0, True)
         assert plain.rows is not None
         roots = information_roots(plain.rows, plain.rows.size[None, None])
         loadings = _loadings(model, net_of_groups(plain, plain.rows, roots, scales), site, scales)
         influence = roots[0, 0, : len(rows.size)] * loadings[: len(rows.size)]
-        return np.square(loadings).sum(), count_rows(result, rows, influence, 0)
+        return np.square(loadings).sum(), count_rows(*informing, influence, 0)
     each = model.family.expected_information(mean_predictors(result, rows), rows.size, scales[0])
     roots = information_roots(rows, each)
     loadings = _loadings(model, net_of_groups(model, rows, roots, scales), site, scales)
@@ -78,9 +107,9 @@ def _estimate(result: Result, site: Site, scales: Floats) -> tuple[float, float]
     number, own = model.predictor_of[site.weights != 0].min(), roots.shape[::2]
     if (matrix := whitening(model, rows, scales)) is not None:
         influence = roots[0, 0] * (matrix.T @ loadings[: len(rows.size)])
-        return np.square(loadings).sum(), count_rows(result, rows, influence, 0)
+        return np.square(loadings).sum(), count_rows(*informing, influence, 0)
     influence = np.sum(roots[:, number] * loadings[: np.prod(own)].reshape(own), axis=0)
-    return np.square(loadings).sum(), count_rows(result, rows, influence, number)
+    return np.square(loadings).sum(), count_rows(*informing, influence, number)
 
 
 def _loadings(model: Model, root: Floats, site: Site, scales: Floats) -> Floats:

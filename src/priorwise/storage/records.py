@@ -37,6 +37,7 @@ from priorwise.model.approximation import Approximation, Clustering, ScaleLaw
 from priorwise.model.model import Block, Bound, Group, Hyperparameter, Model, Predictor, Site, Study
 from priorwise.priors import shapes
 from priorwise.priors.base import Powered
+from priorwise.priors.beta import LogitBeta
 from priorwise.priors.correlations import HaarPartial, LogRatio, Truncated, Uniform
 from priorwise.priors.lkj import PartialCorrelation, SpreadRatio
 from priorwise.results.averaging import Averaging
@@ -105,6 +106,7 @@ _CLASSES: dict[str, type] = {
     "prior HaarPartial": HaarPartial,
     "prior LogRatio": LogRatio,
     "prior Powered": Powered,
+    "prior LogitBeta": LogitBeta,
     "prior PartialCorrelation": PartialCorrelation,
     "prior SpreadRatio": SpreadRatio,
     **_exported(priors, "prior"),
@@ -122,7 +124,7 @@ _STORED_AS = {
 
 def _fields(cls: Any) -> dict[str, str]:
     """Each field's attribute, by its name in the file."""
-    names = getattr(cls, "_fields", None) or [field.name for field in dataclasses.fields(cls)]
+    names = getattr(cls, "_fields", None) or [f.name for f in dataclasses.fields(cls) if f.init]
     return {_STORED_AS.get((cls, name), name): name for name in names}
 
 

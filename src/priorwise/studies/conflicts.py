@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from priorwise.inference.importance.tails import p_value_of_normal
 from priorwise.model.describe import brief
 from priorwise.model.drifts import DEFAULT_DRIFT, POOLED_WIDTH
 from priorwise.model.model import Site
 from priorwise.priors.base import Belief
+from priorwise.priors.leaves import Compound
 from priorwise.results.modes import Mode, two_modes
 from priorwise.results.ratios import Ratios
 from priorwise.results.result import Result
@@ -71,6 +73,9 @@ class Conflict:
         """The p-value once the data's sd is widened; NaN where no check asks for that."""
         if not self.misfit:
             return math.nan
+        if isinstance(self.belief, Compound):
+            law = self.without_mean, self.widening * self.without_sd, self.scale / self.belief.scale
+            return max(self.p_value, p_value_of_normal(self.belief, *law))
         spread = math.hypot(self.widening * self.without_sd, self.scale)
         z = abs(self.belief.loc - self.without_mean) / spread
         return max(self.p_value, math.erfc(z / math.sqrt(2)))

@@ -6,6 +6,7 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -14,11 +15,13 @@ from priorwise.inference.approximated import exact_law
 from priorwise.inference.posterior import Posterior
 from priorwise.inference.solve import solve
 from priorwise.model.averages import has_calls
+from priorwise.model.defaults.vague import with_vague_parts
 from priorwise.model.existence import check_existence
-from priorwise.model.model import Model
+from priorwise.model.model import Model, Site
 from priorwise.model.sources import sites_on
 from priorwise.numerics.arrays import Floats
-from priorwise.priors import Belief, Spread, Student
+from priorwise.priors import Belief, Mixture, Spread, Student
+from priorwise.priors.leaves import Compound
 from priorwise.results.draws import Draws
 from priorwise.results.events import Comparison, Event
 from priorwise.results.intervals import tails
@@ -31,7 +34,8 @@ from priorwise.studies.parallel import check_jobs, spread
 from priorwise.studies.reweighting import Judge, Sample, Weighing
 from priorwise.studies.without import drop_sites
 
-SETTINGS = ("loc", "location", "scale", "tails")
+SETTINGS = ("loc", "location", "scale", "tails", "weight")
+VAGUE_WEIGHT = "vague weight"  # the setting; a RobustMixture's "weight" is that of its narrow part
 _CHAINS, _FEWEST_DRAWS = 4, 500  # of a refit, which otherwise has half the fit's draws
 _FRUGAL_DRAWS = 250
 _POOL, _EXACT_POOL = 4, 10  # refits' worth of draws without the key's beliefs
@@ -82,6 +86,14 @@ def _beliefs(model: Model, key: str) -> tuple[Belief, ...]:
     return tuple(site.belief for site in model.sites if site.key == key)
 
 
+def _with_vague_part(result: Result, site: Site) -> Mixture:
+    """A belief that has none gets that of `robustify`, at a weight of zero."""
+    if isinstance(site.belief, Mixture) and site.belief.has_vague_part:
+        return site.belief
+    model = replace(result.model, sites=(replace(site, belief=site.belief.robustify(0)),))
+    return cast(Mixture, with_vague_parts(model, result.design).sites[0].belief)
+
+
 class Curve:
     """Keeps every posterior that it draws, since later settings may be reweighted from it."""
 
@@ -99,7 +111,7 @@ class Curve:
         """A `frugal` curve suits a few settings of a large model: short refits, and no pool."""
         if not isinstance(vary, str) or vary not in SETTINGS:
             raise PriorwiseError(
-                f'vary must be "loc", "scale" or "tails"; it is {reprlib.repr(vary)}.'
+                f'vary must be "loc", "scale", "tails" or "weight"; it is {reprlib.repr(vary)}.'
             )
         self.vary = vary = "loc" if vary == "location" else vary
         self.frugal = frugal
@@ -109,7 +121,11 @@ class Curve:
         self.levels = (0.5, *tails(prob))
         self.template, self.setting = site.belief, vary
         self.current = float(getattr(site.belief, vary, np.inf))
-        if vary == "tails" and site.belief.tail_parameter:
+        weighs = vary == "weight" and site.belief.tail_parameter != "weight"
+        if weighs or (vary in ("tails", "weight") and isinstance(site.belief, Compound)):
+            self.template, self.setting = _with_vague_part(self.result, site), VAGUE_WEIGHT
+            self.current = self.template.weight
+        elif vary == "tails" and site.belief.tail_parameter:
             self.setting = site.belief.tail_parameter
             self.current = float(getattr(site.belief, self.setting))
         elif vary == "tails":  # a normal is Student's law with infinitely many degrees of freedom
@@ -130,7 +146,8 @@ class Curve:
         """The belief at a setting."""
         if value == self.current:
             return self.site.belief
-        return self.template.replace(**{self.setting: value})
+        name = "weight" if self.setting == VAGUE_WEIGHT else self.setting
+        return self.template.replace(**{name: value})
 
     @cached_property
     def pool(self) -> Sample | None:

@@ -12,6 +12,8 @@ from priorwise.inference.solve import solve
 from priorwise.model.model import Model, Site
 from priorwise.model.sources import sites_on
 from priorwise.numerics.arrays import Floats
+from priorwise.priors.compound import parts_of
+from priorwise.priors.leaves import Compound, leaves_of
 from priorwise.results.modes import two_modes
 from priorwise.results.pointwise import can_refit
 from priorwise.results.result import Result
@@ -52,9 +54,14 @@ def data_density(result: Result, conflict: Conflict) -> Density | None:
 
 def belief_density(conflict: Conflict) -> Density:
     """Relative to its peak, which an improper belief has too."""
-    loc, scale, z = conflict.belief.loc, conflict.scale, np.sinh(np.linspace(-25, 25, 2001))
-    log_height = conflict.belief.shape.log_density(z)
-    bulk = [(loc - 3 * scale, loc + 3 * scale)]
+    belief, steps = conflict.belief, np.sinh(np.linspace(-25, 25, 2001))
+    z = np.unique([part.centre + part.width * steps for part in parts_of(belief.shape)])
+    loc, scale, log_height = belief.loc, conflict.scale, belief.shape.log_density(z)
+    parts = [
+        leaf.belief for leaf in leaves_of(belief.core if isinstance(belief, Compound) else belief)
+    ]
+    reach = [(part.loc, 3 * part.scale * scale / belief.scale) for part in parts]
+    bulk = merged([(centre - half, centre + half) for centre, half in reach])
     return Density(loc + scale * z, np.exp(log_height - log_height.max()), bulk)
 
 

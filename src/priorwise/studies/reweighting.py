@@ -16,6 +16,7 @@ from scipy import special
 
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.priors.base import Belief
+from priorwise.priors.leaves import leaves_of
 
 FEWEST_EFFECTIVE = 800  # draws, by the weights' evenness
 _WORSE = 1.5  # the ratio of a reweighting's error to a refit's that is put up with
@@ -105,8 +106,9 @@ class Judge:
             return None
         sigma = sample.typical_sigma
         cores = [
-            belief.loc + belief.scale * sigma**belief.per_sigma * _STEPS
+            part.loc + part.scale * sigma**part.per_sigma * _STEPS
             for belief in (*beliefs, *sample.beliefs)
+            for _, part, _ in leaves_of(belief)
         ]
         grid = np.unique(np.concatenate([self.centre + self.width * _STEPS, *cores]))
         log_new = log_beliefs(beliefs, grid, sigma)

@@ -1,4 +1,4 @@
-"""How the posterior moves with one belief's location, scale or tails."""
+"""How the posterior moves with one belief's location, scale, tails or vague part's weight."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from priorwise.numerics.arrays import Floats
 from priorwise.results.intervals import description_labels
 from priorwise.results.probability import event_of
 from priorwise.results.result import Result
-from priorwise.studies.curve import Curve, Point
+from priorwise.studies.curve import VAGUE_WEIGHT, Curve, Point
 
 MOST_VALUES = 10_000
 _REACH = 8  # standard deviations of the gap between the belief and the data
@@ -26,6 +26,7 @@ _TAILS = {
     "df": np.geomspace(1, 100, 21),
     "rho": 1 - np.geomspace(0.3, 0.001, 21),
     "weight": np.linspace(0, 1, 21),
+    VAGUE_WEIGHT: np.linspace(0, 1, 21),
 }
 
 
@@ -48,8 +49,8 @@ def sensitivity(
     """
     result = replace(result, model=with_own_default(result.model, key))
     number = result.find_site(key, source)
-    key = result.model.sites[number].key
-    asked = [parameters] if isinstance(parameters, str) else parameters or [key]
+    coefficient, key = match(key, result.model.names), result.model.sites[number].key
+    asked = [parameters] if isinstance(parameters, str) else parameters or [coefficient or key]
     names = [
         match(name, [key]) or (name if has_calls(name) else result.draws.resolve(name))
         for name in asked

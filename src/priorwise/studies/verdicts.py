@@ -9,6 +9,7 @@ import numpy as np
 
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import Belief
+from priorwise.priors.leaves import Compound
 
 CONFLICT = 0.01  # a p-value below this is a conflict
 WARNING = 0.05  # and is warned of if it stays below this after Holm's correction
@@ -59,6 +60,8 @@ def _trusting_the_model(evidence: Evidence) -> str:
             return "undecided"
     if sd_ratio > 1.1 and kept < 0.9 and (kept > 0.1 or pulled):
         return "undecided"
+    if sd_ratio > 1.1 and kept >= 0.9 and contradicted and not pulled:
+        return "undecided"  # between parts of it that lie on both sides of the data
     if contradicted:
         return "overrides data" if pulled else "set aside"
     if kept < 0.5 and vagueness > 1:
@@ -69,7 +72,13 @@ def _trusting_the_model(evidence: Evidence) -> str:
 
 
 def kept_share(belief: Belief, values: Floats, sigma: Floats) -> float:
-    """The posterior mean of min(1, g(0) exp(-z²/2) / g(z)), for the belief's standard density g."""
+    """The posterior mean of min(1, g(0) exp(-z²/2) / g(z)), for the belief's standard density g.
+
+    For a mixture it is the posterior weight of all but its vague part.
+    """
+    if isinstance(belief, Compound):
+        vague = np.array([leaf.vague for leaf in belief.leaves])
+        return float(np.clip(1 - belief.shares(values, sigma)[vague].sum(), 0, 1))
     if belief.shape.normal:
         return 1.0
     z = (values - belief.loc) / (belief.scale * (sigma if belief.per_sigma else 1.0))

@@ -12,12 +12,16 @@ from scipy import special
 
 from priorwise.errors import NoPosteriorError
 from priorwise.inference.approximated import as_plain, in_own_units
+from priorwise.inference.importance.tails import FEWEST_BEYOND, p_value_of_draws, two_sided
 from priorwise.inference.plan import is_dense, is_wide
-from priorwise.inference.posterior import Posterior, Without
+from priorwise.inference.posterior import Exact, Posterior, Without
 from priorwise.inference.solve import solve
 from priorwise.model.defaults.further import default_in_place_of
 from priorwise.model.existence import check_existence, is_unlimited
 from priorwise.model.model import Model, Site
+from priorwise.numerics.arrays import Floats
+from priorwise.priors.base import Belief
+from priorwise.priors.leaves import Compound, leaves_of
 from priorwise.studies.influence import negligible_for
 
 if TYPE_CHECKING:
@@ -53,7 +57,8 @@ def posteriors_without(
     for key, dropped in numbers.items():
         sites, answer = [model.sites[number] for number in dropped], None
         if reduced := _without(model, dropped, limited):
-            if removal and reweighable[key] and len(sites) == 1:
+            symmetric = len(sites) == 1 and not sites[0].belief.shape.parts
+            if removal and reweighable[key] and symmetric:
                 answer = removal.without(
                     sites[0].weights, [sites[0].belief], dropped[0], sites[0].offset
                 )
@@ -133,29 +138,41 @@ def _refit(
     model, sites = as_plain(model), [in_own_units(site, model) for site in sites]
     posterior = solve(model, _DRAWS, _CHAINS, seed)
     weights, beliefs = sites[0].weights, [site.belief for site in sites]
-    loc, scale, per_sigma = np.array([(b.loc, b.scale, b.per_sigma) for b in beliefs]).T
-    loc -= (offset := sites[0].offset)
-    if posterior.exact is not None:
-        alone = posterior.exact.linear(weights[None])
-        noise, blur = scale**2 * per_sigma, scale**2 * (1 - per_sigma)
-        # Negating the quantity gives the upper tail in full digits.
-        tails = [
-            posterior.exact.linear(np.tile(side * weights, (len(loc), 1)), noise, blur).cdf(
-                side * loc
-            )
-            for side in (1, -1)
-        ]
-        return Without(
-            float(alone.mean[0] + offset), float(alone.sd[0]), tuple(2 * np.minimum(*tails))
-        )
+    offset = sites[0].offset
+    if (exact := posterior.exact) is not None:
+        alone = exact.linear(weights[None])
+        p_values = tuple(_exact_p_value(exact, site) for site in sites)
+        return Without(float(alone.mean[0] + offset), float(alone.sd[0]), p_values)
     removal = _removal(model, posterior, generator)
     if removal and (answer := removal.without(weights, beliefs, None, offset)):
         return answer
-    values = (posterior.coefficients @ weights).reshape(-1, 1)
-    scale = scale * posterior.hyperparameters[..., :1].reshape(-1, 1) ** per_sigma
-    below = special.ndtr((loc - values) / scale).mean(axis=0)
-    tail = np.minimum(below, 1 - below)
-    # Beyond the last few draws, a normal law is the better guide to the tail.
-    normal = special.ndtr(-np.abs(loc - values.mean()) / np.hypot(values.std(), scale.mean(axis=0)))
-    tail = np.where(tail * len(values) < 10, np.fmax(tail, normal), tail)
-    return Without(float(values.mean() + offset), float(values.std()), tuple(2 * tail))
+    values = (posterior.coefficients @ weights).ravel() + offset
+    sigma = posterior.hyperparameters[..., 0].ravel()
+    p_values = tuple(_sampled_p_value(values, sigma, belief) for belief in beliefs)
+    return Without(float(values.mean()), float(values.std()), p_values)
+
+
+def _exact_p_value(exact: Exact, site: Site) -> float:
+    belief, weights = site.belief, site.weights
+    leaves = leaves_of(belief.core if isinstance(belief, Compound) else belief)
+    shares, loc, scale = np.array(
+        [(share, b.loc - site.offset, b.scale) for share, b, _ in leaves]
+    ).T
+    noise, blur = scale**2 * belief.per_sigma, scale**2 * (not belief.per_sigma)
+    # Negating the quantity gives the upper tail in full digits.
+    tails = [
+        exact.linear(np.tile(side * weights, (len(loc), 1)), noise, blur).cdf(side * loc)
+        for side in (1, -1)
+    ]
+    return two_sided(shares, np.array(tails))
+
+
+def _sampled_p_value(values: Floats, sigma: Floats, belief: Belief) -> float:
+    if isinstance(belief, Compound):
+        return p_value_of_draws(belief, values, np.full(len(values), 1 / len(values)), sigma)
+    scale = belief.scale * sigma**belief.per_sigma
+    below = special.ndtr((belief.loc - values) / scale).mean()
+    if (tail := min(below, 1 - below)) * len(values) < FEWEST_BEYOND:
+        gap = abs(belief.loc - values.mean()) / np.hypot(values.std(), scale.mean())
+        tail = max(tail, special.ndtr(-gap))
+    return float(2 * tail)

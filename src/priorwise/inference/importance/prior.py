@@ -22,6 +22,8 @@ from priorwise.model.existence.span import listed, restrict
 from priorwise.model.model import Block, Bound, Hyperparameter, Model, Site
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.priors.base import Spread
+from priorwise.priors.compound import distribution
+from priorwise.priors.leaves import leaves_of
 
 _LOO = "Or compare the models by loo(), which needs no such care."
 _ON_STEPS = np.sinh(np.linspace(0, 45, 45_001))
@@ -41,6 +43,9 @@ def check_prior(model: Model) -> None:
     for site in model.sites:
         if not site.belief.shape.proper:
             raise _refusal(f"{site.belief!r} on {site.key} is improper", "Use LPTN, which is not.")
+        if site.uses_response:
+            cure = "Give one of your own, as in robustify(0.2, vague=Normal(0, 10))."
+            raise _refusal(f"the vague part of the belief on {site.key} follows the response", cure)
         follows = not (model.intercept or isinstance(model.family, Levelled))
         if site.default and site.key.endswith(AT_MEANS) and follows:
             cure = "Give every coefficient a prior of your own, such as Normal(0, 2.5)."
@@ -152,10 +157,11 @@ def _log_axis_mass(sites: list[Site], low: float, high: float) -> float:
     if len(sites) == 1:  # by tail areas, since an LPTN keeps mass beyond any grid
         belief, pivot = sites[0].belief, _pivot(sites[0])
         ends = np.sort(pivot * np.array([low, high]) - sites[0].loc) / belief.scale
-        areas = belief.shape.tail(np.abs(ends))
-        if (mass := 1 - areas.sum() if ends[0] < 0 < ends[1] else np.ptp(areas)) > 1e-290:
+        below, above = distribution(belief.shape, ends)
+        if (mass := np.ptp(below if below[0] < 0.5 else above)) > 1e-290:
             return float(np.log(mass / abs(pivot)))
-    marks = [(site.loc / _pivot(site), site.belief.scale / _pivot(site)) for site in sites]
+    parts = [(site, leaf.belief) for site in sites for leaf in leaves_of(site.belief)]
+    marks = [((part.loc - s.offset) / _pivot(s), part.scale / _pivot(s)) for s, part in parts]
     marks += [(end, 1e-3 * marks[0][1]) for end in (low, high) if np.isfinite(end)]
     grids = [at + side * scale * _ON_STEPS for at, scale in marks for side in (-1, 1)]
     grid = np.unique(np.concatenate(grids).clip(low, high))

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import special
 
 from priorwise.inference import thresholds
+from priorwise.inference.importance.tails import p_value_of_draws
 from priorwise.inference.modes.ascent import normal_at
 from priorwise.inference.modes.search import find_modes
 from priorwise.inference.modes.sites import judge_sites, with_precisions
@@ -25,6 +26,7 @@ from priorwise.inference.target.whitened import whiten
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.priors.base import Belief
+from priorwise.priors.leaves import Compound
 
 _DRAWS = 2000
 
@@ -47,7 +49,7 @@ class Removal:
         self.thetas, modes = thetas.reshape(-1, thetas.shape[-1]), find_modes(problem, generator)
         uneven, precision = judge_sites(modes)
         self.law, self.mode = modes.law, modes.peaks.theta[0]
-        self.several_modes, self.contested = bool(modes.barred.any()), uneven | ~modes.kept[0]
+        self.several_modes, self.contested = bool(modes.barred.any()), uneven | (modes.side[0] > 0)
         # Lines must leave a spike where it is, so its site counts as kept.
         core = problem.target.components["precision"][problem.target.sites["first"]]
         self.precision = np.where(uneven, core, precision)
@@ -58,7 +60,7 @@ class Removal:
     def without(
         self, weights: Floats, beliefs: list[Belief], site: int | None, offset: float = 0.0
     ) -> Without | None:
-        """`site` numbers the one belief among the model's; None means it has none on this quantity.
+        """`site` numbers the one symmetric belief among the model's; None means it has none here.
 
         Returns None where these draws cannot tell, and the model must be refitted.
         """
@@ -102,6 +104,9 @@ class Removal:
 
         p_values = []
         for belief in beliefs:
+            if isinstance(belief, Compound):
+                p_values.append(p_value_of_draws(belief, moved + offset, weight, sigma))
+                continue
             loc, scale = belief.loc - offset, belief.scale * sigma**belief.per_sigma
             side, both = np.copysign(1, loc - average), np.hypot(sd, scale)
             log_tail = special.log_ndtr(side * (mean - loc) / both)

@@ -28,10 +28,12 @@ from priorwise.model.model import Block, Model
 from priorwise.model.predictors import linear_predictors
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.priors.base import NormalShape, Shape
+from priorwise.priors.leaves import leaves_of
 
 _MOST_ITERATIONS = 30
 _FEW = 8  # draws, for the uncertainty of each row's fit
 _MOST_STRATA = 6  # scales that stay learned in the marginalised columns
+_UNSEEN, _MOST_UNSEEN = 4.0, 12  # a part's scales from every mode; such parts that are tried
 _DOUBT, _FOREIGN_DOUBT = 3.0, 8.0  # nats, under an expansion; and between two expansions
 
 
@@ -86,8 +88,34 @@ def _under_each_expansion(
     starts = family_starts(replace(model, rows=replace(rows, offset=offset)), guess[0], generator)
     for start in starts[1:]:
         modes += _settle(model, start, guess, generator, settled)
+    for weight, held in _at_unseen_parts(model, modes):
+        own = list[Floats]()  # no other expansion has its mode
+        found = _settle(held, usual, guess, generator, own)
+        settled += own
+        modes += [mode._replace(mass=mode.mass + np.log(weight)) for mode in found]
     doubt = _FOREIGN_DOUBT if len(settled) > 1 else _DOUBT
     return [mode._replace(doubt=mode.doubt + doubt) for mode in modes]
+
+
+def _at_unseen_parts(model: Model, modes: list[LocatedMode]) -> list[tuple[float, Model]]:
+    """Each part of a mixture that no mode lies in: its weight, and the model with it alone.
+
+    An expansion at one part may be far off at another.
+    """
+    found = []
+    for number, site in enumerate(model.sites):
+        if len(leaves := leaves_of(site.belief)) == 1 or site.belief.per_sigma:
+            continue
+        values = np.array([mode.centre.coefficients @ site.weights for mode in modes])
+        for weight, part, _ in leaves:
+            if (gap := np.abs(values + site.offset - part.loc).min() / part.scale) > _UNSEEN:
+                sites = (
+                    *model.sites[:number],
+                    replace(site, belief=part),
+                    *model.sites[number + 1 :],
+                )
+                found.append((gap, weight, replace(model, sites=sites)))
+    return [each[1:] for each in sorted(found, key=lambda each: each[0])[:_MOST_UNSEEN]]
 
 
 def _settle(

@@ -29,7 +29,6 @@ from priorwise.inference.target.problem import Problem
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import kernel, routine
 
-FREE, KEEP, DROP = -1.0, -2.0, -3.0  # what a climb may do with a site: see `sweep`
 CONTESTED = 2.5  # the tension above which the data contest a belief
 _PROBE = 0.1  # the step in a log scale for finite differences
 _FEW_JOINT = 4  # hyperparameters that move together, which are then moved singly as well

@@ -14,16 +14,22 @@ from scipy import linalg
 
 from priorwise.families.starts import Start
 from priorwise.inference.modes import ascent
-from priorwise.inference.modes.ascent import CONTESTED, DROP, FREE, KEEP, Peaks, climb
+from priorwise.inference.modes.ascent import CONTESTED, Peaks, climb
 from priorwise.inference.reductions.expansion import working_factor
-from priorwise.inference.target.conditional_normal import ConditionalNormal, conditional_normal
+from priorwise.inference.target.chances import FREE, KEEP
+from priorwise.inference.target.conditional_normal import (
+    CHANCES,
+    ConditionalNormal,
+    conditional_normal,
+)
 from priorwise.inference.target.density import Target, evaluate, log_likelihoods
 from priorwise.inference.target.problem import Problem
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats, Integers
 
 _NEGLIGIBLE = 16.0  # nats below the best mode
-_MOST_POINTS, _MOST_HELD = 8, 6
+_MOST_POINTS, _MOST_HELD, _MOST_PARTS = 8, 6, 16
+_DROP = 0.0  # beside a sweep's choices: the site is left out of it, at its widest
 
 
 def family_starts(model: Model, log_scale: float, generator: np.random.Generator) -> list[Start]:
@@ -42,10 +48,11 @@ def likelihood_modes(problem: Problem, generator: np.random.Generator) -> Condit
     starts = family_starts(model, problem.guess[target.sigma], generator)
     # Where a belief may outweigh the rows, it is first held dropped. Then it is held kept.
     outweighs = target.sigma < problem.free or not model.family.log_concave
-    dropped, large = np.where(problem.beliefs & outweighs, DROP, FREE), problem.owners
+    dropped, large = np.where(problem.beliefs & outweighs, _DROP, FREE), problem.owners
     found = [_refine(problem, start, dropped, [])[-1] for start in starts]
     found += [_refine(problem, start, dropped, large)[-1] for start in starts if large]
     tension = np.max([peak.tension()[0] for peak in found], axis=0) * problem.beliefs
+    tension[problem.compound] = 0
     if contested := np.argsort(-tension)[: min(np.sum(tension > CONTESTED), _MOST_HELD)].tolist():
         best, sites = max(peak.score[0] for peak in found), np.arange(len(dropped))
         wide = 10 * model.family.location_scale * model.hyperparameters[0].learned
@@ -55,6 +62,7 @@ def likelihood_modes(problem: Problem, generator: np.random.Generator) -> Condit
             peaks = _refine(problem, start, np.where(kept, KEEP, FREE), large, best)
             # A further predictor that keeps a belief is seen by no expansion made elsewhere.
             found += peaks if model.further else peaks[-1:]
+    found += _at_other_parts(problem, starts[0], max(found, key=lambda peak: peak.score[0]))
 
     found.sort(key=lambda peak: -peak.score[0])
     points: list[Floats] = []
@@ -66,6 +74,20 @@ def likelihood_modes(problem: Problem, generator: np.random.Generator) -> Condit
             points.append(theta)
             expansions.append(expand(problem, problem.predictors(theta), theta, True))
     return conditional_normal(target, np.array(points), np.array(expansions), problem.power)
+
+
+def _at_other_parts(problem: Problem, start: Start, best: Peaks) -> list[Peaks]:
+    """The peaks with a mixture held on another side, since no one expansion can weigh them all."""
+    sites, now, others = problem.target.sites, problem.side_of(best.component[0, :-1]), []
+    for j in np.flatnonzero(problem.compound & problem.beliefs):
+        own = problem.target.components["side"][sites[j]["first"] : sites[j]["last"]]
+        chances = np.bincount(own, best.cavities[0, j, CHANCES:][: len(own)])
+        others += [(chances[s] / chances.sum(), j, s) for s in range(len(chances)) if s != now[j]]
+    held = [
+        np.where(np.arange(len(sites)) == j, KEEP - side, FREE)
+        for _, j, side in sorted(others)[-_MOST_PARTS:]
+    ]
+    return [_refine(problem, start, each, problem.owners, best.score[0])[0] for each in held]
 
 
 def _exact_law(problem: Problem) -> ConditionalNormal:
@@ -96,8 +118,8 @@ def _refine(
     It returns where it ends, after any point at which it let the sites go. It stops early if it has
     no prospect of nearing a rival's score.
     """
-    target, held = problem.augmented(problem.heavy), sides == KEEP
-    component = np.append(np.where(held, target.sites["first"], problem.widest[:-1]), 0)[None]
+    target, held = problem.augmented(problem.heavy), sides <= KEEP
+    component = np.append(problem.heads(np.where(held, KEEP - sides, problem.sides)), 0)[None]
     score, before = -np.inf, []
     theta, eta, weight = problem.guess.copy(), start.eta, start.weight
     theta[target.sigma] = start.log_scale
@@ -107,7 +129,7 @@ def _refine(
         if large and not iteration:
             theta = ascent.inflated(problem, law, theta[None], component, large)[0]
         rounds = 0 if held.any() and not iteration else 1
-        order = np.flatnonzero(problem.heavy & (sides != DROP))  # those stay at their widest
+        order = np.flatnonzero(problem.heavy & (sides != _DROP))  # those stay at their widest
         peak = climb(target, law, theta[None], component, order, sides[None, order], rounds)
         component, gain, score = peak.component, float(peak.score[0]) - score, float(peak.score[0])
         if not problem.model.family.location_scale:

@@ -2,8 +2,9 @@
 
     log mass = score - Σ_sites log P(k | its side) - ½ Σ_scales log curvature
 
-A mode is a pattern of kept and dropped beliefs, with its scales and its expansion point. The
-starts cross the likelihood's modes with each scale small and large, and with those patterns.
+A mode is a pattern of the beliefs' sides, with its scales and its expansion point. A side is kept
+or dropped, or one of a mixture's peaks. The starts cross the likelihood's modes with each scale
+small and large, and with those patterns.
 Single sites change freely in a sweep. A mode that sweeps would reach too seldom, because several
 sites or a scale must change with it, is `barred`, and needs a jump (Tjelmeland and Hegstad 2001).
 """
@@ -17,9 +18,10 @@ import numpy as np
 
 from priorwise.errors import PriorwiseError
 from priorwise.inference.modes import ascent
-from priorwise.inference.modes.ascent import CONTESTED, DROP, FREE, KEEP, Peaks, climb, inflated
+from priorwise.inference.modes.ascent import CONTESTED, Peaks, climb, inflated
 from priorwise.inference.modes.likelihood_modes import likelihood_modes
 from priorwise.inference.modes.newton import joint_basis
+from priorwise.inference.target.chances import FREE, KEEP
 from priorwise.inference.target.conditional_normal import CHANCES, ConditionalNormal
 from priorwise.inference.target.problem import Problem
 from priorwise.model.existence import is_unlimited
@@ -45,10 +47,16 @@ class Modes(NamedTuple):
     peaks: Peaks
     top: float  # the first one's log mass
     mass: Floats  # in logarithms, less that
-    kept: Booleans  # (modes, sites)
+    side: Integers  # (modes, sites)
     chances: Floats  # (modes, sites, components): P(k | the rest); a held site stays on its side
     neighbour: Integers  # the nearest heavier mode
     barred: Booleans  # whether it needs a jump to get there
+
+    @property
+    def separate(self) -> Booleans:
+        """The modes whose crossings are counted: the barred, and a mixture's other peaks."""
+        moved = self.side != self.side[self.neighbour]
+        return self.barred | moved[:, self.problem.compound].any(axis=1)
 
 
 def find_modes(
@@ -96,6 +104,9 @@ class _Search:
     def __init__(self, problem: Problem, law: ConditionalNormal) -> None:
         self.problem, self.law = problem, law
         self.target, self.order = problem.augmented(problem.heavy), np.flatnonzero(problem.heavy)
+        sites, count = self.target.sites, law.cavities.shape[1] - CHANCES
+        sides = problem.side_of(np.minimum(sites["first"] + np.c_[:count], sites["last"] - 1)).T
+        self.on_side = np.eye(problem.sides.max(initial=1))[sides]  # (sites, components, sides)
         owners, sigma = problem.owners, self.target.sigma
         self.varied = [[sigma]] * (problem.model.family.location_scale and sigma < problem.free)
         self.varied += [[place] for place in owners[:_MOST_VARIED]] + [owners] * (len(owners) > 1)
@@ -103,12 +114,14 @@ class _Search:
     def from_extremes(self, thorough: bool) -> list[Peaks]:
         """At each point: all beliefs dropped and all kept, with each scale large and small."""
         problem, theta = self.problem, self.law.points
-        point, none = np.arange(len(theta)), np.zeros((len(theta), len(problem.source)), bool)
-        dropped, kept = self._components(none, point), self._components(~none, point)
+        point, core = np.arange(len(theta)), np.zeros((len(theta), len(problem.source)), np.int64)
+        dropped, kept = self._components(core + problem.sides, point), self._components(core, point)
         # Scales first fit the data alone: a wide spread could hide a conflict, and so stay wide.
         alone = ascent.climb_scales(self.target, self.law, theta, dropped).theta
         _refuse_too_tight(problem, alone[0])
         starts = [(alone, dropped), (theta, kept)]
+        if problem.compound.any():
+            starts.append((theta, self._components(self._nearest_sides(theta), point)))
         unshrunk = np.column_stack([np.tile(problem.widest[:-1], (len(theta), 1)), point])
         starts += [(alone, unshrunk)] * bool(np.any(unshrunk != dropped))
         for places in self.varied if thorough else ():
@@ -126,20 +139,27 @@ class _Search:
         return self._climb(theta, component, np.ones((len(theta), len(problem.source)), bool))
 
     def from_modes(self, modes: Modes, rows: Integers, first: bool) -> list[Peaks]:
-        """Flip each suspect in each of these modes. At first, also keep or drop it alone."""
-        suspects = self._suspects(modes)
+        """Take each suspect to its other sides in these modes. At first, also keep or drop it."""
+        problem, suspects = self.problem, self._suspects(modes)
         if not len(suspects):
             return []
+        turns = (problem.sides - 1 + problem.compound)[suspects]
+        suspects, turn = (
+            np.repeat(suspects, turns),
+            np.concatenate([*map(np.arange, turns)])[:, None],
+        )
         alone = np.arange(len(self.target.sites)) == suspects[:, None]
         start = modes.peaks.take(np.repeat(rows, len(suspects)))
         held = np.tile(alone, (len(rows), 1))
         theta, component = start.theta, start.component
-        flipped = self._components(~np.repeat(modes.kept[rows], len(suspects), 0), component[:, -1])
+        sides = np.repeat(modes.side[rows], len(suspects), 0) + np.tile(turn + 1, (len(rows), 1))
+        flipped = self._components(sides % problem.sides, component[:, -1])
         component[:, :-1][held] = flipped[:, :-1][held]
         starts = [(theta, component, held)]
         if first:
             best, point = theta[: len(alone)], component[: len(alone), -1]
-            lone, rest = (self._components(kept, point) for kept in (alone, ~alone))
+            lone = self._components(np.where(alone, turn, problem.sides), point)
+            rest = self._components(alone * problem.sides, point)
             large = [inflated(self.problem, self.law, best, lone, each) for each in self.varied]
             large += [best + each - self.problem.guess for each in self.problem.widened]
             starts += [(best, rest, alone), *((each, lone, alone) for each in large or [best])]
@@ -147,48 +167,56 @@ class _Search:
 
     def patterns(self, peaks: Peaks) -> Integers:
         """Each peak's beliefs' sides, and its point."""
-        kept = peaks.component[:, :-1] < self.target.sites["wide"]
-        return np.column_stack([kept[:, self.problem.beliefs], peaks.component[:, -1]])
+        side = self.problem.side_of(peaks.component[:, :-1])
+        return np.column_stack([side[:, self.problem.beliefs], peaks.component[:, -1]])
 
     def arrange(self, found: list[Peaks]) -> Modes:
         """Weigh and order the distinct peaks, and see which of them sweeps cannot join."""
         problem = self.problem
         peaks = self._distinct(Peaks(*(np.concatenate(f) for f in zip(*found, strict=True))))
-        mass, kept, chances, odds = self._weigh(peaks)
+        mass, side, chances, odds = self._weigh(peaks)
         order = np.argsort(-mass)[: np.sum(mass >= mass.max() - PROMISING)][:500]
-        top, peaks, kept, odds = float(mass.max()), peaks.take(order), kept[order], odds[order]
+        top, peaks, side, odds = float(mass.max()), peaks.take(order), side[order], odds[order]
         mass, point = mass[order] - top, peaks.component[:, -1]
-        sides, scales = kept.astype(float), peaks.theta[:, problem.width : problem.free]
-        distance = sides @ (1 - sides).T + (1 - sides) @ sides.T + 1.5 * (point[:, None] != point)
+        scales, distance = (
+            peaks.theta[:, problem.width : problem.free],
+            1.5 * (point[:, None] != point),
+        )
+        for each in range(odds.shape[2]):
+            there = (side == each).astype(float)
+            distance += there @ (1 - there).T
         distance += np.abs(scales[:, None, :_MOST_VARIED] - scales[:, :_MOST_VARIED]).sum(axis=2)
         distance += 1e9 * ~np.tri(len(order), k=-1, dtype=bool)
         neighbour = np.argmin(distance, axis=1) * (np.arange(len(order)) > 0)
 
-        differs, gain = kept != kept[neighbour], mass - mass[neighbour]
-        forth, back = np.sum(odds[neighbour] * differs, axis=1), np.sum(odds * differs, axis=1)
+        differs, gain = side != side[neighbour], mass - mass[neighbour]
+        mode, site = np.arange(len(order))[:, None], np.arange(side.shape[1])
+        forth = np.sum(odds[neighbour[:, None], site, side] * differs, axis=1)
+        back = np.sum(odds[mode, site, side[neighbour]] * differs, axis=1)
         barred = ~differs.any(axis=1) | (np.fmax(gain - forth, -gain - back) > _BARRIER)
         steps = (scales - scales[neighbour]) / scale_sds(problem, peaks)
         barred |= np.sum(steps**2, axis=1) > 6
         barred = (barred | (point != point[neighbour])) & (np.arange(len(order)) > 0)
-        return Modes(problem, self.law, peaks, top, mass, kept, chances[order], neighbour, barred)
+        return Modes(problem, self.law, peaks, top, mass, side, chances[order], neighbour, barred)
 
-    def _weigh(self, peaks: Peaks) -> tuple[Floats, Booleans, Floats, Floats]:
-        """The log masses, and each site's side, its components' chances, and its odds to leave."""
-        problem, sites = self.problem, self.target.sites
-        chosen = peaks.component[:, :-1] - sites["first"]
-        kept = (chosen < sites["wide"] - sites["first"]) | (problem.source < 0)
-        core = np.where(problem.source < 0, sites["last"], sites["wide"]) - sites["first"]
-        chances = peaks.cavities[..., CHANCES:].copy()
+    def _weigh(self, peaks: Peaks) -> tuple[Floats, Integers, Floats, Floats]:
+        """The log masses; each site's side, its components' chances, and its odds for each side."""
+        problem, sites, component = self.problem, self.target.sites, peaks.component[:, :-1]
+        side, chances = problem.side_of(component), peaks.cavities[..., CHANCES:].copy()
         chances[:, ~problem.heavy, 0] = 1
-        same = (np.arange(chances.shape[2]) < core[:, None]) == kept[..., None]
-        stay, leave = (np.sum(chances * side, axis=2) + _TINY for side in (same, ~same))
-        own = np.take_along_axis(chances, chosen[..., None], axis=2)[..., 0] / stay
-        chances *= same | (stay > leave)[..., None]
+        shares = (chances[:, :, None] @ self.on_side)[:, :, 0] + _TINY
+        mode, site = np.arange(len(side))[:, None], np.arange(len(sites))
+        stay, total = shares[mode, site, side], shares.sum(axis=2)
+        own = chances[mode, site, component - sites["first"]] / stay
+        free = (2 * stay > total) & ~problem.compound
+        chances *= np.fmax(self.on_side[site, :, side], free[..., None])
         chances /= chances.sum(axis=2, keepdims=True) + _TINY
         mass = peaks.score - np.log(np.fmax(own, 0.01)).sum(axis=1)
         mass += np.log(scale_sds(problem, peaks)).sum(axis=1)
         mass = np.nan_to_num(mass, nan=-1e300, neginf=-1e300)
-        return mass, kept, chances, np.log(leave) - np.log(stay)
+        # A third side that the expansion overrates takes the proposals that these two should get.
+        due = total * np.exp(mass - mass.max())[:, None] / problem.sides * (problem.sides > 2)
+        return mass, side, chances, np.log(shares) - np.log(np.fmax(stay, due))[..., None]
 
     def _distinct(self, peaks: Peaks) -> Peaks:
         """The highest of each set of peaks that share a pattern and overlap."""
@@ -207,20 +235,34 @@ class _Search:
         """The beliefs worth flipping: all in a small model, and the contested ones in a large."""
         beliefs = np.flatnonzero(self.problem.beliefs)
         tension = modes.peaks.tension()[:, beliefs].max(axis=0)
+        tension[self.problem.compound[beliefs]] += CONTESTED  # its centre may be none of its parts'
         cube = self.problem.width**3 + 5 * self.problem.cost + self.problem.factor_cost
         contested = min(int(np.sum(tension > CONTESTED)), 8 + int(1e9 / cube))
         count = max(int(_WORK / 10 / cube), contested)
         return beliefs[np.argsort(-tension)[:count]]
 
-    def _components(self, kept: Booleans, point: Integers) -> Integers:
-        """Beliefs are at their narrowest or their widest, and blocks' rows at their likeliest."""
-        problem = self.problem
-        sides = np.where(kept, self.target.sites["first"], problem.widest[:-1])
-        return np.column_stack([np.where(problem.source < 0, problem.likeliest, sides), point])
+    def _components(self, side: Integers, point: Integers) -> Integers:
+        """Beliefs are at the heads of these sides, and blocks' rows at their likeliest."""
+        problem, heads = self.problem, self.problem.heads(side)
+        return np.column_stack([np.where(problem.source < 0, problem.likeliest, heads), point])
+
+    def _nearest_sides(self, theta: Floats) -> Integers:
+        """Each belief's likeliest side at each θ."""
+        problem, sites = self.problem, self.target.sites
+        z = theta[:, : problem.width] @ problem.site_weights.T - sites["location"]
+        z *= np.exp(-theta[:, sites["sigma"]])
+        side = np.zeros(z.shape, np.int64)
+        for j in np.flatnonzero(problem.beliefs):
+            own = self.target.components[sites[j]["first"] : sites[j]["last"]]
+            levels = (
+                own["log_height"] - 0.5 * own["precision"] * (z[:, j, None] - own["centre"]) ** 2
+            )
+            side[:, j] = own["side"][levels.argmax(axis=1)]
+        return side
 
     def _climb(self, theta: Floats, component: Integers, held: Booleans) -> list[Peaks]:
         target, law, order = self.target, self.law, self.order
-        side = np.where(component[:, :-1] < target.sites["wide"], KEEP, DROP)
+        side = KEEP - self.problem.side_of(component[:, :-1])
         choices = np.where(held & (self.problem.source >= 0), side, FREE)[:, order]
         first = self._distinct(climb(target, law, theta, component, order, choices))
         free = np.full((len(first.score), len(order)), FREE)
@@ -253,12 +295,18 @@ def _refuse_out_of_reach(problem: Problem) -> None:
 
 
 def _refuse_beyond(problem: Problem, theta: Floats, size: Floats, limit: Floats | float) -> None:
-    size = size * np.exp(-theta[problem.target.sites["sigma"]]) * (problem.source >= 0)
+    sites = problem.target.sites
+    size = size * np.exp(-theta[sites["sigma"]]) * (problem.source >= 0)
+    finer = (
+        np.where(problem.compound, problem.target.components["precision"][sites["first"]], 1) ** 0.5
+    )
+    size *= finer  # for a mixture's narrowest part
     if (size := np.where(size > limit, size, 0)).any():
         site = problem.model.sites[problem.source[size.argmax()]]
+        scale = site.belief.scale / finer[size.argmax()]
         raise PriorwiseError(
             f"The belief on {site.key} is too tight to compute with: its scale of "
-            f"{site.belief.scale:.3g} is lost in the rounding of that quantity. Use at least "
-            f"{1e3 * site.belief.scale * size.max() / _FINEST:.0e}, or fix the value with an "
+            f"{scale:.3g} is lost in the rounding of that quantity. Use at least "
+            f"{1e3 * scale * size.max() / _FINEST:.0e}, or fix the value with an "
             "offset."
         )

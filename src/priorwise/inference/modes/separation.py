@@ -56,7 +56,7 @@ class Separation(NamedTuple):
 
 def survey_dense(modes: Modes, chains: int) -> tuple[list[int], list[Separation]]:
     """`survey` for a dense target, whose chains start at the search's own peaks."""
-    if not modes.barred.any():
+    if not modes.separate.any():
         return [0] * chains, []
     located = locate(modes)
     starts, gaps = survey(modes.problem.model, list(located.values()), chains)
@@ -64,11 +64,11 @@ def survey_dense(modes: Modes, chains: int) -> tuple[list[int], list[Separation]
 
 
 def locate(modes: Modes) -> dict[int, LocatedMode]:
-    """The best mode, and those that are barred, by their numbers."""
+    """The best mode, and those that are separate, by their numbers."""
     problem, peaks, found = modes.problem, modes.peaks, {}
     noise = np.random.default_rng(0).standard_normal((_DRAWS, problem.free))
     sd = scale_sds(problem, peaks)
-    for m in np.union1d([0], np.flatnonzero(modes.barred))[:_MOST]:
+    for m in np.union1d([0], np.flatnonzero(modes.separate))[:_MOST]:
         basis = normal_at(problem.target, modes.law, peaks.theta[m].copy(), peaks.component[m])[0]
         thetas = np.tile(peaks.theta[m], (_DRAWS, 1))
         thetas[:, : problem.width] += noise[:, : problem.width] @ basis.T

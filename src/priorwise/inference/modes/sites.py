@@ -1,6 +1,7 @@
 """The sites' tilted laws (Minka 2001): how far each is from normal, and its typical precision.
 
-Given its cavity N(c, v), a site's z is a mixture of N(c s_k, v s_k), with s_k = 1 / (1 + r_k v).
+Given its cavity N(c, v), a site's z is a mixture of N(c_k + (c - c_k) s_k, v s_k), with
+s_k = 1 / (1 + r_k v).
 """
 
 from __future__ import annotations
@@ -26,18 +27,26 @@ def judge_sites(modes: Modes) -> tuple[Booleans, Floats]:
     cavities, mass = modes.peaks.cavities[rows][:, heavy], modes.mass[rows, None]
     chance = cavities[..., CHANCES:] / (cavities[..., CHANCES:].sum(axis=2, keepdims=True) + 1e-300)
     number = sites["first"][heavy, None] + np.arange(chance.shape[2])
-    precision = components["precision"][np.minimum(number, len(components) - 1)]
+    precision, centre = (
+        components[name].take(number, mode="clip") for name in ("precision", "centre")
+    )
     share = 1 / (1 + precision * cavities[..., VARIANCE, None])
-    mean, variance = cavities[..., MEAN, None] * share, cavities[..., VARIANCE, None] * share
+    mean = centre + (cavities[..., MEAN, None] - centre) * share
+    variance = cavities[..., VARIANCE, None] * share
     gap = (mean - np.sum(chance * mean, axis=2, keepdims=True)) ** 2
     total = np.sum(chance * (variance + gap), axis=2, keepdims=True)
     uneven = np.sum(chance * total / variance, axis=2) > thresholds.UNEVEN
     distance = np.abs(mean - np.sum(chance[0] * mean[0], axis=1, keepdims=True))
     beyond = special.ndtr((distance - thresholds.REMOTE * np.sqrt(total[0])) / np.sqrt(variance))
     odd = np.sum(chance * np.fmax(beyond, thresholds.NARROW**2 * variance < total[0]), axis=2)
+    if (peaked := (modes.problem.compound & modes.problem.beliefs)[heavy]).any():
+        at = (modes.peaks.component[0, :-1] - sites["first"])[heavy]
+        here = np.arange(len(at)), at  # HMC cannot be trusted to cross to a mixture's other peaks
+        apart = (mean - mean[0][here][:, None]) ** 2 > np.fmin(variance, variance[0][here][:, None])
+        odd = np.fmax(odd, peaked * np.sum(chance * apart, axis=2))
     odd = uneven & (mass > thresholds.WEIGHTY_MODE) | (odd * np.exp(mass) > thresholds.SLIVER)
 
-    awkward = np.any((modes.kept != modes.kept[modes.neighbour])[modes.barred], axis=0)
+    awkward = np.any((modes.side != modes.side[modes.neighbour])[modes.barred], axis=0)
     awkward[heavy] |= odd.any(axis=0)
     for mode in np.flatnonzero(modes.barred):  # a site that moves far has to change its width
         overlap = modes.chances[[mode, modes.neighbour[mode]]].min(axis=0).sum(axis=1)
@@ -52,5 +61,9 @@ def with_precisions(modes: Modes, precision: Floats) -> tuple[Target, Integers]:
     target = modes.problem.target
     extra = np.zeros(len(precision), COMPONENT)
     extra["precision"] = precision
+    for j in np.flatnonzero(modes.problem.compound):
+        own = target.components[target.sites[j]["first"] : target.sites[j]["last"]]
+        pull = modes.chances[0, j, : len(own)] * own["precision"]
+        extra["centre"][j] = pull @ own["centre"] / pull.sum()
     chosen = np.append(len(target.components) + np.arange(len(extra)), modes.peaks.component[0, -1])
     return target._replace(components=np.concatenate([target.components, extra])), chosen

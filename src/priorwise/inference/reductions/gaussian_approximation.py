@@ -23,6 +23,7 @@ from priorwise.model.predictors import linear_predictors, whole_matrix
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import NormalShape
 from priorwise.priors.beliefs import Normal
+from priorwise.priors.leaves import Compound
 
 _LEAST_WEIGHT = 1e-8  # of a belief that has stepped aside
 
@@ -108,6 +109,15 @@ def _normal_site(site: Site, draws: Floats, sigma: float) -> Site:
     belief = site.belief
     if belief.shape.normal:
         return site
+    if isinstance(belief, Compound):  # each part pulls by its posterior weight
+        parts = [
+            _normal_site(replace(site, belief=b), draws, sigma).belief if b.shape.symmetric else b
+            for _, b, _ in belief.leaves
+        ]
+        loc, scale = np.array([(part.loc, part.scale) for part in parts]).T
+        precision = belief.shares(draws @ site.weights + site.offset, sigma) / scale**2
+        place = np.average(loc, weights=precision), precision.sum() ** -0.5
+        return replace(site, belief=Normal(*place, per_sigma=belief.per_sigma))
     distance = np.median(np.abs(draws @ site.weights - site.loc))
     z = max(distance / (belief.scale * (sigma if belief.per_sigma else 1.0)), 0.01)
     near, far = belief.shape.log_density(z * np.array([0.99, 1.01]))

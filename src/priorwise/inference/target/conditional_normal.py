@@ -15,7 +15,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorwise.inference.target.density import Target, log_density, marginal_precision, vary
+from priorwise.inference.target.chances import choose_by_side, pick, weigh_sides
+from priorwise.inference.target.density import (
+    Target,
+    log_density,
+    marginal_precision,
+    vary,
+)
 from priorwise.inference.target.varying import FACTOR, HEADER, LENGTH, PREPARE, ROWS, STRETCH, split
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import inlined, routine
@@ -122,7 +128,8 @@ def factorise(
                     rows[active, c] = 0.0
                 for e in range(site["start"], site["stop"]):
                     rows[active, target.entries[e]["column"]] = factor * target.entries[e]["weight"]
-                rows[active, width] = factor * site["location"]
+                centre = target.components[component[j - 1]]["centre"]
+                rows[active, width] = factor * site["location"] + math.sqrt(precision) * centre
                 active += 1
         active = _add_varying(target, i, rows, active)
         # One Householder reflection folds their column i into the expansion's row i.
@@ -217,13 +224,16 @@ def component_given(
     z = -site["location"]
     for e in range(site["start"], site["stop"]):
         z += target.entries[e]["weight"] * theta[target.entries[e]["column"]]
-    half_square = 0.5 * (z * math.exp(-theta[site["sigma"]] - theta[site["owner"]])) ** 2
+    z *= math.exp(-theta[site["sigma"]] - theta[site["owner"]])
     first, count = site["first"], site["last"] - site["first"]
-    widest, total = target.components[first + count - 1]["precision"], 0.0
-    for k in range(count):
-        exponent = (widest - target.components[first + k]["precision"]) * half_square
-        chances[k] = target.components[first + k]["height"] * math.exp(max(exponent, -700.0))
-        total += chances[k]
+    if site["compound"]:
+        total = weigh_sides(target.components[first : first + count], z, 0.0, chances)
+    else:
+        widest, total = target.components[first + count - 1]["precision"], 0.0
+        for k in range(count):
+            exponent = (widest - target.components[first + k]["precision"]) * 0.5 * z * z
+            chances[k] = target.components[first + k]["height"] * math.exp(max(exponent, -700.0))
+            total += chances[k]
     if level >= 0:
         component[j] = first + pick(chances, count, total * level)
     return math.log(chances[component[j] - first] / total)
@@ -293,6 +303,9 @@ def _load(
 def _weigh(target: Target, j: int, cavity: Floats) -> float:
     """P(k) ∝ h_k (1 + r_k v)^(-1/2) exp(-r_k c² / (2 (1 + r_k v))) for the cavity N(c, v)."""
     first, variance, square = target.sites[j]["first"], cavity[VARIANCE], cavity[MEAN] ** 2
+    if target.sites[j]["compound"]:
+        own = target.components[first : target.sites[j]["last"]]
+        return weigh_sides(own, cavity[MEAN], variance, cavity[CHANCES:])
     total = 0.0
     for k in range(target.sites[j]["last"] - first):
         precision = target.components[first + k]["precision"]
@@ -300,7 +313,7 @@ def _weigh(target: Target, j: int, cavity: Floats) -> float:
         if precision * (variance + square) > 0.02:  # else it is as good as flat over the cavity
             share = 1 / (1 + precision * variance)
             chance *= math.sqrt(share) * math.exp(-0.5 * precision * square * share)
-        if first + k < target.sites[j]["wide"]:
+        if not target.components[first + k]["side"]:
             chance *= target.sites[j]["feasible"]
         cavity[CHANCES + k] = chance
         total += chance
@@ -319,9 +332,9 @@ def sweep(
 ) -> float:
     """Redraw the listed sites' components in turn, with γ integrated out.
 
-    choice[n] in [0, 1) is a uniform draw. Or it asks for the likeliest component: -1 of all,
-    -2 of the core, -3 of the rest. The basis must be that of the given components; it and `root`
-    are spoilt if any changes. Returns log Q(back) - log Q(forth), for the sweep in reverse.
+    choice[n] in [0, 1) is a uniform draw. Or it asks for the likeliest component: of all if it is
+    FREE, or else of one side. The basis must be that of the given components; it and `root` are
+    spoilt if any changes. Returns log Q(back) - log Q(forth), for the sweep in reverse.
     """
     width = len(root)
     _fix_derived(target, law, theta, component[-1])
@@ -330,21 +343,27 @@ def sweep(
     for n in range(len(order)):
         j = order[n]
         site, row, cavity = target.sites[j], law.rows[j], law.cavities[j]
-        old, first = component[j], site["first"]
+        old, first, loosest = component[j], site["first"], site["last"] - 1 + site["compound"]
         while True:
             variance, precision = 0.0, target.components[component[j]]["precision"]
             for c in range(width):
                 variance += row[c] * row[c]
             rest = 1 - precision * variance
-            if rest > _FEW_DIGITS or component[j] == site["last"] - 1:
+            if rest > _FEW_DIGITS or component[j] == loosest:
                 break
-            component[j] = site["last"] - 1
+            component[j] = loosest
             _load(target, law, theta, component, order[n:], root, True)
-        rest = max(rest, 1e-12)
-        cavity[MEAN], cavity[VARIANCE] = row[width] / rest, variance / rest
+        rest, centre = max(rest, 1e-12), target.components[component[j]]["centre"]
+        cavity[MEAN], cavity[VARIANCE] = centre + (row[width] - centre) / rest, variance / rest
         total = _weigh(target, j, cavity)
-        new = _choose(target, j, cavity, choice[n], total) if total > 0 else old
-        if new != old:
+        new = (
+            _choose(target, j, cavity, choice[n], total, old)
+            if total > 0
+            else min(old, site["last"] - 1)
+        )
+        if old == site["last"]:  # where only a climb starts
+            log_ratio = -np.inf
+        elif new != old:
             log_ratio += math.log(cavity[CHANCES + old - first] / cavity[CHANCES + new - first])
         if new == component[j]:
             continue
@@ -354,7 +373,11 @@ def sweep(
         if not _FEW_DIGITS < growth < 1 / _FEW_DIGITS**2:
             _load(target, law, theta, component, order[n + 1 :], root, True)
             continue
-        narrow, drift = change / (growth + math.sqrt(growth)), change * row[width] / growth
+        force = target.components[new]["precision"] * (
+            row[width] - target.components[new]["centre"]
+        )
+        drift = (force - precision * (row[width] - centre)) / growth
+        narrow = change / (growth + math.sqrt(growth))
         for later in range(n + 1, len(order)):
             other, covariance = law.rows[order[later]], 0.0
             for c in range(width):
@@ -366,23 +389,9 @@ def sweep(
 
 
 @inlined
-def _choose(target: Target, j: int, cavity: Floats, choice: float, total: float) -> int:
-    site = target.sites[j]
-    first = site["first"]
-    if choice >= 0:
-        return first + pick(cavity[CHANCES:], site["last"] - first, choice * total)
-    best = site["wide"] if choice == -3 else first
-    for k in range(best, site["wide"] if choice == -2 else site["last"]):
-        if cavity[CHANCES + k - first] > cavity[CHANCES + best - first]:
-            best = k
-    return best
-
-
-@inlined
-def pick(chances: Floats, count: int, level: float) -> int:
-    """The first index at which the running total passes `level`."""
-    for k in range(count - 1):
-        level -= chances[k]
-        if level < 0:
-            return k
-    return count - 1
+def _choose(target: Target, j: int, cavity: Floats, choice: float, total: float, old: int) -> int:
+    first, last = target.sites[j]["first"], target.sites[j]["last"]
+    if choice >= 0 and not target.sites[j]["compound"]:
+        return first + pick(cavity[CHANCES:], last - first, choice * total)
+    side = target.components[old]["side"]
+    return first + choose_by_side(target.components[first:last], cavity[CHANCES:], choice, side)

@@ -6,8 +6,8 @@
 unconstrained: the learned ones, the others, and a zero for "no scale". Every prior on coefficients
 is a list of sites, as in expectation propagation (Minka 2001), with z = (a'γ - location) / (two
 scales). An augmented site has a mixture component k: its table is of log w, and it adds
-log h_k - r_k z²/2. A marginal row is a normal site of variance sigma² + gain × (two scales)².
-Any `varying` parts add their own terms.
+log h_k - r_k (z - c_k)²/2. A marginal row is a normal site of variance sigma² + gain × (two
+scales)². Any `varying` parts add their own terms.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from priorwise.inference.target.parts import look_up_site
 from priorwise.inference.target.varying import ADDRESS, DENSITY, LENGTH, PREPARE, VALUE, either
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import inlined, kernel, routine
@@ -38,14 +39,22 @@ SITE = np.dtype(
         ("count", float),
         ("table", np.int64),
         ("augmented", np.int64),
-        ("first", np.int64),  # its components: the core is first..wide, the rest wide..last
-        ("wide", np.int64),
+        ("compound", np.int64),  # 1 if its shape has parts: see `parts` and `sides`
+        ("first", np.int64),  # its components run from first to last, side by side
         ("last", np.int64),
         ("feasible", float),  # the share of its core that bounds leave
     ]
 )
 ENTRY = np.dtype([("column", np.uint32), ("weight", float)])
-COMPONENT = np.dtype([("precision", float), ("height", float), ("log_height", float)])
+COMPONENT = np.dtype(
+    [
+        ("precision", float),
+        ("centre", float),  # 0 unless its site is compound
+        ("height", float),
+        ("log_height", float),
+        ("side", np.int64),  # 0 in the core, which keeps a belief, and 1 in the tails
+    ]
+)
 SCALE = np.dtype(
     [
         ("table", np.int64),
@@ -218,11 +227,12 @@ def log_density(target: Target, theta: Floats, component: Integers, gradient: Fl
             by_scale *= share
         else:
             z *= stretch
-            term, slope = look_up(target.tables, site["table"], z)
+            term, slope = look_up_site(target.tables, site["table"], site["compound"], z)
             if site["augmented"]:
                 chosen = target.components[component[j]]
-                term += chosen["log_height"] - 0.5 * chosen["precision"] * z * z
-                slope = -chosen["precision"] * z  # w only ripples: its slope would mislead a step
+                gap = z - chosen["centre"]
+                term += chosen["log_height"] - 0.5 * chosen["precision"] * gap * gap
+                slope = -chosen["precision"] * gap  # w only ripples: its slope would mislead a step
             by_scale = -slope * z
         value += term
         if site["sigma"] != site["owner"]:  # or else it has neither

@@ -18,9 +18,9 @@ from priorwise.numerics.tables import tabulate
 from priorwise.priors.base import NormalShape, Shape
 from priorwise.priors.shapes import PositiveShape
 
-_GAP = 3.5  # a new component starts where the last has fallen this many nats below g
-_DEEPEST = -600.0  # heights below exp of this would underflow
-_CORE = 0.1  # components within this ratio of the first one's precision form the core
+GAP = 3.5  # a new component starts where the last has fallen this many nats below g
+DEEPEST = -600.0  # heights below exp of this would underflow
+CORE = 0.1  # components within this ratio of the first one's precision form the core
 _ROUNDED = 1e-6  # the |z| within which a pole is rounded off, and about the mass that this loses
 
 
@@ -52,7 +52,7 @@ def shape_table(shape: Shape) -> Floats:
 def fit_mixture(shape: Shape) -> NormalMixture:
     """Take normals tangent to g at widening steps, then fit their heights to the relative error."""
     z = shape.kink * np.concatenate([np.linspace(0.2, 2, 28), np.geomspace(2.1, 2.0**63, 1500)])
-    z = z[shape.log_density(z) > _DEEPEST]
+    z = z[shape.log_density(z) > DEEPEST]
     log_g = shape.log_density(z)
     precision, height = np.ones(1), np.exp(NormalShape().log_density(np.zeros(1)))
     if not (shape.normal or isinstance(shape, PositiveShape)):
@@ -68,21 +68,28 @@ def fit_mixture(shape: Shape) -> NormalMixture:
         log_q = top + np.log(np.exp(np.fmax(terms - top, -50)).sum(axis=0))
         return np.zeros_like(z) if shape.normal else shape.log_density(z) - log_q
 
-    core = int(np.sum(precision > _CORE * precision[0]))
+    core = int(np.sum(precision > CORE * precision[0]))
     return NormalMixture(precision, height, core, tabulate(log_remainder, shape.kink))
 
 
 def _fit_heights(
     z: Floats, log_g: Floats, usage: Floats, precision: Floats, height: Floats
 ) -> tuple[float, Floats, Floats]:
-    """Richardson-Lucy steps towards q/g = 1. Returns the misfit and the mixture."""
-    share = np.exp(
-        np.clip(np.log(height) - 0.5 * np.outer(z**2, precision) - log_g[:, None], -50, 50)
-    )
-    weight, total = np.ones(len(height)), usage @ share
+    """Returns the misfit and the mixture."""
+    misfit, weight = fit_weights(np.log(height) - 0.5 * np.outer(z**2, precision), log_g, usage)
+    return misfit, precision, height * weight
+
+
+def fit_weights(terms: Floats, log_g: Floats, usage: Floats) -> tuple[float, Floats]:
+    """Richardson-Lucy steps towards q/g = 1, from the components' logs (points, components).
+
+    Returns the misfit, and a factor for each component.
+    """
+    share = np.exp(np.clip(terms - log_g[:, None], -50, 50))
+    weight, total = np.ones(terms.shape[1]), usage @ share
     for _ in range(30):
         weight *= (usage / np.fmax(share @ weight, 1e-3)) @ share / total
-    return float(usage @ np.log(share @ weight) ** 2), precision, height * weight
+    return float(usage @ np.log(share @ weight) ** 2), weight
 
 
 def _tangents(z: Floats, log_g: Floats) -> tuple[Floats, Floats]:
@@ -92,7 +99,7 @@ def _tangents(z: Floats, log_g: Floats) -> tuple[Floats, Floats]:
         precision.append(slope[at])
         log_height.append(log_g[at] + 0.5 * slope[at] * z[at] ** 2)
         shortfall = log_g - log_height[-1] + 0.5 * slope[at] * z**2
-        beyond = np.flatnonzero(shortfall[at + 1 : -1] > _GAP)
+        beyond = np.flatnonzero(shortfall[at + 1 : -1] > GAP)
         if not len(beyond):
             return np.array(precision), np.exp(log_height)
         at += 1 + beyond[0]

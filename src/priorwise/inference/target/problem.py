@@ -18,7 +18,8 @@ from priorwise.inference.reductions.marginalise import MarginalRows, Split
 from priorwise.inference.target import density, varying
 from priorwise.inference.target.density import Records, Target
 from priorwise.inference.target.level_blocks import LevelBlocks
-from priorwise.inference.target.mixtures import Rounded, fit_mixture, shape_table
+from priorwise.inference.target.mixtures import Rounded
+from priorwise.inference.target.sides import lay_out
 from priorwise.inference.target.varying import Places, Varying
 from priorwise.model.factors import PriorFactor, factors_of
 from priorwise.model.model import Model
@@ -72,17 +73,40 @@ class Problem:
     @cached_property
     def heavy(self) -> Booleans:
         """The sites that have several components."""
-        return self.target.sites["last"] - self.target.sites["first"] > 1
+        return (self.target.sites["last"] - self.target.sites["first"] > 1) | self.compound
+
+    @cached_property
+    def compound(self) -> Booleans:
+        """The sites whose shapes have parts."""
+        return self.target.sites["compound"] > 0
+
+    @cached_property
+    def sides(self) -> Integers:
+        """How many each site has. A block's rows are neither kept nor dropped, so they have one."""
+        return 1 + self.side_of(self.target.sites["last"] - 1)
+
+    def side_of(self, component: Integers) -> Integers:
+        """For a component of each site, along the last axis."""
+        return self.target.components["side"][component] * (self.source >= 0)
+
+    def heads(self, side: Integers) -> Integers:
+        """The components from which these sides are climbed. Past its last, a site is dropped."""
+        heads = np.where(side == 0, self.target.sites["first"], self.widest[:-1])
+        for j in np.flatnonzero(self.compound):
+            first, last = self.target.sites[["first", "last"]][j]
+            own = self.target.components["side"][first:last]
+            heads[..., j] = first + np.searchsorted(own, side[..., j])
+        return heads
 
     @cached_property
     def beliefs(self) -> Booleans:
-        """The sites that can be kept or dropped."""
-        return (self.source >= 0) & (self.target.sites["wide"] < self.target.sites["last"])
+        """The sites that can be kept or dropped, or be at one of several parts."""
+        return self.sides > 1
 
     @cached_property
     def widest(self) -> Integers:
         """Each site's widest component, and then the first expansion point."""
-        return np.append(self.target.sites["last"] - 1, 0)
+        return np.append(self.target.sites["last"] - 1 + self.compound, 0)
 
     @cached_property
     def likeliest(self) -> Integers:
@@ -157,7 +181,7 @@ class Problem:
     def cost(self) -> float:
         """Roughly the nanoseconds of one gradient. Budgets use this and never a clock."""
         width, length = self.target.columns.shape
-        priors = 8 * len(self.source) + len(self.target.entries)
+        priors = 8 * len(self.source) + len(self.target.entries) + 100 * self.compound.sum()
         priors += int(sum(part.density_cost for part in self.parts))
         return (
             200
@@ -334,13 +358,13 @@ def _site_records(
     entries["column"], entries["weight"] = column, weights[order[site], column]
 
     layout: dict[Shape, tuple[int, ...]] = {}
-    components: list[tuple[float, float, float]] = []
+    components = [np.zeros(0, density.COMPONENT)]
     for shape in dict.fromkeys(factor.shape for factor in factors):
-        finite = Rounded(shape) if shape.pole else shape
-        mixture, first, table = fit_mixture(finite), len(components), sum(map(len, tables))
-        components += zip(mixture.precision, mixture.height, np.log(mixture.height), strict=True)
-        tables += [shape_table(finite), mixture.remainder]
-        layout[shape] = table, first, first + mixture.core, len(components), table + len(tables[-2])
+        own, table, remainder = lay_out(Rounded(shape) if shape.pole else shape)
+        first, start, compound = sum(map(len, components)), sum(map(len, tables)), bool(shape.parts)
+        components.append(own)
+        tables += [table, remainder]
+        layout[shape] = start, compound, first, first + len(own) - compound, start + len(table)
 
     sites = np.zeros(len(order), density.SITE)
     edges = np.searchsorted(site, np.arange(len(order) + 1))
@@ -349,8 +373,8 @@ def _site_records(
     sites["sigma"] = place[[0 if factor.per_sigma else -1 for factor in factors]]
     sites["owner"] = place[[-1 if factor.owner is None else factor.owner for factor in factors]]
     fields = np.array([layout[factor.shape] for factor in factors], np.int64).reshape(-1, 5).T
-    sites["table"], sites["first"], sites["wide"], sites["last"], remainders = fields
-    return sites, entries, np.array(components, density.COMPONENT), remainders, order
+    sites["table"], sites["compound"], sites["first"], sites["last"], remainders = fields
+    return sites, entries, np.concatenate(components), remainders, order
 
 
 def _feasible_share(sites: Records, entries: Records, width: int, limits: Floats) -> Floats:

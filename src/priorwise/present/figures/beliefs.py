@@ -95,7 +95,7 @@ def _windows(fitted: list[Density], priors: list[Density]) -> list[tuple[float, 
     stretches = [stretch for curve in fitted for stretch in curve.bulk]
     low, high = np.min(stretches), np.max(stretches)
     room = _VAGUE * (high - low)
-    for ((start, stop),) in (prior.bulk for prior in priors):
+    for start, stop in (stretch for prior in priors for stretch in prior.bulk):
         covers = start < low and high < stop
         stretches.append(
             (max(start, low - room), min(stop, high + room)) if covers else (start, stop)

@@ -13,7 +13,7 @@ from priorwise.present.figures import style
 from priorwise.present.words import listing
 
 MOST_PANELS = 12
-_SETTINGS = {"loc": "centre", "df": "degrees of freedom"}
+_SETTINGS = {"loc": "centre", "df": "degrees of freedom", "vague weight": "vague part's weight"}
 _MEASURES = {"success_rate": "success rate", "bias": "bias", "coverage": "coverage"}
 
 

@@ -23,8 +23,9 @@ from priorwise.model.model import Hyperparameter, Model
 from priorwise.model.predictors import linear_predictor
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.transforms import TRANSFORMS
+from priorwise.priors import compound
 from priorwise.priors.base import Shape, Spread
-from priorwise.studies.prior.lines import LARGEST, Line, line_of_logs, line_of_product
+from priorwise.studies.prior.lines import LARGEST, Line, line_of_logs, line_of_product, narrowest
 from priorwise.studies.prior.order import Folding, cutpoints, in_order
 
 _BATCH, _BUDGET = 2_000_000, 100_000_000  # numbers proposed at once, and in all
@@ -90,7 +91,10 @@ def _folding(model: Model, basis: list[_Law]) -> Folding:
     laws = [
         (limits.get(law.key), *((f.loc, f.width, f.shape) for f in law.factors)) for law in basis
     ]
-    symmetric = [law.line is None and law.factors[0].loc == 0 for law in basis]
+    symmetric = [
+        law.line is None and law.factors[0].loc == 0 and not law.factors[0].shape.parts
+        for law in basis
+    ]
     return Folding(model, [law.weights for law in basis], laws, symmetric)
 
 
@@ -126,7 +130,7 @@ class _Law:
     def rank(self) -> tuple[bool, bool, float]:
         """Those that are hardest to meet by rejection come first."""
         pole = any(factor.shape.pole for factor in self.factors)
-        width = min((factor.width for factor in self.factors), default=np.inf)
+        width = min(map(narrowest, self.factors), default=np.inf)
         if self.line is not None:  # bounds may be narrower
             width = min(width, float(self.line.grid[-1] - self.line.grid[0]))
         scaled = any(factor.scales for factor in self.factors)
@@ -142,6 +146,10 @@ class _Law:
             width = width * np.exp(_mixing(shape).draw(count, generator))
             cap = shape.cap * (scales[:, 0] if factor.per_sigma else 1)
             return factor.loc + generator.standard_normal(count) / np.hypot(1 / width, 1 / cap)
+        if shape.parts:
+            return factor.loc + width * compound.draw(shape, count, generator).clip(
+                -LARGEST, LARGEST
+            )
         size = np.minimum(shape.inverse_tail((1 - generator.random(count)) / 2), LARGEST)
         return factor.loc + width * size * generator.choice([-1.0, 1.0], count)
 
@@ -152,7 +160,7 @@ class _Law:
             return self.line.log_height(value)
         (factor,) = self.factors
         z = (value - factor.loc) / _width(factor, scales)
-        return factor.shape.log_density(z) - factor.shape.log_density(np.zeros(1))
+        return factor.shape.log_density(z) - compound.log_ceiling(factor.shape)
 
 
 def _measured_in_derived(
@@ -189,7 +197,8 @@ def _merged(model: Model) -> list[_Law]:
             laws.append(_Law(factor.key, factor.weights, (factor,)))
             continue
         lead = factor.weights[np.flatnonzero(factor.weights)[0]]
-        unit = replace(factor, loc=factor.loc / lead, width=factor.width / abs(lead))
+        width = factor.width / (lead if factor.shape.parts else abs(lead))  # a skew turns round
+        unit = replace(factor, loc=factor.loc / lead, width=width)
         alike[tuple(factor.weights / lead)].append(unit)
     limits = {}
     for bound in model.bounds:
@@ -247,6 +256,11 @@ def _scale_line(scale: Hyperparameter, divisions: int) -> Line:
 
 def _refuse_improper(model: Model) -> None:
     for site in model.sites:
+        if site.uses_response:
+            raise PriorwiseError(
+                f"The vague part of the belief on {site.key} takes its width from the response, so "
+                "it is no prior to draw from. Give one, as in robustify(0.2, vague=Normal(0, 10))."
+            )
         if not site.belief.shape.proper:
             raise PriorwiseError(
                 f"{site.belief!r} on {site.key} is improper, so nothing can be drawn from it. "

@@ -10,6 +10,7 @@ from scipy.special import exprel
 
 from priorwise.model.factors import PriorFactor
 from priorwise.numerics.arrays import Floats
+from priorwise.priors.compound import parts_of
 
 LARGEST = 1e150  # of a standard draw or a scale, so that their product is finite
 _POINTS = 20_001
@@ -50,11 +51,17 @@ def line_of_logs(log_density: Callable[[Floats], Floats], floor: float = 0.0) ->
     return Line.on(grid, log_density(grid))
 
 
+def narrowest(factor: PriorFactor) -> float:
+    """The width of its narrowest part."""
+    return abs(factor.width) * min(part.width for part in parts_of(factor.shape))
+
+
 def line_of_product(factors: Sequence[PriorFactor], low: float, high: float) -> Line:
     """The law of x between two limits, when its density is Π g((x - loc) / width)."""
     reach = np.sinh(np.append(np.linspace(0, 8, 2000), np.linspace(8, np.log(LARGEST), 4000)))
-    marks = [*(factor.loc for factor in factors), *filter(np.isfinite, (low, high))]
-    unit = min((factor.width for factor in factors), default=high - low)
+    centres = [f.loc + f.width * part.centre for f in factors for part in parts_of(f.shape)]
+    marks = [*centres, *filter(np.isfinite, (low, high))]
+    unit = min(map(narrowest, factors), default=high - low)
     steps = unit * np.concatenate([-reach, reach])
     grid = np.append(np.add.outer(marks, steps), np.linspace(min(marks), max(marks), _POINTS))
     grid = np.unique(grid.clip(low, high))

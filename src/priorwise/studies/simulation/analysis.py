@@ -15,6 +15,7 @@ from priorwise.inference.clusters import check_clusters, clustered
 from priorwise.inference.solve import settle, solve
 from priorwise.model.build import build_model
 from priorwise.model.defaults import AT_MEANS
+from priorwise.model.defaults.vague import residual_sd
 from priorwise.model.existence import check_existence
 from priorwise.model.factors import factors_of
 from priorwise.model.history import borrow
@@ -26,7 +27,7 @@ from priorwise.results.result import Result
 from priorwise.studies.simulation import fast
 from priorwise.studies.simulation.likelihood import Likelihoods, reduce_studies
 from priorwise.studies.simulation.question import MEAN, Question
-from priorwise.studies.simulation.target import Targets
+from priorwise.studies.simulation.target import Targets, places_of
 
 _CHAINS, _DRAWS, _BORDERLINE_DRAWS = 4, 500, 4000
 
@@ -137,22 +138,34 @@ class Analysis:
         return exist
 
     def _defaults_follow(self, model: Model) -> bool:
-        """Whether some priors are centred on each study's own mean response."""
-        return any(site.default for site in model.sites)
+        """Whether some priors follow each study's own response."""
+        return any(site.default or site.uses_response for site in model.sites)
 
     def _targets(self, model: Model, likelihoods: Likelihoods, responses: Floats) -> Targets:
         assert model.rows is not None
         models, kind = [model], np.zeros(len(responses), np.int64)
         if self._defaults_follow(model):
-            size = model.rows.size[: responses.shape[1]]
-            totals = responses.sum(axis=1) if self.family.has_trials else responses @ size
-            _, first, kind = np.unique(totals, return_index=True, return_inverse=True)
+            followed = _followed(model, responses)
+            _, first, kind = np.unique(followed, return_index=True, return_inverse=True, axis=0)
             models = [self.model(response) for response in responses[first]]
-        table = np.array([[(f.loc, f.width) for f in factors_of(each)] for each in models])
+        table = np.array([places_of(factors_of(each)) for each in models])
         loc, width = np.moveaxis(table.reshape(len(models), -1, 2)[kind], 2, 0)
         return Targets(
             likelihoods, model.hyperparameters[0], model.bounds, factors_of(model), loc, width
         )
+
+
+def _followed(model: Model, responses: Floats) -> Floats:
+    """All that each study's priors take from its response: (studies, some)."""
+    rows, family, found = model.rows, model.family, list[Floats]()
+    assert rows is not None
+    if any(site.default for site in model.sites):  # they follow its mean
+        size = rows.size[: responses.shape[1]]
+        found.append(responses.sum(axis=1) if family.has_trials else responses @ size)
+    if any(site.uses_response for site in model.sites):
+        shared = family.identity_link and not model.history
+        found.append(residual_sd(rows, responses) if shared else np.arange(0.0, len(responses)))
+    return np.column_stack(found)
 
 
 def _with_history(model: Model, responses: Floats) -> Floats:

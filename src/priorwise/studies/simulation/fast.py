@@ -12,7 +12,13 @@ from priorwise.model.factors import factors_of
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.priors.base import Spread
-from priorwise.studies.simulation.proposal import BITS, MOST_ROBUST, Mixtures, fit_mixtures
+from priorwise.studies.simulation.proposal import (
+    BITS,
+    MOST_STATES,
+    Mixtures,
+    count_states,
+    fit_mixtures,
+)
 from priorwise.studies.simulation.question import Question
 from priorwise.studies.simulation.target import Targets
 
@@ -37,7 +43,7 @@ def is_suited(model: Model) -> bool:
         return False
     if any(block.uses_response or block.shape.pole for block in model.blocks):
         return False
-    if sum(not factor.shape.normal for factor in factors_of(model)) > MOST_ROBUST:
+    if count_states(factors_of(model)) > MOST_STATES:
         return False
     length = np.linalg.norm(rows.matrix, axis=0)
     if not length.all() or np.linalg.matrix_rank(rows.matrix / length, 1e-7) < len(length):

@@ -1,14 +1,15 @@
 """For each study, a heavy-tailed mixture that covers its posterior.
 
-A robust belief is kept, loosened or dropped. Each combination of those states gives a posterior
-with one mode, and so one component. A wider copy of the last covers a skewed posterior's long tail.
-The fit affects the weights' spread, and not their target.
+A robust belief is kept, loosened or dropped, and a mixture is at one of its parts. Each combination
+of those states gives a posterior with one mode, and so one component. A wider copy of the last
+covers a skewed posterior's long tail. The fit affects the weights' spread, and not their target.
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,9 +18,11 @@ from scipy import special
 
 from priorwise.model.factors import PriorFactor
 from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.priors.base import Shape
+from priorwise.priors.compound import parts_of
 from priorwise.studies.simulation.target import Targets
 
-MOST_ROBUST = 5  # beliefs; the components number 3^m up to three of them, and then 2^m
+MOST_STATES = 32  # m robust beliefs have 3^m up to three of them, and then 2^m
 BITS = 16  # of a quasi-random coordinate, so that there are at most 2^16 points
 _DF = 7  # of the Student law along each axis of a component
 _WIDER, _FAR = 2.5, 1e30
@@ -63,13 +66,34 @@ class Mixtures:
 
 
 def states_of(factors: Sequence[PriorFactor]) -> Floats:
-    """Each component's precision for each factor, as a share of its normal core's."""
-    robust = sum(not factor.shape.normal for factor in factors)
+    """Each component's precision for each part of each factor, as a share of its normal core's."""
+    return np.array([np.concatenate([[], *each]) for each in itertools.product(*_options(factors))])
+
+
+def count_states(factors: Sequence[PriorFactor]) -> int:
+    return math.prod(map(len, _options(factors)))
+
+
+def _options(factors: Sequence[PriorFactor]) -> list[list[Floats]]:
+    """Each factor's states. In each, one of its parts acts alone; the widest comes last."""
+    every = [parts_of(factor.shape) for factor in factors]
+    robust = sum(part.shape.symmetric and not part.shape.normal for own in every for part in own)
     held = (1, 1 / 9) if robust <= 3 else (1,)
-    # Far out, log g(z) is about -precision z²/2. That is zero, unless the tails are normal.
-    tails = (-2 * factor.shape.log_density(np.array(_FAR)) / _FAR**2 for factor in factors)
-    options = ((1,) if f.shape.normal else (*held, t) for f, t in zip(factors, tails, strict=True))
-    return np.array(list(itertools.product(*options)), float)
+
+    def precisions(shape: Shape) -> tuple[float, ...]:
+        if shape.normal or not shape.symmetric:
+            return (1,)
+        # Far out, log g(z) is about -precision z²/2. That is zero, unless the tails are normal.
+        return *held, float(-2 * shape.log_density(np.array(_FAR)) / _FAR**2)
+
+    return [
+        [
+            precision * np.eye(len(parts))[at]
+            for at in np.argsort([part.width for part in parts])
+            for precision in precisions(parts[at].shape)
+        ]
+        for parts in every
+    ]
 
 
 def fit_mixtures(

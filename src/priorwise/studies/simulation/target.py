@@ -6,6 +6,7 @@ Arrays of points are (studies, dimension, points).
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,10 +14,20 @@ import numpy as np
 from priorwise.model.factors import PriorFactor, outside
 from priorwise.model.model import Bound, Hyperparameter
 from priorwise.numerics.arrays import Floats, Integers
-from priorwise.priors.base import Spread
+from priorwise.priors.base import Shape, Spread
+from priorwise.priors.compound import parts_of
 from priorwise.studies.simulation.likelihood import Likelihoods
 
 _STEP = 1e-4  # of a logarithm, for a derivative
+
+
+def places_of(factors: Sequence[PriorFactor]) -> list[tuple[float, float]]:
+    """The loc and the width of each factor's parts, in one list."""
+    return [
+        (factor.loc + factor.width * part.centre, factor.width * part.width)
+        for factor in factors
+        for part in parts_of(factor.shape)
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +36,7 @@ class Targets:
     scale: Hyperparameter
     bounds: tuple[Bound, ...]
     factors: tuple[PriorFactor, ...]
-    loc: Floats  # (studies, factors): default priors follow each study's response
+    loc: Floats  # (studies, the factors' parts): default priors follow each study's response
     width: Floats
 
     def __getitem__(self, studies: Integers | slice) -> Targets:
@@ -59,11 +70,18 @@ class Targets:
         return (self._of_factors(z) - self._of_factors(z * np.exp(_STEP))) / (2 * _STEP)
 
     def normal_gradient(self, theta: Floats, precision: Floats) -> Floats:
-        """The gradient with no bounds, and exp(-precision z²/2) for each factor's shape."""
+        """The gradient with no bounds, and exp(-precision z²/2) for each part's shape.
+
+        A skewed part has one peak and light tails, so it keeps its own shape, to that power.
+        """
         beta, log_scale = self._split(theta)
         gradient = self.likelihoods.evaluate(beta, log_scale, slopes=True)[:, 1:]
         z, per_width = self._standardise(beta, log_scale)
         pull = precision[:, :, None] * z
+        for at, (_, shape) in enumerate(self._parts()):
+            if not shape.symmetric:
+                fall = shape.log_density(z[:, at] - _STEP) - shape.log_density(z[:, at] + _STEP)
+                pull[:, at] = precision[:, at, None] * fall / (2 * _STEP)
         gradient[:, :-1] -= self._weights().T @ (pull * per_width)
         if not self.learned:
             return gradient[:, :-1]
@@ -80,12 +98,15 @@ class Targets:
             return theta[:, :-1], theta[:, -1]
         return theta, np.full(theta[:, 0].shape, np.log(self.scale.prior))
 
+    def _parts(self) -> list[tuple[PriorFactor, Shape]]:
+        return [(factor, part.shape) for factor in self.factors for part in parts_of(factor.shape)]
+
     def _weights(self) -> Floats:
         columns = self.likelihoods.patterns.shape[1] - 2
-        return np.array([factor.weights for factor in self.factors]).reshape(-1, columns)
+        return np.array([factor.weights for factor, _ in self._parts()]).reshape(-1, columns)
 
     def _per_sigma(self) -> list[int]:
-        return [at for at, factor in enumerate(self.factors) if factor.scales]
+        return [at for at, (factor, _) in enumerate(self._parts()) if factor.scales]
 
     def _standardise(self, beta: Floats, log_scale: Floats) -> tuple[Floats, Floats]:
         per_width = 1 / self.width[:, :, None]
@@ -95,12 +116,23 @@ class Targets:
         return (self._weights() @ beta - self.loc[:, :, None]) * per_width, per_width
 
     def _of_factors(self, z: Floats) -> Floats:
-        terms = (factor.shape.log_density(z[:, at]) for at, factor in enumerate(self.factors))
-        return sum(terms, np.zeros(z.shape[::2]))
+        total, start = np.zeros(z.shape[::2]), 0
+        for factor in self.factors:
+            if parts := factor.shape.parts:
+                terms = np.array([
+                    part.shape.log_density(z[:, at]) + np.log(part.weight / self.width[:, at, None])
+                    for at, part in enumerate(parts, start)
+                ])  # fmt: skip
+                top = terms.max(axis=0)
+                total += top + np.log(np.exp(terms - top).sum(axis=0))
+            else:
+                total += factor.shape.log_density(z[:, start])
+            start += len(parts) or 1
+        return total
 
     def _of_scale(self, log_scale: Floats) -> Floats:
         """The terms that depend on a learned scale alone."""
         assert isinstance(self.scale.prior, Spread)
-        power = self.scale.tilt - len(self._per_sigma())
+        power = self.scale.tilt - sum(bool(factor.scales) for factor in self.factors)
         prior = self.scale.prior.log_density(log_scale) + power * log_scale
         return prior + self.likelihoods.normaliser(log_scale)

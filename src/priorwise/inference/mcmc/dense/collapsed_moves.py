@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwise.inference.mcmc.dense.split_hmc import Integrator, set_force, trajectory
+from priorwise.inference.target.chances import pick
 from priorwise.inference.target.conditional_normal import (
     POSITION,
     THETA,
@@ -23,7 +24,6 @@ from priorwise.inference.target.conditional_normal import (
     invert,
     locate,
     log_share,
-    pick,
     standardise,
     sweep,
 )

@@ -179,8 +179,8 @@ def _jumps(modes: Modes, swept: Booleans) -> tuple[Records, Integers, Floats, Fl
         moved = np.flatnonzero(swept & (modes.chances[ends].min(axis=0).sum(axis=1) < 0.7))
         point = peaks.component[ends, -1]
         shift = np.diff(peaks.theta[ends, problem.width : problem.free], axis=0)[0]
-        turned = np.flatnonzero(modes.kept[ends[0]] != modes.kept[mode])
-        sides = frozenset((*modes.kept[end, turned], peaks.component[end, -1]) for end in ends)
+        turned = np.flatnonzero(modes.side[ends[0]] != modes.side[mode])
+        sides = frozenset((*modes.side[end, turned], peaks.component[end, -1]) for end in ends)
         label = (turned.tobytes(), moved.tobytes(), sides, np.round(np.abs(4 * shift)).tobytes())
         if label not in jumps:
             both = modes.chances[ends][:, moved]

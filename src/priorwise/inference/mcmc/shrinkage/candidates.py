@@ -12,7 +12,7 @@ import math
 
 from priorwise.inference.mcmc.shrinkage.state import precision_of, site_stretch, unit_of
 from priorwise.inference.mcmc.shrinkage.target import ShrinkageChain, ShrinkageTarget
-from priorwise.inference.target.conditional_normal import pick
+from priorwise.inference.target.chances import pick
 from priorwise.inference.target.density import Records
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.compiler import inlined, routine
@@ -53,8 +53,8 @@ def list_site(target: ShrinkageTarget, chain: ShrinkageChain, s: int, start: int
     for k, component in enumerate(target.dense.components[site["first"] : site["last"]]):
         candidate = chain.candidates[start + k]
         candidate["precision"] = component["precision"] * stretch**2
-        candidate["height"] = component["height"]
-        candidate["exponent"] = candidate["location"] = 0
+        candidate["height"], candidate["exponent"] = 1, component["log_height"]
+        candidate["location"] = component["centre"] / stretch
     return site["last"] - site["first"]
 
 

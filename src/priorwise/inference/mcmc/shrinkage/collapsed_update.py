@@ -138,6 +138,9 @@ class CollapsedUpdate:
             return None
         known = np.vstack([target.columns[self.flat], -chain.offset])
         known[-1, : len(target.curvature)] += target.dense.likelihood.response[:, 0]
+        known[-1, len(target.curvature) :] += (
+            target.dense.components["centre"][chain.component] / stretch
+        )
         whitened = blas.dtrsm(1.0, lower, (known * root_weight).T, lower=1)
         triangle = np.zeros((len(known), len(known)))
         triangle[: len(whitened)] = np.linalg.qr(whitened, "r")

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from priorwise.inference.mcmc.shrinkage.candidates import choose, weigh
 from priorwise.inference.mcmc.shrinkage.state import log_likelihood, site_stretch
 from priorwise.inference.mcmc.shrinkage.target import ShrinkageChain, ShrinkageTarget
+from priorwise.inference.target.parts import look_up_site
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import inlined, routine
 from priorwise.numerics.streams import acceptance, normal_pair, uniform
-from priorwise.numerics.tables import look_up
 
 _TINY = 1e-280
 
@@ -50,8 +50,9 @@ def _expansion_error(
         if line[rows + s] != 0 and site["last"] - site["first"] > 1:
             stretch, at = site_stretch(target.dense.sites, chain.scale, s), chain.eta[rows + s]
             moved = at + step * line[rows + s]
-            excess += look_up(target.dense.tables, site["table"], stretch * moved)[0]
-            excess -= look_up(target.dense.tables, site["table"], stretch * at)[0]
+            tables, table, compound = target.dense.tables, site["table"], site["compound"]
+            excess += look_up_site(tables, table, compound, stretch * moved)[0]
+            excess -= look_up_site(tables, table, compound, stretch * at)[0]
     if target.normal:
         return excess, error
     for i in range(rows):

@@ -64,9 +64,10 @@ def _list_products(
     height, exponent, precision = own["height"], own["exponent"], own["precision"] * rate**2
     stop = start + list_site(target, chain, s, start)
     for product in chain.candidates[start:stop]:
-        product["location"] = rest * precision / (precision + product["precision"])
+        gap, share = rest - product["location"], precision / (precision + product["precision"])
+        product["location"] += share * gap
         product["height"] *= height
-        product["exponent"] = exponent - product["precision"] * product["location"] * rest / 2
+        product["exponent"] += exponent - product["precision"] * share * gap * gap / 2
         product["precision"] += precision
     return stop
 

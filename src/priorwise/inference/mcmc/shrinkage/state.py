@@ -54,9 +54,10 @@ def weigh_site(target: ShrinkageTarget, chain: ShrinkageChain, s: int, chosen: i
     site = target.dense.sites[s]
     if chosen >= 0:
         chain.component[s] = site["first"] + chosen % (site["last"] - site["first"])
-    precision = target.dense.components[chain.component[s]]["precision"]
-    precision *= site_stretch(target.dense.sites, chain.scale, s) ** 2
-    weigh_row(chain, len(target.curvature) + s, precision)
+    own, row = target.dense.components[chain.component[s]], len(target.curvature) + s
+    stretch = site_stretch(target.dense.sites, chain.scale, s)
+    weigh_row(chain, row, own["precision"] * stretch**2)
+    chain.slope[row] += own["precision"] * stretch * own["centre"]
 
 
 @routine
