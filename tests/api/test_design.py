@@ -82,6 +82,7 @@ def test_classical_boundaries_hold_their_rate_and_are_found(boundary, studies):
     assert 0.024 < found["worst_rate"] <= 0.025
 
 
+@pytest.mark.slow
 def test_calibrating_counts_holds_the_exact_worst_rate():
     levels = [-1.0, 0.0, 1.0]
     plan = {"truth": {"Intercept": levels, "t": 0}, "priors": {"wide": WIDE}, **BINARY}
@@ -114,6 +115,7 @@ def test_a_threshold_never_parts_equal_counts():
     assert within(found["worst_rate"].item(), 79 / 4096, 10_000)
 
 
+@pytest.mark.slow
 def test_sample_size_finds_the_first_tooth_of_a_binary_power():
     plan = {"truth": {"Intercept": [1.2, 2]}, "threshold": 0.95, "studies": 2500, **ONE_ARM}
     powers = np.array([one_arm_rate(size, 1.2, 0.95) for size in range(1, 40)])

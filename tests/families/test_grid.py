@@ -234,6 +234,15 @@ class Times(Row):
         assert np.isfinite(found.response).all(axis=None)
         assert np.corrcoef(found.mean[0].rank(), found.response[0].rank())[0, 1] > 0.2
 
+    def simulate(self, folder):
+        """Every row is followed until the last time of the data."""
+        truth = self.truth | ({"Intercept": 0} if self.family == "cox" else {})
+        design = self.data().drop(columns="event").assign(y=lambda data: data.y.max())
+        plan = {"priors": {"usual": self.priors}, "success": "x > 0", "studies": 1, "seed": 1}
+        found = pw.simulate(self.formula(), design, truth=truth, **plan, **self.options).iloc[0]
+        assert (found["success_rate"], found["failed"]) == (1, 0)
+        assert abs(found["bias"]) < SLOPE / 2
+
     def arviz(self, folder):
         tree, left_out = usual(self).to_arviz(), usual(self).loo()
         assert np.isinf(tree["observed_data"]["high"]).sum() == (~self.data().event).sum()
@@ -254,7 +263,7 @@ class Times(Row):
 NO_VARIANCE = {"variance_weights": "var_weights has no meaning"}
 TRIALS = NO_VARIANCE | {"scikit_learn": "trials="}
 UNSIMULATED = {"simulate": "cannot be simulated"}
-HAZARDS, TOBIT = NO_VARIANCE | UNSIMULATED, "Interval(y, high)"
+TOBIT = "Interval(y, high)"
 DF = {"df": pw.Gamma(2, 0.1)}
 FAMILIES = [
     Row("gaussian"),
@@ -286,12 +295,12 @@ FAMILIES = [
     Row("hurdle_lognormal", ("zero",)),
     Row("hurdle_beta"),
     Row("loglogistic"),
-    Times("cox", refused=HAZARDS),
-    Times("weibull", refused=HAZARDS),
-    Times("weibull", ("shape",), refused=HAZARDS),
-    Times("exponential", refused=HAZARDS),
-    Times("lognormal", ("sigma",), refused=UNSIMULATED),
-    Times("loglogistic", refused=UNSIMULATED),
+    Times("cox", refused=NO_VARIANCE),
+    Times("weibull", refused=NO_VARIANCE),
+    Times("weibull", ("shape",), refused=NO_VARIANCE),
+    Times("exponential", refused=NO_VARIANCE),
+    Times("lognormal", ("sigma",)),
+    Times("loglogistic"),
     Times("gaussian", refused=UNSIMULATED, left=TOBIT),
     Times("lptn", ("sigma",), refused=UNSIMULATED, left=TOBIT),
     Levels("ordinal", refused=NO_VARIANCE),

@@ -52,13 +52,13 @@ def observed_responses(formula: str, frame: pd.DataFrame, family: Family, **read
     frame, blank, worded = frame.rename(columns=str), np.zeros(len(frame), bool), False
     for name in names:
         if not pd.api.types.is_numeric_dtype(frame[name]):
-            frame[name] = _with_blanks(frame[name], isinstance(family, Levelled))
+            frame[name] = with_blanks(frame[name], isinstance(family, Levelled))
             worded |= frame[name].nunique() > 1  # so one may be a word for a blank: reading tells
         blank |= frame[name].isna().to_numpy()
     if blank.all() or not (blank.any() or worded):
         return values
     family = _with_planned_levels(formula, frame, family)
-    prepared = _left_side(formula, frame, family, **reading)
+    prepared = left_side(formula, frame, family, **reading)
     if blank.any():
         rows = checked(prepared, family).rows
         assert rows is not None
@@ -66,7 +66,7 @@ def observed_responses(formula: str, frame: pd.DataFrame, family: Family, **read
     return values
 
 
-def _with_blanks(column: pd.Series, categories: bool) -> pd.Series:
+def with_blanks(column: pd.Series, categories: bool) -> pd.Series:
     """Text without its spaces and marks such as NA. Beside one other label, "none" is a label.
 
     So it is among the labels of `categories`.
@@ -101,7 +101,7 @@ def _with_planned_levels(formula: str, frame: pd.DataFrame, family: Family) -> F
     if node.operation == "column" and node.value in frame.columns:
         cells = frame[node.value]
         column = as_labels(
-            as_column(cells if cells.dtype.kind in "fiub" else _with_blanks(cells, True))
+            as_column(cells if cells.dtype.kind in "fiub" else with_blanks(cells, True))
         )
         filled = column[column.codes >= 0]
         seen = column.values if column.declared else [v for (v,) in Seen.of([filled]).in_order()]
@@ -152,7 +152,7 @@ def earlier_study(study: History, formula: str, family: Family, **reading: Any) 
             reading["freq_weights"] = None
         if not isinstance(family, Levelled):
             check_columns(list(response_columns(formula, frame)), list(frame.columns))
-            rows = _left_side(formula, frame, family, missing="raise", **reading).rows
+            rows = left_side(formula, frame, family, missing="raise", **reading).rows
             assert rows is not None
             values = np.zeros(len(frame))  # in rows of no weight, which are left out again
             values[rows.position] = rows.response
@@ -165,7 +165,8 @@ def _response_name(formula: str) -> str:
     return subject(parse_formula(formula).response).label.replace("`", "")
 
 
-def _left_side(formula: str, frame: pd.DataFrame, family: Family, **reading: Any) -> Prepared:
+def left_side(formula: str, frame: pd.DataFrame, family: Family, **reading: Any) -> Prepared:
+    """The response alone, as `fit` reads it."""
     left = split_outside(formula, "~")[0][0]
     with warnings.catch_warnings(action="ignore", category=PriorwiseWarning):  # of the blank rows
         return prepare(f"{left} ~ 1", frame, binary=family.binary, family=family, **reading)

@@ -31,6 +31,7 @@ def simulate(
     threshold: Any = None,
     looks: Sequence[float] | None = None,
     futility: float | Sequence[float] | None = None,
+    entry: str | None = None,
     history: History | Sequence[History] | None = None,
     studies: int = 1000,
     seed: int | None = None,
@@ -63,6 +64,8 @@ def simulate(
         looks: The shares of every arm at which a study is analysed, as in `[0.5, 1]`. It stops
             at the first that succeeds.
         futility: It also stops at an interim look if the first event's probability is below this.
+        entry: For `Surv(time, event)`, the design's column of entry times. Its `time` is each
+            row's follow-up, and looks are at shares of the events.
         history: As for `fit`. It stays as observed.
         studies: How many to simulate for each scenario.
         seed: Fixes the table, on any number of cores. It is kept in the table's `attrs`.

@@ -20,15 +20,13 @@ from priorwise.api.planned import (
     observed_responses,
     prepare_planned,
 )
+from priorwise.api.planned_times import check_slopes, has_times, read_timed, true_law
 from priorwise.api.rules import DEFAULT_THRESHOLD, Rules, read_rules, threshold_of
-from priorwise.data.formula.expressions import CENSORED
-from priorwise.data.formula.parsing import parse_formula
 from priorwise.data.history import History, studies_in
 from priorwise.data.prepare import Prepared
 from priorwise.errors import PriorwiseError
 from priorwise.families import resolve
 from priorwise.families.base import Family
-from priorwise.families.censoring import Censorable
 from priorwise.model.history import borrow
 from priorwise.model.layout import Layout
 from priorwise.model.model import Model
@@ -39,9 +37,10 @@ from priorwise.results.events import Comparison, Event
 from priorwise.results.quantities import Reader
 from priorwise.studies.parallel import check_jobs
 from priorwise.studies.simulation.analysis import Analysis
-from priorwise.studies.simulation.arms import Arms
+from priorwise.studies.simulation.arms import Arms, patients_in
 from priorwise.studies.simulation.observed import with_observed
 from priorwise.studies.simulation.run import COLUMNS, LOOK_COLUMNS, Case, Look
+from priorwise.studies.simulation.times import TimedAnalysis, Timing
 from priorwise.studies.simulation.truth import Scenario, read_scenarios, true_values
 
 MOST_STUDIES = 100_000_000  # over all scenarios, priors and looks
@@ -60,6 +59,7 @@ class Plan:
     errors: tuple[Comparison, ...]  # the estimand's, in each scenario
     prob: float | None
     observed: Floats  # NaN in the rows to be simulated
+    timing: Timing | None = None
 
     @functools.cached_property
     def arms(self) -> Arms:
@@ -70,7 +70,11 @@ class Plan:
         pairs = zip(self.scenarios, self.errors, strict=True)
         looks = list(self._looks())
         return [
-            Case(each, tuple(replace(at, question=replace(at.question, error=e)) for at in looks))
+            Case(
+                each,
+                tuple(replace(at, question=replace(at.question, error=e)) for at in looks),
+                self.timing,
+            )
             for each, e in pairs
         ]
 
@@ -78,10 +82,13 @@ class Plan:
         """With this many patients still to come, in the same proportions."""
         counts = self.arms.of_size(size)
         prepared = self.arms.resized(self.analysis.prepared, counts)
-        observed = self.observed[self.arms.rows_for(counts)]
+        kept = self.arms.rows_for(counts)
+        observed, timing = self.observed[kept], self.timing and self.timing[kept]
         own = (s if s.observed is None else replace(s, observed=observed) for s in self.scenarios)
         analysis = replace(self.analysis, prepared=prepared)
-        return replace(self, analysis=analysis, scenarios=tuple(own), observed=observed)
+        return replace(
+            self, analysis=analysis, scenarios=tuple(own), observed=observed, timing=timing
+        )
 
     def has_effect(self, rounding: float = ROUNDING) -> list[bool] | None:
         """Whether the first event holds in each scenario, unless truth leaves that open."""
@@ -101,8 +108,10 @@ class Plan:
 
     def _looks(self) -> Iterator[Look]:
         *early, last = self.rules.questions(self.events, self.errors[0], self.prob)
-        if not early:
-            yield Look(self.analysis, last)
+        if self.timing or not early:
+            size = int(patients_in(self.analysis.own_model())[np.isnan(self.observed)].sum())
+            for share, question in zip(self.rules.looks, [*early, last], strict=True):
+                yield Look(self.analysis, question, size, share=share)
             return
         arms, counts = self.arms, np.zeros(len(self.observed), np.int64)
         for share, question in zip(self.rules.looks, early, strict=False):
@@ -171,28 +180,44 @@ def read_trial(formula: str, design: Any, given: Mapping[str, Any], covering: bo
     _check_table(truth, priors)
     history = studies_in(option("history"))
     check_history(history, columns["cluster"])
-    if isinstance(law, Censorable) or parse_formula(formula).response.operation in CENSORED:
-        raise PriorwiseError(
-            "Times to an event and censored responses cannot be simulated, since the model has no "
-            "law for the censoring. prior_predictive draws uncensored responses."
-        )
-    reading, plans = {**columns, "event": option("event")}, []
-    read = functools.cache(lambda text: _read_design(text, frame, law, reading, history))
+    reading, entry = {**columns, "event": option("event")}, option("entry")
+    timed = has_times(formula, law, entry)
+
+    @functools.cache
+    def read(text: str) -> tuple[Prepared, Floats | Timing]:
+        design = (text, frame, law, reading, history)
+        return read_timed(*design, entry) if timed else _read_design(*design)
+
+    plans = []
     for label, own in priors.items():
-        threshold = threshold_of(label, option("threshold"))
-        rules = read_rules(given["success"], threshold, option("looks"), option("futility"))
-        prepared, observed = read(completed(formula, law, own))
         beliefs = {"priors": own, "sigma": option("sigma"), "bounds": option("bounds")}
-        analysis = Analysis(prepared, law, beliefs)
-        drawn, reader = _models(analysis, label)
-        events = tuple(map(reader.event, rules.criteria))
-        target = _estimand(reader, events[0], rules.first, option("estimand"))
-        found = read_scenarios(truth, prepared, drawn)
-        errors = tuple(_error(target, reader.model, s) if covering else target for s in found)
-        scenarios = tuple(with_observed(scenario, drawn, observed, seed) for scenario in found)
-        counted = prob if covering else None
-        plans.append(Plan(label, analysis, rules, events, scenarios, errors, counted, observed))
+        prepared, seen = read(completed(formula, law, own))
+        analysis = (
+            TimedAnalysis(prepared, law, beliefs, true_law(law, truth))
+            if isinstance(seen, Timing)
+            else Analysis(prepared, law, beliefs)
+        )
+        plans.append(_plan(label, analysis, seen, truth, given, prob if covering else None, seed))
     return Trial(truth, tuple(plans), seed, jobs)
+
+
+def _plan(
+    label: Any, analysis: Analysis, seen: Floats | Timing, truth: pd.DataFrame,
+    given: Mapping[str, Any], prob: float | None, seed: int,
+) -> Plan:  # fmt: skip
+    threshold = threshold_of(label, given.get("threshold"))
+    rules = read_rules(given["success"], threshold, given.get("looks"), given.get("futility"))
+    drawn, reader = _models(analysis, label)
+    events = tuple(map(reader.event, rules.criteria))
+    target = _estimand(reader, events[0], rules.first, given.get("estimand"))
+    if isinstance(analysis, TimedAnalysis) and analysis.law:
+        check_slopes([target, *(part for each in events for part in each.comparisons())], drawn)
+    found = tuple(read_scenarios(truth, analysis.prepared, drawn))
+    errors = tuple(_error(target, reader.model, each) if prob else target for each in found)
+    if isinstance(seen, Timing):
+        return Plan(label, analysis, rules, events, found, errors, prob, seen.observed, seen)
+    found = tuple(with_observed(scenario, drawn, seen, seed) for scenario in found)
+    return Plan(label, analysis, rules, events, found, errors, prob, seen)
 
 
 def _plain(value: Any) -> Any:
@@ -244,9 +269,10 @@ def _models(analysis: Analysis, label: Any) -> tuple[Model, Reader]:
         )
     try:
         own = analysis.own_model()
+        timed = analysis.borrowed() if isinstance(analysis, TimedAnalysis) else None
     except PriorwiseError as error:
         raise type(error)(f"In the priors {label!r}: {error}") from None
-    prepared, model = borrow(analysis.prepared, own)
+    prepared, model = timed or borrow(analysis.prepared, own)
     return own, Reader(prepared, model, _names(model))
 
 

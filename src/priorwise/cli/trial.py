@@ -36,6 +36,8 @@ class RuleOptions:
             default. Give one, or one for each look, as in 0.999,0.976.
         looks: The shares of every arm at which a study is analysed, as in 0.5,1.
         futility: A study stops at an interim look if the first event's probability is below this.
+        entry: For Surv(time, event), the design's column of entry times. Its time is each row's
+            follow-up, and looks are at shares of the events.
         jobs: Processes to use, or -1 for every core.
     """
 
@@ -45,6 +47,7 @@ class RuleOptions:
     threshold: str | None = None
     looks: str | None = None
     futility: str | None = None
+    entry: str | None = None
     jobs: int = 1
 
 

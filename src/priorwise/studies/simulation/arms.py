@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from priorwise.data.prepare import Prepared
+from priorwise.data.rows import Rows
 from priorwise.data.summaries import Moments
 from priorwise.data.triangle import reduce_rows
 from priorwise.model.model import Model
@@ -16,6 +17,7 @@ from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.results.events import Event
 
 MOST_SETTINGS = 10  # a column with more values is a measurement, and defines no arm
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over (0, 1), and fit no cycle
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +25,8 @@ class Arms:
     """The rows still to come, by arm. Observed rows belong to none, and are always kept whole."""
 
     members: tuple[Integers, ...]  # each arm's rows, in the order in which they enter
-    patients: Integers  # in each row: its trials, or 1
+    scattered: tuple[Integers, ...]  # the same, so that any first few stand for them all
+    patients: Integers  # in each row
     observed: Booleans
 
     @classmethod
@@ -41,13 +44,14 @@ class Arms:
         named = np.isin(model.names, [name for part in parts for name in part.weights])
         arm = _kinds(matrix[:, few & (named | any(part.means for part in parts))])
         cell = _kinds(matrix[:, few])
-        order, counts = np.argsort(cell, kind="stable"), np.bincount(cell)
-        place = np.empty(len(cell))
-        place[order] = np.arange(len(cell)) - np.repeat(counts.cumsum() - counts, counts)
-        order = np.lexsort(((place + 0.5) / counts[cell], arm))
-        members = np.split(waiting[order], np.bincount(arm).cumsum()[:-1])
-        patients = model.rows.size if model.family.has_trials else np.ones(len(observed))
-        return cls(tuple(members), patients.astype(np.int64), observed)
+        place = _places(cell, waiting)
+
+        def in_order(places: Integers) -> tuple[Integers, ...]:
+            order = np.lexsort(((places + 0.5) / np.bincount(cell)[cell], arm))
+            return tuple(np.split(waiting[order], np.bincount(arm).cumsum()[:-1]))
+
+        scattered = in_order(_places(cell, (0.5 + place * _GOLDEN) % 1))
+        return cls(in_order(place), scattered, patients_in(model), observed)
 
     @property
     def has_totals(self) -> bool:
@@ -60,15 +64,15 @@ class Arms:
 
     def at_look(self, share: float) -> Integers:
         """Each row's patients, when every arm has the nearest number to this share of its own."""
-        return self._filled(_nearest(share * self.sizes(self.patients)))
+        return self._filled(self.members, _nearest(share * self.sizes(self.patients)))
 
     def of_size(self, size: int) -> Integers:
         """Each row's patients, when the arms have this many in all."""
-        return self._filled(_apportion(size, self.sizes(self.patients)))
+        return self._filled(self.scattered, _apportion(size, self.sizes(self.patients)))
 
-    def _filled(self, sizes: Integers) -> Integers:
+    def _filled(self, members: tuple[Integers, ...], sizes: Integers) -> Integers:
         counts = self.patients.copy()
-        for rows, size in zip(self.members, sizes.tolist(), strict=True):
+        for rows, size in zip(members, sizes.tolist(), strict=True):
             if self.has_totals:
                 counts[rows] = _apportion(size, self.patients[rows])
             else:
@@ -83,26 +87,47 @@ class Arms:
     def resized(self, prepared: Prepared, counts: Integers) -> Prepared:
         """The design with these patients. Its columns stay; default priors follow its rows."""
         assert prepared.rows is not None
-        kept, clusters = self.rows_for(counts), prepared.clusters
+        kept = self.rows_for(counts)
         rows = prepared.rows.take(kept)
         if self.has_totals:
             size = counts[kept].astype(float)
             rows = replace(rows, size=size, response=np.minimum(rows.response, size))
-        if clusters is not None:
-            present, member = np.unique(clusters.member[kept], return_inverse=True)
-            labels = tuple(clusters.labels[at] for at in present)
-            clusters = replace(clusters, labels=labels, member=member)
-        moments = Moments.of(rows.matrix, rows.frequency)
-        return replace(
-            prepared,
-            rows=rows,
-            triangle=prepared.triangle and reduce_rows(rows),
-            count=len(kept),
-            column_mean=moments.mean,
-            column_sd=moments.sd(),
-            clusters=clusters,
-            variables=None if prepared.variables is None else prepared.variables[kept],
-        )
+        return with_rows(prepared, rows, kept)
+
+
+def patients_in(model: Model) -> Integers:
+    """Each row's: its trials, or 1."""
+    assert model.rows is not None
+    size = model.rows.size
+    return (size if model.family.has_trials else np.ones(len(size))).astype(np.int64)
+
+
+def with_rows(prepared: Prepared, rows: Rows, kept: Integers) -> Prepared:
+    """With rows that were taken from these places among its own."""
+    clusters = prepared.clusters
+    if clusters is not None:
+        present, member = np.unique(clusters.member[kept], return_inverse=True)
+        labels = tuple(clusters.labels[at] for at in present)
+        clusters = replace(clusters, labels=labels, member=member)
+    moments = Moments.of(rows.matrix, rows.frequency)
+    return replace(
+        prepared,
+        rows=rows,
+        triangle=prepared.triangle and reduce_rows(rows),
+        count=len(kept),
+        column_mean=moments.mean,
+        column_sd=moments.sd(),
+        clusters=clusters,
+        variables=None if prepared.variables is None else prepared.variables[kept],
+    )
+
+
+def _places(cell: Integers, key: np.ndarray) -> Integers:
+    """Each row's rank by the key, among those of its cell."""
+    counts, places = np.bincount(cell), np.empty(len(cell), np.int64)
+    starts = np.repeat(counts.cumsum() - counts, counts)
+    places[np.lexsort((key, cell))] = np.arange(len(cell)) - starts
+    return places
 
 
 def _kinds(table: Floats) -> Integers:

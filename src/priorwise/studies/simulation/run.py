@@ -17,6 +17,7 @@ from priorwise.results.predictor import distinct
 from priorwise.studies.parallel import spread
 from priorwise.studies.simulation.analysis import Analysis
 from priorwise.studies.simulation.question import BELOW, MEAN, Question
+from priorwise.studies.simulation.times import Timing
 from priorwise.studies.simulation.truth import Scenario, true_values
 
 COLUMNS = ("success_rate", "mcse", "bias", "bias_mcse", "coverage", "coverage_mcse", "failed")
@@ -41,6 +42,7 @@ class Look:
     size: int = 0  # patients so far
     rows: Integers | None = None  # of the design, if not all
     trials: Integers | None = None  # so far, in every row of the design, if it splits them
+    share: float = 1.0  # of the events, in a study of times
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,7 @@ class Case:
 
     scenario: Source
     looks: tuple[Look, ...]
+    timing: Timing | None = None  # in a study of times
     calibrating: bool = False  # then no study stops for success, and its data get a digest
 
     @property
@@ -66,6 +69,7 @@ class Outcomes:
 
     answers: Floats  # (studies, looks, width); NaN after a study's last look
     last: Integers  # the look at which each ended
+    sizes: Integers  # and its patients then
     digests: Integers  # (studies, looks), equal for equal data; if calibrating
     reason: str | None  # for the first failed fit
 
@@ -74,6 +78,7 @@ class Outcomes:
         return cls(
             np.concatenate([part.answers for part in parts]),
             np.concatenate([part.last for part in parts]),
+            np.concatenate([part.sizes for part in parts]),
             np.concatenate([part.digests for part in parts]),
             next((part.reason for part in parts if part.reason), None),
         )
@@ -128,6 +133,9 @@ def _at_looks(case: Case, model: Model, generator: np.random.Generator) -> list[
     """
     assert model.rows is not None
     response, trials = case.scenario.responses(model, _STREAM, generator), model.rows.size
+    if timing := case.timing:
+        signed = timing.censored(response)
+        return [*(timing.at_share(signed, look.share) for look in case.looks[:-1]), signed]
     found = []
     for look in reversed(case.looks):
         if look.trials is not None:
@@ -145,13 +153,14 @@ def _follow(
     studies, looks = len(responses[0]), len(case.looks)
     answers = np.full((studies, looks, case.looks[0].question.width), np.nan)
     last, going, reason = np.zeros(studies, np.int64), np.arange(studies), None
-    digests = np.zeros((studies, looks * case.calibrating), np.int64)
+    sizes, digests = last.copy(), np.zeros((studies, looks * case.calibrating), np.int64)
     for at, (look, own) in enumerate(
         zip(case.looks, [*stream.spawn(looks - 1), stream], strict=True)
     ):
         question, seen = replace(look.question, error=error), responses[at][going]
         found, why = look.analysis.answer(seen, question, own)
         answers[going, at], last[going], reason = found, at, reason or why
+        sizes[going] = case.timing.entered(seen) if case.timing else look.size
         stops = question.is_futile(found)
         if case.calibrating:
             digests[going, at] = _digest(look.analysis, seen)
@@ -159,7 +168,7 @@ def _follow(
             stops |= question.succeeds(found)
         if not len(going := going[~stops]):
             break
-    return Outcomes(answers, last, digests, reason)
+    return Outcomes(answers, last, sizes, digests, reason)
 
 
 def _digest(analysis: Analysis, responses: Floats) -> Integers:
@@ -205,6 +214,6 @@ def figures(case: Case, outcomes: Outcomes) -> tuple[float, ...]:
         errors.std(ddof=1) / np.sqrt(len(errors)) if len(errors) > 1 else np.nan,
         *rate_of(np.abs(answers[:, BELOW] - 0.5) <= prob / 2),
         outcomes.failed,
-        np.take([look.size for look in case.looks], outcomes.last).mean(),
+        float(outcomes.sizes.mean()),
         float(np.mean(outcomes.last < len(case.looks) - 1)),
     )

@@ -1,0 +1,98 @@
+"""Studies of the time to an event, with staggered entry and a limit to each row's follow-up.
+
+Here a response is one signed time: positive for an event, negative if it is censored, and zero for
+a patient who has yet to enter.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from priorwise.data.prepare import Prepared
+from priorwise.data.rows import Rows
+from priorwise.errors import PriorwiseError
+from priorwise.families.base import Family
+from priorwise.model.build import build_model
+from priorwise.model.existence import check_existence
+from priorwise.model.history import borrow, for_all_times
+from priorwise.model.model import Model
+from priorwise.model.response import checked
+from priorwise.numerics.arrays import Floats, Integers
+from priorwise.studies.simulation.analysis import Analysis
+from priorwise.studies.simulation.arms import with_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Timing:
+    follow_up: Floats  # for each row, as are the next two
+    entry: Floats
+    observed: Floats  # NaN in the rows to be simulated; the others are whole at every look
+
+    def __getitem__(self, rows: Integers) -> Timing:
+        return Timing(self.follow_up[rows], self.entry[rows], self.observed[rows])
+
+    def censored(self, times: Floats) -> Floats:
+        """The finished studies, from times (studies, rows) that have no limit."""
+        signed = np.where(times <= self.follow_up, times, -self.follow_up)
+        return np.where(np.isnan(self.observed), signed, self.observed)
+
+    def at_share(self, signed: Floats, share: float) -> Floats:
+        """The same studies, on the day when each has had this share of its events."""
+        waiting, dates = np.isnan(self.observed), self.entry + np.abs(signed)
+        happened = (signed > 0) & waiting
+        number = np.maximum(np.ceil(share * happened.sum(axis=1) - 1e-9), 1).astype(np.int64)
+        ordered = np.sort(np.where(happened, dates, np.inf), axis=1)
+        day = np.take_along_axis(ordered, number[:, None] - 1, axis=1)
+        return np.where(waiting & (dates > day), np.minimum(self.entry - day, 0), signed)
+
+    def entered(self, signed: Floats) -> Integers:
+        return np.count_nonzero(signed[:, np.isnan(self.observed)], axis=1)
+
+
+def signed_times(rows: Rows) -> Floats:
+    low, high = rows.response.T[:2]
+    return np.where(low == high, low, -low)
+
+
+def with_times(prepared: Prepared, signed: Floats) -> Prepared:
+    """The rows that have entered, with these times."""
+    assert prepared.rows is not None
+    response = prepared.rows.response.copy()
+    response[:, 0], response[:, 1] = np.abs(signed), np.where(signed > 0, signed, np.inf)
+    kept = np.flatnonzero(signed)
+    return with_rows(prepared, replace(prepared.rows, response=response).take(kept), kept)
+
+
+@dataclass(frozen=True, eq=False)
+class TimedAnalysis(Analysis):
+    """Each study gets a full fit, with a baseline that suits its own times."""
+
+    law: Family | None = None  # of the true times, where the family leaves that to the data
+
+    def borrowed(self, response: Floats | None = None) -> tuple[Prepared, Model]:
+        return borrow(*self._alone(response))
+
+    def model(self, response: Floats | None = None) -> Model:
+        return self.borrowed(response)[1]
+
+    def own_model(self) -> Model:
+        if self.law is None:
+            return self._alone(None)[1]
+        return build_model(checked(self.prepared, self.law), self.law)
+
+    def is_quick(self, model: Model) -> bool:
+        return False
+
+    def checked_model(self, response: Floats) -> Model:
+        if not response.any():
+            raise PriorwiseError("No patient has been followed yet.")
+        check_existence(model := self.model(response))
+        return model
+
+    def _alone(self, response: Floats | None) -> tuple[Prepared, Model]:
+        prepared = self.prepared if response is None else with_times(self.prepared, response)
+        prepared, family = for_all_times(prepared, self.family, self.beliefs["priors"])
+        prepared = checked(prepared, family, observed=response is not None)
+        return prepared, build_model(prepared, family, **self.beliefs)
