@@ -68,16 +68,6 @@ def call_for_float(_: Any, address: Any, arguments: Any) -> Any:
     return types.float64(address, arguments), generate
 
 
-@intrinsic
-def ahead(_: Any, pointer: Any, places: Any) -> Any:
-    """pointer + places. A family's kernel gets bare pointers, which cannot be sliced."""
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.gep(values[0], values[1:])
-
-    return pointer(pointer, types.int64), generate
-
-
 @inlined
 def multiply(
     gemv: int,

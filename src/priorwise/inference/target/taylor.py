@@ -15,7 +15,7 @@ import numpy as np
 from priorwise.inference.target.density import Target, log_likelihoods
 from priorwise.inference.target.problem import Problem
 from priorwise.numerics.arrays import Floats
-from priorwise.numerics.foreign import ahead
+from priorwise.numerics.pointers import ahead
 from priorwise.numerics.rows import Likelihood, address_of
 
 _TERMS, _CENTRE, _PER_SD, _HEADER = range(4)  # of the options; then monomials, and coefficients
