@@ -176,6 +176,10 @@ def sample(target: Target, draws: int, seed: int, centred: bool = True) -> Run:
         from benchmarks import nuts_weibull
 
         return nuts_weibull.sample(target, draws, seed)
+    if target.further:
+        from benchmarks import nuts_zeros
+
+        return nuts_zeros.sample(target, draws, seed)
     if target.series:
         from benchmarks import nuts_errors
 

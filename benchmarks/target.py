@@ -57,6 +57,7 @@ class Target:
     penalties: tuple[Penalty, ...] = ()
     series: Series | None = None
     correlated: Correlated | None = None
+    further: tuple[np.ndarray, ...] = ()  # the columns of a formula for `zero`
 
 
 @dataclass(frozen=True)
@@ -96,13 +97,17 @@ def target_of(problem: Any) -> Target:
         columns, root = matrix.shape[1] + np.arange(count), np.ones(count)
         penalties.append(Penalty(columns, root, "NormalShape", False, scales[group.scale]))
         matrix = np.hstack([matrix, np.eye(count)[members.level] * members.value[:, None]])
-    extra = matrix.shape[1] + len(model.ancillary) - len(model.names)
+    further, extra = (
+        tuple(own.matrix for own in rows.further),
+        matrix.shape[1] - rows.matrix.shape[1],
+    )
     beliefs = tuple((np.pad(site.weights, (0, extra)), law_of(site.belief)) for site in model.sites)
     given = matrix, rows.response, rows.offset, law_of(family), scales[0]
     series = model.errors and Series(
         (*model.errors.shown,) or ("ar",), rows.series.level, rows.series.time
     )
-    return Target(model.names, *given, beliefs, tuple(penalties), series, _correlated(model))
+    structure = tuple(penalties), series, _correlated(model), further
+    return Target(model.names, *given, beliefs, *structure)
 
 
 def _correlated(model: Any) -> Correlated | None:

@@ -67,6 +67,9 @@ def with_beliefs(
     elif family == "weibull":  # of shape 1.5. A third are censored, and only events inform
         y, end = (generator.exponential(size=(2, rows)) * [np.exp(-eta), 1.4 + 0 * eta]) ** (2 / 3)
         y, information = np.minimum(y, end), 1.0 * (y < end)
+    elif family == "zero_inflated_poisson":  # about a quarter are extra zeros, which do not inform
+        counted = generator.logistic(size=rows) > 0.5 * x[:, 0] - 1
+        y, information = counted * generator.poisson(np.exp(eta)), counted * np.exp(eta)
     else:
         y = eta + generator.standard_normal(rows)
     if family == "lptn":
@@ -80,6 +83,11 @@ def with_beliefs(
         return problem
     formula = problem.formula.replace("y", "Surv(y, event)", 1)
     return Problem(formula, problem.data.assign(event=information), problem.options)
+
+
+def zero_inflated(seed: int) -> Problem:
+    base = with_beliefs(seed, 2000, 10, "zero_inflated_poisson")
+    return Problem(base.formula + "; zero ~ x0", base.data, base.options)
 
 
 def sparse(seed: int, rows: int, slopes: int, signals: int, prior: Any) -> Problem:
@@ -179,6 +187,7 @@ WORKLOADS = {
     "logistic-small": Workload(partial(with_beliefs, rows=100, slopes=10, family="binomial"), 10),
     "ordinal": Workload(partial(with_beliefs, rows=2000, slopes=10, family="ordinal"), 10),
     "weibull": Workload(partial(with_beliefs, rows=2000, slopes=10, family="weibull"), 10),
+    "zero-inflated": Workload(zero_inflated, 10),
     "outliers": Workload(partial(with_beliefs, rows=1000, slopes=10, family="lptn"), 5),
     "horseshoe": Workload(
         partial(sparse, rows=200, slopes=500, signals=10, prior=pw.Horseshoe()),
