@@ -19,7 +19,7 @@ def _read(count, eta, response, size, log_scale, options, density, slope, scale_
 def read(table, x):
     return np.vstack(
         evaluate_rows(
-            Likelihood(address_of(_read), 1, table, x[:, None], x, np.ones(len(x))),
+            Likelihood(address_of(_read), 1, 0, table, x[:, None], x, np.ones(len(x))),
             x[None],
             np.zeros(1),
         )[:2]

@@ -37,9 +37,7 @@ class Plan(NamedTuple):
     reason: str
     rewritten: Rewritten
     part: Part | None = None  # what is marginalised
-    whitened: bool = (
-        False  # whether `target.whitened` takes the rows, and integrates out all groups
-    )
+    whitened: bool = False  # `target.whitened` takes the rows, and integrates out all groups
 
 
 @contextmanager

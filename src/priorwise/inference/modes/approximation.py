@@ -22,7 +22,8 @@ from priorwise.inference.posterior import Parameters
 from priorwise.inference.reductions.columns import centre_columns
 from priorwise.inference.reductions.gaussian_approximation import gaussian_model
 from priorwise.inference.reductions.marginalise import Part, marginalise
-from priorwise.inference.target.problem import first_scales, pose_split
+from priorwise.inference.target.problem import pose_split
+from priorwise.inference.target.scales import first_scales
 from priorwise.inference.target.whitened import Whitened
 from priorwise.model.model import Block, Model
 from priorwise.model.predictors import linear_predictors

@@ -19,19 +19,16 @@ from priorwise.inference.target import density, varying
 from priorwise.inference.target.density import Records, Target
 from priorwise.inference.target.level_blocks import LevelBlocks
 from priorwise.inference.target.mixtures import Rounded
+from priorwise.inference.target.scales import first_scales, scale_records, sites_scaled_by
 from priorwise.inference.target.sides import lay_out
 from priorwise.inference.target.varying import Places, Varying
 from priorwise.model.factors import PriorFactor, factors_of
 from priorwise.model.model import Model
-from priorwise.model.predictors import Centres, column_centres, offsets, on_link_scale, whole_matrix
+from priorwise.model.predictors import Centres, column_centres, offsets, whole_matrix
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.numerics.foreign import GEMV
 from priorwise.numerics.rows import Likelihood, plain
-from priorwise.numerics.tables import tabulate
-from priorwise.numerics.transforms import TRANSFORMS
-from priorwise.priors.base import NormalShape, Shape, Spread
-
-_SCALE_OCTAVES = 7  # a scale may lie a factor of exp(127) from its first guess
+from priorwise.priors.base import NormalShape, Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,12 +180,8 @@ class Problem:
         width, length = self.target.columns.shape
         priors = 8 * len(self.source) + len(self.target.entries) + 100 * self.compound.sum()
         priors += int(sum(part.density_cost for part in self.parts))
-        return (
-            200
-            + (0.25 * (width - len(self.target.ancillary)) + 5) * length
-            + priors
-            + 0.2 * width**2
-        )
+        by_row = 0.25 * (width - len(self.target.ancillary)) + 5
+        return 200 + by_row * length + priors + 0.2 * width**2
 
     def augmented(self, chosen: Booleans) -> Target:
         """The target in which the chosen sites have components."""
@@ -253,7 +246,7 @@ def pose(
         gain, members = (np.concatenate(part) for part in list(zip(*marginal, strict=True))[1:3])
         last = np.argsort(rank)[-len(gain) :]
         sites["gain"][last], sites["count"][last] = gain, members
-    scales, constant = _scale_records(model, sites, place, guess, tables)
+    scales, constant = scale_records(model, sites, place, guess, tables)
     scales = scales[np.argsort(np.where(scales["place"] == place[0], sampled, scales["place"]))]
     scales["joint"] = np.isin(scales["place"], place[joint])
     derived = np.zeros(0)
@@ -299,12 +292,6 @@ def _places(model: Model, parts: Sequence[Varying]) -> tuple[Integers, int, list
     return place, sampled, joint
 
 
-def sites_scaled_by(sites: Records, place: int) -> int:
-    """How many sites have a width in proportion to the scale at this place in θ."""
-    scaled = (sites["sigma"] == place) | (sites["owner"] == place)
-    return int(np.sum(scaled & (sites["gain"] == 0)))
-
-
 def _as_factors(marginal: MarginalRows) -> list[PriorFactor]:
     weights = marginal.rows[:, :-1].copy()
     weights[~weights.any(axis=1), -1] = 1e-300  # every site needs an entry
@@ -325,26 +312,6 @@ def _centred_rows(model: Model, centres: Centres) -> tuple[Likelihood, Floats, F
     columns = np.subtract(whole_matrix(model, rows).T, centres.shift[:, None], order="C")
     likelihood = model.family.likelihood(rows.response, rows.size, rows.frequency)
     return likelihood, columns, plain(offsets(rows))
-
-
-def _scale_records(
-    model: Model, sites: Records, place: Integers, guess: Floats, tables: list[Floats]
-) -> tuple[Records, float]:
-    """The learned scales, whose tables are added to `tables`, and the log density's constant."""
-    constant = sum(block.log_determinant for block in model.blocks)
-    constant -= sum(np.log(site.belief.scale) for site in model.sites)
-    records = []
-    for index, scale in enumerate(model.hyperparameters):
-        owned, at = sites_scaled_by(sites, place[index]), guess[place[index]]
-        if scale.learned:
-            floor = np.log(scale.floor) if scale.floor else -np.inf
-            at, unit = scale.prior.focus or (at, 1.0)  # type: ignore[union-attr]
-            records.append((sum(map(len, tables)), at, floor, place[index], 0))
-            tables.append(scale_table(model, index, at, owned, unit))
-        else:
-            constant += _normaliser(model, index, np.array([at]))[0]
-            constant -= owned * at if scale.weights is None else 0
-    return np.array(records, density.SCALE), float(constant)
 
 
 def _site_records(
@@ -385,57 +352,3 @@ def _feasible_share(sites: Records, entries: Records, width: int, limits: Floats
     ends = special.ndtr(limits[bound[on]].T * first["weight"][on] - sites["location"][on])
     share[on] = np.abs(ends[1] - ends[0]) + 1e-6
     return share
-
-
-def first_scales(model: Model) -> Floats:
-    """Rough log scales: the residuals' for sigma, and each prior's own mode for the rest."""
-    grid = np.arange(-60.0, 60.0)
-    guesses = np.zeros(len(model.hyperparameters))
-    for index, scale in enumerate(model.hyperparameters):
-        if not isinstance(scale.prior, Spread):
-            guesses[index] = TRANSFORMS[scale.transform].unconstrain(scale.prior)
-            continue
-        spread = _residual_spread(model) if index == 0 else 0.0
-        if spread > 0:
-            guesses[index] = np.log(max(spread, 1.5 * scale.floor))
-        elif scale.prior.proper:
-            guesses[index] = grid[np.argmax(scale.prior.log_density(grid))]
-    return guesses
-
-
-def _residual_spread(model: Model) -> float:
-    if model.triangle is not None:
-        left, count = model.triangle.factor[:, -1], model.triangle.count
-        spare = count - len(model.names)
-        if spare >= 1 and len(left) > len(model.names) and left[-1]:
-            return float(abs(left[-1]) / np.sqrt(spare))
-        return float(np.linalg.norm(left[int(model.intercept) :]) / np.sqrt(count))
-    assert model.rows is not None
-    if not model.family.has_sigma:
-        return 0.0
-    rows = on_link_scale(model.rows, model.family)
-    response, size = (part[rows.frequency > 0] for part in (rows.response - rows.offset, rows.size))
-    errors = np.abs(response - model.intercept * np.median(response)) * np.sqrt(size)
-    return float(np.median(errors) or errors.mean())
-
-
-def _normaliser(model: Model, index: int, log_scale: Floats) -> Floats:
-    """The likelihood's part that depends on this scale alone."""
-    if index:
-        return np.zeros_like(log_scale)
-    if model.triangle is not None:
-        return model.triangle.constant - model.triangle.count * log_scale
-    rows = model.rows
-    assert rows is not None
-    return model.family.total_normaliser(rows.response, rows.size, rows.frequency, log_scale)
-
-
-def scale_table(model: Model, index: int, centre: float, owned: int, unit: float = 1.0) -> Floats:
-    scale = model.hyperparameters[index]
-
-    def log_density(shift: Floats) -> Floats:
-        s = centre + shift
-        prior = scale.prior.log_density(s) if isinstance(scale.prior, Spread) else 0.0
-        return prior + (scale.tilt - owned) * s + _normaliser(model, index, s)
-
-    return tabulate(log_density, unit, _SCALE_OCTAVES - int(np.log2(unit)))

@@ -18,7 +18,8 @@ from priorwise.inference import thresholds
 from priorwise.inference.posterior import Parameters
 from priorwise.inference.reductions.columns import centre_columns, keep_columns
 from priorwise.inference.target import whitening
-from priorwise.inference.target.problem import Problem, first_scales, pose
+from priorwise.inference.target.problem import Problem, pose
+from priorwise.inference.target.scales import first_scales
 from priorwise.inference.target.varying import Places, Varying
 from priorwise.model.effects import correlated, level_bases
 from priorwise.model.errors import series_of

@@ -15,7 +15,7 @@ from priorwise.inference.mcmc.dense.unimodal_chains import UnimodalChains
 from priorwise.inference.modes.ascent import climb_scales, normal_at
 from priorwise.inference.modes.search import Modes, scale_basis
 from priorwise.inference.modes.sites import judge_sites, with_precisions
-from priorwise.inference.target.problem import sites_scaled_by
+from priorwise.inference.target.scales import sites_scaled_by
 
 
 def dense_chains(

@@ -15,7 +15,7 @@ from priorwise.inference.mcmc.groups.effect_priors import SCALE
 from priorwise.inference.mcmc.groups.nested_cholesky import Nest
 from priorwise.inference.mcmc.groups.set_proposals import first_proposals
 from priorwise.inference.target.density import Records
-from priorwise.inference.target.problem import scale_table
+from priorwise.inference.target.scales import scale_table
 from priorwise.model.effects import term_sets
 from priorwise.model.model import Group, Model
 from priorwise.numerics.arrays import Floats, Integers
