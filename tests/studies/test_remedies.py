@@ -99,6 +99,21 @@ def test_clusters_that_are_too_fine_do_not_blame_a_belief():
     assert fit.conflicts()["verdict"].tolist() == ["unclear"]
 
 
+def test_clusters_that_are_too_fine_are_found_in_dispersed_counts():
+    data = visits(0, 1).assign(y=lambda d: np.random.default_rng(0).poisson(np.exp(3 + d.y / 3)))
+    fit = pw.fit("y ~ x", data, family="poisson", cluster="patient", **QUICK)
+    assert failed(fit) == {"clustering": 'cluster="site"'}
+
+
+@pytest.mark.parametrize(("patients", "coded"), [(25, [5]), (100, [3, 7, 11, 15, 19, 23])])
+def test_a_code_for_missing_does_not_hide_in_its_visits_own_sd(patients, coded):
+    data = visits()[: 4 * patients].assign(visit=lambda d: d.index % 4)
+    formula = "y ~ C(visit) + unstructured(visit | patient)"
+    assert not failed(pw.fit(formula, data, **QUICK))
+    data.loc[coded, "y"] = -99.99
+    assert "at -99.99" in findings(pw.fit(formula, data, **QUICK).result)["outliers"].misfit
+
+
 @pytest.mark.slow
 def test_the_right_clusters_pass():
     spoken = 0

@@ -40,6 +40,8 @@ def autocorrelation(samples: Samples) -> Finding | None:
     if not found.p_value < CHANCE:
         return found
     alone, modelled = _autoregressive_widening(sample, series)
+    if member is not None:  # whose width, against which both are taken, has that excess in it
+        alone = modelled
     if alone.max() < MATTERS:
         return replace(found, widening=sample.sandwich.named(alone))
     widening = sample.sandwich.named(modelled, sample.sandwich.empirical(_blocks(series)))
@@ -205,6 +207,8 @@ def clustering(samples: Samples) -> Finding | None:
     squares = np.square(influence).sum(axis=0)
     seen = 1 if unit.in_runs else sample.share  # of each cluster's rows
     modelled = sandwich.modelled(squares + alike * (sums - squares) / seen)
+    if member is not None:  # as for a series, the errors' excess variance must count
+        modelled = np.fmax(modelled, sandwich.empirical(unit.codes))
     if modelled.max() < MATTERS or alike < _LEAST_ALIKE:
         return replace(found, widening=sandwich.named(modelled))
     found = replace(found, widening=sandwich.named(modelled, sandwich.empirical(unit.codes)))

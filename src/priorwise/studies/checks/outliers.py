@@ -20,6 +20,7 @@ _APART = 2.0  # if they also lie this many times as far as the next
 _MOST = 0.2  # of the rows. More are no outliers, but another kind of row
 _FAR = 2.5  # no residual nearer than this can be an outlier among ten or more
 _SKEWED = 2.0  # in the place of MATTERS for counts and amounts, whose dispersion has a long tail
+_SHRUNK = 0.6  # a visit whose typical residual is smaller owes its own sd to a few rows
 _NAMED = 6
 _CODE = re.compile(r"-?9[9.]*9")
 
@@ -55,7 +56,7 @@ def _in_any_column(sample: Sample) -> Finding:
 
 def _in_response(sample: Sample) -> Finding:
     """Rosner's (1983) test: each large residual against the spread of all smaller ones."""
-    residuals, count = sample.residuals, sample.count
+    residuals, count = _unmasked(sample, sample.residuals), sample.count
     residuals = residuals - np.sort(residuals)[:, count // 2, None]
     distance = np.abs(residuals.mean(axis=0))
     order = np.argsort(-distance)
@@ -75,11 +76,27 @@ def _in_response(sample: Sample) -> Finding:
     return _weigh(sample, found, order[: last + 1], len(gross) > 0)
 
 
+def _unmasked(sample: Sample, residuals: Floats) -> Floats:
+    """Under unstructured(), outliers inflate their visit's sd and hide in it. This undoes that."""
+    term, series = sample.result.design.series, sample.rows.series
+    if term is None or series is None or not term.visits:
+        return residuals
+    residuals = residuals.copy()
+    for visit in np.unique(series.time):
+        own = series.time == visit
+        centred = residuals[:, own] - np.median(residuals[:, own], axis=1, keepdims=True)
+        spread = np.median(np.abs(centred)) / special.ndtri(0.75)
+        if own.sum() >= FEWEST_ROWS and 0 < spread < _SHRUNK * centred.std():
+            residuals[:, own] = centred / spread
+    return residuals
+
+
 def _weigh(sample: Sample, found: Finding, far: Integers, gross: bool) -> Finding:
     """Gross outliers bias the estimates. The rows of a long tail belong in them, and add noise."""
     sandwich, family, rows = sample.sandwich, sample.result.model.family, sample.rows
     widening = sandwich.by_deletion(far, sample.share) if gross else sandwich.empirical()
-    found, scores = replace(found, widening=sandwich.named(widening)), sandwich.scores[0]
+    found = replace(found, widening=sandwich.named(widening))
+    scores = _unmasked(sample, sandwich.scores)[0]
     inflation = scores.std() / np.delete(scores, far).std()
     moves = gross and family.error_law and found.largest >= MATTERS
     if not moves and inflation < (MATTERS if family.error_law else _SKEWED):
