@@ -1,6 +1,7 @@
 """A response that is a category, as users meet it: its levels, keys, refusals and answers."""
 
 import io
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -11,6 +12,8 @@ from scipy import special
 import priorwise as pw
 from priorwise.cli import main
 from priorwise.families import Categorical, Ordinal
+from priorwise.families.levels import Ordered
+from priorwise.families.wrapper import forwarded
 from tests.families.test_categories import assert_alike, draws_of, sample, table
 
 SCALE = ["none", "mild", "moderate", "severe"]
@@ -264,3 +267,30 @@ def test_the_command_line_takes_an_order_a_link_and_fixed_cutpoints(tmp_path, ca
     found = pd.read_csv(io.StringIO(capsys.readouterr().out))
     known = special.ndtr(-0.5 - np.outer(PAIN.x, pw.load(saved).draws["x"])).mean(axis=1)
     np.testing.assert_allclose(found["probability[none]"], known, atol=1e-6)
+
+
+@dataclass(frozen=True)
+class OwnOrder(Ordered):
+    """The ordinal family's arithmetic, in a class that is none of the library's."""
+
+    levels: tuple = ()
+
+    name = "ordinal"
+    inner = property(lambda self: Ordinal(levels=self.levels))
+    main, ratios, kernel, likelihood, ancillary_information = (
+        forwarded(each, "inner")
+        for each in ("main", "ratios", "kernel", "likelihood", "ancillary_information")
+    )
+    probabilities, start, starts, describe = (
+        forwarded(each, "inner") for each in ("probabilities", "start", "starts", "describe")
+    )
+
+    def with_levels(self, levels, formulas):
+        return OwnOrder(levels)
+
+
+def test_a_users_own_ordered_family_gets_the_same_defaults_checks_and_printout():
+    assert repr(fit("grade ~ x + f", family=OwnOrder())) == repr(usual("grade", "ordinal"))
+    gappy = PAIN.assign(site=np.arange(len(PAIN)) % 40)
+    with pytest.raises(pw.PriorwiseError, match="cutpoints meet"):
+        fit("pain ~ x", gappy, OwnOrder(("none", "faint", *SCALE[1:])), cluster="site")

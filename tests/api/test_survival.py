@@ -1,6 +1,7 @@
 """Times to an event as users meet them: the traps, the defaults and the answers."""
 
 import io
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.testing import assert_allclose
 
 import priorwise as pw
 from priorwise.cli import main
+from priorwise.families.hazards import LearnedBaseline, ShapedHazards
+from priorwise.families.wrapper import forwarded
 from tests.oracles import LIMIT
 from tests.survival import TIMED, fit, law, trial
 
@@ -313,3 +316,40 @@ def test_rows_that_are_sorted_by_status_are_no_series(family, order):
 def test_swapped_arguments_are_not_met_with_a_time_as_the_event():
     with pytest.raises(pw.PriorwiseError, match="the last argument of Surv"):
         fit(DATA, "cox", left="Surv(event, time)")
+
+
+@dataclass(frozen=True, eq=False)
+class Borrowed:
+    """The arithmetic of the family `inner`, for a class that is none of the library's."""
+
+    name, main, kernel = (forwarded(each, "inner") for each in ("name", "main", "kernel"))
+    likelihood, describe = forwarded("likelihood", "inner"), forwarded("describe", "inner")
+    cumulative_hazard = forwarded("cumulative_hazard", "inner")
+    value_at = forwarded("value_at", "inner")
+    restricted_mean = forwarded("restricted_mean", "inner")
+
+
+@dataclass(frozen=True, eq=False)
+class OwnBaseline(Borrowed, LearnedBaseline):
+    inner: object = pw.families.Cox()
+
+    ancillary, start = forwarded("ancillary", "inner"), forwarded("start", "inner")
+    ancillary_prior = forwarded("ancillary_prior", "inner")
+    smooth_baseline = forwarded("smooth_baseline", "inner")
+    describe_baseline_prior = forwarded("describe_baseline_prior", "inner")
+
+    def fitted_to(self, rows, strata):
+        return replace(self, inner=replace(self.inner, last=self.last).fitted_to(rows, strata))
+
+
+@dataclass(frozen=True, eq=False)
+class OwnShape(Borrowed, ShapedHazards):
+    shape: object = pw.HalfCauchy(2)
+
+    inner = pw.families.Weibull()
+    with_shape_as_scale = forwarded("with_shape_as_scale", "inner")
+
+
+@pytest.mark.parametrize("family", [OwnBaseline(), OwnShape()], ids=["baseline", "shape"])
+def test_a_users_own_hazards_get_the_same_defaults_checks_and_printout(family):
+    assert repr(fit(DATA, family)) == repr(usual(family.name))

@@ -17,9 +17,10 @@ from priorwise.data.history import History, about
 from priorwise.data.opening import check_columns
 from priorwise.data.prepare import Prepared, prepare
 from priorwise.errors import PriorwiseError
-from priorwise.families import Cox, Exponential, Weibull
+from priorwise.families import Exponential, Weibull
 from priorwise.families.base import Family
 from priorwise.families.censoring import Censorable
+from priorwise.families.hazards import LearnedBaseline
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
 from priorwise.results.events import Comparison
@@ -47,19 +48,20 @@ def has_times(formula: str, family: Family, entry: Any) -> bool:
 
 def true_law(family: Family, truth: pd.DataFrame) -> Family | None:
     """A learned baseline has no true coefficients: its hazard is constant, or has a `shape`."""
-    if not isinstance(family, Cox):
+    if not isinstance(family, LearnedBaseline):
         return None
     return Weibull() if "shape" in truth.columns else Exponential()
 
 
-def check_slopes(quantities: Sequence[Comparison], true: Model) -> None:
+def check_slopes(quantities: Sequence[Comparison], true: Model, family: Family) -> None:
     """Only slopes mean the same under the true law and under each study's learned baseline."""
     slopes = set(true.names[1:]) - {true.names[at] for at in true.ancillary}
     for quantity in quantities:
         if others := {name for name, weight in quantity.weights.items() if weight} - slopes:
             raise PriorwiseError(
-                f"In the cox family only slopes can be simulated for, and {min(others)} is none. "
-                'State success and the estimand as log hazard ratios, or use family="weibull".'
+                f"In the {family.name} family only slopes can be simulated for, and {min(others)} "
+                "is none. State success and the estimand as log hazard ratios, or use "
+                'family="weibull".'
             )
 
 

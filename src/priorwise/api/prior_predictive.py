@@ -18,8 +18,9 @@ from priorwise.data.columns import listing
 from priorwise.data.history import History
 from priorwise.data.prepare import prepare
 from priorwise.errors import PriorwiseError, harmless
-from priorwise.families import Cox, resolve
+from priorwise.families import resolve
 from priorwise.families.base import Family
+from priorwise.families.hazards import LearnedBaseline
 from priorwise.families.levels import Levelled
 from priorwise.model.build import build_model
 from priorwise.model.defaults import AT_MEANS
@@ -152,9 +153,10 @@ def _model(
         )
         prepared, family = for_times(prepared, family, beliefs["priors"])
         return build_model(with_triangle(prepared, family), family, **beliefs)
-    if isinstance(family, Cox):
+    if isinstance(family, LearnedBaseline):
         raise PriorwiseError(
-            "The cox family lays its baseline out by the observed times. Include the response."
+            f"The {family.name} family lays its baseline out by the observed times. Include the "
+            "response."
         )
     prepared = prepare_planned(formula, frame, family, **reading)
     prepared, family = for_times(prepared, family, beliefs["priors"])

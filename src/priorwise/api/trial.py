@@ -211,7 +211,8 @@ def _plan(
     events = tuple(map(reader.event, rules.criteria))
     target = _estimand(reader, events[0], rules.first, given.get("estimand"))
     if isinstance(analysis, TimedAnalysis) and analysis.law:
-        check_slopes([target, *(part for each in events for part in each.comparisons())], drawn)
+        asked = [target, *(part for each in events for part in each.comparisons())]
+        check_slopes(asked, drawn, analysis.family)
     found = tuple(read_scenarios(truth, analysis.prepared, drawn))
     errors = tuple(_error(target, reader.model, each) if prob else target for each in found)
     if isinstance(seen, Timing):

@@ -57,7 +57,7 @@ def family(name: str, link: str | None, cuts: str | None = None) -> Family:
         times = [float(cut) for cut in cuts.replace(",", " ").split()]
     except ValueError:
         times = []
-    if not times or found.name != "cox":
+    if not times or not hasattr(found, "cuts"):
         raise PriorwiseError("--cuts takes times such as 30,90,180, and needs --family cox.")
     return found.with_option("cuts", times)
 

@@ -12,6 +12,7 @@ from scipy import special
 
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family, Observed
+from priorwise.families.fixed_variance import FixedVariance
 from priorwise.families.information import information_at_mean
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.tables import look_up, tabulate
@@ -59,12 +60,13 @@ def _tables(link: str) -> Floats:
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Binomial(Family):
+class Binomial(FixedVariance):
     """p(y) = C(n, y) F(eta)^y (1 - F(eta))^(n - y). The link is "logit", "probit" or "cloglog"."""
 
     link_name: str
 
     name = "binomial"
+    dispersed_name = "beta_binomial"
     binary = True
     discrete = True
     has_trials = True

@@ -78,6 +78,10 @@ class Censored(Censorable):
     parameters = forwarded("parameters")
     stated = forwarded("stated")
 
+    @property
+    def mean_can_be_infinite(self) -> bool:  # type: ignore[override]
+        return isinstance(self.base, LogLocation) and self.base.mean_can_be_infinite
+
     @staticmethod
     def takes(family: Family) -> bool:
         """Whether the family has errors of a fixed, symmetric shape."""

@@ -73,6 +73,7 @@ class Censorable(Family):
 
     timed: ClassVar[bool] = True  # the response is a time, or another positive amount
     proportional: ClassVar[bool] = False  # eta is a log hazard ratio, so it shortens the times
+    mean_can_be_infinite: ClassVar[bool] = False
 
     @abstractmethod
     def cumulative_hazard(self, value: Floats, eta: Floats, size: Floats, scale: Floats) -> Floats:
@@ -93,6 +94,11 @@ class Censorable(Family):
     def ends(self, response: Floats) -> tuple[Floats, Floats, Floats]:
         """Each row's ends and entry, as the likelihood takes them."""
         return ends(response)
+
+    @property
+    def takes_shape_formula(self) -> bool:
+        """Whether `shape ~ x` can let its hazard ratios change with time."""
+        return "shape" in (*self.parameters, self.scale_name)
 
     @property
     def horizon(self) -> float:

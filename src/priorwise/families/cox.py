@@ -15,8 +15,9 @@ import numpy as np
 
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Observed
-from priorwise.families.baseline import CELLS_PER_KNOT, Baseline, piecewise, smooth
-from priorwise.families.censoring import ProportionalHazards, between, last_time, members
+from priorwise.families.baseline import CELLS_PER_KNOT, JUMP, STEP, Baseline, piecewise, smooth
+from priorwise.families.censoring import between, last_time, members
+from priorwise.families.hazards import LearnedBaseline
 from priorwise.families.weibull import Exponential
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.numerics.compiler import inlined, kernel, routine
@@ -105,7 +106,7 @@ def _areas(risk: Floats, rate: Floats, widths: Floats, alive: Floats, out: Float
 
 
 @dataclass(frozen=True, eq=False)
-class Cox(ProportionalHazards):
+class Cox(LearnedBaseline):
     """The hazard is exp(eta) × a baseline, which is smooth, or else constant between the `cuts`.
 
     With strata, an array of eta may end with a line that holds each row's stratum.
@@ -176,6 +177,24 @@ class Cox(ProportionalHazards):
     def ancillary_prior(self) -> tuple[Floats, Floats]:
         sds = np.concatenate([each.sds for each in self.baselines])
         return np.diag(1 / sds), 0 * sds
+
+    def describe_baseline_prior(self) -> str:
+        if self.smooth_baseline:
+            return f"a trend in log time, and a walk by Normal(0, {STEP:g}) from knot to knot"
+        return f"the log hazard jumps by Normal(0, {JUMP:g}) at each cut"
+
+    @property
+    def smooth_baseline(self) -> bool:
+        return self.cuts is None
+
+    @property
+    def has_every_baseline(self) -> bool:
+        return len(self.baselines) == max(len(self.strata), 1)
+
+    def baseline_arrays(self) -> Iterator[tuple[Floats, tuple[int, ...]]]:
+        for each in self.baselines:
+            yield each.edges, (max(len(each.edges), 1),)
+            yield each.basis, (len(each.names), len(each.edges))
 
     @staticmethod
     def kernel(

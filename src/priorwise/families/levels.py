@@ -11,6 +11,7 @@ import numpy as np
 
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family, Observed, normal_score
+from priorwise.families.roles import Role
 from priorwise.numerics.arrays import Booleans, Floats
 
 
@@ -83,3 +84,20 @@ class Levelled(Family):
                 f"var_weights has no meaning for the {self.name} family, whose probabilities "
                 "settle its variance. For a table of counts, use freq_weights."
             )
+
+
+class Ordered(Levelled):
+    """Levels that eta moves through in order. Rising cutpoints take the intercept's place."""
+
+    ordered = True
+    ancillary_shift = 1.0
+
+    @property
+    def ancillary(self) -> tuple[str, ...]:
+        return tuple(f"cut[{level}]" for level in self.levels[:-1])
+
+    def open_side(self, response: Floats, size: Floats) -> Floats:
+        return 1.0 * (response == len(self.levels) - 1) - (response == 0)
+
+    def role(self, number: int) -> Role:
+        return Role(separated="lie in the order of their levels")

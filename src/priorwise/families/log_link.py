@@ -15,6 +15,7 @@ from scipy import special
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family, Observed
 from priorwise.families.dispersion import HALF_LOG_TWO_PI, Dispersed, by_precision, stirling_error
+from priorwise.families.fixed_variance import FixedVariance
 from priorwise.families.information import information_at_mean
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.elementary import SMALL, exp, log, log1p_small
@@ -66,10 +67,11 @@ class _Count(_LogLink):
 
 
 @dataclass(frozen=True)
-class Poisson(_Count):
+class Poisson(_Count, FixedVariance):
     """p(y) = μ^y exp(-μ) / y!."""
 
     name = "poisson"
+    dispersed_name = "negative_binomial"
 
     @staticmethod
     def kernel(

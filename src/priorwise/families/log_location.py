@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -20,6 +21,7 @@ class LogLocation(LocationScale):
 
     ratios = ("ratio of medians",)
     error_law = None
+    mean_can_be_infinite: ClassVar[bool] = False
 
     @abstractmethod
     def restricted_mean(self, until: float, eta: Floats, sigma: Floats) -> Floats:
@@ -78,6 +80,7 @@ class LogLogistic(LogLocation, HeavyTailed):
 
     name = "loglogistic"
     shape = LogisticShape()
+    mean_can_be_infinite = True
 
     def mean_response(self, eta: Floats, scale: Floats, size: Floats | float = 1.0) -> Floats:
         sigma = scale / np.sqrt(size)

@@ -18,8 +18,7 @@ from scipy import special
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family, Observed
 from priorwise.families.binomial import Binomial
-from priorwise.families.levels import Levelled, listed_levels
-from priorwise.families.roles import Role
+from priorwise.families.levels import Ordered, listed_levels
 from priorwise.families.starts import Start
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.compiler import inlined
@@ -96,7 +95,7 @@ def _hold_apart(
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Ordinal(Levelled):
+class Ordinal(Ordered):
     """P(y ≤ k) = F(cut[k] - eta), with no intercept. The link is "logit" or "probit".
 
     `levels` lists them from the lowest, for a response that is text.
@@ -106,8 +105,6 @@ class Ordinal(Levelled):
     levels: tuple[Any, ...]
 
     name = "ordinal"
-    ordered = True
-    ancillary_shift = 1.0
     _steepness = 8.0  # of an empty level's force. Trajectories that follow it seldom cross the wall
 
     def __init__(self, link: str = "logit", *, levels: Any = ()) -> None:
@@ -122,10 +119,6 @@ class Ordinal(Levelled):
     def __repr__(self) -> str:
         levels = f", levels={list(self.levels)!r}" * bool(self.levels)
         return f"Ordinal(link={self.link_name!r}{levels})"
-
-    @property
-    def ancillary(self) -> tuple[str, ...]:
-        return tuple(f"cut[{level}]" for level in self.levels[:-1])
 
     @property
     def main(self) -> Family:
@@ -209,12 +202,6 @@ class Ordinal(Levelled):
         self, rows: Observed, log_scale: float, log_floor: float, generator: np.random.Generator
     ) -> Iterator[Start]:
         yield Start(self.start(rows.response, rows.frequency), log_scale)
-
-    def open_side(self, response: Floats, size: Floats) -> Floats:
-        return 1.0 * (response == len(self.levels) - 1) - (response == 0)
-
-    def role(self, number: int) -> Role:
-        return Role(separated="lie in the order of their levels")
 
     def describe(self) -> str:
         return f"ordinal with the {self.link_name} link: a positive slope favours higher levels"

@@ -13,15 +13,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
 from priorwise.families.censoring import ProportionalHazards, between, ends, log_times
+from priorwise.families.hazards import ShapedHazards
 from priorwise.families.roles import Role
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.compiler import inlined
 from priorwise.numerics.elementary import exp
 from priorwise.numerics.rows import Likelihood, plain
-from priorwise.priors import checks
 from priorwise.priors.base import Spread
 from priorwise.priors.spreads import HalfCauchy
 
@@ -152,30 +151,19 @@ class WeibullByScale(Exponential):
 
 
 @dataclass(frozen=True)
-class Weibull(Exponential):
+class Weibull(Exponential, ShapedHazards):
     """The cumulative hazard is exp(eta) × time^shape. `shape` is a prior, or a known number."""
 
     shape: Spread | float = HalfCauchy(2)  # noqa: RUF009 (priors are immutable)
 
     name = "weibull"
-    ancillary = ("shape",)
-    parameters = ("shape",)
     main = Exponential()
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.shape, Spread):
-            object.__setattr__(self, "shape", checks.positive(self.shape, "shape"))
-        elif not self.shape.proper:
-            raise PriorwiseError(
-                f"The shape takes a number or a proper prior, such as Gamma(2, 1), not "
-                f"{self.shape!r}. For none at all, write priors={{'shape': Flat()}}."
-            )
+    def with_shape_as_scale(self) -> Family:
+        return WeibullByScale(self.stated("shape"), last=self.last)
 
     def with_formulas(self, names: Collection[str]) -> Family:
         return WeibullByScale().with_formulas(names) if "shape" in names else self
-
-    def start(self, response: Floats, size: Floats) -> Floats:
-        return np.array([super().start(response, size), np.ones(len(size))])
 
     def describe(self) -> str:
         return WeibullByScale().describe()

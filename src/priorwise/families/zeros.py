@@ -43,7 +43,9 @@ _RARE = -4.0  # ζ at a start that takes the zeros as ordinary ones
 
 
 @dataclass(frozen=True, repr=False)
-class _Zeros(Wrapper):
+class ExtraZeros(Wrapper):
+    """A family with a further predictor, `zero`, that sets how many of its responses are zero."""
+
     prefix: ClassVar[str]
 
     def __post_init__(self) -> None:
@@ -180,7 +182,7 @@ def _mix(
 
 
 @dataclass(frozen=True, repr=False)
-class ZeroInflated(_Zeros):
+class ZeroInflated(ExtraZeros):
     """A count is zero with probability π, and otherwise follows `base`, which can give a zero too.
 
     `base` is a family of counts, or its name. The formula for `zero` is for the logit of π.
@@ -299,7 +301,7 @@ def _positive_rows(
 
 
 @dataclass(frozen=True, repr=False)
-class Hurdle(_Zeros):
+class Hurdle(ExtraZeros):
     """A response is zero with probability π, and otherwise follows `base`, given that it is not.
 
     `base` is a family of counts, positive amounts or shares, or its name. The formula for `zero` is

@@ -6,15 +6,12 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from priorwise.data.design.design import Design
-from priorwise.families.baseline import JUMP, STEP
-from priorwise.families.cox import Cox
+from priorwise.families.hazards import LearnedBaseline, ShapedHazards
 from priorwise.families.levels import Levelled
-from priorwise.families.weibull import Weibull
 from priorwise.model.averages import has_calls
 from priorwise.model.defaults import AT_MEANS, is_joint_default
 from priorwise.model.effects import correlated
@@ -47,7 +44,8 @@ def effective_priors(model: Model, design: Design) -> list[tuple[str, str]]:
 
 
 def _each_prior(model: Model, design: Design) -> Iterator[tuple[str, str]]:
-    baseline = set(design.ancillary if isinstance(model.family, Cox) else ())
+    learned = model.family if isinstance(model.family, LearnedBaseline) else None
+    baseline = set(design.ancillary)
     for site in model.sites:
         if design.levels and site.default and site.key.endswith(AT_MEANS):
             level = any(
@@ -55,8 +53,8 @@ def _each_prior(model: Model, design: Design) -> Iterator[tuple[str, str]]:
             )
             text = (_CUTPOINTS_TEXT if level else _GAPS_TEXT) if model.ancillary else _LEVELS_TEXT
             yield site.key.removesuffix(AT_MEANS), _marked(text.format(brief(site.belief)), True)
-        elif site.default and site.key.removesuffix(AT_MEANS) in baseline:
-            yield site.key.partition("[")[0], _marked(_baseline_text(model.family), True)
+        elif learned and site.default and site.key.removesuffix(AT_MEANS) in baseline:
+            yield site.key.partition("[")[0], _marked(learned.describe_baseline_prior(), True)
         elif any(site.key == model.names[at] for study in model.history for at in study.pooled):
             yield site.key, "0 (pooled)"
         elif not is_joint_default(site):
@@ -103,12 +101,6 @@ def _covariance_priors(model: Model, covariance: EffectCovariance) -> Iterator[t
     yield covariance.key, _correlations(scales[size], size, more)
 
 
-def _baseline_text(family: Any) -> str:
-    if family.cuts is None:
-        return f"a trend in log time, and a walk by Normal(0, {STEP:g}) from knot to knot"
-    return f"the log hazard jumps by Normal(0, {JUMP:g}) at each cut"
-
-
 def _error_priors(model: Model, errors: Errors) -> Iterator[tuple[str, str]]:
     scale = model.hyperparameters[errors.first]
     if not isinstance(errors, Unstructured):
@@ -137,7 +129,7 @@ def _site_title(site: Site, model: Model, design: Design) -> str:
     first = model.names[0]
     if design.levels and site.key in design.ancillary:
         return site.key + " with every column at zero" * bool(design.names)
-    if site.default and isinstance(model.family, Weibull) and site.weights[-1]:
+    if site.default and isinstance(model.family, ShapedHazards) and site.weights[-1]:
         return f"log cumulative hazard at the column means and time {np.exp(site.weights[-1]):.3g}"
     if number:
         columns, design = model.predictors[number].columns, [*design.further.values()][number - 1]

@@ -13,11 +13,10 @@ from priorwise.data.columns import listing, number_in
 from priorwise.data.formula.parsing import Formula
 from priorwise.data.prepare import Prepared
 from priorwise.errors import PriorwiseError
-from priorwise.families import Cox, Weibull
 from priorwise.families.base import Family
 from priorwise.families.censored import Censored, takes_times
 from priorwise.families.censoring import Censorable, last_time
-from priorwise.families.weibull import WeibullByScale
+from priorwise.families.hazards import LearnedBaseline, ShapedHazards
 from priorwise.priors.base import Spread
 
 _TIMED = 'family="cox", "weibull", "exponential", "lognormal" or "loglogistic"'
@@ -29,7 +28,7 @@ def for_times(prepared: Prepared, family: Family, priors: Any) -> tuple[Prepared
     if rows is None or not (rows.censored or isinstance(family, Censorable)):
         return prepared, family
     family = _censorable(family, formula)
-    if formula.strata is not None and not isinstance(family, Cox):
+    if formula.strata is not None and not isinstance(family, LearnedBaseline):
         raise PriorwiseError(
             f'`{formula.strata.label}` needs family="cox", whose baseline hazard it splits. In the '
             f"{family.name} family, make that a term of the formula instead."
@@ -39,9 +38,11 @@ def for_times(prepared: Prepared, family: Family, priors: Any) -> tuple[Prepared
     assert prepared.rows is not None
     family.check(prepared.rows, prepared.design.response)
     family = replace(family, last=last_time(prepared.rows.response))
-    if isinstance(family, Weibull):
-        return _with_crossing_note(prepared), _weibull(family, priors, "shape" in formula.further)
-    return prepared, _cox(family, prepared) if isinstance(family, Cox) else family
+    if isinstance(family, ShapedHazards):
+        return _with_crossing_note(prepared), _shaped(family, priors, "shape" in formula.further)
+    if isinstance(family, LearnedBaseline):
+        return prepared, _with_baselines(family, prepared)
+    return prepared, family
 
 
 def _censorable(family: Family, formula: Formula) -> Censorable:
@@ -90,11 +91,11 @@ def _without_zero_times(prepared: Prepared) -> Prepared:
     return replace(prepared, rows=rows, notes=(*prepared.notes, note))
 
 
-def _weibull(family: Weibull, priors: Any, has_formula: bool) -> Family:
+def _shaped(family: ShapedHazards, priors: Any, has_formula: bool) -> Family:
     """A shape that is known, or has a formula, is no coefficient."""
     given = priors.get("shape_", priors.get("shape")) if isinstance(priors, Mapping) else None
     if has_formula or _is_number(given) or not isinstance(family.shape, Spread):
-        return WeibullByScale(family.stated("shape"), last=family.last)
+        return family.with_shape_as_scale()
     return family
 
 
@@ -112,13 +113,14 @@ def _with_crossing_note(prepared: Prepared) -> Prepared:
     return replace(prepared, notes=(*prepared.notes, note))
 
 
-def _cox(family: Cox, prepared: Prepared) -> Cox:
+def _with_baselines(family: LearnedBaseline, prepared: Prepared) -> Family:
     design, rows = prepared.design, prepared.rows
     assert rows is not None
     if not design.intercept:
         raise PriorwiseError(
-            "In the cox family the intercept is the level of the baseline hazard, so it cannot be "
-            "left out. Remove `0 +` or `- 1`; the slopes are those of the partial likelihood."
+            f"In the {family.name} family the intercept is the level of the baseline hazard, so it "
+            "cannot be left out. Remove `0 +` or `- 1`; the slopes are those of the partial "
+            "likelihood."
         )
     if (strata := design.recipe.formula.strata) is None:
         return family.fitted_to(rows, ())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from priorwise.families.cox import Cox
+from priorwise.families.hazards import has_smooth_baseline
 from priorwise.model.describe import effective_priors
 from priorwise.model.existence import prior_driven
 from priorwise.present.approximation import cluster_caveats
@@ -97,7 +97,7 @@ def caveats(result: Result) -> list[str]:
 def readable_coefficients(result: Result) -> list[str]:
     """All but a smooth's penalised ones, which mean nothing on their own."""
     basis = {column for smooth in result.layout.smooths for column in smooth.columns}
-    if isinstance(family := result.model.family, Cox) and family.cuts is None:
+    if has_smooth_baseline(result.model.family):
         basis.update(result.model.ancillary)
     return [name for name in result.draws.coefficients if result.draws.columns[name] not in basis]
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from priorwise.data.design.coding import FactorColumn
 from priorwise.data.design.design import Design
+from priorwise.families.laws import law_of
 from priorwise.numerics.arrays import Floats
 from priorwise.results.result import Result
-from priorwise.results.times import law_of
 
 _BASIS_NAME = re.compile(r"\)(\[\d+\]|\d+)$")  # bs(x)[0] or ns(x, 3)1, among another tool's names
 

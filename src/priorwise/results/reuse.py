@@ -16,7 +16,7 @@ from scipy import linalg
 
 from priorwise import priors
 from priorwise.errors import PriorwiseError
-from priorwise.families.cox import Cox
+from priorwise.families.hazards import LearnedBaseline
 from priorwise.model.assign import Keys
 from priorwise.model.effects import effect_roots
 from priorwise.model.keys import combination, dense, match, quote
@@ -113,7 +113,7 @@ def _quantities(result: Result, keys: Any) -> Floats:
         hidden = reader.penalised.union(
             result.model.logarithms.values(), *(study.drifts for study in result.model.history)
         )
-        if isinstance(result.model.family, Cox):  # whose baseline is laid out by these rows
+        if isinstance(result.model.family, LearnedBaseline):  # which is laid out by these rows
             hidden.update([*last, *result.model.ancillary])
         order = [*(at for at in range(width) if at not in last), *last]
         found = [{at: 1.0} for at in order if at not in hidden]

@@ -12,12 +12,12 @@ import pandas as pd
 from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
 from priorwise.families.censoring import Censorable
+from priorwise.families.laws import law_arguments, law_of
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.results.intervals import describe_draws, description_labels
 from priorwise.results.pairs import KINDS, Pairs, compared, pair_up
 from priorwise.results.predictor import PredictorDraws, as_one_new_group, distinct, slices
 from priorwise.results.result import Result
-from priorwise.results.times import law_arguments, law_of
 
 MOST_TIMES = 10_000
 MOST_CELLS = 10**7  # rows × times

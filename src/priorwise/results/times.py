@@ -9,9 +9,8 @@ import numpy as np
 from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
-from priorwise.families.censored import Censored
 from priorwise.families.censoring import Censorable, is_timed
-from priorwise.families.scale_regression import ScaleRegression
+from priorwise.families.laws import law_arguments, law_of
 from priorwise.numerics.arrays import Floats
 from priorwise.results.predictor import PredictorDraws
 
@@ -19,21 +18,6 @@ NO_MEAN = (
     "A log-logistic law has no finite mean once sigma reaches 1, as it does in some of the draws. "
     "survival() and restricted_mean() give finite answers."
 )
-
-
-def law_of(family: Family) -> Censorable | None:
-    """The family as a law that has a cumulative hazard, if it is one."""
-    family = family.base if isinstance(family, ScaleRegression) else family
-    if isinstance(family, Censorable):
-        return family
-    return Censored(family) if Censored.takes(family) else None
-
-
-def law_arguments(family: Family, eta: Floats, scale: Floats) -> tuple[Floats, Floats]:
-    """eta and the scale, as `law_of` that family takes them."""
-    if isinstance(family, ScaleRegression):
-        return family.inner(eta), family.row_scale(eta, scale)
-    return eta, scale
 
 
 def time_label(family: Family, kind: str | None = None) -> str | None:
@@ -92,4 +76,5 @@ def time_values(
 
     if kind == "hazard_ratio":
         return relative_risks
-    return finite_means if family.name == "loglogistic" else None
+    law = law_of(family)
+    return finite_means if law and law.mean_can_be_infinite else None

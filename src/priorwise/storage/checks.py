@@ -12,7 +12,7 @@ from priorwise.data.design.series import SeriesTerm
 from priorwise.data.formula.expressions import CENSORED
 from priorwise.data.rows import Rows
 from priorwise.families.base import Family
-from priorwise.families.cox import Cox
+from priorwise.families.hazards import LearnedBaseline
 from priorwise.families.levels import Levelled
 from priorwise.model.effects import correlated
 from priorwise.model.model import Model
@@ -85,11 +85,10 @@ def _check_predictors(result: Result) -> None:
         _need(found.columns.dtype.kind == "i" and found.intercept == wanted.intercept, "formulas")
         _need(np.array_equal(found.columns, wanted.columns), "formulas")
     _need(len(model.ancillary) == len(family.ancillary), "formulas")
-    if isinstance(family, Cox):
-        _need(len(family.baselines) == max(len(family.strata), 1), "baselines")
-        for each in family.baselines:
-            _numbers(each.edges, (max(len(each.edges), 1),), "baselines")
-            _numbers(each.basis, (len(each.names), len(each.edges)), "baselines")
+    if isinstance(family, LearnedBaseline):
+        _need(family.has_every_baseline, "baselines")
+        for array, shape in family.baseline_arrays():
+            _numbers(array, shape, "baselines")
     for scale in model.hyperparameters:
         _need(scale.transform in TRANSFORMS, "scales")
         if scale.weights is not None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorwise.families.cox import Cox
+from priorwise.families.hazards import has_smooth_baseline
 from priorwise.inference.posterior import Posterior
 from priorwise.inference.reductions.expansion import working_rows
 from priorwise.model.model import Model
@@ -56,7 +56,7 @@ def default_influence(model: Model, posterior: Posterior) -> Influence:
     outweighed = (share > _OUTWEIGHS) | ((share > _SOME) & (rate > _MOSTLY))
     moved = ~outweighed & (np.abs(loading @ z.mean(axis=0)) > _MOVES)
     curves = [at for block in model.blocks if block.default for at in block.columns]
-    if isinstance(model.family, Cox) and model.family.cuts is None:
+    if has_smooth_baseline(model.family):
         curves += model.ancillary
     outweighed[curves] = moved[curves] = False
     names = np.array(model.names, object)

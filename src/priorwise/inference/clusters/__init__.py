@@ -9,7 +9,7 @@ from scipy import linalg
 
 from priorwise.data.sets import RowSets
 from priorwise.errors import PriorwiseError
-from priorwise.families import Ordinal
+from priorwise.families.levels import Ordered
 from priorwise.inference import thresholds
 from priorwise.inference.clusters import corrections
 from priorwise.inference.clusters.coordinates import Coordinates
@@ -58,7 +58,7 @@ def check_clusters(model: Model, sets: RowSets | None) -> None:
             f"cluster= takes up to {thresholds.MOST_CLUSTERED_COLUMNS:,} coefficients, and this "
             f"model has {len(model.names):,}. Use fewer, or (1 | {name}) in place of cluster=."
         )
-    if isinstance(model.family, Ordinal) and len(np.unique(rows.response)) <= len(model.ancillary):
+    if isinstance(model.family, Ordered) and len(np.unique(rows.response)) <= len(model.ancillary):
         raise PriorwiseError(
             "A level of the response has no rows, so its cutpoints meet, and cluster= has no "
             "normal approximation to them. Leave that level out of the response's levels."

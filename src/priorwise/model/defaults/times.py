@@ -1,4 +1,4 @@
-"""The priors that a Weibull's shape calls for."""
+"""The priors that a hazard's shape calls for."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from priorwise.data.prepare import Prepared
 from priorwise.families.base import Family
-from priorwise.families.weibull import Weibull
+from priorwise.families.hazards import ShapedHazards
 from priorwise.model.defaults import AT_MEANS
 from priorwise.model.defaults.risks import typical_time
 from priorwise.model.describe import brief
@@ -21,14 +21,14 @@ from priorwise.priors.shapes import PositiveShape
 def timed_sites(
     sites: list[Site], prepared: Prepared, family: Family, layout: Layout
 ) -> list[Site]:
-    """The main formula's defaults, where a Weibull's predictor is the log of H at a time of 1.
+    """The main formula's defaults, where a shape makes the predictor the log of H at a time of 1.
 
     That time has units, so the level's default moves to a typical one. Beside a formula for the
     shape the slopes depend on it too, and only flat priors do not.
     """
     if "shape" in family.further:
         return []
-    if not isinstance(family, Weibull) or not sites:
+    if not isinstance(family, ShapedHazards) or not sites:
         return sites
     if not (level := sites[0]).key.endswith(AT_MEANS) and level.key != "Intercept":
         return sites
@@ -40,8 +40,8 @@ def timed_sites(
 
 
 def shape_blocks(family: Family, layout: Layout, named: Collection[int]) -> list[Block]:
-    """The prior on a Weibull's shape. A belief about it takes the place of the default."""
-    if not isinstance(family, Weibull):
+    """The prior on a hazard's shape. A belief about it takes the place of the default."""
+    if not isinstance(family, ShapedHazards):
         return []
     assert isinstance(family.shape, Spread)
     (column,), default = layout.ancillary, family.stated("shape") is None

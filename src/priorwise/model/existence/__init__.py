@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from priorwise.errors import NoPosteriorError
+from priorwise.families.hazards import ShapedHazards
 from priorwise.families.levels import Levelled
 from priorwise.families.roles import Role
-from priorwise.families.weibull import Weibull
 from priorwise.model.defaults import AT_MEANS, is_joint_default
 from priorwise.model.existence.censored import check_late_entry, check_shape
 from priorwise.model.existence.directions import (
@@ -48,7 +48,7 @@ def check_existence(model: Model) -> None:
             _check_coefficients(own, role)
         if part.names and role.plateau:
             _check_plateau(part, role)
-    if isinstance(family, Weibull):
+    if isinstance(family, ShapedHazards):
         check_shape(model)
     if family.has_sigma and model.rows is not None and model.rows.censored:
         check_late_entry(parts[0])

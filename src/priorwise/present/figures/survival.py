@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
 from priorwise.families.censoring import Censorable, ends
+from priorwise.families.laws import law_arguments, law_of
 from priorwise.model.keys import Names
 from priorwise.model.risk_sets import RiskSets
 from priorwise.numerics.arrays import Floats, Integers
@@ -17,7 +18,6 @@ from priorwise.results.intervals import percent, tails
 from priorwise.results.pointwise import fitted_rows
 from priorwise.results.predictor import PredictorDraws
 from priorwise.results.result import Result
-from priorwise.results.times import law_arguments, law_of
 from priorwise.studies.checks.sample import spread_rows
 
 MOST_CURVES = 6

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from priorwise.errors import NoPosteriorError
-from priorwise.families import Hurdle, ZeroInflated
+from priorwise.families.zeros import ExtraZeros
 from priorwise.model.model import Model
 from priorwise.priors.beliefs import Normal
 from priorwise.results.head import first_rows, only, used_columns
@@ -87,7 +87,7 @@ def _allowed_for(model: Model) -> set[str]:
     """The checks that have nothing to test, because the model allows for what they look for."""
     if model.approximation is not None:  # a sandwich allows for any variance
         return {"dispersion", "zeros", "unequal variance"}
-    return {"zeros"} if isinstance(model.family, Hurdle | ZeroInflated) else set()
+    return {"zeros"} if isinstance(model.family, ExtraZeros) else set()
 
 
 def _check(result: Result) -> dict[str, Finding]:

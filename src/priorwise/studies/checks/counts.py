@@ -7,18 +7,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from priorwise.families import NegativeBinomial, Poisson
+from priorwise.families import NegativeBinomial
+from priorwise.families.fixed_variance import dispersed_name
 from priorwise.results.residuals import limits
 from priorwise.studies.checks.finding import CHANCE, MATTERS, NEW, Finding
 from priorwise.studies.checks.sample import Sample, Samples
 
-_DISPERSED = {
-    "poisson": "negative_binomial",
-    "zero_inflated_poisson": "zero_inflated_negative_binomial",
-    "hurdle_poisson": "hurdle_negative_binomial",
-    "binomial": "beta_binomial",
-    "zero_inflated_binomial": "zero_inflated_beta_binomial",
-}
 _ZEROS_OF_ALL, _ZEROS_OF_EXPECTED = 0.03, 0.1  # a surplus or a shortage matters beyond both shares
 
 
@@ -49,8 +43,8 @@ def dispersion(samples: Samples) -> Finding | None:
     found = Finding(ratio, float(p_value), widening | {NEW: max(ratio, 1) ** 0.5})
     if ratio < MATTERS**2:
         return found
-    if family.name in _DISPERSED:
-        remedy = f'family="{_DISPERSED[family.name]}"'
+    if dispersed := dispersed_name(family):
+        remedy = f'family="{dispersed}"'
         advice = f"Refit with {remedy}."
     elif stated:
         remedy = "sigma=None" if family.has_sigma else f'family="{family.name}"'
@@ -87,7 +81,7 @@ def zeros(samples: Samples) -> Finding | None:
         return found
     remedy = f'family="{"zero_inflated" if observed > expected else "hurdle"}_{family.name}"'
     advice = f"Refit with {remedy}."
-    if observed > expected and type(family) is Poisson:
+    if observed > expected and dispersed_name(family) == NegativeBinomial.name:
         advice += " That suits these counts better than a negative binomial."
         if _dispersion_fits_better(sample):
             remedy = 'family="zero_inflated_negative_binomial"'
@@ -104,6 +98,7 @@ def _dispersion_fits_better(sample: Sample) -> bool:
     y, size, eta = sample.rows.response, sample.rows.size, sample.eta
     scales, counted = np.geomspace(0.05, 6, 20), np.linspace(0.05, 0.99, 20)[:, None]
     dispersed = NegativeBinomial().log_likelihood(eta.repeat(len(scales), 0), y, size, scales)
-    counts = Poisson().log_likelihood(eta - np.log(counted), y, size, np.ones(len(counted)))
+    family = sample.result.model.family
+    counts = family.log_likelihood(eta - np.log(counted), y, size, np.ones(len(counted)))
     inflated = np.logaddexp(np.log(counted) + counts, np.log((1 - counted) * (y == 0)))
     return bool(dispersed.sum(axis=1).max() > inflated.sum(axis=1).max())

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from priorwise.families import Cox
 from priorwise.families.censoring import Censorable, members
+from priorwise.families.hazards import LearnedBaseline, has_smooth_baseline
+from priorwise.families.laws import law_arguments, law_of
 from priorwise.model.risk_sets import RiskSets
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.results.head import MOST_COLUMNS
-from priorwise.results.times import law_arguments, law_of
 from priorwise.studies.checks.finding import CHANCE, FEWEST_ROWS, MATTERS, Finding
 from priorwise.studies.checks.sample import Sample, Samples
 from priorwise.studies.checks.variance import term_of
@@ -55,7 +55,7 @@ def proportional_hazards(samples: Samples) -> Finding | None:
         f"of about {found.statistic:,.1f} from the earlier events to the later, so its one "
         "estimate is an average that depends on the follow-up."
     )
-    remedy, advice = _remedy(sample, columns[best])
+    remedy, advice = _remedy(sample, family, columns[best])
     return replace(found, misfit=misfit, remedy=remedy, advice=advice, column=name)
 
 
@@ -63,17 +63,17 @@ def _two_valued(x: Floats) -> Booleans:
     return ((x == x.min(axis=0)) | (x == x.max(axis=0))).all(axis=0)
 
 
-def _remedy(sample: Sample, column: int) -> tuple[str, str]:
-    term, cox = term_of(sample.result.design, column), isinstance(sample.result.model.family, Cox)
+def _remedy(sample: Sample, family: Censorable, column: int) -> tuple[str, str]:
+    term, stratifies = term_of(sample.result.design, column), isinstance(family, LearnedBaseline)
     node = sample.result.design.recipe.formula.factors.get(term.strip("`"))
     compare = "and compare survival() or restricted_mean()"
-    if cox and node and len(np.unique(sample.rows.matrix[:, column])) <= _FEW_VALUES:
+    if stratifies and node and len(np.unique(sample.rows.matrix[:, column])) <= _FEW_VALUES:
         remedy = f"strata({(node.arguments[0].label if node.operation == 'C' else term)})"
         return remedy, f"Write {remedy} in the place of {term}, {compare}."
     remedy = f"; shape ~ {term}"
-    family = "" if sample.result.model.family.name == "weibull" else ' with family="weibull"'
+    other = "" if family.takes_shape_formula else ' with family="weibull"'
     advice = (
-        f'End the formula with "{remedy}"{family}, {compare}. Or split the rows by period, as '
+        f'End the formula with "{remedy}"{other}, {compare}. Or split the rows by period, as '
         f"Surv(start, stop, event), and let {term} interact with the period."
     )
     return remedy, advice
@@ -128,7 +128,7 @@ def baseline_hazard(samples: Samples) -> Finding | None:
     """Events over those that the model expects, in the period where that lies farthest from 1."""
     sample = samples.spread
     law, rows = law_of(sample.result.model.family), sample.rows
-    if law is None or not (rows.censored and law.timed) or getattr(law, "cuts", ()) is None:
+    if law is None or not (rows.censored and law.timed) or has_smooth_baseline(law):
         return None
     entry, time, event = _times(sample, law)
     if rows.frequency @ event < _PERIODS * FEWEST_ROWS / 2:
