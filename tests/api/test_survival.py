@@ -318,7 +318,6 @@ def test_swapped_arguments_are_not_met_with_a_time_as_the_event():
         fit(DATA, "cox", left="Surv(event, time)")
 
 
-@dataclass(frozen=True, eq=False)
 class Borrowed:
     """The arithmetic of the family `inner`, for a class that is none of the library's."""
 
@@ -353,3 +352,27 @@ class OwnShape(Borrowed, ShapedHazards):
 @pytest.mark.parametrize("family", [OwnBaseline(), OwnShape()], ids=["baseline", "shape"])
 def test_a_users_own_hazards_get_the_same_defaults_checks_and_printout(family):
     assert repr(fit(DATA, family)) == repr(usual(family.name))
+
+
+@pytest.mark.parametrize("status", ["st == 'dead'", "'dead' != st", "st in ['dead', 'lost']"])
+def test_a_status_that_misses_a_label_by_its_case_is_refused(status):
+    data = DATA.assign(st=np.where(DATA.event, "Dead", "alive"))
+    with pytest.raises(pw.PriorwiseError, match=r"holds 'Dead'.*Write 'Dead'"):
+        fit(data, "exponential", left=f"Surv(time, {status})")
+    data.loc[data.event.idxmax(), "st"] = "dead"
+    with pytest.raises(pw.PriorwiseError, match="Spell them alike"):
+        fit(data, "exponential", left=f"Surv(time, {status})")
+
+
+def test_a_status_may_name_every_spelling():
+    data = DATA.assign(st=np.where(DATA.event, np.where(DATA.arm, "Dead", "dead"), "alive"))
+    found = fit(data, "exponential", left="Surv(time, st in ['dead', 'Dead'])")
+    assert_allclose(found.draws["arm"], usual("exponential").draws["arm"])
+
+
+@pytest.mark.parametrize("family", ["cox", "weibull", "lognormal"])
+def test_a_reference_arm_with_no_events_is_named_as_such(family):
+    data = DATA.assign(event=DATA.event * DATA.arm, arm=np.where(DATA.arm, "m", "f"))[:60]
+    message = r"reference rows, with 'arm\[T.m\]' at zero, have no events"
+    with pytest.raises(pw.NoPosteriorError, match=message):
+        fit(data, family, priors={"arm[T.m]": pw.Flat()})

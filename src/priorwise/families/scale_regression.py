@@ -215,7 +215,8 @@ class ScaleRegression(Wrapper):
         for k, bend in enumerate(() if self.base.by_size else bends):
             information[k, k] = limited(bend[k], gradient[k])
         by_hessian = bends[0, -1].sum() / (information[0, 0].sum() + 1e-300)
-        by_scores = gradient[0] @ gradient[-1] / (gradient[0] @ gradient[0] + 1e-300)
+        with np.errstate(over="ignore", invalid="ignore"):  # at a start that is far from the rows
+            by_scores = gradient[0] @ gradient[-1] / (gradient[0] @ gradient[0] + 1e-300)
         return float(np.median(np.nan_to_num([by_hessian, by_scores, 0])))
 
     def expected_information(self, eta: Floats, size: Floats, scale: float) -> Floats:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -55,12 +56,40 @@ def learn_event(status: Node, levels: Sequence[Level], event: Any) -> dict[str, 
     chosen = levels[levels.index(chosen)]
     others = [level for level in levels if level != chosen]
     for level in others:
-        if fold(str(level)).rstrip(".") == fold(str(chosen)).rstrip("."):
+        if _alike(level, chosen):
             raise PriorwiseError(
                 f"`{name}` holds both {chosen!r} and {level!r}, and only the first would count as "
                 "the event. Spell them alike."
             )
     return {"status": chosen, "censored": others[: limits.LEVELS]}
+
+
+def compared_labels(status: Node) -> dict[str, list[str]]:
+    """The text that the status compares each column with, as in `state == 'dead'`."""
+    found: dict[str, list[str]] = {}
+    for node in status.walk():
+        if node.operation in ("Eq", "NotEq", "In", "NotIn"):
+            constants = [side.value for side in node.arguments if side.operation == "constant"]
+            texts = [each for each in node.value or constants if isinstance(each, str)]
+            for side in node.arguments:
+                if texts and side.operation == "column":
+                    found.setdefault(side.value, []).extend(texts)
+    return found
+
+
+def check_spellings(status: Node, name: str, texts: Sequence[str], levels: Sequence[Level]) -> None:
+    """Refuse a comparison that misses a label of the column only by its spelling."""
+    for level, text in product(levels, texts):
+        if level not in texts and isinstance(level, str) and _alike(level, text):
+            cure = "Spell them alike." if text in levels else f"Write {level!r}."
+            raise PriorwiseError(
+                f"`{name}` holds {level!r}, which {text!r} in `{status.label}` does not match. "
+                + cure
+            )
+
+
+def _alike(one: Level, other: Level) -> bool:
+    return fold(str(one)).rstrip(".") == fold(str(other)).rstrip(".")
 
 
 def censored_response(node: Node, evaluator: Evaluator, event: Mapping[str, Any]) -> Floats:

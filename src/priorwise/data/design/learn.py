@@ -14,14 +14,14 @@ import numpy as np
 
 from priorwise.data import limits
 from priorwise.data.columns import Labels, Level, is_text, listing, number_in, numbers_in
-from priorwise.data.design.censored import learn_event
+from priorwise.data.design.censored import check_spellings, compared_labels, learn_event
 from priorwise.data.design.design import Recipe
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.levels import Seen, translate
 from priorwise.data.design.outcomes import check_formula, response_levels, subject
 from priorwise.data.design.series import SeriesTerm
 from priorwise.data.files.cells import looks_like_date, unreadable_dates
-from priorwise.data.formula.expressions import CENSORED, WHOLE_FACTORS, Node
+from priorwise.data.formula.expressions import CENSORED, WHOLE_FACTORS, Node, column_node
 from priorwise.data.formula.parsing import Formula, Grouping
 from priorwise.data.selection import Weights, weights_in
 from priorwise.data.summaries import Tally
@@ -93,13 +93,19 @@ class Learner:
         if isinstance(family, Levelled):
             return replace(self.recipe, outcomes=self._categories(family))
         if left.operation == "Surv":
-            (seen,) = self._survey([left.arguments[-1:]], _see)
-            named = learn_event(left.arguments[-1], _levels(seen), event)
-            return replace(self.recipe, outcomes=named)
+            return replace(self.recipe, outcomes=self._event(left.arguments[-1], event))
         if binary:
             (seen,) = self._survey([[formula.response]], _see)
             return replace(self.recipe, outcomes=self._outcomes(event, seen))
         return self.recipe
+
+    def _event(self, status: Node, event: Any) -> dict[str, Any]:
+        compared = compared_labels(status)
+        columns = [*filter(self._is_factor, map(column_node, compared))]
+        own, *others = self._survey([[node] for node in (status, *columns)], _see)
+        for column, seen in zip(columns, others, strict=True):
+            check_spellings(status, column.value, compared[column.value], _levels(seen))
+        return learn_event(status, _levels(own), event)
 
     def _survey(self, subjects: Sequence[Any], summarise: Callable[..., Any]) -> Summaries:
         """Each subject's summary of the rows, from one pass."""

@@ -11,7 +11,7 @@ from priorwise.families.hazards import ShapedHazards
 from priorwise.families.levels import Levelled
 from priorwise.families.roles import Role
 from priorwise.model.defaults import AT_MEANS, is_joint_default
-from priorwise.model.existence.censored import check_late_entry, check_shape
+from priorwise.model.existence.censored import check_late_entry, check_shape, in_reference_rows
 from priorwise.model.existence.directions import (
     Freedom,
     collinear_columns,
@@ -198,8 +198,11 @@ def _separation(model: Model, role: Role, columns: Integers) -> str:
     rows, names = f"rows {role.informing}".strip(), _names(model, columns)
     if model.intercept and not columns.any():
         return f"the {rows} {role.separated} (separation), so the data set no limit on {names}"
+    picked = f"rows picked out by {names}"
+    if in_reference_rows(model, columns):
+        picked = f"the reference rows, with {names} at zero,"
     return (
-        f"{f'among the {rows}, ' * bool(role.informing)}rows picked out by {names} "
+        f"{f'among the {rows}, ' * bool(role.informing)}{picked} "
         f"{role.separated} (separation), so the data set no limit on the size of the effect"
     )
 
