@@ -2,38 +2,49 @@
 
 import contextlib
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
 from scipy import special, stats
 
 import priorwise as pw
+from priorwise.inference.plan import METHODS
 from tests.oracles import quadrature
 from tests.planted import oracle
-from tests.planted.judge import ERROR, RIGHT, ROUTES, SILENT_MISS, compare, judge
+from tests.planted.judge import DEFAULT, ERROR, FLAGGED, RIGHT, ROUTES, SILENT_MISS, compare, judge
 from tests.planted.kinds import KINDS, draw
 from tests.planted.problems import COMPARABLE, DOMINANT, numbered, problem
 
 
-def verdicts(chosen):
-    found = [(p, route, judge(p, route)) for p in (problem(*c) for c in chosen) for route in ROUTES]
-    found = [(p, route, verdict) for p, route, verdict in found if verdict]
-    wrong = [f"{p} by {r}: {v}" for p, r, v in found if v.outcome in (SILENT_MISS, ERROR)]
-    assert not wrong, "\n".join(wrong)
-    return found
+def outcome(chosen, route):
+    """None if the route cannot take the problem."""
+    verdict = judge(known := problem(*chosen), route)
+    assert not verdict or verdict.outcome not in (SILENT_MISS, ERROR), f"{known}: {verdict}"
+    return verdict and verdict.outcome
 
 
-def test_each_kind_by_each_route():
-    dominant = [("scale", 3), ("belief+shrinkage", 3)]  # which chains with no jumps can get right
-    found = verdicts([*numbered(len(KINDS)), *dominant])
-    right = [(p.kind, route) for p, route, verdict in found if verdict.outcome == RIGHT]
-    assert {kind for kind, _ in right} == set(KINDS)
-    assert {route for _, route in right} == set(ROUTES)
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_by_default(kind):
+    assert outcome((kind, 0), DEFAULT) == RIGHT
+
+
+@pytest.mark.parametrize("route", METHODS)
+def test_each_route_until_it_is_right_twice(route):
+    """The first two problems have a dominant mode, which chains with no jumps can get right."""
+    order = [("scale", 3), ("belief+shrinkage", 3), *numbered(3 * len(KINDS))]
+    outcomes = (outcome(chosen, route) for chosen in order)
+    assert len(list(islice(filter(RIGHT.__eq__, filter(None, outcomes)), 2))) == 2
+
+
+@pytest.mark.parametrize("route", ["by_level", "shrinkage"])
+def test_chains_with_no_jumps_flag_modes_of_like_weight(route):
+    assert FLAGGED in (outcome(chosen, route) for chosen in numbered(len(KINDS))[::-1])
 
 
 @pytest.mark.slow
 def test_no_silent_miss_in_500_problems():
-    verdicts(numbered(500))
+    assert {outcome(chosen, route) for chosen in numbered(500) for route in ROUTES} >= {RIGHT}
 
 
 def exact_draws(planted, seed=1):

@@ -269,6 +269,7 @@ def test_many_rows_agree_with_statsmodels(family):
         assert abs(found["mean"][family.scale_name] - 0.6) < 4 * found["sd"][family.scale_name]
 
 
+@pytest.mark.slow
 def test_laplace_errors_match_quadrature_on_many_rows():
     """Its likelihood is rough on the scale of an error, so a classical fit is no close guide."""
     generator = np.random.default_rng(1)

@@ -227,7 +227,7 @@ CONFLICTS = {
 }
 
 
-@pytest.mark.parametrize("levels", [8, 60])
+@pytest.mark.parametrize("levels", [pytest.param(8, marks=pytest.mark.slow), 60])
 @pytest.mark.parametrize("key", ["Intercept", "z"])
 @pytest.mark.parametrize("kind", CONFLICTS)
 def test_beliefs_in_conflict_carry_the_effects_along(kind, key, levels, gaussian_route):
@@ -297,7 +297,9 @@ def test_many_groups_agree_with_restricted_maximum_likelihood(gaussian_route):
     assert np.abs(effects).max() < 0.05
 
 
-@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
+@pytest.mark.parametrize(
+    "family", ["gaussian", pytest.param("binomial", marks=pytest.mark.slow), "poisson"]
+)
 @pytest.mark.parametrize("sd", [0.0, 2.0])
 @pytest.mark.parametrize("extra", ["", "+ (1 | h)", "+ (1 | top)"])
 def test_tiny_and_large_spreads_mix_well(family, sd, extra):

@@ -69,7 +69,7 @@ def test_two_processes_give_the_table_of_one(curve):
     pd.testing.assert_frame_equal(curve(2), alone, check_exact=True)
 
 
-@pytest.mark.parametrize("job", ["curve", "simulation"])
+@pytest.mark.parametrize("job", [pytest.param("curve", marks=pytest.mark.slow), "simulation"])
 def test_a_cluster_gives_the_same_table_though_it_loses_a_worker(job, request, tmp_path):
     table = request.getfixturevalue(job)
     distributed = pytest.importorskip("distributed")
