@@ -37,7 +37,7 @@ def test_each_route_until_it_is_right_twice(route):
     assert len(list(islice(filter(RIGHT.__eq__, filter(None, outcomes)), 2))) == 2
 
 
-@pytest.mark.parametrize("route", ["by_level", "shrinkage"])
+@pytest.mark.parametrize("route", ["by_level", pytest.param("shrinkage", marks=pytest.mark.slow)])
 def test_chains_with_no_jumps_flag_modes_of_like_weight(route):
     assert FLAGGED in (outcome(chosen, route) for chosen in numbered(len(KINDS))[::-1])
 

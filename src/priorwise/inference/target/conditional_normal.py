@@ -30,6 +30,7 @@ from priorwise.numerics.foreign import COMBINE, PROJECT, multiply
 _FEW_DIGITS = 1e-5  # a cavity that holds less of the precision than this is computed afresh
 THETA, GRADIENT, POSITION, FORCE, MOMENTUM = range(5)  # the rows of a state; ξ is its position
 STATE_ROWS = 5
+_AS_IT_IS, _AFRESH = np.array([False, True])  # Numba would compile once for each plain value
 MEAN, VARIANCE, CHANCES = range(3)  # a row of the cavities; the chances run to its end
 
 
@@ -338,7 +339,7 @@ def sweep(
     """
     width = len(root)
     _fix_derived(target, law, theta, component[-1])
-    _load(target, law, theta, component, order, root, False)
+    _load(target, law, theta, component, order, root, _AS_IT_IS)
     log_ratio = 0.0
     for n in range(len(order)):
         j = order[n]
@@ -352,7 +353,7 @@ def sweep(
             if rest > _FEW_DIGITS or component[j] == loosest:
                 break
             component[j] = loosest
-            _load(target, law, theta, component, order[n:], root, True)
+            _load(target, law, theta, component, order[n:], root, _AFRESH)
         rest, centre = max(rest, 1e-12), target.components[component[j]]["centre"]
         cavity[MEAN], cavity[VARIANCE] = centre + (row[width] - centre) / rest, variance / rest
         total = _weigh(target, j, cavity)
@@ -371,7 +372,7 @@ def sweep(
         change = target.components[new]["precision"] - precision
         growth = 1 + change * variance
         if not _FEW_DIGITS < growth < 1 / _FEW_DIGITS**2:
-            _load(target, law, theta, component, order[n + 1 :], root, True)
+            _load(target, law, theta, component, order[n + 1 :], root, _AFRESH)
             continue
         force = target.components[new]["precision"] * (
             row[width] - target.components[new]["centre"]
