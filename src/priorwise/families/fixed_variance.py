@@ -20,5 +20,5 @@ def dispersed_name(family: Family) -> str | None:
     if isinstance(family, ExtraZeros):
         name = dispersed_name(family.base)
         return name and family.prefix + name
-    plain = not (family.further or family.scale_name)
+    plain = not (family.further or family.scale_name or family.ancillary)
     return family.dispersed_name if plain and isinstance(family, FixedVariance) else None
