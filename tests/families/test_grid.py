@@ -366,7 +366,9 @@ def with_groups(row, name, levels):
     effects = 0.4 * special.ndtri((np.arange(levels) + 0.5) / levels)
     fit = row.fit(f" + (1 | {name})", data=row.data(lambda data: effects[data[name]]))
     assert_near(fit, row.truth | {f"sd({row.key(name)})": 0.4})
-    table = fit.predict(row.data()[:2].assign(x=0, z=0, **{name: [levels // 2, -1]}))
+    # Under a link an sd grows with the mean, so the seen level must have a new one's mean.
+    typical = int(np.abs(fit.result.posterior.effects[0].mean(axis=(0, 1))).argmin())
+    table = fit.predict(row.data()[:2].assign(x=0, z=0, **{name: [typical, -1]}))
     seen, new = table.filter(like="_sd").iloc[:, 0]
     assert new > seen
 
