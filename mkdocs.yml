@@ -6,6 +6,19 @@ validation:
   omitted_files: warn
   unrecognized_links: warn
   anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            members_order: source
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
 nav:
   - index.md
   - tutorial.md
@@ -35,6 +48,7 @@ nav:
   - Interfaces:
       - command-line.md
       - scikit-learn.md
+  - reference.md
   - Inside:
       - closed-forms.md
       - sampler.md

@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+import priorwise as pw
+import priorwise.priors
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^( *)```(python|console)\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
@@ -60,3 +63,8 @@ def test_commands_are_told_from_their_output():
 def test_every_page_is_in_the_navigation():
     listed = re.findall(r"[\w-]+\.md", (ROOT / "mkdocs.yml").read_text(encoding="utf-8"))
     assert sorted(listed) == sorted(page.name for page in PAGES[1:])
+
+
+def test_the_reference_has_every_public_name():
+    listed = re.findall(r"^::: priorwise\.(\w+)", (ROOT / "docs/reference.md").read_text(), re.M)
+    assert {*listed, *priorwise.priors.__all__} - {"priors"} == set(pw.__all__)
