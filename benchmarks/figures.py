@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import priorwise as pw
+from priorwise.present.figures.style import ink, paper
 
 ROWS = 100
 COLOURS = ["#D55E00", "#E69F00", "#009E73", "#0072B2", "#56B4E9"]  # Okabe and Ito's
@@ -38,7 +39,7 @@ def moments(prior: object, draws: int) -> tuple[float, float]:
 
 
 def _panels(title: str, rows: int, columns: int) -> tuple[Figure, np.ndarray]:
-    figure = Figure((4.6 * columns, 3.4 * rows + 0.3), layout="constrained")
+    figure = Figure((4.6 * columns, 3.4 * rows + 0.3), layout="constrained", facecolor=paper())
     figure.suptitle(title)
     return figure, figure.subplots(rows, columns)
 
@@ -53,7 +54,9 @@ def conflicts(title: str, beliefs: tuple[Callable, Callable], draws: int) -> Fig
         sigmas = stats.invgamma.ppf((np.arange(50) + 0.5) / 50, ROWS / 2, scale=ROWS / 2) ** 0.5
         marginal = np.mean([np.exp(prior.logpdf(grid, sigma=s)) for s in sigmas], axis=0)
         axes.plot(grid, marginal, "--", color=COLOURS[0], label=f"{belief.__name__} prior")
-        axes.plot(grid, stats.norm.pdf(grid, slope, ROWS**-0.5), ":k", label="likelihood")
+        axes.plot(
+            grid, stats.norm.pdf(grid, slope, ROWS**-0.5), ":", color=ink(), label="likelihood"
+        )
         posterior = stats.gaussian_kde(fit.draws["x"].ravel())(grid)
         axes.plot(grid, posterior, color=COLOURS[3], label="posterior")
         axes.set(xlabel="slope", ylabel="density", ylim=(0, 8), title=f"least squares = {slope}")
@@ -63,7 +66,7 @@ def conflicts(title: str, beliefs: tuple[Callable, Callable], draws: int) -> Fig
 
 def _against_normal(axes, belief) -> None:
     z = np.linspace(-6, 6, 601)
-    axes.plot(z, stats.norm.pdf(z), "--k", label="Normal(0, 1)")
+    axes.plot(z, stats.norm.pdf(z), "--", color=ink(), label="Normal(0, 1)")
     axes.plot(z, np.exp(belief.logpdf(z)), color=COLOURS[3], label=repr(belief))
     axes.set(xlabel="z", ylabel="density", ylim=(0, 0.5))
     axes.legend(frameon=False, ncols=2, fontsize="small")
@@ -107,7 +110,7 @@ def priors_compared(draws: int) -> Figure:
         (PRECISIONS, [(0.5, lam) for lam in PRECISIONS], "precision lambda, at mu = 0.5"),
     ]
     for column, (values, settings, xlabel) in zip(panels.T, sweeps, strict=True):
-        _curves(column, values[[0, -1]], [pw.Flat()] * 2, draws, xlabel, color="k", label="Flat")
+        _curves(column, values[[0, -1]], [pw.Flat()] * 2, draws, xlabel, color=ink(), label="Flat")
         for (label, belief), colour in zip(beliefs.items(), COLOURS, strict=True):
             priors = [papers_form(belief, *setting) for setting in settings]
             line = "--" if "," in label else "-"
@@ -125,7 +128,7 @@ def tails_compared(draws: int) -> Figure:
     ]
     for column, (kind, option, settings) in zip(panels.T, kinds, strict=True):
         beliefs = {f"{option} = {value}": partial(kind, **{option: value}) for value in settings}
-        colours = [*colormaps["viridis"](np.linspace(0, 0.8, len(settings))), COLOURS[0]]
+        colours = [*colormaps["viridis"](np.linspace(0.3, 0.8, len(settings))), COLOURS[0]]
         for (label, belief), colour in zip(
             (beliefs | {"Normal": pw.Normal}).items(), colours, strict=True
         ):

@@ -23,6 +23,7 @@ from priorwise.data.design.outcomes import count_levels
 from priorwise.data.formula.expressions import CENSORED
 from priorwise.data.formula.parsing import Formula, parse_formula, words_in
 from priorwise.data.formula.spellings import RESERVED
+from priorwise.data.glimpse import Glimpse, glimpse
 from priorwise.data.history import Earlier, History, Joiner
 from priorwise.data.opening import check_columns, open_source, quoting_advice
 from priorwise.data.rows import Rows
@@ -38,7 +39,6 @@ from priorwise.families.base import Family
 from priorwise.numerics.arrays import Floats
 
 BLOCK_CELLS = 4_000_000  # of the design matrix, held at once while streaming
-GLIMPSE_ROWS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +107,8 @@ def prepare(
     learner = Learner(recipe, sample, joiner.joined(passes))
     design, earlier = joiner.encode(learner.learn(binary, event, family), passes.table)
     rows = None if streamed else design.rows(Evaluator(passes.table, recipe.states))
-    moments, shifted = _digest(rows, reduce) if rows else passes(partial(_digest_blocks, design))
+    digest = _digest(rows, reduce) if rows else passes(partial(_digest_blocks, design))
+    moments, shifted, *sampled = digest
     triangle = shifted and shifted.triangle()
     _check_magnitudes(design, moments, rows or triangle)
     for other, own in zip(design.further.values(), rows.further if rows else (), strict=True):
@@ -143,7 +144,7 @@ def prepare(
             *joiner.notes,
             *origins,
         ),
-        _glimpse(passes.table),
+        sampled[0].table if sampled else glimpse(passes.table),
         head,
         clusters_in(passes.table, cluster) if cluster else None,
         beside_matrix(design, passes.table) if rows else None,
@@ -167,14 +168,6 @@ def _check_magnitudes(design: Design, moments: Moments, held: Rows | Triangle) -
             f"`{name}` has values of a size outside {1 / limits.MAGNITUDE:g} to "
             f"{limits.MAGNITUDE:g}, which cannot be computed with. Correct them, or change units."
         )
-
-
-def _glimpse(table: Table) -> Table:
-    """A copy of the rows, or of some that are spread by the golden ratio, which no cycle fits."""
-    most = max(min(GLIMPSE_ROWS, 200 * GLIMPSE_ROWS // max(len(table.columns), 1)), 30)
-    if len(table) <= most:
-        return table[np.arange(len(table))]
-    return table[(np.arange(most) * (5**0.5 - 1) / 2 % 1 * len(table)).astype(np.int64)]
 
 
 def _parse(text: str, columns: Sequence[str], others: list[str]) -> Formula:
@@ -251,7 +244,9 @@ def _digest(rows: Rows, reduce: bool) -> Summaries:
 
 
 def _digest_blocks(design: Design, table: Table) -> Summaries:
+    """`_digest` for one part of a stream, and then a glimpse of it."""
     height = max(BLOCK_CELLS // len(design.names), 1)
     blocks = (table[start : start + height] for start in range(0, len(table), height))
     rows = (design.rows(Evaluator(block, design.recipe.states)) for block in blocks)
-    return functools.reduce(_add, (_digest(part, reduce=True) for part in rows))
+    digest = functools.reduce(_add, (_digest(part, reduce=True) for part in rows))
+    return [*digest, Glimpse.of(table)]

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from priorwise.data.columns import Column, Labels, Level
+from priorwise.data.columns import Column, Labels, Level, is_text
 from priorwise.data.design.design import Design
+from priorwise.data.glimpse import glimpse
+from priorwise.data.rows import Rows
 from priorwise.data.selection import weights_in
+from priorwise.data.table import Table
+from priorwise.data.variables import with_matrix
 from priorwise.families.levels import Levelled
 from priorwise.model.predictors import linear_predictor
 from priorwise.numerics.arrays import Floats
@@ -19,6 +23,8 @@ from priorwise.results.intervals import select_quantiles, tails
 from priorwise.results.result import Result
 
 POINTS = 101
+MOST_ROWS = 20_000  # that quantiles are taken from: they fix one to a third of a percentile
+SHARES = (0.1, 0.5, 0.9)  # of the rows, below the settings of a number that interacts
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,7 @@ class Extent:
     levels: tuple[Level, ...] = ()
     ends: tuple[float, ...] = ()
     dtype: str | None = None  # of a date or a duration, whose typical value counts its units
+    quantiles: tuple[tuple[float, float], ...] = ()  # with a range: (share below, value), distinct
 
     @property
     def grid(self) -> list[Any]:
@@ -37,16 +44,56 @@ class Extent:
 
 def extents(result: Result) -> Mapping[str, Extent]:
     """An entry for each variable on the formula's right side."""
-    table = result.prepared.glimpse
-    if table is None:
-        return result.stored.get("extents", {})
-    levels = _levels(result.design)
-    weights = result.design.recipe.weights
+    prepared, design = result.prepared, result.design
+    if (table := prepared.glimpse) is None:
+        stored = result.stored.get("extents", {})
+        if all(each.quantiles for each in stored.values() if each.ends):
+            return stored
+        found = _of_rows(result)  # release 0.1.0 saved no quantiles
+        return {
+            name: replace(each, quantiles=found.get(name, each).quantiles)
+            for name, each in stored.items()
+        }
+    if len(table) < prepared.count and (found := _of_rows(result)):
+        return found
+    weights = design.recipe.weights
     counts = weights_in(table, weights.trials) * weights_in(table, weights.freq_weights)
-    return {
-        name: _extent(table.columns[name], levels.get(name, ()), counts)
-        for name in result.design.variables
-    }
+    return _of_table(design, table, counts)
+
+
+def fitted_variables(result: Result) -> Table | None:
+    """The variables of the fitted rows, if those are at hand."""
+    rows = result.model.own_rows
+    return None if rows is None else with_matrix(result.design, rows, result.prepared.variables)
+
+
+def _of_rows(result: Result) -> dict[str, Extent]:
+    """Ranges from all the fitted rows, and the rest from many of them."""
+    rows, whole = result.model.own_rows, fitted_variables(result)
+    if rows is None or whole is None:
+        return {}
+    counts = rows.frequency * rows.size if result.design.recipe.weights.trials else rows.frequency
+    some = glimpse(Table(whole.columns, np.arange(len(whole))), MOST_ROWS)
+    kinds = (result.prepared.glimpse or some).columns  # the matrix has True and False as numbers
+    truths = {n: c == 1 for n, c in some.columns.items() if getattr(kinds[n], "dtype", 0) == "bool"}
+    some = Table({**some.columns, **truths}, some.position)
+    found = _of_table(result.design, some, counts[some.position])
+    for name, each in found.items():
+        if each.ends:
+            values = whole.numbers(name)
+            found[name] = replace(each, ends=(values.min().item(), values.max().item()))
+    return found
+
+
+def _of_table(design: Design, table: Table, counts: Floats) -> dict[str, Extent]:
+    levels, found = _levels(design), {}
+    for name in filter(table.columns.__contains__, design.variables):
+        column = table.columns[name]
+        nullable = isinstance(column, Labels) and not is_text(column)
+        if nullable and name not in levels and name not in design.recipe.keys:
+            column = table.numbers(name)
+        found[name] = _extent(column, levels.get(name, ()), counts)
+    return found
 
 
 def _levels(design: Design) -> dict[str, tuple[Level, ...]]:
@@ -71,7 +118,21 @@ def _extent(column: Column, levels: tuple[Level, ...], counts: Floats) -> Extent
     ends = ordered[0].item(), ordered[-1].item()
     if levels or ((ordered == ends[0]) | (ordered == ends[1])).all():
         return Extent(middle.item(), levels or tuple(dict.fromkeys(ends)))
-    return Extent(middle.item(), ends=ends)
+    return Extent(middle.item(), ends=ends, quantiles=_quantiles(ordered, reached / reached[-1]))
+
+
+def _quantiles(ordered: Floats, reached: Floats) -> tuple[tuple[float, float], ...]:
+    """At `SHARES`. If one value fills them all, it and the middle of the rows on either side."""
+
+    def at(shares: Any) -> dict[float, float]:
+        values = ordered[np.searchsorted(reached[:-1], shares, "right")].tolist()
+        return dict(zip(values, map(float, shares), strict=True))
+
+    found = at(SHARES) | at([0.5])
+    if len(found) == 1:
+        below, tied = (np.searchsorted(ordered, min(found), side) for side in ("left", "right"))
+        found = at([np.append(0, reached)[below] / 2, (1 + reached[tied - 1]) / 2]) | found
+    return tuple((found[value], value) for value in sorted(found))
 
 
 def varying(result: Result, known: Mapping[str, Extent]) -> list[str]:
@@ -89,6 +150,15 @@ def partners(design: Design, name: str) -> list[str]:
     return list(dict.fromkeys(v for term in terms if name in term for v in term if v != name))
 
 
+def typical_rows(result: Result, known: Mapping[str, Extent], settings: Mapping[str, Any]) -> Rows:
+    """Rows with these settings, and with all else typical."""
+    typical = {
+        name: np.array(each.typical).astype(each.dtype)[()] if each.dtype else each.typical
+        for name, each in known.items()
+    }
+    return result.design.encode(pd.DataFrame(typical | dict(settings))).rows
+
+
 def effect(
     result: Result, known: Mapping[str, Extent], settings: Mapping[str, Any], prob: float
 ) -> Floats:
@@ -96,12 +166,7 @@ def effect(
 
     For categories it is each level's probability, (3, rows, levels).
     """
-    typical = {
-        name: np.array(each.typical).astype(each.dtype)[()] if each.dtype else each.typical
-        for name, each in known.items()
-    }
-    rows = result.design.encode(pd.DataFrame(typical | dict(settings))).rows
-    posterior = result.posterior
+    rows, posterior = typical_rows(result, known, settings), result.posterior
     eta = linear_predictor(result.model, rows, np.concatenate(posterior.coefficients))
     if isinstance(family := result.model.family, Levelled):
         means = family.probabilities(eta)

@@ -76,7 +76,7 @@ def _panel(part: SubFigure, result: Result, sources: list[Conflict]) -> None:
         _curves(axes, window, power, posterior, data, zip(sources, priors, strict=True))
         for mode, top in zip(first.modes, tops, strict=True):
             spot = mode.location, top**power + 0.04
-            axes.annotate(f"{mode.share:.0%}", spot, ha="center", fontsize=9, color=style.BLUE)
+            axes.annotate(f"{mode.share:.0%}", spot, ha="center", fontsize=9, color=style.blue())
         _frame(axes, window, place, len(windows))
     part.axes[0].set_ylabel(_ROOTS[power], fontsize=9)
     key = part.add_subplot(outer[1])
@@ -126,9 +126,9 @@ def _curves(
         axes.plot(*points(curve), **look, linewidth=1.6, label=label, zorder=3)
     if data is not None:
         label = "data alone" + "\n(normal approximation)" * data.approximate
-        axes.plot(*points(data), ":", color=style.DARK, linewidth=1.8, label=label, zorder=4)
-    axes.plot(*points(posterior), color=style.BLUE, linewidth=1.8, label="posterior")
-    axes.fill_between(*points(posterior), color=style.BLUE, alpha=0.18, linewidth=0)
+        axes.plot(*points(data), ":", color=style.ink(), linewidth=1.8, label=label, zorder=4)
+    axes.plot(*points(posterior), color=style.blue(), linewidth=1.8, label="posterior")
+    axes.fill_between(*points(posterior), **style.band(style.blue()))
 
 
 def _frame(axes: Axes, window: tuple[float, float], place: int, count: int) -> None:
@@ -140,5 +140,5 @@ def _frame(axes: Axes, window: tuple[float, float], place: int, count: int) -> N
     breaks = [0] * (place > 0) + [1] * (place < count - 1)
     axes.plot(
         breaks, [0] * len(breaks), transform=axes.transAxes, marker=[(-1, -2), (1, 2)],
-        markersize=12, linestyle="none", color=style.DARK, clip_on=False, in_layout=False,
+        markersize=12, linestyle="none", color=style.ink(), clip_on=False, in_layout=False,
     )  # fmt: skip

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import pairwise
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from priorwise.families.levels import Levelled
 from priorwise.model.errors import new_responses
@@ -24,6 +26,8 @@ REPLICATES = 200
 MOST_TRACES = 6
 MOST_CHAINS = 8
 _BINS = 25
+_BINS_PAST_ZERO = 11  # which each have a label
+_LONG_TAIL = 8  # the greatest value over the median, past which equal bins hide most rows in one
 _BAND = (0.025, 0.975)
 
 
@@ -43,7 +47,7 @@ def predictive(result: Result, /) -> Figure:
     design, unit = result.design, " per trial" * bool((trials > 1).any())
     label = style.text(design.response + (f" (1 is {design.event})" if design.event else unit), 30)
     observed, new = rows.response / np.maximum(trials, 1), new / np.maximum(trials, 1)
-    figure, (overall, by_fit) = style.panels(2, 2, 2.9)
+    figure, (overall, by_fit) = style.panels(2, 2, 3.3)
     if isinstance(family, Levelled):
         fitted = np.median(family.probabilities(eta), axis=0)
         _levels(overall, by_fit, family.levels, fitted, np.vstack([observed, new]), rows.frequency)
@@ -78,9 +82,15 @@ def _levels(
 def _histogram(axes: Axes, observed: Floats, new: Floats, weights: Floats) -> None:
     low = min(observed.min(), np.quantile(new, 0.01, method="lower"))
     high = max(observed.max(), np.quantile(new, 0.99, method="higher"))
+    whole = bool((new % 1 == 0).all() and high < 1e15)
+    zeros = min(observed.min(), new.min()) == 0
+    if zeros and not (whole and high < _BINS) and high > 0:
+        _zeros_apart(axes, np.vstack([observed, new]), weights, high, whole)
+        return
     bins = min(_BINS, max(int(np.sqrt(len(observed))), 6))
     edges = np.histogram_bin_edges([low, high], bins)
-    if (new % 1 == 0).all() and high < 1e15:
+    if whole:
+        low *= not zeros
         step = np.ceil((high - low + 1) / _BINS)
         edges = np.arange(low - 0.5, high + step, step)
         axes.locator_params(axis="x", integer=True)
@@ -89,6 +99,41 @@ def _histogram(axes: Axes, observed: Floats, new: Floats, weights: Floats) -> No
     )
     _against(axes, (edges[1:] + edges[:-1]) / 2, counts, 0.85 * np.diff(edges))
     axes.set_ylim(bottom=0)
+
+
+def _zeros_apart(axes: Axes, values: Floats, weights: Floats, high: float, whole: bool) -> None:
+    """A bar for zero, then one for each range. `values` are the observed ones, then replicates."""
+    own = values[0] if values[0].any() else values
+    starts = _ranges(own[own > 0], high, whole)
+    places = np.where(values == 0, 0, np.searchsorted(starts, values, "right"))
+    counts = np.array([np.bincount(each, weights, len(starts) + 1) for each in places], float)
+    x = np.append(-0.4, 1 + np.arange(len(starts)))
+    _against(axes, x, counts, 0.85)
+    axes.axvline(0.3, color=style.GREY, linewidth=0.6, linestyle=":")
+    ranges = [
+        f"{start:,.10g}" + f"–{stop - whole:,.10g}" * bool(stop - whole > start)
+        for start, stop in pairwise(starts)
+    ]
+    labels = ["0", *ranges, f"{starts[-1]:,.10g}+"]
+    axes.set_xticks(x, labels, rotation=50, ha="right", rotation_mode="anchor")
+    axes.get_xticklabels()[0].set(rotation=0, ha="center", fontweight="bold")
+    axes.set_ylim(bottom=0)
+
+
+def _ranges(positive: Floats, high: float, whole: bool) -> Floats:
+    """Where each starts, at round numbers. They widen along a long tail, and the last is open."""
+    if high > _LONG_TAIL * np.median(positive):
+        low = np.quantile(positive, 0.05)
+        powers = 10.0 ** np.arange(np.floor(np.log10(low)), np.log10(high) + 1)
+        for steps in ([1, 2, 5], [1, 3], [1]):
+            cuts = np.outer(powers, steps).ravel()
+            if len(cuts := cuts[(cuts > low) & (cuts < high)]) < _BINS_PAST_ZERO:
+                break
+        cuts = cuts[:: len(cuts) // _BINS_PAST_ZERO + 1]
+    else:
+        locator = MaxNLocator(_BINS_PAST_ZERO, steps=[1, 2, 2.5, 5, 10], integer=whole)
+        cuts = np.asarray(locator.tick_values(0, high))
+    return np.append(1.0 * whole, cuts[(cuts > whole) & (cuts < high)])
 
 
 def _calibration(
@@ -100,7 +145,11 @@ def _calibration(
     shares = shares[:, shares.any(axis=0)]
     shares /= shares.sum(axis=0)
     centres = fitted @ shares
-    width = 0.025 * (np.ptp(centres) or 1)
+    width: Floats | float = 0.025 * (np.ptp(centres) or 1)
+    if centres.min() > 0 and centres.max() > style.WIDE_RATIO * (usual := np.median(centres)):
+        style.logarithmic(axes, "x")
+        style.logarithmic(axes, "y", usual)
+        width = centres * min(0.025 * np.ptp(np.log(centres)), 1)
     axes.axhline(0, color=style.GREY, linewidth=0.8)
     _against(axes, centres, np.vstack([observed, new]) @ shares - centres, width)
 
@@ -110,8 +159,8 @@ def _against(axes: Axes, x: Floats, values: Floats, width: Floats | float) -> No
     low, high = np.quantile(values[1:], _BAND, axis=0)
     axes.use_sticky_edges = False
     label = "95% of data sets drawn from the model"
-    axes.bar(x, high - low, width, low, color=style.BLUE, alpha=0.35, label=label)
-    axes.plot(x, values[0], "o", color=style.DARK, markersize=4, label="observed", clip_on=False)
+    axes.bar(x, high - low, width, low, color=style.blue(), alpha=0.45, label=label)
+    axes.plot(x, values[0], "o", color=style.ink(), markersize=4, label="observed", clip_on=False)
 
 
 def traces(result: Result, /, parameters: str | Iterable[str] | None = None) -> Figure:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -26,14 +28,16 @@ def sensitivity(table: pd.DataFrame, /) -> Figure:
     has_event = "probability" in table
     figure, grid = style.panels(len(curves) + has_event, 2, 2.7)
     for axes, (name, curve) in zip(grid, curves, strict=False):
-        band = {"color": style.BLUE, "alpha": 0.18, "label": f"{low} to {high}"}
-        axes.plot(curve["value"], curve["median"], ".-", color=style.BLUE, label="posterior median")
-        axes.fill_between(curve["value"], curve[low], curve[high], linewidth=0, **band)  # type: ignore[arg-type]
+        band: dict[str, Any] = style.band(style.blue()) | {"label": f"{low} to {high}"}
+        axes.plot(
+            curve["value"], curve["median"], ".-", color=style.blue(), label="posterior median"
+        )
+        axes.fill_between(curve["value"], curve[low], curve[high], **band)
         axes.set_ylabel(style.text(name, 28))
         _setting(axes, table, curve, "median")
     if has_event:
         curve, event = curves[0][1], table.attrs.get("event") or "the event"
-        grid[-1].plot(curve["value"], curve["probability"], ".-", color=style.BLUE)
+        grid[-1].plot(curve["value"], curve["probability"], ".-", color=style.blue())
         grid[-1].set(ylim=(-0.03, 1.03), ylabel=style.text(f"P({event})", 28))
         _setting(grid[-1], table, curve, "probability")
     style.legend(figure, grid[0])
@@ -48,7 +52,7 @@ def _setting(axes: Axes, table: pd.DataFrame, curve: pd.DataFrame, column: str) 
     for value in curve.loc[curve["current"], "value"][:1]:
         axes.axvline(value, color=style.ORANGE, linestyle="--", label="as given")
     if len(failed := curve[~curve["converged"]]):
-        axes.plot(failed["value"], failed[column], "x", color=style.DARK, label="not converged")
+        axes.plot(failed["value"], failed[column], "x", color=style.ink(), label="not converged")
     if setting in ("scale", "df"):
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
@@ -150,7 +154,7 @@ def _measure(axes: Axes, table: pd.DataFrame, x: str, measure: str) -> None:
         error = rows.get(f"{measure}_mcse".removeprefix("success_rate_"), 0)
         limits = (None, None) if measure == "bias" else (0, 1)
         ends = ((rows[measure] + side * error).clip(*limits) for side in (-2, 2))
-        axes.fill_between(rows[x], *ends, color=look["color"], alpha=0.16, linewidth=0)
+        axes.fill_between(rows[x], *ends, **style.band(look["color"]))
     if measure == "bias":
         axes.axhline(0, color=style.GREY, linewidth=0.8)
     else:

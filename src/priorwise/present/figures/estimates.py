@@ -65,8 +65,8 @@ def inclusion(result: Averaging, /) -> Figure:
     before = by_term(result, found.prior_inclusion, "")[after.index]
     figure, axes = _rows(after.index)
     places = np.arange(len(after))
-    axes.barh(places, after, 0.65, color=style.BLUE, alpha=0.75, label="after the data")
-    axes.plot(before, places, "D", color="white", markeredgecolor=style.DARK, label="before")
+    axes.barh(places, after, 0.65, color=style.blue(), alpha=0.75, label="after the data")
+    axes.plot(before, places, "D", color=style.paper(), mec=style.ink(), label="before")
     axes.set(xlim=(0, 1.02), xlabel="probability of being in the model")
     _beside(axes, [f"{value:.3f}" for value in after])
     style.legend(figure, axes)
@@ -101,7 +101,7 @@ def _rows(names: Sequence[str]) -> tuple[Figure, Axes]:
 
 def _beside(axes: Axes, cells: Sequence[str]) -> None:
     """A column of numbers, which stay readable where the rows' units differ."""
-    right = axes.secondary_yaxis("right")
+    right = style.fixed_ticks(axes.secondary_yaxis("right"))
     right.set_yticks(range(len(cells)), cells, fontsize=9)
     right.tick_params(length=0, pad=8)
     right.spines[:].set_visible(False)
@@ -112,8 +112,8 @@ def _forest(names: Sequence[str], wide: Floats, narrow: Floats, prob: float, mor
     places = np.arange(len(names))
     axes.axvline(0, color=style.GREY, linewidth=0.8)
     for table, width in ((wide, 1.3), (narrow, 4)):
-        axes.hlines(places, table[:, 3], table[:, 4], color=style.BLUE, linewidth=width)
-    axes.plot(wide[:, 2], places, "o", color="white", markeredgecolor=style.DARK, markersize=5)
+        axes.hlines(places, table[:, 3], table[:, 4], color=style.blue(), linewidth=width)
+    axes.plot(wide[:, 2], places, "o", color=style.paper(), mec=style.ink(), markersize=5)
     cells = [[beside(value, row[1]) for value in row[2:5]] for row in wide]
     _beside(axes, [f"{median}  ({low} to {high})" for median, low, high in cells])
     axes.locator_params(axis="x", nbins=6)

@@ -125,7 +125,7 @@ def _points(axes: Axes, x: np.ndarray, values: Floats) -> None:
     shown = np.arange(len(x)) % -(-len(x) // MOST_POINTS) == 0
     shown[np.argsort(np.abs(values))[-MOST_POINTS // 100 :]] = True
     size, alpha = (3.5, 0.6) if len(x) < 300 else (2, 0.3)
-    axes.plot(x[shown], values[shown], "o", color=style.BLUE, markersize=size, alpha=alpha, mew=0)
+    axes.plot(x[shown], values[shown], "o", color=style.blue(), markersize=size, alpha=alpha, mew=0)
 
 
 def _summaries(axes: Axes, x: np.ndarray, groups: list[Floats]) -> None:
@@ -139,7 +139,7 @@ def _along(axes: Axes, x: np.ndarray, values: Floats, series: Series | None) -> 
     if series is not None:
         pieces = np.split(series.order, np.flatnonzero(~series.follows)[1:])
         for piece in pieces[:: -(-len(pieces) // MOST_LINES)]:
-            axes.plot(x[piece], values[piece], color=style.DARK, linewidth=0.6, alpha=0.6)
+            axes.plot(x[piece], values[piece], color=style.ink(), linewidth=0.6, alpha=0.6)
     known = ~gaps(x)
     order = np.flatnonzero(known)[np.argsort(x[known], stable=True)]
     x, values = x[order], values[order]

@@ -1,21 +1,28 @@
-"""What all figures share. Colours are Okabe and Ito's, and never the only cue."""
+"""What all figures share. Colours are Okabe and Ito's, and never the only cue.
+
+They follow matplotlib's style when the figure is made, so no figure names black, white or blue.
+"""
 
 from __future__ import annotations
 
 import io
+import math
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from matplotlib import rcParams
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex, to_rgb, to_rgba
 from matplotlib.figure import Figure
 
 from priorwise.errors import PriorwiseError, harmless
 
 WIDTH = 7.5  # inches
-BLUE, ORANGE, GREY, DARK = "#0072b2", "#d55e00", "#8c8c8c", "#222222"
+ORANGE, GREY = "#d55e00", "#8c8c8c"  # which read on light and on dark
+WIDE_RATIO = 20  # of the greatest value to the median, past which an axis is logarithmic
 MOST_ASKED = 200  # panels or rows
-_COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", DARK, "#e69f00", "#56b4e9")
+_BLUES = ("#0072b2", "#56b4e9")  # for a light background, and for a dark one
 _LINES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 _MARKERS = "os^Dv<"
 
@@ -25,12 +32,45 @@ class Picture(Figure):
 
     def _repr_png_(self, dpi: int = 100) -> bytes:
         buffer = io.BytesIO()
-        self.savefig(buffer, format="png", dpi=dpi)
+        self.savefig(buffer, format="png", dpi=dpi, facecolor="auto", transparent=False)
         return buffer.getvalue()
 
 
+def _is_light(colour: Any) -> bool:
+    red, green, blue = to_rgb(colour)
+    return 0.3 * red + 0.59 * green + 0.11 * blue > 0.5
+
+
+def paper() -> str:
+    """The background. It is opaque, since the page around the figure may be of any colour."""
+    if to_rgba(colour := rcParams["figure.facecolor"])[3] == 1:
+        return to_hex(colour)
+    return "#111111" if _is_light(rcParams["text.color"]) else "#ffffff"
+
+
+def _is_dark() -> bool:
+    """Whether what lies behind the curves is."""
+    colour = rcParams["axes.facecolor"]
+    return not _is_light(colour if to_rgba(colour)[3] > 0.5 else paper())
+
+
+def ink() -> str:
+    """For the data, and for marks that have no colour of their own."""
+    return "#eeeeee" if _is_dark() else "#222222"
+
+
+def blue() -> str:
+    """For the model."""
+    return _BLUES[_is_dark()]
+
+
+def band(colour: str) -> dict[str, Any]:
+    """The look of an interval about a curve. A tint needs more colour to show on dark."""
+    return {"color": colour, "alpha": 0.3 if _is_dark() else 0.17, "linewidth": 0}
+
+
 def blank(height: float) -> Picture:
-    return Picture(figsize=(WIDTH, height), layout="constrained")
+    return Picture(figsize=(WIDTH, height), layout="constrained", facecolor=paper())
 
 
 def panels(count: int, columns: int, height: float, **sharing: Any) -> tuple[Picture, list[Axes]]:
@@ -47,12 +87,34 @@ def panels(count: int, columns: int, height: float, **sharing: Any) -> tuple[Pic
 def plain(axes: Axes) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=9)
+    return fixed_ticks(axes)
+
+
+def fixed_ticks(axes: Any) -> Any:
+    """Ticks are made only when they are drawn, by when the style may have changed."""
+    for name in "xy":
+        colour, label = rcParams[f"{name}tick.color"], rcParams[f"{name}tick.labelcolor"]  # type: ignore[index]
+        label = colour if label == "inherit" else label
+        axes.tick_params(axis=name, which="both", color=colour, labelcolor=label)
     return axes
+
+
+def logarithmic(axes: Axes, name: str, straight: float | None = None) -> None:
+    """For "x" or "y". It is linear within about `straight` of zero, if that is given."""
+    if straight is None:
+        axes.set(**{f"{name}scale": "log"})
+    else:
+        scale = getattr(axes, f"set_{name}scale")
+        scale("symlog", linthresh=10 ** math.floor(math.log10(straight)), linscale=0.6)
+    axis = getattr(axes, f"{name}axis")
+    axis.set_major_formatter("{x:,.10g}")
+    axis.set_minor_formatter("")
 
 
 def series(number: int) -> dict[str, Any]:
     """A colour and a line style."""
-    return {"color": _COLOURS[number % len(_COLOURS)], "linestyle": _LINES[number % len(_LINES)]}
+    colours = blue(), ORANGE, "#009e73", "#cc79a7", ink(), "#e69f00", _BLUES[not _is_dark()]
+    return {"color": colours[number % len(colours)], "linestyle": _LINES[number % len(_LINES)]}
 
 
 def marker(number: int) -> str:
@@ -70,7 +132,7 @@ def text(value: object, width: int = 40, lines: int = 2) -> str:
 
 def note(figure: Figure, words: str) -> None:
     """A line under the figure, on how to read it."""
-    figure.supxlabel(text(words, 110, 4), fontsize=9, color="#444444")
+    figure.supxlabel(text(words, 110, 5), fontsize=9, alpha=0.8)
 
 
 def legend(figure: Figure, axes: Axes, title: str | None = None) -> None:

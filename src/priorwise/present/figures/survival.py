@@ -50,7 +50,7 @@ def survival(result: Result, /, by: str | None = None, *, prob: float = 0.95) ->
         grid = first + (steps[-1] - first) * np.linspace(0, 1, POINTS) ** (1.5 if law.timed else 1)
         middle, low, high = np.quantile(_fitted(result, law, own, grid), levels, axis=1)
         axes.plot(grid, middle, **look, linewidth=2, label=style.text(label, 24, 1))
-        axes.fill_between(grid, low, high, color=look["color"], alpha=0.15, linewidth=0)
+        axes.fill_between(grid, low, high, **style.band(look["color"]))
     node = result.design.recipe.formula.response
     named = node.arguments[-2].label if node.operation == "Surv" else result.design.response
     axes.set(xlabel=style.text(named), xlim=(first, last), ylim=(0, 1.02))
