@@ -75,8 +75,8 @@ def _of_rows(result: Result) -> dict[str, Extent]:
     counts = rows.frequency * rows.size if result.design.recipe.weights.trials else rows.frequency
     some = glimpse(Table(whole.columns, np.arange(len(whole))), MOST_ROWS)
     kinds = (result.prepared.glimpse or some).columns  # the matrix has True and False as numbers
-    truths = {n: c == 1 for n, c in some.columns.items() if getattr(kinds[n], "dtype", 0) == "bool"}
-    some = Table({**some.columns, **truths}, some.position)
+    truths = (name for name in some.columns if getattr(kinds[name], "dtype", None) == "bool")
+    some = Table({**some.columns, **{n: some.numbers(n) == 1 for n in truths}}, some.position)
     found = _of_table(result.design, some, counts[some.position])
     for name, each in found.items():
         if each.ends:
