@@ -28,6 +28,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from priorwise import curves as curves
     from priorwise import families as families
     from priorwise.api.average import Average as Average
     from priorwise.api.average import average as average
@@ -51,13 +52,14 @@ else:
 
     def _public() -> list[str]:
         errors = ["NoPosteriorError", "PriorwiseError", "PriorwiseWarning"]
-        return sorted([*_HOMES, *errors, "families", *import_module("priorwise.priors").__all__])
+        priors = import_module("priorwise.priors").__all__
+        return sorted([*_HOMES, *errors, "curves", "families", *priors])
 
     def __getattr__(name: str) -> object:
         if name in _HOMES:
             value = getattr(import_module(f"priorwise.{_HOMES[name]}"), name)
-        elif name == "families":
-            value = import_module("priorwise.families")
+        elif name in ("curves", "families"):
+            value = import_module(f"priorwise.{name}")
         elif name == "__version__":
             value = import_module("importlib.metadata").version("priorwise")
         elif name == "__all__":

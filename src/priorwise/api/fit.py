@@ -110,7 +110,8 @@ def fit(
     check_history(studies, cluster)
     with one_thread():
         kind: dict[str, Any] = {"binary": law.binary, "family": law, "reduce": law.gaussian}
-        prepared = prepare(formula, data, history=studies, peek=head_of, **kind, **reading)
+        kind |= {"history": studies, "priors": priors, "peek": head_of}
+        prepared = prepare(formula, data, **kind, **reading)
         check_size(prepared, draws, chains)
         prepared, law = for_all_times(prepared, law, priors)
         prepared = checked(prepared, law)

@@ -78,7 +78,9 @@ def with_blanks(column: pd.Series, categories: bool) -> pd.Series:
     return column.mask((text == "") | (marked & (not labelled)))
 
 
-def prepare_planned(formula: str, frame: pd.DataFrame, family: Family, **reading: Any) -> Prepared:
+def prepare_planned(
+    formula: str, frame: pd.DataFrame, family: Family, priors: Any = None, **reading: Any
+) -> Prepared:
     """The rows with a stand-in response, which is on the scale of the formula's left side."""
     check_applicable(family, {"event": None, **reading})
     parsed, family = parse_formula(formula), _with_planned_levels(formula, frame, family)
@@ -88,7 +90,8 @@ def prepare_planned(formula: str, frame: pd.DataFrame, family: Family, **reading
     right = "~".join(split_outside(formula, "~")[0][1:])
     first = family.levels[0] if isinstance(family, Levelled) else 0.0
     frame = frame.assign(**{name: first})
-    prepared = prepare(f"`{name}` ~ {right}", frame, binary=family.binary, family=family, **reading)
+    kind: dict[str, Any] = {"binary": family.binary, "family": family, "priors": priors}
+    prepared = prepare(f"`{name}` ~ {right}", frame, **kind, **reading)
     return with_triangle(stand_in(prepared, family, 1), family, observed=False)
 
 

@@ -148,9 +148,8 @@ def _model(
     columns = frame.columns.intersection(response_columns(formula, frame))
     if frame[columns].notna().any(axis=None):
         check_applicable(family, {**reading, "event": event})
-        prepared = prepare(
-            formula, frame, binary=family.binary, family=family, event=event, **reading
-        )
+        kind: dict[str, Any] = {"binary": family.binary, "family": family, "event": event}
+        prepared = prepare(formula, frame, priors=beliefs["priors"], **kind, **reading)
         prepared, family = for_times(prepared, family, beliefs["priors"])
         return build_model(with_triangle(prepared, family), family, **beliefs)
     if isinstance(family, LearnedBaseline):
@@ -158,7 +157,7 @@ def _model(
             f"The {family.name} family lays its baseline out by the observed times. Include the "
             "response."
         )
-    prepared = prepare_planned(formula, frame, family, **reading)
+    prepared = prepare_planned(formula, frame, family, priors=beliefs["priors"], **reading)
     prepared, family = for_times(prepared, family, beliefs["priors"])
     prepared = checked(prepared, family, observed=False)
     one, other = (build_model(stand_in(prepared, family, n), family, **beliefs) for n in (1, 2))

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from priorwise.data.columns import Column, Labels, as_labels, listing, shown
+from priorwise.data.curved import CurveRows
+from priorwise.data.design.curves import is_learned
 from priorwise.data.design.design import Design
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.levels import places
-from priorwise.data.design.terms import Product, fill_matrix
+from priorwise.data.design.terms import Product, curve_rows, fill_matrix
 from priorwise.data.formula.expressions import Node
 from priorwise.data.prepare import Prepared
 from priorwise.data.rows import Rows
-from priorwise.data.selection import select
+from priorwise.data.selection import select, with_numbers
 from priorwise.data.table import Table
 from priorwise.data.transforms.learned import TRANSFORMS
 from priorwise.data.variables import plain_columns, with_matrix
@@ -52,15 +56,15 @@ def overall(prepared: Prepared, number: int) -> Floats:
 def average_at(prepared: Prepared, number: int, settings: Settings) -> Floats:
     """`overall`, with every column and offset that uses a set variable worked out again."""
     design, found = _formula(prepared, number), overall(prepared, number)
-    formula, states = design.recipe.formula, design.recipe.states
+    formula = design.recipe.formula
     offsets = [formula.factors[label] for label in formula.offsets]
     used = _variables([*(part.node for parts in design.products for part in parts), *offsets])
     _check_names(settings, used, prepared.design)
     moved = [at for at, parts in enumerate(design.products) if _touched(parts, settings)]
     offsets *= not settings.keys().isdisjoint(_variables(offsets))
     nodes = [*(part.node for at in moved for part in design.products[at]), *offsets]
-    if table := _fitted_table(prepared, settings, nodes):
-        evaluator, share = Evaluator(table, states), shares(prepared)
+    if evaluator := _fitted(prepared, settings, nodes):
+        share = shares(prepared)
         names = [design.names[at] for at in moved]
         matrix = fill_matrix([design.products[at] for at in moved], names, evaluator)
         found[moved] = [_average(column, share) for column in matrix.T]
@@ -73,14 +77,45 @@ def average_at(prepared: Prepared, number: int, settings: Settings) -> Floats:
     return found
 
 
+def curved_at(
+    prepared: Prepared, number: int, settings: Settings
+) -> dict[tuple[int, str], Callable[[], CurveRows]]:
+    """How to get each of those averages that follows a curve's learned parameters.
+
+    The keys are its column and the settings that reach it, so equal keys have equal averages.
+    """
+    design, found = _formula(prepared, number), dict[tuple[int, str], Callable[[], CurveRows]]()
+    for at, parts in enumerate(design.products if design.curves else ()):
+        if any(is_learned(part.node, design.recipe.states) for part in parts):
+            own = {v: settings[v] for v in _variables(part.node for part in parts) if v in settings}
+            spelled = repr({name: node.label for name, node in own.items()})
+            found[at, spelled] = partial(_curved_average, prepared, at, parts, own)
+    return found
+
+
+def _curved_average(prepared: Prepared, at: int, parts: Product, settings: Settings) -> CurveRows:
+    nodes, design = [part.node for part in parts], prepared.design
+    if evaluator := _fitted(prepared, settings, nodes):
+        share = shares(prepared)
+    elif set(_variables(nodes)) <= _constants(settings).keys():
+        share = np.ones(1)
+        table = _set(design, Table({}, np.zeros(1, np.int64)), settings, share)
+        evaluator = Evaluator(table, design.recipe.states)
+    else:
+        raise _needs_rows(prepared)
+    curved = curve_rows({at: parts}, evaluator)
+    assert curved is not None
+    return curved.summed(curved.columns[0], share)
+
+
 def rows_at(prepared: Prepared, settings: Settings) -> tuple[Rows, Floats]:
     """The fitted rows with these variables set, and each one's share."""
     design, formula = prepared.design, prepared.design.recipe.formula
-    _check_names(settings, design.variables, design)
+    _check_names(settings, formula.inputs(formula.predicting), design)
     nodes = [formula.factors[label] for label in formula.used]
-    if table := _fitted_table(prepared, settings, nodes):
+    if evaluator := _fitted(prepared, settings, nodes):
         assert prepared.rows is not None
-        rows = design.rows(Evaluator(table, design.recipe.states), response=False)
+        rows = design.rows(evaluator, response=False)
         rows.size[:], share = prepared.rows.size, shares(prepared)
     elif set(design.variables) <= _constants(settings).keys():  # so all the rows are alike
         table = _set(design, Table({}, np.zeros(1, np.int64)), settings, np.ones(1))
@@ -106,7 +141,7 @@ def _average(values: Floats, share: Floats) -> float:
 
 
 def _variables(nodes: Iterable[Node]) -> list[str]:
-    return list(dict.fromkeys(name for node in nodes for name in node.variables()))
+    return list(dict.fromkeys(name for node in nodes for name in node.inputs()))
 
 
 def _constants(settings: Settings) -> dict[str, Node]:
@@ -115,7 +150,7 @@ def _constants(settings: Settings) -> dict[str, Node]:
 
 
 def _touched(parts: Product, settings: Settings) -> Product:
-    return tuple(part for part in parts if not settings.keys().isdisjoint(part.node.variables()))
+    return tuple(part for part in parts if not settings.keys().isdisjoint(part.node.inputs()))
 
 
 def _check_names(settings: Settings, used: Iterable[str], design: Design) -> None:
@@ -141,8 +176,8 @@ def _check_names(settings: Settings, used: Iterable[str], design: Design) -> Non
                 )
 
 
-def _fitted_table(prepared: Prepared, settings: Settings, nodes: list[Node]) -> Table | None:
-    """The fitted rows' variables once they are set, or None if the nodes need one that is lost."""
+def _fitted(prepared: Prepared, settings: Settings, nodes: list[Node]) -> Evaluator | None:
+    """For the fitted rows once their variables are set; None if the nodes need one that is lost."""
     if prepared.rows is None:
         return None
     table = with_matrix(prepared.design, prepared.rows, prepared.variables)
@@ -150,12 +185,23 @@ def _fitted_table(prepared: Prepared, settings: Settings, nodes: list[Node]) -> 
     if not needed <= table.columns.keys():
         return None
     counts = shares(prepared) * prepared.rows.frequency.sum()
-    return _set(prepared.design, table, settings, counts)
+    design, statistics = prepared.design, dict[str, object]()
+    table, timeline = _set(design, table, settings, counts, statistics), design.timeline
+    if timeline:  # whose other times are set as well
+        carried = _variables(node for node in nodes if node.label in timeline.places)
+        every = Evaluator(timeline.table, statistics)
+        new = {name: every.value(node) for name, node in settings.items() if name in carried}
+        whole = Table({**timeline.table.columns, **new}, timeline.table.position)
+        timeline = replace(timeline, table=with_numbers(whole, design.recipe.numeric & {*new}))
+    return Evaluator(table, design.recipe.states, timeline)
 
 
-def _set(design: Design, table: Table, settings: Settings, counts: Floats) -> Table:
-    """Every value is worked out from the old ones. `counts` weigh a statistic, such as mean(x)."""
-    states: dict[str, object] = {}
+def _set(
+    design: Design, table: Table, settings: Settings, counts: Floats,
+    statistics: dict[str, object] | None = None,
+) -> Table:  # fmt: skip
+    """Every value is worked out from the old ones. `counts` weigh `statistics`, such as mean(x)."""
+    states = {} if statistics is None else statistics
     evaluator, columns = Evaluator(table, states), dict[str, Column]()
     for name, node in settings.items():
         for part in node.walk():

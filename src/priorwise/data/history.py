@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from priorwise.data.columns import Level, fold, listing, shown
+from priorwise.data.curved import one_after_another
 from priorwise.data.design.design import Design, Recipe, build_design
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.learn import Pass, Summaries
@@ -133,6 +134,7 @@ class Joiner:
             )
         self.notes: list[str] = []
         self.tables: dict[History, Table] = {}
+        self.whole: dict[History, Table] = {}  # with the rows that are left out
         for study in studies:
             if not study.weight:
                 self.notes.append(f"Left out {title_of(study.label)}, whose weight is zero.")
@@ -149,6 +151,7 @@ class Joiner:
             cure = "If all its rows have one value there, add it, as in old.assign(arm='placebo')."
             raise PriorwiseError(f"{error} {cure}") from None
         table, weighting = as_table(source.load(wanted), wanted), {*weights.weighting} & {*wanted}
+        self.whole[study] = table
         table, counts = select(
             table, weighting, recipe.numeric, refuse, recipe.keys, recipe.formula.ends
         )
@@ -180,7 +183,8 @@ class Joiner:
             with about(study):
                 self.notes += _new_levels(recipe, trial, table, title_of(study.label))
                 design = build_design(replace(recipe, groups=(own := _groups(recipe, table))))
-                rows = design.rows(Evaluator(table, recipe.states))
+                timeline = recipe.timeline(self.whole[study], apart=True)
+                rows = design.rows(Evaluator(table, recipe.states, timeline))
             terms = [term for each in (design, *design.further.values()) for term in each.groups]
             members = [
                 GroupRows(each.level + len(groups[term.grouping.name]), each.value)
@@ -250,4 +254,5 @@ def stacked(parts: Sequence[Rows]) -> Rows:
         for each in zip(*(part.groups for part in parts), strict=True)
     )
     further = tuple(map(stacked, zip(*(part.further for part in parts), strict=True)))
-    return replace(parts[0], **arrays, groups=groups, further=further)
+    curved = parts[0].curved and one_after_another([part.curved for part in parts if part.curved])
+    return replace(parts[0], **arrays, groups=groups, further=further, curved=curved)

@@ -12,6 +12,7 @@ INTERACTING_FACTORS = 8  # categorical factors in one term
 COLUMNS = 20_000
 BASIS_SIZE = 200  # columns of one spline
 BASES = 1_000  # splines, polynomials and quantiles in one formula
+CURVES = 200  # terms such as saturate(x), each with a parameter or more to sample
 DEGREE = 30  # of a polynomial or a B-spline
 LEVELS = 2_000  # of a factor
 RESPONSE_LEVELS = 50  # a row costs their number, and for categories its square in the search

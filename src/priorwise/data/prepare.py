@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from priorwise.curves.base import Parameter
 from priorwise.data import limits
 from priorwise.data.columns import is_date
 from priorwise.data.design.censored import count_outcomes
+from priorwise.data.design.curves import curve_nodes
 from priorwise.data.design.design import Design, Recipe
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.groups import far_origins
@@ -57,6 +59,7 @@ class Prepared:
     variables: Table | None = None  # those of the rows that the matrix does not hold
     averages: tuple[Floats, ...] = ()  # of each formula's columns and offset, in a saved fit
     history: tuple[Earlier, ...] = ()  # until `model.history.borrow` takes it in
+    curve_parameters: Mapping[str, Parameter] = field(default_factory=dict)  # by their keys
 
 
 def prepare(
@@ -74,6 +77,7 @@ def prepare(
     sheet: str | int | None = None,
     reduce: bool = False,
     history: Sequence[History] = (),
+    priors: Any = None,
     peek: Callable[[Source, Any, list[str], bool], Any] | None = None,
 ) -> Prepared:
     """Learn the formula's levels and transforms from a frame or file, and encode its rows.
@@ -81,7 +85,8 @@ def prepare(
     With `binary`, the response may be True/False or two labels, of which `event` counts as 1.
     If the `family` is one of categories, the response becomes each row's place among its levels.
     With `reduce`, the rows also become a triangle, and a large source is streamed, unless the
-    formula has further ones after semicolons. All the formulas get the same rows.
+    formula has further ones after semicolons. All the formulas get the same rows. Of `priors`,
+    only those on curves' parameters count here: they set the values at which columns are held.
     """
     if missing not in ("drop", "raise"):
         raise PriorwiseError(f'missing= takes "drop" or "raise", not {missing!r}.')
@@ -94,7 +99,7 @@ def prepare(
     reduce = reduce and not parsed.further and parsed.response.operation not in CENSORED
     streamed = (
         reduce
-        and not (parsed.groupings or parsed.series or cluster or history)
+        and not (parsed.groupings or parsed.series or curve_nodes(parsed) or cluster or history)
         and source.is_large(names)
     )
     frame = source.sample(names) if streamed else source.load(names)
@@ -105,8 +110,11 @@ def prepare(
     passes = _Passes(recipe, missing == "raise", sample, source if streamed else None, names)
     joiner = Joiner(history, recipe, names, missing == "raise")
     learner = Learner(recipe, sample, joiner.joined(passes))
-    design, earlier = joiner.encode(learner.learn(binary, event, family), passes.table)
-    rows = None if streamed else design.rows(Evaluator(passes.table, recipe.states))
+    recipe = learner.learn(binary, event, family)
+    timeline, parameters = learner.learn_curves(passes.table, priors)
+    design, earlier = joiner.encode(recipe, passes.table)
+    design = replace(design, timeline=timeline)
+    rows = None if streamed else design.rows(Evaluator(passes.table, recipe.states, timeline))
     digest = _digest(rows, reduce) if rows else passes(partial(_digest_blocks, design))
     moments, shifted, *sampled = digest
     triangle = shifted and shifted.triangle()
@@ -117,7 +125,8 @@ def prepare(
     dates = (
         f"`{name}` is a date: as a number, it counts days from 1970-01-01."
         for name, column in passes.table.columns.items()
-        if is_date(column) and name in design.variables + tuple(parsed.response.variables())
+        if is_date(column)
+        and name in (*parsed.inputs(parsed.predicting), *parsed.response.variables())
     )
     outcomes = design.recipe.outcomes or {}
     counts = tuple(count_outcomes(parsed.response, rows, outcomes)) if rows else ()
@@ -149,6 +158,7 @@ def prepare(
         clusters_in(passes.table, cluster) if cluster else None,
         beside_matrix(design, passes.table) if rows else None,
         history=earlier,
+        curve_parameters=parameters,
     )
 
 
@@ -188,7 +198,10 @@ def _parse(text: str, columns: Sequence[str], others: list[str]) -> Formula:
 
 def _dot(formula: Formula, columns: Sequence[str], others: list[str]) -> list[str]:
     """The columns that have no other role in this formula."""
-    smoothed = [label for label in chain(*formula.terms) if formula.factors[label].operation == "s"]
+    bent = ("s", "curve")
+    smoothed = [
+        label for label in chain(*formula.terms) if formula.factors[label].operation in bent
+    ]
     keys = [key for group in formula.groupings for key in group.keys]
     keys += [formula.series.time, *formula.series.keys] if formula.series else []
     taken = {*formula.response.variables(), *others}

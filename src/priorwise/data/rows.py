@@ -9,6 +9,7 @@ from itertools import islice
 
 import numpy as np
 
+from priorwise.data.curved import CurveRows
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 
 _SHARED = ("response", "size", "frequency", "position")  # by all the formulas of a model
@@ -57,6 +58,7 @@ class Rows:
     groups: tuple[GroupRows, ...] = ()
     further: tuple[Rows, ...] = ()  # one for each further formula, such as `sigma ~ z`
     series: SeriesRows | None = None  # where the errors have a structure
+    curved: CurveRows | None = None  # the columns that the matrix holds only at reference values
 
     def __post_init__(self) -> None:
         """The further rows follow these in all that they share, also through `replace`."""
@@ -97,4 +99,5 @@ class Rows:
             tuple(r.take(part) for r in self.further),
             self.series and self.series.take(part),
         )
-        return Rows(**arrays, groups=groups, further=further, series=series)
+        curved = self.curved and self.curved.take(part)
+        return Rows(**arrays, groups=groups, further=further, series=series, curved=curved)

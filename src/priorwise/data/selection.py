@@ -103,9 +103,7 @@ def select(
     `numeric` columns may come as text. Those among `keys` may also hold words.
     A gap in the columns of one of an interval's `ends` is missing only if the other has one too.
     """
-    spelled = (name for name, c in table.columns.items() if name in numeric and is_text(c))
-    parsed = {name: _parse(table, name, name in keys) for name in spelled}
-    table = Table({**table.columns, **parsed}, table.position)
+    table = with_numbers(table, numeric, keys)
     weighted = np.ones(len(table), dtype=bool)
     for name in weights:
         weighted &= table.numbers(name) != 0
@@ -126,6 +124,13 @@ def select(
     used, weightless = int(usable.sum()), int((~weighted).sum())
     counts = RowCounts(used, len(table) - used - weightless, weightless, by_column)
     return table if usable.all() else table[np.flatnonzero(usable)], counts
+
+
+def with_numbers(table: Table, numeric: Collection[str], keys: Collection[str] = ()) -> Table:
+    """The table with its `numeric` columns read, where they came as text."""
+    spelled = (name for name, c in table.columns.items() if name in numeric and is_text(c))
+    parsed = {name: _parse(table, name, name in keys) for name in spelled}
+    return Table({**table.columns, **parsed}, table.position)
 
 
 def _parse(table: Table, name: str, key: bool) -> Column:

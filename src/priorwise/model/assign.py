@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from priorwise.data.curved import CurveRows
 from priorwise.data.design.design import Design
 from priorwise.data.design.groups import correlated_sets
 from priorwise.data.prepare import Prepared
 from priorwise.errors import PriorwiseError
-from priorwise.model.averages import has_calls, read_key
+from priorwise.model.averages import curved_key, has_calls, read_key
 from priorwise.model.defaults.covariances import correlation_names
 from priorwise.model.keys import CONSTANT, Names, Weights, read_combination
 from priorwise.model.layout import Layout, qualified
@@ -38,6 +39,7 @@ class Assignment:
     parameters: dict[str, Any] = field(default_factory=dict)  # as each one's reader returned it
     named: set[int] = field(default_factory=set)  # columns that a key names, if only as `Flat()`
     combinations: list[Weights] = field(default_factory=list)  # the other keys, likewise
+    curved: dict[str, CurveRows] = field(default_factory=dict)  # by key: what follows a curve
 
     def on(self, columns: Integers) -> Assignment:
         """What the keys cover of one predictor's columns alone, numbered among those."""
@@ -250,7 +252,11 @@ def _sources(key: object, value: Any) -> list[Prior]:
             continue
         cure = "Give a prior such as LPTN(0.5, 0.1) or Ridge(), or a list of beliefs."
         if isinstance(source, Spread):
-            cure = "That is a prior for a spread: give it as sigma=, or under a key like 'sd(g)'."
+            cure = (
+                "That is a prior for a spread: give it as sigma=, or under a key like 'sd(g)'. To "
+                "keep a coefficient positive, give it a belief such as Normal(0, 1) and use "
+                f"bounds={{{key if key != '*' else 'x'!r}: (0, None)}}."
+            )
         elif isinstance(source, type) and issubclass(source, Prior):
             cure = f"Call it, as in {source.__name__}(...)."
         raise PriorwiseError(f"{reprlib.repr(source)} cannot be the prior for {key!r}. {cure}")
@@ -343,7 +349,11 @@ class _Sorter:
 
     def _on_combination(self, key: str, weights: Weights, sources: list[Prior]) -> None:
         self.assignment.combinations.append({c: w for c, w in weights.items() if c != CONSTANT})
+        prepared = self.keys.prepared
+        curved = prepared and curved_key(prepared, self.keys.coefficients, key)
         key = self.written.setdefault(frozenset(weights.items()), key)
+        if curved:
+            self.assignment.curved[key] = curved
         for source in sources:
             if isinstance(source, Joint):
                 raise PriorwiseError(

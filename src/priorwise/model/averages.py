@@ -7,18 +7,20 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from priorwise.data.averages import Settings, average_at
+from priorwise.data.averages import Settings, average_at, curved_at
 from priorwise.data.columns import listing
+from priorwise.data.curved import CurveRows, added_up
 from priorwise.data.design.design import Design
 from priorwise.data.formula.expressions import QUOTED, parse_settings
 from priorwise.data.prepare import Prepared
 from priorwise.errors import PriorwiseError
 from priorwise.model.keys import CONSTANT, Names, Weights, read_combination
 from priorwise.model.layout import Layout
+from priorwise.numerics.arrays import Integers
 
 MOST_CALLS = 200  # in one key or event. Each takes a pass over the rows
 _CANCELLED = 1e-13  # of the terms that were added up: what is left is rounding
@@ -82,7 +84,43 @@ def about(text: str) -> Iterator[None]:
 
 
 def weights_at(prepared: Prepared, call: Call) -> Weights:
-    """The average linear predictor. Its constant is the average offset."""
+    """The average linear predictor, with curves at reference. Its constant is the offset."""
+    number, columns = _predictor(prepared, call)
+    averages = average_at(prepared, number, call.settings).tolist()
+    return dict(zip([*columns.tolist(), CONSTANT], averages, strict=True))
+
+
+def curved_weights(prepared: Prepared, calls: Iterable[tuple[float, str]]) -> CurveRows | None:
+    """The part of these multiples of at(...) that follows curves, unless all of it cancels."""
+    parts, makers = [], list[tuple[str, Callable[[], CurveRows], Integers]]()
+    places: dict[tuple[int, int, str], int] = {}
+    for multiple, written in calls if prepared.design.curves else ():
+        number, columns = _predictor(prepared, call := read_call(written))
+        for key, make in curved_at(prepared, number, call.settings).items():
+            if places.setdefault((number, *key), len(makers)) == len(makers):
+                makers.append((written, make, columns))
+            parts.append((multiple, {places[number, *key]: 1.0}))
+    found = []
+    for place, multiple in added(parts).items():
+        written, make, columns = makers[place]
+        with about(written):
+            found.append((multiple, make().moved(columns)))
+    return added_up(found) if found else None
+
+
+def curved_key(prepared: Prepared, names: Names, text: str) -> CurveRows | None:
+    """The same for a key that `read_key` has accepted."""
+    calls, width = calls_in(text, prepared.design, names.names), len(names.names)
+    if not (calls and prepared.design.curves):
+        return None
+    terms = read_combination(Names([*names.names, *calls]), text)
+    return curved_weights(
+        prepared, [(w, calls[at - width]) for at, w in terms.items() if at >= width]
+    )
+
+
+def _predictor(prepared: Prepared, call: Call) -> tuple[int, Integers]:
+    """The number of the formula that a call is about, and its coefficients."""
     predictors = Layout.of(prepared.design).predictors
     names = [each.name for each in predictors]
     if call.predictor not in names:
@@ -91,8 +129,7 @@ def weights_at(prepared: Prepared, call: Call) -> Weights:
             f"{names[0]}~at(...)."
         )
     number = names.index(call.predictor)
-    averages = average_at(prepared, number, call.settings).tolist()
-    return dict(zip([*predictors[number].columns.tolist(), CONSTANT], averages, strict=True))
+    return number, predictors[number].columns
 
 
 def added(parts: Iterable[tuple[float, Mapping[int, float]]]) -> Weights:

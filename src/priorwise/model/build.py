@@ -20,6 +20,13 @@ from priorwise.model.columns import ModelColumns
 from priorwise.model.defaults.ancillary import ancillary_sites
 from priorwise.model.defaults.coefficients import default_sites
 from priorwise.model.defaults.covariances import covariance_of
+from priorwise.model.defaults.curves import (
+    apart_from,
+    check_flat,
+    curve_terms,
+    curved_coefficients,
+    curved_site,
+)
 from priorwise.model.defaults.further import further_sites
 from priorwise.model.defaults.levels import level_sites
 from priorwise.model.defaults.spreads import default_spread, further_spread
@@ -52,8 +59,9 @@ def build_model(
 ) -> Model:
     """The model that `fit`'s arguments describe. Whether it has a posterior is checked apart."""
     check_structure(prepared, family)
-    design = prepared.design
-    keys = Keys(design, family_parameters(family, design) | error_parameters(design), prepared)
+    design, shaping = prepared.design, prepared.curve_parameters
+    readers = family_parameters(family, design) | error_parameters(design)
+    keys = Keys(design, readers | {key: each.read for key, each in shaping.items()}, prepared)
     layout, given = keys.layout, assign(keys, priors)
     family = family_for(prepared, with_parameters(family, given.parameters))
     sites = belief_sites(given, layout, family)
@@ -71,6 +79,8 @@ def build_model(
         own = _own_scale(prepared, family, stated, builder.sigma_priors, sites)
     builder.add_smooths(own)
     groups = builder.add_groups(own)
+    curves, shapes = curve_terms(prepared, given.parameters, 1 + len(builder.scales))
+    builder.scales += shapes
     errors, structure = errors_of(prepared, given.parameters, 1 + len(builder.scales))
     limits = read_bounds(keys, bounds)
     builder.add_logarithms(limits)
@@ -89,7 +99,9 @@ def build_model(
         further=layout.predictors[1:],
         ancillary=layout.ancillary,
         errors=errors,
+        curves=curves,
     )
+    check_flat(model)
     return with_whole_beliefs(model, prepared.design)
 
 
@@ -119,7 +131,8 @@ def belief_sites(given: Assignment, layout: Layout, family: Family) -> list[Site
         refuse_faint(weights.values(), key)
         single = list(weights.values()) == [1.0]
         row = vectors[min(weights)] if single else dense(weights, size)
-        sites.append(Site(key, row, belief, offset=terms.get(CONSTANT, 0.0)))
+        offset, curved = terms.get(CONSTANT, 0.0), given.curved.get(key)
+        sites.append(Site(key, row, belief, offset=offset, curved=curved))
     return sites
 
 
@@ -222,6 +235,18 @@ class _Builder:
         return tuple(groups)
 
     def default_sites(self, bounds: tuple[Bound, ...]) -> list[Site]:
+        """A curved coefficient has one of its own, and no part in the others."""
+        curved = list(curved_coefficients(self.formulas, self.layout))
+        own = [
+            curved_site(self.formulas[n], None if n else self.family.main, column, at, self.layout)
+            for n, column, at in curved
+            if at not in self.given.named
+        ]
+        self.given.named.update(places := [at for *_, at in curved])
+        sites = self._plain_defaults(bounds)
+        return [*(apart_from(site, places) for site in sites), *own] if curved else sites
+
+    def _plain_defaults(self, bounds: tuple[Bound, ...]) -> list[Site]:
         if self.formulas[0].design.levels:
             return level_sites(self.formulas[0], self.layout, self.given, bounds)
         main, width = self.layout.predictors[0].columns, len(self.layout.names)

@@ -125,7 +125,10 @@ def _laid_out(model: Model, layout: Layout) -> Model:
             scale if scale.weights is None else replace(scale, weights=moved(scale.weights))
             for scale in model.hyperparameters
         ),
-        sites=tuple(replace(site, weights=moved(site.weights)) for site in model.sites),
+        sites=tuple(
+            replace(s, weights=moved(s.weights), curved=s.curved and s.curved.moved(places))
+            for s in model.sites
+        ),
         blocks=tuple(replace(block, columns=places[block.columns]) for block in model.blocks),
         bounds=tuple(replace(bound, column=int(places[bound.column])) for bound in model.bounds),
         further=layout.predictors[1:],

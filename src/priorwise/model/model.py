@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from priorwise.curves.chain import Chain
+from priorwise.data.curved import CurveRows
 from priorwise.data.rows import Rows
 from priorwise.data.triangle import Triangle
 from priorwise.families.base import Family
@@ -29,7 +31,8 @@ class Site:
     belief: Belief
     default: bool = False  # supplied by the library, so left out of the conflict table
     offset: float = 0.0  # what the formula's offsets add to a key that holds at(...)
-    uses_response: bool = False  # which set the width of its vague part
+    uses_response: bool = False  # which set the width of its vague part, or of a default
+    curved: CurveRows | None = None  # the part that `weights` hold only at reference values
 
     @property
     def loc(self) -> float:
@@ -154,6 +157,19 @@ class Predictor:
 
 
 @dataclass(frozen=True, eq=False)
+class CurveTerm:
+    """A curve, or several within each other, of which some parameter is learned."""
+
+    chain: Chain
+    scales: tuple[int, ...]  # each parameter's place among the hyperparameters; -1 if it is known
+
+    def parameters(self, values: Floats) -> Floats:
+        """Its own (..., parameters), from values (..., all) of the hyperparameters."""
+        places = np.array(self.scales)
+        return np.where(places < 0, self.chain.reference, values[..., places])
+
+
+@dataclass(frozen=True, eq=False)
 class Study:
     """An earlier study, whose rows follow the trial's own."""
 
@@ -186,6 +202,7 @@ class Model:
     approximation: Approximation | None = None  # if given, it stands for the rows' likelihood
     errors: Errors | None = None  # how they depend on each other. `triangle` then leaves that out
     history: tuple[Study, ...] = ()
+    curves: tuple[CurveTerm, ...] = ()  # `triangle` has their columns at reference values
 
     @property
     def own_rows(self) -> Rows | None:

@@ -17,6 +17,7 @@ from priorwise.priors.spreads import (
     HalfStudent,
     InverseGamma,
     Jeffreys,
+    LogNormal,
     Lomax,
 )
 from priorwise.priors.zellner import GPrior, HyperG, HyperGN, ZellnerSiow
@@ -42,6 +43,7 @@ __all__ = [
     "Jeffreys",
     "Joint",
     "Lasso",
+    "LogNormal",
     "Lomax",
     "Mixture",
     "Normal",

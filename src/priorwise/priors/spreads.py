@@ -137,6 +137,23 @@ class Exponential(Spread):
 
 
 @prior
+class LogNormal(Spread):
+    """log x is normal, with this mean and sd. So the median of x is exp(mean)."""
+
+    mean: float
+    sd: float
+
+    def __post_init__(self) -> None:
+        checks.number(self.mean, "LogNormal's mean, which is that of the logarithm,", -230, 230)
+        self._check("mean", checks.number)
+        self._check("sd", checks.positive)
+
+    def log_density(self, log_scale: Floats) -> Floats:
+        z = (log_scale - self.mean) / self.sd
+        return -0.5 * z * z - math.log(self.sd * math.sqrt(2 * math.pi))
+
+
+@prior
 class _Half(Spread):
     """x = scale × |z|, for a standard z."""
 

@@ -14,9 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from priorwise import families, priors
+from priorwise import curves, families, priors
+from priorwise.curves.chain import Chain, CurveInput
 from priorwise.data.columns import Labels
+from priorwise.data.curved import CurvedColumn, CurveRows
 from priorwise.data.design.design import Design
+from priorwise.data.design.timeline import Timeline
 from priorwise.data.prepare import Prepared
 from priorwise.data.rows import GroupRows, Rows, SeriesRows
 from priorwise.data.sets import RowSets
@@ -34,7 +37,17 @@ from priorwise.inference.subsets.factors import Grid
 from priorwise.inference.subsets.findings import Findings, Listed, States
 from priorwise.inference.subsets.space import Space
 from priorwise.model.approximation import Approximation, Clustering, ScaleLaw
-from priorwise.model.model import Block, Bound, Group, Hyperparameter, Model, Predictor, Site, Study
+from priorwise.model.model import (
+    Block,
+    Bound,
+    CurveTerm,
+    Group,
+    Hyperparameter,
+    Model,
+    Predictor,
+    Site,
+    Study,
+)
 from priorwise.priors import shapes
 from priorwise.priors.base import Powered
 from priorwise.priors.beta import LogitBeta
@@ -83,6 +96,15 @@ _CLASSES: dict[str, type] = {
     "autoregression": Autoregression,
     "unstructured errors": Unstructured,
     "last rows": LastRows,
+    "curve term": CurveTerm,
+    "chain of curves": Chain,
+    "curve rows": CurveRows,
+    "curve input": CurveInput,
+    "curved column": CurvedColumn,
+    "timeline": Timeline,
+    "curve parameter": curves.Parameter,
+    "curve Adstock": curves.Adstock,
+    "curve Saturate": curves.Saturate,
     "bound": Bound,
     "earlier study": Study,
     "predictor": Predictor,
@@ -158,7 +180,8 @@ class Encoder:
                 return {"design": value.to_dict()}
         raise PriorwiseError(
             f"This fit cannot be saved: {type(value).__name__} is not part of priorwise, and a "
-            "saved file holds no code. Use the library's own priors and families, or pickle it."
+            "saved file holds no code. Use the library's own priors, families and curves, or "
+            "pickle it."
         )
 
 

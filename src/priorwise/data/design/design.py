@@ -14,18 +14,20 @@ import pandas as pd
 
 from priorwise.data.design.censored import censored_response
 from priorwise.data.design.coding import Codings, FactorColumn, code_factor
+from priorwise.data.design.curves import curve_nodes, order_of
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.groups import GroupTerm, group_terms
 from priorwise.data.design.levels import group_codes
 from priorwise.data.design.outcomes import subject
 from priorwise.data.design.series import SeriesTerm
-from priorwise.data.design.terms import Product, fill_matrix, lay_out
+from priorwise.data.design.terms import Product, curve_rows, fill_matrix, lay_out
+from priorwise.data.design.timeline import Timeline, lay_out_times
 from priorwise.data.formula.expressions import CENSORED, Node
 from priorwise.data.formula.parsing import Formula, parse_formula, words_in
 from priorwise.data.opening import check_columns, open_source
 from priorwise.data.rows import GroupRows, Rows
-from priorwise.data.selection import Weights, as_counts, select, weights_in
-from priorwise.data.table import as_table
+from priorwise.data.selection import Weights, as_counts, select, weights_in, with_numbers
+from priorwise.data.table import Table, as_table
 from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Booleans, Floats
 
@@ -67,13 +69,25 @@ class Recipe:
         keys += formula.variables(
             (formula.series.time, *formula.series.keys) if formula.series else ()
         )
+        keys += tuple(v for n in curve_nodes(formula) for o in order_of(n) for v in o.variables())
         others = chain(*formula.terms, formula.offsets, *(g.slope for g in formula.groupings))
-        return set(keys).difference(formula.variables(others))
+        return set(keys).difference(formula.inputs(others))
+
+    def every_row(self, table: Table) -> Evaluator:
+        """For the right sides' variables, in a table from which no row has been left out."""
+        names = self.formula.variables(self.formula.predicting)
+        table = Table({name: table.columns[name] for name in names}, table.position)
+        return Evaluator(with_numbers(table, self.numeric, self.keys), self.states)
+
+    def timeline(self, table: Table, **kind: Any) -> Timeline | None:
+        """That of such a table, if a curve carries."""
+        nodes = [node for node in curve_nodes(self.formula) if order_of(node)]
+        return lay_out_times(nodes, self.every_row(table), **kind) if nodes else None
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """The columns of a model, by name, and how to make them. It holds no rows."""
+    """The columns of a model, by name, and how to make them. What it saves holds no rows."""
 
     formula: str
     response: str
@@ -95,6 +109,8 @@ class Design:
     drifts: tuple[str, ...] = ()  # the last of the names: columns that only earlier studies have
 
     series: SeriesTerm | None = None  # whose columns new rows may lack
+    curves: tuple[Node, ...] = ()  # the curve terms, with those of the further formulas
+    timeline: Timeline | None = None  # the fitted times, over which new rows are laid
 
     @property
     def has_formula(self) -> bool:
@@ -125,8 +141,9 @@ class Design:
         table = as_table(frame, needed)
         weights = recipe.weights.weighting if response else []
         ends = recipe.formula.ends if response else ()
+        timeline = recipe.timeline(table, is_new=True, fitted=self.timeline)
         table, _ = select(table, weights, recipe.numeric, keys=recipe.keys, ends=ends)
-        evaluator = Evaluator(table, recipe.states)
+        evaluator = Evaluator(table, recipe.states, timeline)
         rows = self.rows(evaluator, response=response)
         complete, extrapolated = np.zeros((2, len(frame)), dtype=bool)
         complete[rows.position], extrapolated[rows.position] = True, evaluator.extrapolated
@@ -154,6 +171,8 @@ class Design:
             table.position,
             self._members(evaluator) if self.groups else (),
         )
+        if self.curves:
+            own = replace(own, curved=curve_rows(dict(enumerate(self.products)), evaluator))
         further = (
             own
             if self.title and other.names == self.names
@@ -187,7 +206,7 @@ class Design:
         return (codes == outcomes["levels"].index(outcomes["event"])).astype(float)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain JSON. Of the data it holds only levels, centres, scales and knots."""
+        """Plain JSON. Of the data it holds only levels, centres, scales, knots and stocks."""
         if not self.has_formula:
             return {"formula": self.formula, "names": list(self.names), "intercept": self.intercept}
         recipe = self.recipe
@@ -272,6 +291,7 @@ def build_design(recipe: Recipe, main: bool = True) -> Design:
         recipe=recipe,
         products=products,
         series=SeriesTerm.of(formula, recipe.states),
+        curves=tuple(curve_nodes(formula)),
         further={
             name: build_design(replace(recipe, formula=other), main=False)
             for name, other in formula.further.items()

@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from priorwise.curves.chain import CurveInput
 from priorwise.data.columns import Column, Labels, as_labels, is_date, is_text, listing, zones_of
+from priorwise.data.design.curves import at_reference, checked_input, order_of, source
 from priorwise.data.design.levels import joined, places
+from priorwise.data.design.timeline import Timeline
 from priorwise.data.formula.expressions import Node
 from priorwise.data.table import Table
 from priorwise.data.transforms.functions import FUNCTIONS, LOGICAL, OPERATORS
@@ -21,9 +24,29 @@ from priorwise.numerics.arrays import Floats, Integers
 class Evaluator:
     """Evaluates nodes with the learned `states`, and marks the rows beyond a spline's knots."""
 
-    def __init__(self, table: Table, states: Mapping[str, Any]) -> None:
-        self.table, self.states = table, states
+    def __init__(
+        self, table: Table, states: Mapping[str, Any], timeline: Timeline | None = None
+    ) -> None:
+        self.table, self.states, self.timeline = table, states, timeline
         self.extrapolated = np.zeros(len(table), dtype=bool)
+        self._inputs: dict[str, CurveInput] = {}
+
+    def on(self, table: Table) -> Evaluator:
+        return Evaluator(table, self.states)
+
+    def curve_input(self, node: Node) -> CurveInput:
+        if node.label in self._inputs:
+            return self._inputs[node.label]
+        if not order_of(node):
+            x = checked_input(node, self.finite(source(node)), self.table)
+            found = CurveInput.of(self.states[node.label]["number"], x)
+        elif self.timeline is None:
+            raise PriorwiseError(
+                f"`{node.label}` needs the fitted rows, which were not saved. Save with rows=True."
+            )
+        else:
+            found = self.timeline.input(node, self)
+        return self._inputs.setdefault(node.label, found)
 
     def numbers(self, node: Node) -> Floats:
         return self.table.numbers(node.label, self.value(node))
@@ -55,6 +78,8 @@ class Evaluator:
             return self.table.columns[node.value]
         if operation in ("I", "C", "offset"):
             return self.value(node.arguments[0])
+        if operation == "curve":
+            return at_reference(node, self.states, self.curve_input(node))
         if operation == "strata":
             return joined([self.labels(argument) for argument in node.arguments])
         if operation == "constant" and isinstance(node.value, str):

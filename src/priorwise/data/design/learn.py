@@ -12,14 +12,25 @@ from typing import Any
 
 import numpy as np
 
+from priorwise.curves.base import Parameter
 from priorwise.data import limits
 from priorwise.data.columns import Labels, Level, is_text, listing, number_in, numbers_in
 from priorwise.data.design.censored import check_spellings, compared_labels, learn_event
+from priorwise.data.design.curves import (
+    checked_input,
+    curve_nodes,
+    is_learned,
+    learn_parameters,
+    order_of,
+    parameters_of,
+    source,
+)
 from priorwise.data.design.design import Recipe
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.levels import Seen, translate
 from priorwise.data.design.outcomes import check_formula, response_levels, subject
 from priorwise.data.design.series import SeriesTerm
+from priorwise.data.design.timeline import Timeline, learn_ends, learn_times
 from priorwise.data.files.cells import looks_like_date, unreadable_dates
 from priorwise.data.formula.expressions import CENSORED, WHOLE_FACTORS, Node, column_node
 from priorwise.data.formula.parsing import Formula, Grouping
@@ -42,6 +53,7 @@ def blank_recipe(formula: Formula, weights: Weights, sample: Table) -> Recipe:
     for node in _nodes_in_calls(formula):
         if node.operation not in ("I", "C", "strata", "Eq", "NotEq", "In", "NotIn"):
             sides = node.arguments[:-1] if node.operation == "Surv" else node.arguments
+            sides = sides[:1] if node.operation == "curve" else sides
             numeric.update(side.value for side in sides if side.operation == "column")
     if formula.response.operation == "Surv":
         numeric.update(_numbers_as_text(formula.response.arguments[-1], sample))
@@ -98,6 +110,36 @@ class Learner:
             (seen,) = self._survey([[formula.response]], _see)
             return replace(self.recipe, outcomes=self._outcomes(event, seen))
         return self.recipe
+
+    def learn_curves(
+        self, used: Table, priors: Any
+    ) -> tuple[Timeline | None, dict[str, Parameter]]:
+        """The fitted times, and the parameters by their keys. Such rows are never streamed."""
+        recipe, states, parameters = self.recipe, self.recipe.states, dict[str, Parameter]()
+        nodes = curve_nodes(recipe.formula)
+        limits.enforce(len(nodes), limits.CURVES, "curves in a formula")
+        for at, node in enumerate(nodes):
+            x = checked_input(node, Evaluator(used, states).finite(source(node)), used)
+            own = list(parameters_of(node, x))
+            state = learn_parameters(node, own, priors, [states[n.label] for n in nodes[:at]])
+            times = learn_times(node, recipe.every_row(self.sample)) if order_of(node) else {}
+            states[node.label] = state | times
+            parameters = {key: each for _, key, each in own} | parameters
+            known = zip(state["names"], state["reference"], state["learned"], strict=True)
+            notes = (f"{name} is fixed at {v:g}." for name, v, learned in known if not learned)
+            self.notes += [note for note in notes if note not in self.notes]
+        for grouping in recipe.formula.whole.groupings:
+            for label in grouping.slope:
+                if is_learned(recipe.formula.factors[label], states):
+                    raise PriorwiseError(
+                        f"A curve that is learned cannot be the slope of `{grouping.name}`. For a "
+                        f"coefficient in each group, write C({grouping.keys[0]}):{label}; or fix "
+                        "the curve's parameters with numbers in priors."
+                    )
+        evaluator = Evaluator(used, states, recipe.timeline(self.sample))
+        for node in filter(order_of, nodes):
+            states[node.label] |= learn_ends(node, evaluator)
+        return evaluator.timeline, parameters
 
     def _event(self, status: Node, event: Any) -> dict[str, Any]:
         compared = compared_labels(status)

@@ -9,7 +9,9 @@ from itertools import product
 import numpy as np
 
 from priorwise.data import limits
+from priorwise.data.curved import CurvedColumn, CurveRows
 from priorwise.data.design.coding import Codings, FactorColumn
+from priorwise.data.design.curves import is_learned
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.formula.expressions import Node
 from priorwise.data.formula.parsing import Term
@@ -96,3 +98,19 @@ def fill_matrix(products: Sequence[Product], names: Sequence[str], evaluator: Ev
         evaluator.check_finite(matrix[:, at], names[at])
         raise PriorwiseError(f"`{names[at]}` is too large to square. Divide it by a power of ten.")
     return matrix
+
+
+def curve_rows(products: Mapping[int, Product], evaluator: Evaluator) -> CurveRows | None:
+    """Those of these columns, by their places, that follow a curve's learned parameters."""
+    nodes: dict[str, Node] = {}
+    columns = []
+    for at, parts in products.items():
+        if own := [part.node for part in parts if is_learned(part.node, evaluator.states)]:
+            nodes |= {node.label: node for node in own}
+            others = tuple(part for part in parts if part.node not in own)
+            multiplier = fill_matrix([others], [own[0].label], evaluator)[:, 0]
+            columns.append(
+                CurvedColumn(at, tuple([*nodes].index(n.label) for n in own), multiplier)
+            )
+    inputs = tuple(map(evaluator.curve_input, nodes.values()))
+    return CurveRows(inputs, tuple(columns)) if columns else None

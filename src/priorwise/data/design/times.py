@@ -33,15 +33,15 @@ _PERIODS = {4: "quarter", 12: "month", 52: "week", 53: "week"}
 _SECONDS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 
 
-def read_times(table: Table, name: str, column: Column) -> Column:
-    """Numbers or dates. Text must spell those."""
+def read_times(table: Table, name: str, column: Column, curve: str = "") -> Column:
+    """Numbers or dates, for ar() or for this curve. Text must spell those."""
     if not isinstance(column, Labels):
         return column if is_date(column) else table.numbers(name, column)
     if None not in numbers_in(column):
         return table.numbers(name, column)
     dates = spelled_dates(column.values)
-    reason = "which is not a time. Give ar() a column of numbers or dates. For named visits, use "
-    reason += "unstructured()."
+    reason = f"which is not a time. Give {curve or 'ar()'} a column of numbers or dates."
+    reason += "" if curve else " For named visits, use unstructured()."
     if all(looks_like_date(str(value).strip()) for value in column.values):
         reason = "and the column does not settle its day, month and year. Write the dates as "
         reason += "2024-01-31, or convert them with pandas.to_datetime(..., format=...)."

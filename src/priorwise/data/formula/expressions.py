@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+from priorwise.curves.base import CURVES
 from priorwise.data import limits
 from priorwise.data.columns import listing
 from priorwise.data.transforms.functions import FUNCTIONS, OPERATORS
@@ -19,11 +20,11 @@ from priorwise.errors import PriorwiseError
 
 QUOTED = r"""`[^`]+`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _PIECE = re.compile(
-    rf"(?P<quoted>{QUOTED})|(?P<number>\d[\w.]*|\.\w+)|(?P<name>\w[\w.]*)(?P<call>\s*\()?|[\^#\\]"
+    rf"(?P<quoted>{QUOTED})|(?P<number>\d[\w.]*|\.\w+)|(?P<name>\w[\w.]*)(?P<call>\s*\()?|[\^#\\:]"
 )
 _KEYWORDS = frozenset({"True", "False", "None", "and", "or", "not", "in"})
 _BASES = (name for name, transform in TRANSFORMS.items() if transform.basis)
-WHOLE_FACTORS = frozenset({"C", "offset", "strata", *_BASES})
+WHOLE_FACTORS = frozenset({"C", "curve", "offset", "strata", *_BASES})
 # The left sides that have several columns, and the names of their arguments by their number.
 CENSORED: dict[str, dict[int, tuple[str, ...]]] = {
     "Surv": {2: ("time", "event"), 3: ("start", "stop", "event")},
@@ -38,7 +39,7 @@ class Node:
     operation: str
     label: str
     arguments: tuple[Node, ...] = ()
-    value: Any = None  # of a constant; the name of a column
+    value: Any = None  # of a constant; the name of a column, or of a curve
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def walk(self) -> Iterator[Node]:
@@ -51,6 +52,10 @@ class Node:
         if self.operation == "column":
             return [self.value]
         return [node.value for node in self.walk() if node.operation == "column"]
+
+    def inputs(self) -> list[str]:
+        """Its variables, but for those that only put a curve's rows in order."""
+        return self.arguments[0].inputs() if self.operation == "curve" else self.variables()
 
 
 def column_node(name: str) -> Node:
@@ -85,6 +90,7 @@ class _Reader:
         self.text = text
         self.names: dict[str, str] = {}
         self.caret = False
+        self.is_curve = text.partition("(")[0].strip() in CURVES  # in which a:b crosses two keys
         try:
             masked = _PIECE.sub(self._mask, text).replace("\n", " ").strip()
             self.tree = ast.parse(masked, mode="eval").body
@@ -104,6 +110,8 @@ class _Reader:
         if name == "^":
             self.caret = True
             return "**"
+        if name == ":":
+            return "@" if self.is_curve else name
         if name in ("#", "\\"):
             raise SyntaxError
         if piece["number"] or name in _KEYWORDS or name[0] in "'\"":
@@ -126,6 +134,7 @@ class _Reader:
 
     def label(self, part: ast.expr) -> str:
         text = ast.unparse(part)
+        text = text.replace(" @ ", ":") if self.is_curve else text
         return text.replace(" ** ", " ^ ") if self.caret else text
 
     def node(self, part: ast.expr) -> Node:
@@ -169,6 +178,10 @@ class _Reader:
                 name, arguments = re.sub(r"^(np|numpy)\.", "", spelled), call.args
             case _:
                 raise self.refusal("only known functions can be called")
+        if name in CURVES and name not in {*FUNCTIONS, *TRANSFORMS}:
+            if call is not self.tree:
+                raise self.refusal(f"{name}() can stand inside another curve, and in nothing else")
+            return self._curve(name, call)
         if call is not self.tree and (name in WHOLE_FACTORS or name in CENSORED):
             raise self.refusal(f"{name}() cannot stand inside another call or arithmetic")
         if name in CENSORED:
@@ -186,6 +199,42 @@ class _Reader:
             return Node("column", self.label(call), value=column)
         nodes = tuple(map(self.node, arguments[:count]))
         return Node("I" if name == "Q" else name, self.label(call), nodes, options=options)
+
+    def _curve(self, name: str, call: ast.Call) -> Node:
+        """Its arguments are its input, and then the time and the keys of one that carries."""
+        kind = CURVES[name]
+        options = {str(keyword.arg): self._literal(keyword.value) for keyword in call.keywords}
+        settings = inspect.signature(kind).parameters
+        if len(call.args) != 1 + kind.carries or not options.keys() <= settings.keys():
+            forms = (
+                f"{name}(tv, week) or {name}(tv, week | region)" if kind.carries else f"{name}(x)"
+            )
+            more = f", with the options {listing(settings)}" * bool(settings)
+            raise self.refusal(
+                f"write {forms}{more}. Its parameters are set or believed in priors="
+            )
+        try:
+            kind(**options)
+        except (TypeError, ValueError) as error:
+            raise self.refusal(str(error).rstrip(".")) from None
+        match call.args[0]:
+            case ast.Call(func=ast.Name(id=inner)) as nested if inner in CURVES:
+                subject = self._curve(inner, nested)
+            case other:
+                subject = self.node(other)
+        order = self._order(call.args[1]) if kind.carries else []
+        for each in (each for each in subject.walk() if each.operation == "curve"):
+            if each.value == name or (order and each.arguments[1:]):
+                raise self.refusal("a term takes each curve once, and only one that carries over")
+        if not all(each.variables() for each in (subject, *order)):
+            raise self.refusal(f"{name}() takes columns, not numbers. Fix a parameter in priors=")
+        return Node("curve", self.label(call), (subject, *order), name, options)
+
+    def _order(self, part: ast.expr, sign: type[ast.operator] = ast.BitOr) -> list[Node]:
+        """The columns in `time | key:key`."""
+        if isinstance(part, ast.BinOp) and isinstance(part.op, sign):
+            return [*self._order(part.left, ast.MatMult), *self._order(part.right, ast.MatMult)]
+        return [self.node(part)]
 
     def _censored(self, name: str, call: ast.Call) -> Node:
         roles = CENSORED[name].get(len(call.args) + len(call.keywords), ())
@@ -205,7 +254,7 @@ class _Reader:
         """Check a call's arguments, and return the values of those that are settings."""
         if name != "C" and name not in TRANSFORMS:
             known = listing(
-                sorted({*FUNCTIONS, *TRANSFORMS, "C", "I", "offset", "strata"}), most=100
+                sorted({*FUNCTIONS, *TRANSFORMS, *CURVES, "C", "I", "offset", "strata"}), most=100
             )
             raise self.refusal(f"{name}() is not one of the functions {known}")
         signature = inspect.signature(_categorical if name == "C" else TRANSFORMS[name].learn)

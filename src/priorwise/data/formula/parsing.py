@@ -83,6 +83,10 @@ class Formula:
         nodes = (self.factors[label] for label in dict.fromkeys(labels))
         return tuple(dict.fromkeys(name for node in nodes for name in node.variables()))
 
+    def inputs(self, labels: Iterable[str]) -> tuple[str, ...]:
+        """Their variables, but for those that only put a curve's rows in order."""
+        return tuple(dict.fromkeys(name for each in labels for name in self.factors[each].inputs()))
+
     @cached_property
     def strata(self) -> Node | None:
         """The term that splits a baseline hazard. It has no columns."""

@@ -1,0 +1,113 @@
+"""What a formula asks of a curve, and of each of its parameters."""
+
+from __future__ import annotations
+
+import reprlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numba import types
+
+from priorwise.errors import PriorwiseError
+from priorwise.numerics.arrays import Booleans, Floats
+from priorwise.numerics.compiler import callback
+from priorwise.numerics.transforms import TRANSFORMS
+from priorwise.priors import Beta, Prior, Spread, checks
+from priorwise.priors.beta import LogitBeta
+from priorwise.priors.parse import parse_prior
+
+CURVES: dict[str, type[Curve]] = {}  # every one that has been defined, by its name in formulas
+
+_POINTER = types.CPointer(types.float64)
+_SIGNATURE = types.void(types.int64, _POINTER, types.float64, _POINTER, _POINTER)
+_EXAMPLES = {
+    "log": "one proper prior on a positive number, such as Gamma(3, 0.03) or LogNormal(4.6, 0.5)",
+    "logit": "one Beta(a, b)",
+}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One of a curve's parameters.
+
+    Args:
+        name: Users know it by this and the curve's column, as in `half(tv)`.
+        prior: Its default: a prior for a spread if it is positive, or a `Beta` if it is a share.
+    """
+
+    name: str
+    prior: Spread | Beta
+
+    @property
+    def transform(self) -> str:
+        return "logit" if isinstance(self.prior, Beta) else "log"
+
+    def read(self, value: Any, what: str) -> Spread | float:
+        """Check what was given for it: a prior, its text, or a known value."""
+        value, share = (
+            parse_prior(value) if isinstance(value, str) else value,
+            self.transform != "log",
+        )
+        if share and isinstance(value, Beta):
+            return LogitBeta(value.a, value.b)
+        if not share and isinstance(value, Spread) and value.proper:
+            return value
+        if isinstance(value, Prior | list | tuple | type):
+            raise PriorwiseError(
+                f"{what} takes a known number or {_EXAMPLES[self.transform]}, not "
+                f"{reprlib.repr(value)}."
+            )
+        if not share:
+            return checks.positive(value, what)
+        if not 0 <= (found := checks.number(value, what)) < 1:
+            raise PriorwiseError(f"{what} must be at least 0 and below 1, not {found:g}.")
+        return found
+
+    def typical(self, prior: Spread) -> float:
+        """A prior's mode, on the scale on which the parameter is sampled."""
+        centre, reach = 0.0, 230.0 if self.transform == "log" else 10.0
+        for _ in range(6):  # each grid covers two steps of the one before
+            grid = centre + reach * np.linspace(-1, 1, 101)
+            with np.errstate(all="ignore"):
+                centre, reach = grid[np.nanargmax(prior.log_density(grid))], reach / 50
+        return float(f"{TRANSFORMS[self.transform].constrain(centre):.6g}")
+
+
+class Curve(ABC):
+    """y[i] = f(x[i], y[i - 1]; theta). Defining a subclass lets formulas call it by its `name`.
+
+    The arguments of its constructor, if it has any, are the call's options.
+    """
+
+    name: ClassVar[str]
+    carries: ClassVar[bool] = False  # y[i] depends on y[i - 1], so the call names a time as well
+    needs: ClassVar[str] = "values that are not negative"  # what `accepts` asks, for the error
+
+    kernel: Callable[..., None]
+    """A static method of plain loops, compiled on first use:
+
+        kernel(count, x, before, theta, y)
+
+    It writes y[i] for each i below count, along one series in the order of time. `before` stands
+    for y[-1], and `theta` holds the parameters. The arrays arrive as bare pointers, and x may be y.
+    """
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            CURVES[cls.name] = cls
+
+    @abstractmethod
+    def parameters(self, x: Floats) -> tuple[Parameter, ...]:
+        """With default priors that suit these values of its input, or else a ValueError."""
+
+    def accepts(self, x: Floats) -> Booleans:
+        """Which values of its input it is defined for."""
+        return x >= 0
+
+    @property
+    def address(self) -> int:
+        """Where its compiled kernel lives in this process."""
+        return int(callback(self.kernel, _SIGNATURE).address)

@@ -1,0 +1,117 @@
+"""A model's columns and beliefs at given values of its curves' parameters.
+
+`values` are those of all its hyperparameters, along the last axis.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from priorwise.data.curved import CurveRows
+from priorwise.data.rows import Rows
+from priorwise.data.triangle import reduce_rows
+from priorwise.model.model import Model, Site
+from priorwise.numerics.arrays import Floats
+
+Stocks = Mapping[str, Floats]  # by term, (draws, ends, curves): what new rows may resume from
+
+
+def reference_values(model: Model) -> Floats:
+    """Those at which the matrix and the sites' weights are held. The others are NaN."""
+    values = np.full(len(model.hyperparameters), np.nan)
+    for term in model.curves:
+        for at, value in zip(term.scales, term.chain.reference, strict=True):
+            if at >= 0:
+                values[at] = value
+    return values
+
+
+def curved_columns(
+    model: Model, curved: CurveRows, values: Floats, stocks: Stocks | None = None
+) -> Iterator[tuple[int, Floats]]:
+    """Each one's place, and its entries (..., rows)."""
+    flat, shapes = values.reshape(-1, values.shape[-1]), []
+    for given in curved.inputs:
+        term = model.curves[given.term]
+        own = stocks.get(term.chain.label) if stocks else None
+        shape = term.chain.apply(given, term.parameters(flat), own)
+        shapes.append(shape.reshape(*values.shape[:-1], len(given.point)))
+    for each in curved.columns:
+        yield each.column, reduce(np.multiply, (shapes[at] for at in each.inputs), each.multiplier)
+
+
+def summed_weights(model: Model, curved: CurveRows, values: Floats) -> Floats:
+    """(..., coefficients): the weights that are the sums of these columns."""
+    weights = np.zeros((*values.shape[:-1], len(model.names)))
+    for column, entries in curved_columns(model, curved, values):
+        weights[..., column] += entries.sum(axis=-1)
+    return weights
+
+
+def fixed_weights(model: Model, site: Site) -> Floats:
+    """The part of a site's weights that no curve changes."""
+    if site.curved is None:
+        return site.weights
+    curved = summed_weights(model, site.curved, reference_values(model))
+    fixed = site.weights - curved
+    return np.where(np.abs(fixed) > 1e-9 * np.abs(curved), fixed, 0.0)
+
+
+def weights_of(model: Model, site: Site, values: Floats) -> Floats:
+    """A site's weights (..., coefficients), or its one set of them if they follow no curve."""
+    if site.curved is None:
+        return site.weights
+    return fixed_weights(model, site) + summed_weights(model, site.curved, values)
+
+
+def key_values(model: Model, site: Site, coefficients: Floats, values: Floats) -> Floats:
+    """weights @ β, without the site's offset, for draws of both."""
+    if site.curved is None:
+        return coefficients @ site.weights
+    return np.sum(coefficients * weights_of(model, site, values), axis=-1)
+
+
+def matrix_at(model: Model, rows: Rows, values: Floats) -> Floats:
+    """One formula's matrix, at one set of values."""
+    if rows.curved is None:
+        return rows.matrix
+    matrix = rows.matrix.copy(order="F")
+    for column, entries in curved_columns(model, rows.curved, values):
+        matrix[:, column] = entries
+    return matrix
+
+
+def rows_with(model: Model, rows: Rows, values: Floats) -> Rows:
+    """Ordinary rows, with every formula's columns at one set of values."""
+    if not model.curves:
+        return rows
+    further = tuple(rows_with(model, each, values) for each in rows.further)
+    return replace(rows, matrix=matrix_at(model, rows, values), further=further, curved=None)
+
+
+def at_values(model: Model, values: Floats) -> Model:
+    """The ordinary model in which the curves' parameters are known to have these values."""
+    if not model.curves:
+        return model
+    own, rows = (
+        ~np.isnan(reference_values(model)),
+        model.rows and rows_with(model, model.rows, values),
+    )
+    return replace(
+        model,
+        rows=rows,
+        triangle=reduce_rows(rows) if model.triangle and rows else None,
+        hyperparameters=tuple(
+            replace(each, prior=float(value)) if known else each
+            for each, value, known in zip(model.hyperparameters, values, own, strict=True)
+        ),
+        sites=tuple(
+            replace(site, weights=weights_of(model, site, values), curved=None)
+            for site in model.sites
+        ),
+        curves=(),
+    )
