@@ -140,8 +140,8 @@ class Timeline:
 
 
 def lay_out_times(
-    nodes: Sequence[Node], evaluator: Evaluator, is_new: bool = False, fitted: Timeline | None = None,
-    apart: bool = False,
+    nodes: Sequence[Node], evaluator: Evaluator, is_new: bool = False,
+    fitted: Timeline | None = None, apart: bool = False,
 ) -> Timeline:  # fmt: skip
     """That of the evaluator's table. If it is `apart`, no series is one of the fitted ones."""
     places = {node.label: _places(node, evaluator, apart) for node in nodes}
