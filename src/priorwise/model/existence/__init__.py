@@ -11,12 +11,12 @@ from priorwise.families.hazards import ShapedHazards
 from priorwise.families.levels import Levelled
 from priorwise.families.roles import Role
 from priorwise.model.defaults import AT_MEANS, is_joint_default
-from priorwise.model.existence.censored import check_late_entry, check_shape, in_reference_rows
+from priorwise.model.existence.censored import check_late_entry, check_shape
 from priorwise.model.existence.directions import (
     Freedom,
     collinear_columns,
     open_directions,
-    separating_columns,
+    separation,
 )
 from priorwise.model.existence.further import check_scale_formula, each_predictor
 from priorwise.model.existence.levels import (
@@ -28,6 +28,7 @@ from priorwise.model.existence.levels import (
     with_flat_level,
 )
 from priorwise.model.existence.scales import check_scales
+from priorwise.model.existence.separated import separated_rows
 from priorwise.model.existence.span import factor_of, listed
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats, Integers
@@ -82,8 +83,9 @@ def _check_coefficients(model: Model, role: Role) -> None:
             columns := np.setdiff1d(collinear_columns(model, freedom), owned)
         ):
             raise _unlimited(model, columns, proviso, _collinearity(model, role, columns))
-        if len(columns := np.setdiff1d(separating_columns(model, freedom), owned)):
-            raise _unlimited(model, columns, proviso, _separation(model, role, columns))
+        moving, places = separation(model, freedom)
+        if len(columns := np.setdiff1d(moving, owned)):
+            raise _unlimited(model, columns, proviso, _separation(model, role, columns, places))
 
 
 def _check_plateau(model: Model, role: Role) -> None:
@@ -161,15 +163,13 @@ def _prior_driven(model: Model, role: Role) -> tuple[str, ...]:
         )
     # A smooth's basis may overlap with other terms by design. Only its curve is read.
     smooths = [block for block in model.blocks if block.default]
-    freedom, sentences = Freedom.under(model, (), smooths), []
-    for find, describe in ((collinear_columns, _collinearity), (separating_columns, _separation)):
-        if len(columns := find(model, freedom)):
-            cause = describe(model, role, columns)
-            sentences.append(
-                f"{cause[0].upper()}{cause[1:]}. The prior drives the estimate: check it with "
-                "another scale."
-            )
-    return tuple(sentences)
+    freedom, causes = Freedom.under(model, (), smooths), []
+    if len(columns := collinear_columns(model, freedom)):
+        causes.append(_collinearity(model, role, columns))
+    if len((found := separation(model, freedom))[0]):
+        causes.append(_separation(model, role, *found))
+    advice = "The prior drives the estimate: check it with another scale."
+    return tuple(f"{cause[0].upper()}{cause[1:]}. {advice}" for cause in causes)
 
 
 def _names(model: Model, columns: Integers) -> str:
@@ -194,16 +194,14 @@ def _overlap(model: Model, columns: Integers) -> str:
     return f"the columns {names} are collinear{reason}, so the data cannot tell their effects apart"
 
 
-def _separation(model: Model, role: Role, columns: Integers) -> str:
+def _separation(model: Model, role: Role, columns: Integers, places: Integers) -> str:
     rows, names = f"rows {role.informing}".strip(), _names(model, columns)
     if model.intercept and not columns.any():
         return f"the {rows} {role.separated} (separation), so the data set no limit on {names}"
-    picked = f"rows picked out by {names}"
-    if in_reference_rows(model, columns):
-        picked = f"the reference rows, with {names} at zero,"
+    among = f"among the {rows}, " * bool(role.informing)
     return (
-        f"{f'among the {rows}, ' * bool(role.informing)}{picked} "
-        f"{role.separated} (separation), so the data set no limit on the size of the effect"
+        f"{among}{separated_rows(model, role, columns, places)} (separation), so the data set no "
+        "limit on the size of the effect"
     )
 
 

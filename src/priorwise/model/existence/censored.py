@@ -18,7 +18,7 @@ from priorwise.families.location import Gaussian
 from priorwise.model.existence.directions import Freedom, open_directions
 from priorwise.model.existence.span import Span, listed, triangle_of
 from priorwise.model.model import Model
-from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.arrays import Floats
 from priorwise.priors.shapes import PositiveShape
 
 _BATCH = 400  # ends that a round of the linear programme adds
@@ -125,15 +125,3 @@ def check_shape(model: Model) -> None:
             "row beyond its censoring, so nothing keeps the shape from infinity. Use "
             """family="exponential", or a prior such as priors={'shape': Gamma(2, 1)}."""
         )
-
-
-def in_reference_rows(model: Model, columns: Integers) -> bool:
-    """Whether censoring separates the rows where these columns are all zero, and not the others."""
-    rows = model.rows
-    if rows is None or not (rows.censored and model.intercept):
-        return False
-    used = rows.frequency * rows.size > 0
-    side = model.family.open_side(rows.response, rows.size)[used]
-    picked = rows.matrix[np.ix_(used, columns)].any(axis=1)
-    reference, others = (0 < len(own) == abs(own.sum()) for own in (side[~picked], side[picked]))
-    return bool(reference and not others)

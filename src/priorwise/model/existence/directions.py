@@ -82,17 +82,12 @@ def collinear_columns(model: Model, freedom: Freedom) -> Integers:
     return columns[basis.any(axis=1)]
 
 
-def separating_columns(model: Model, freedom: Freedom) -> Integers:
-    """The columns along which the likelihood rises for ever. Slopes, unless none takes part."""
-    return _separation(model, freedom)[0]
-
-
 def open_directions(model: Model, freedom: Freedom) -> Floats:
     """A basis, in columns, that spans every change on which the data set no limit.
 
     Those are the changes that move no row but the separated ones.
     """
-    while len(separated := _separation(model, freedom)[1]):
+    while len(separated := separation(model, freedom)[1]):
         assert model.rows is not None
         frequency = model.rows.frequency.copy()
         frequency[separated] = 0
@@ -109,8 +104,11 @@ def _null(model: Model, freedom: Freedom) -> Floats:
     return restrict(span.null(), freedom.held)
 
 
-def _separation(model: Model, freedom: Freedom) -> tuple[Integers, Integers]:
-    """The columns of one direction in which the likelihood rises for ever, and its rows."""
+def separation(model: Model, freedom: Freedom) -> tuple[Integers, Integers]:
+    """The columns of one direction in which the likelihood rises for ever, and its rows.
+
+    They are slopes, unless none takes part.
+    """
     rows, columns = model.rows, freedom.columns
     none = columns[:0], columns[:0]
     if rows is None or not len(columns):
