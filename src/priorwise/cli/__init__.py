@@ -15,7 +15,9 @@ from contextlib import suppress
 from typing import Any
 
 import priorwise
+from priorwise.cli.spelling import as_options
 from priorwise.errors import PriorwiseError
+from priorwise.present.terminal import spelling, wrap
 
 COMMANDS = {
     "fit": "Fit a regression, and say what became of each belief.",
@@ -40,6 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):  # redirected, it is a file, and files are UTF-8
             encoding = stream.encoding if stream.isatty() else "utf-8"
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
+    earlier = spelling.set(as_options)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -59,6 +62,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             "error", f"Cannot use {error.filename or 'the output'}: {error.strerror or error}."
         )
         return MISTAKE
+    finally:
+        spelling.reset(earlier)
     return 0
 
 
@@ -94,7 +99,5 @@ def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
 
 
 def _complain(kind: str, message: str) -> None:
-    from priorwise.present.terminal import wrap
-
     for place, line in enumerate(message.split("\n")):
         print(*wrap(line, "  " if place else f"{kind}: ", "  "), sep="\n", file=sys.stderr)

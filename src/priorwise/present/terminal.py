@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import textwrap
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 
 from priorwise.errors import harmless
 from priorwise.present.document import Facts, Paragraph, Section, Table
@@ -13,6 +14,8 @@ WIDTH = 100
 INDENT = "  "
 LONGEST_LABEL = 45  # a longer one gets a line of its own
 _FILLER = "\0"  # stands for a wide character's second column; `harmless` leaves no real ones
+# Of sentences. The command line sets it, so that advice names its options.
+spelling: ContextVar[Callable[[str], str]] = ContextVar("spelling", default=str)
 
 
 def as_text(sections: Iterable[Section]) -> str:
@@ -22,7 +25,7 @@ def as_text(sections: Iterable[Section]) -> str:
 
 def wrap(text: str, first: str = "", rest: str = "") -> list[str]:
     """Harmless lines that fit, behind these indents."""
-    return _wrap(harmless(text), first, rest)
+    return _wrap(harmless(spelling.get()(text)), first, rest)
 
 
 def _widen(text: str) -> str:
