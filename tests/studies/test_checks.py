@@ -432,3 +432,23 @@ def test_the_command_line_gives_checks_and_residuals(tmp_path, capsys):
     assert main([*command, "--json"]) == 0
     record = json.loads(capsys.readouterr().out)
     assert record["checks"]["autocorrelation"]["remedy"] in record["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "terms", "draw", "is_cluster"),
+    [
+        ("hospital", "x", lambda g: g.negative_binomial(0.5, 0.4, 900), False),
+        ("hospital", "x + hospital", lambda g: g.negative_binomial(0.5, 0.4, 900), False),
+        ("household", "x + household", lambda g: 1 + g.poisson(2, 900), False),
+        ("n_customer", "x", lambda g: g.poisson(40, 900), False),
+        ("hospital", "x", lambda g: g.integers(0, 12, 900), True),
+        ("hospital", "x", lambda g: g.choice(20, 900, p=g.dirichlet(np.ones(20))), True),
+        ("site", "x", lambda g: g.geometric(0.4, 900).clip(1, 9), True),
+        ("hospital_id", "x", lambda g: g.poisson(3, 900), True),
+    ],
+)
+def test_a_count_is_no_cluster_whatever_its_name(name, terms, draw, is_cluster):
+    generator = np.random.default_rng(0)
+    data = pd.DataFrame({name: draw(generator), "x": generator.normal(size=900)})
+    data["y"] = np.sin(2 * data[name]) + generator.normal(size=900)
+    assert ("clustering" in pw.fit(f"y ~ {terms}", data, **QUICK).check().index) == is_cluster

@@ -25,6 +25,8 @@ from priorwise.studies.checks.finding import FEWEST_ROWS
 MANY_CLUSTERS = 10  # and so is one with fewer than these, unless its name says otherwise
 _MOST_TRIED = 3  # panels, and columns of clusters
 _MOST_KEYS = 8  # columns that are tried in pairs, as in store and brand
+_DIP = 2.0  # in the root of a count of rows, whose sd is 1/2: more between two peaks is no chance
+_THIN = 0.4  # of the mean count of rows, in the top quarter of the values. Labels have about 1
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\dA-Z_]*")
 _TIME = re.compile(
     r"t|time(stamp|point)?|date(time)?|ds|period|trend|year|yr|quarter|qtr|month|week(no|num)?|wk|"
@@ -56,7 +58,22 @@ class Variable:
         self.whole = self.text or self.dated or bool((self.values == np.rint(self.values)).all())
         words = [word.lower() for word in _WORD.findall(name)]
         self._named_time = any(map(_TIME.fullmatch, words))
-        self.is_unit = not self.is_time and (grouping or any(map(_UNIT.fullmatch, words[-1:])))
+        named = any(map(_UNIT.fullmatch, words[-1:]))
+        named = named and (words[-1].endswith("id") or not self._is_quantity())
+        self.is_unit = not self.is_time and (grouping or named)
+
+    def _is_quantity(self) -> bool:
+        """Whether it counts something, as `hospital` may count stays: the numbers of rows at its
+        values rise to one peak, within chance, and fall to a thin tail. Labels have no such shape.
+        """
+        if self.text or self.dated or self.in_stretches:
+            return False
+        values, sizes = self._distinct[0], np.bincount(self.codes)
+        if not self.predictor and values[0] == 1 and values[-1] == len(values):
+            return False  # sites may be numbered from the largest
+        rim = np.minimum(np.maximum.accumulate(sizes), np.maximum.accumulate(sizes[::-1])[::-1])
+        one_peak = (np.sqrt(rim) - np.sqrt(sizes) < _DIP).all()
+        return bool(one_peak and sizes[-max(len(sizes) // 4, 1) :].mean() < _THIN * sizes.mean())
 
     @cached_property
     def _distinct(self) -> tuple[Floats, Integers]:
