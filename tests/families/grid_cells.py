@@ -7,11 +7,12 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import priorwise as pw
 from priorwise.cli import main
 from tests.families.grid_rows import LIMIT, ROWS, SLOPE, assert_near, usual
+from tests.families.jackknife import jackknife
 
 CELLS = {}
 
@@ -241,11 +242,19 @@ def command_line(row, folder):
 
 @cell
 def clusters(row, folder):
-    """Four copies of each row, as a cluster, say no more than the row does."""
-    data, key = row.data().assign(id=range(ROWS)), row.key("x")
+    """Four copies of each row, as a cluster, say no more than the row does.
+
+    The sd is the jackknife's over the single rows, widened for its own degrees of freedom.
+    """
+    data, key, single = row.data().assign(id=range(ROWS)), row.key("x"), row.fit()
     fit = row.fit(data=data.loc[data.index.repeat(4)], cluster="id")
-    found, known = fit.summary().loc[key], row.fit().summary().loc[key]
-    assert found["sd"] == pytest.approx(known["sd"], rel=0.3)
+    found, known = fit.summary().loc[key], single.summary().loc[key]
+    if row.family in ("laplace", "lptn"):  # whose kinks make the jackknife inconsistent
+        assert found["sd"] == pytest.approx(known["sd"], rel=0.3)
+    else:
+        sd, df = jackknife(single, key)
+        sd *= stats.t.ppf(0.975, df) / stats.t.ppf(0.975, ROWS - 1)
+        assert found["sd"] == pytest.approx(sd, rel=LIMIT / (2 * fit.draws[key].size) ** 0.5)
     assert found["mean"] == pytest.approx(known["mean"], abs=0.4 * known["sd"])
     assert "cluster-robust" in repr(fit)
     assert np.isfinite(fit.loo(refit=300).elpd)
