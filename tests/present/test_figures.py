@@ -1,6 +1,7 @@
 import io
 import subprocess
 import sys
+from dataclasses import replace
 
 import matplotlib.style
 import numpy as np
@@ -12,8 +13,9 @@ from scipy import stats
 
 import priorwise as pw
 from priorwise.data.files import delimited
+from priorwise.storage import saving
 from priorwise.studies.densities import smoothed
-from tests.storage.sample import FOLDER, table
+from tests.storage.sample import table
 
 DATA = table()
 ODD = r"_cost $x^$ \frac"
@@ -22,7 +24,8 @@ ODD = r"_cost $x^$ \frac"
 def rendered(figure):
     """All the words in a figure, once it has been drawn."""
     figure.savefig(io.BytesIO(), dpi=30)
-    return " ".join(text.get_text() for text in figure.findobj(Text)).replace(r"\$", "$")
+    words = (word for text in figure.findobj(Text) for word in text.get_text().split())
+    return " ".join(words).replace(r"\$", "$")
 
 
 def line(axes, label):
@@ -223,11 +226,24 @@ def test_a_sorted_stream_gives_the_percentiles_and_data_of_all_its_parts(
     np.testing.assert_allclose(shares, [0.1, 0.5, 0.9], atol=0.02)
     clay = (marks(figure.axes[1], "_rows")[0][0] < 0.2).mean()
     assert clay == pytest.approx(0.5, abs=0.05)
-    assert "1,000 rows across the stream" in " ".join(rendered(figure).split())
+    assert "1,000 rows across the stream" in rendered(figure)
 
 
-def test_a_file_from_the_first_release_still_draws_its_effects():
-    assert len(pw.load(FOLDER / "sampled.pw").plot("effects").axes) == 3
+@pytest.mark.parametrize("rows", [False, True])
+def test_a_file_that_has_no_percentiles_still_gets_lines_among_the_data(
+    rows, tmp_path, monkeypatch
+):
+    """As from release 0.1.0."""
+    fit, data = pw.fit("y ~ x * z", skewed(3000), **QUICK), skewed(3000)
+    bare = {name: replace(each, quantiles=()) for name, each in saving.extents(fit.result).items()}
+    monkeypatch.setattr(saving, "extents", lambda _: bare)
+    fit.save(tmp_path / "fit.pw", rows=rows)
+    axes = pw.load(tmp_path / "fit.pw").plot("effects", "x").axes[0]
+    shares = [(data.z < value).mean() for value in settings(axes)]
+    if rows:
+        np.testing.assert_allclose(shares, [0.1, 0.5, 0.9], atol=0.005)
+    else:  # only the median is known
+        assert 0.1 < shares[0] < 0.49 < shares[1] < 0.51 < shares[2] < 0.9
 
 
 @pytest.mark.parametrize("mean", [3, 300])

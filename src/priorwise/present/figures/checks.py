@@ -177,7 +177,7 @@ def traces(result: Result, /, parameters: str | Iterable[str] | None = None) -> 
     for name, trace, shares in zip(names, grid[::2], grid[1::2], strict=True):
         for number, chain in enumerate(draws[name][:MOST_CHAINS]):
             look = style.series(number)
-            trace.plot(chain, color=look["color"], linewidth=0.4, alpha=0.7)
+            trace.plot(chain, color=look["color"], linewidth=0.4, alpha=style.faint(0.7))
             ranks = np.linspace(0, 1, len(chain))
             shares.plot(ranks, np.sort(chain), **look, linewidth=1.2, label=f"chain {number + 1}")
         trace.set_title(style.text(name, 70, 1), loc="left", fontsize=10)

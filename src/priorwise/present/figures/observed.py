@@ -152,7 +152,12 @@ def draw_points(axes: Axes, points: Points, x: Floats, within: tuple[float, floa
         look = {"facecolor": style.paper(), "edgecolor": colour, "linewidth": 1.2, "zorder": 3}
         area, label = 24 * relative.clip(0.25, 4), "_means"
     else:
-        look = {"color": colour, "alpha": 0.6 if few else 0.4, "linewidth": 0, "zorder": 1}
+        look = {
+            "color": colour,
+            "alpha": style.faint(0.6 if few else 0.4),
+            "linewidth": 0,
+            "zorder": 1,
+        }
         area, label = (14 if few else 6) * relative.clip(0.25, 6), "_rows"
     marker = style.marker(points.line)
     axes.scatter(x[~beyond], y[~beyond], area[~beyond], marker=marker, label=label, **look)

@@ -124,7 +124,7 @@ def _points(axes: Axes, x: np.ndarray, values: Floats) -> None:
     """All of them, or else an even share and the farthest."""
     shown = np.arange(len(x)) % -(-len(x) // MOST_POINTS) == 0
     shown[np.argsort(np.abs(values))[-MOST_POINTS // 100 :]] = True
-    size, alpha = (3.5, 0.6) if len(x) < 300 else (2, 0.3)
+    size, alpha = (3.5, style.faint(0.6)) if len(x) < 300 else (2, style.faint(0.3))
     axes.plot(x[shown], values[shown], "o", color=style.blue(), markersize=size, alpha=alpha, mew=0)
 
 

@@ -69,6 +69,11 @@ def band(colour: str) -> dict[str, Any]:
     return {"color": colour, "alpha": 0.3 if _is_dark() else 0.17, "linewidth": 0}
 
 
+def faint(alpha: float) -> float:
+    """The opacity of marks that overlap, which need more of it on dark."""
+    return alpha ** (0.5 if _is_dark() else 1)
+
+
 def blank(height: float) -> Picture:
     return Picture(figsize=(WIDTH, height), layout="constrained", facecolor=paper())
 
@@ -132,7 +137,7 @@ def text(value: object, width: int = 40, lines: int = 2) -> str:
 
 def note(figure: Figure, words: str) -> None:
     """A line under the figure, on how to read it."""
-    figure.supxlabel(text(words, 110, 5), fontsize=9, alpha=0.8)
+    figure.supxlabel(text(words, 102, 5), fontsize=9, alpha=0.8)
 
 
 def legend(figure: Figure, axes: Axes, title: str | None = None) -> None:
