@@ -228,6 +228,11 @@ def _check_priors(prior: Any, family: Any) -> None:
 def _check_terms(design: Design, draws: int) -> None:
     if design.further:
         raise PriorwiseError("Model averaging takes one formula. Remove those after a semicolon.")
+    if design.curves:
+        raise PriorwiseError(
+            f"Model averaging needs fixed columns, not `{design.curves[0].label}`. Compute the "
+            "curve as a column of the data, or fit a few models and compare them."
+        )
     if design.series:
         raise PriorwiseError(
             f"Model averaging needs independent rows, not `{design.series.written.name}`. "

@@ -29,12 +29,13 @@ class CurveInput:
     bounds: Integers  # where each series starts among them, and where the last one ends
     point: Integers  # (rows,)
     resumes: Integers | None = None  # for each series, the stock that it starts from, or -1
+    steady: bool = False  # each value is held until the term settles, so they have no order
 
     @classmethod
-    def of(cls, term: int, x: Floats) -> CurveInput:
-        """For a term that does not carry."""
+    def of(cls, term: int, x: Floats, steady: bool = False) -> CurveInput:
+        """For a term that does not carry, or is steady."""
         values, point = np.unique(x, return_inverse=True)
-        return cls(term, values, np.array([0, len(values)]), point.astype(np.int64))
+        return cls(term, values, np.array([0, len(values)]), point.astype(np.int64), None, steady)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,8 @@ class Chain:
         Only series that resume need the `stocks` (draws, stocks, curves).
         """
         values, point, count = given.values, given.point, len(theta)
+        if given.steady or not self.curves:
+            return self.steady(values[point], theta)
         if self.carries:
             series = np.searchsorted(given.bounds, point, "right") - 1
             ends = np.zeros(len(given.bounds) - 1, np.int64)
@@ -78,12 +81,15 @@ class Chain:
 
     def stocks(self, given: CurveInput, theta: Floats, points: Integers) -> Floats:
         """(draws, points, curves): what each curve gives at these points, to resume from."""
+        assert ((points >= 0) & (points < len(given.values))).all()
         ends = range(1, len(self.curves) + 1)
         inner = (replace(self, curves=self.curves[:end], firsts=self.firsts[:end]) for end in ends)
         return np.stack([own.apply(replace(given, point=points), theta) for own in inner], axis=-1)
 
     def steady(self, x: Floats, theta: Floats) -> Floats:
         """(draws, values): where the column settles if its input stays at each of these values."""
+        if not self.curves:
+            return np.tile(x, (len(theta), 1))
         if not self.carries:
             return self.apply(CurveInput.of(-1, x), theta)
         found, stages = np.empty((len(theta), len(x))), [c.address for c in self.curves]

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from priorwise.data.averages import Settings, average_at, curved_at
 from priorwise.data.columns import listing
 from priorwise.data.curved import CurveRows, added_up
+from priorwise.data.design.curves import is_learned
 from priorwise.data.design.design import Design
 from priorwise.data.formula.expressions import QUOTED, parse_settings
 from priorwise.data.prepare import Prepared
@@ -106,6 +107,19 @@ def curved_weights(prepared: Prepared, calls: Iterable[tuple[float, str]]) -> Cu
         with about(written):
             found.append((multiple, make().moved(columns)))
     return added_up(found) if found else None
+
+
+def curved_places(design: Design) -> set[int]:
+    """The coefficients whose columns follow a learned curve."""
+    if not design.curves:
+        return set()
+    formulas = zip((design, *design.further.values()), Layout.of(design).predictors, strict=True)
+    return {
+        int(predictor.columns[at])
+        for own, predictor in formulas
+        for at, parts in enumerate(own.products)
+        if any(is_learned(part.node, design.recipe.states) for part in parts)
+    }
 
 
 def curved_key(prepared: Prepared, names: Names, text: str) -> CurveRows | None:

@@ -22,10 +22,10 @@ from priorwise.model.defaults.coefficients import default_sites
 from priorwise.model.defaults.covariances import covariance_of
 from priorwise.model.defaults.curves import (
     apart_from,
-    check_flat,
+    check_priors,
     curve_terms,
     curved_coefficients,
-    curved_site,
+    with_curve_defaults,
 )
 from priorwise.model.defaults.further import further_sites
 from priorwise.model.defaults.levels import level_sites
@@ -85,6 +85,7 @@ def build_model(
     limits = read_bounds(keys, bounds)
     builder.add_logarithms(limits)
     builder.blocks += shape_blocks(family, layout, given.named)
+    named = set(given.named)
     model = Model(
         names=layout.names,
         intercept=prepared.design.intercept,
@@ -101,7 +102,8 @@ def build_model(
         errors=errors,
         curves=curves,
     )
-    check_flat(model)
+    model = with_curve_defaults(model, named)
+    check_priors(model)
     return with_whole_beliefs(model, prepared.design)
 
 
@@ -235,16 +237,11 @@ class _Builder:
         return tuple(groups)
 
     def default_sites(self, bounds: tuple[Bound, ...]) -> list[Site]:
-        """A curved coefficient has one of its own, and no part in the others."""
-        curved = list(curved_coefficients(self.formulas, self.layout))
-        own = [
-            curved_site(self.formulas[n], None if n else self.family.main, column, at, self.layout)
-            for n, column, at in curved
-            if at not in self.given.named
-        ]
-        self.given.named.update(places := [at for *_, at in curved])
+        """Curved coefficients have no part in these, and get their own once the model is whole."""
+        places = curved_coefficients(self.formulas[0].rows, self.layout.predictors)
+        self.given.named.update(curved := [place.at for place in places])
         sites = self._plain_defaults(bounds)
-        return [*(apart_from(site, places) for site in sites), *own] if curved else sites
+        return [apart_from(site, curved) for site in sites] if curved else sites
 
     def _plain_defaults(self, bounds: tuple[Bound, ...]) -> list[Site]:
         if self.formulas[0].design.levels:

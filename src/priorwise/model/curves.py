@@ -44,6 +44,15 @@ def curved_columns(
         yield each.column, reduce(np.multiply, (shapes[at] for at in each.inputs), each.multiplier)
 
 
+def curved_part(
+    model: Model, curved: CurveRows, coefficients: Floats, values: Floats,
+    stocks: Stocks | None = None,
+) -> Floats:  # fmt: skip
+    """(..., rows): what these columns add to their predictor, whose coefficients these are."""
+    columns = curved_columns(model, curved, values, stocks)
+    return reduce(np.add, (coefficients[..., at, None] * entries for at, entries in columns))
+
+
 def summed_weights(model: Model, curved: CurveRows, values: Floats) -> Floats:
     """(..., coefficients): the weights that are the sums of these columns."""
     weights = np.zeros((*values.shape[:-1], len(model.names)))
@@ -71,7 +80,8 @@ def weights_of(model: Model, site: Site, values: Floats) -> Floats:
 def key_values(model: Model, site: Site, coefficients: Floats, values: Floats) -> Floats:
     """weights @ β, without the site's offset, for draws of both."""
     if site.curved is None:
-        return coefficients @ site.weights
+        used = np.flatnonzero(site.weights)
+        return coefficients[..., used] @ site.weights[used]
     return np.sum(coefficients * weights_of(model, site, values), axis=-1)
 
 
@@ -85,12 +95,13 @@ def matrix_at(model: Model, rows: Rows, values: Floats) -> Floats:
     return matrix
 
 
-def rows_with(model: Model, rows: Rows, values: Floats) -> Rows:
-    """Ordinary rows, with every formula's columns at one set of values."""
+def rows_with(model: Model, rows: Rows, values: Floats, ordinary: bool = True) -> Rows:
+    """With every formula's columns at one set of values. `ordinary` rows then follow no curve."""
     if not model.curves:
         return rows
-    further = tuple(rows_with(model, each, values) for each in rows.further)
-    return replace(rows, matrix=matrix_at(model, rows, values), further=further, curved=None)
+    further = tuple(rows_with(model, each, values, ordinary) for each in rows.further)
+    curved = None if ordinary else rows.curved
+    return replace(rows, matrix=matrix_at(model, rows, values), further=further, curved=curved)
 
 
 def at_values(model: Model, values: Floats) -> Model:

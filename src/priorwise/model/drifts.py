@@ -115,7 +115,14 @@ class _Reader:
             )
         values = np.ones(len(rows.size))
         if column is not None:
-            values = rows.matrix[:, column - self.keys.layout.predictors[number].columns[0]]
+            place = column - self.keys.layout.predictors[number].columns[0]
+            if rows.curved and place in rows.curved.places:
+                raise PriorwiseError(
+                    f"{self.keys.layout.names[column]} follows a learned curve, which the studies "
+                    "share, so it takes no drift. Give one to the level, or fix the curve's "
+                    "parameters with numbers in priors."
+                )
+            values = rows.matrix[:, place]
         if values.any():
             size, per_sigma = float(np.abs(values).max()), self.family.has_sigma and not number
             pooled = _is_zero(value)

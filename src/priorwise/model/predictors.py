@@ -10,8 +10,9 @@ import numpy as np
 
 from priorwise.data.rows import Rows
 from priorwise.families.base import Family
+from priorwise.model.curves import Stocks, curved_part
 from priorwise.model.model import Model
-from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.arrays import Booleans, Floats, Integers
 
 
 def add_up(
@@ -28,24 +29,38 @@ def add_up(
 
 def linear_predictors(
     model: Model, rows: Rows, coefficients: Floats, effects: Sequence[Floats] = (),
-    out: Floats | None = None,
+    out: Floats | None = None, *, values: Floats | None = None, stocks: Stocks | None = None,
 ) -> Floats:  # fmt: skip
-    """eta (..., predictors, rows), for coefficients (..., all) and each term's (..., levels)."""
+    """eta (..., predictors, rows), for coefficients (..., all) and each term's (..., levels).
+
+    Curves follow the `values` (..., all) of the hyperparameters. Without those they stay as the
+    matrix holds them, which is right only for a first guess.
+    """
     count = 1 + len(rows.further)
     shape = (*coefficients.shape[:-1], count + len(model.ancillary), len(rows.offset))
     eta, terms = np.empty(shape) if out is None else out, iter(effects)
     for number, own in enumerate((rows, *rows.further)):
         beta = coefficients if model.single else coefficients[..., model.predictor_of == number]
-        add_up(own, beta, terms, eta[..., number, :])
+        if own.curved is None or values is None:
+            add_up(own, beta, terms, eta[..., number, :])
+            continue
+        add_up(own, beta * is_plain(own), terms, eta[..., number, :])
+        eta[..., number, :] += curved_part(model, own.curved, beta, values, stocks)
     eta[..., count:, :] = coefficients[..., list(model.ancillary), None]
     return eta
 
 
+def is_plain(rows: Rows) -> Booleans:
+    """Which of one formula's columns follow no curve."""
+    return ~np.isin(np.arange(rows.matrix.shape[1]), rows.curved.places if rows.curved else ())
+
+
 def linear_predictor(
-    model: Model, rows: Rows, coefficients: Floats, effects: Sequence[Floats] = ()
-) -> Floats:
+    model: Model, rows: Rows, coefficients: Floats, effects: Sequence[Floats] = (), *,
+    values: Floats | None = None,
+) -> Floats:  # fmt: skip
     """The same as a family takes it: with no axis for the predictors if there is only one."""
-    eta = linear_predictors(model, rows, coefficients, effects)
+    eta = linear_predictors(model, rows, coefficients, effects, values=values)
     return eta[..., 0, :] if model.single else with_strata(eta, rows)
 
 

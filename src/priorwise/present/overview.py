@@ -22,6 +22,7 @@ from priorwise.results.result import Result
 from priorwise.results.summary import estimates
 from priorwise.studies.checks import findings
 from priorwise.studies.conflicts import Conflict
+from priorwise.studies.straightness import straight_terms
 
 MOST_ROWS = 40
 MOST_NOTES = 10
@@ -80,6 +81,12 @@ def caveats(result: Result) -> list[str]:
     if "caveats" in result.stored:
         return list(result.stored["caveats"])
     sentences = [*cluster_caveats(result), *prior_driven(result.model), *prior_notes(result)]
+    sentences += [
+        f"The data cannot tell {label} from a straight line. So {listing(names)} and the "
+        "coefficient rest on their priors, and so does any prediction beyond the fitted values. "
+        "Within those, the effect is estimated as a line's would be."
+        for label, names in straight_terms(result)
+    ]
     if discounts_rows(result.model.family):
         places = [str(position + 1) for position in discounted(result).index]
         if places:

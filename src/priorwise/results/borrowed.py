@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from priorwise.data.rows import Rows
+from priorwise.model.curves import reference_values, summed_weights
 from priorwise.model.drifts import level_among
 from priorwise.model.history import earlier_rows
 from priorwise.model.keys import match
@@ -15,7 +16,7 @@ from priorwise.model.predictors import information_roots, whole_matrix
 from priorwise.numerics.arrays import Floats
 from priorwise.results.events import Event
 from priorwise.results.predictor import mean_predictors
-from priorwise.results.quantities import MeanResponse
+from priorwise.results.quantities import CurvedAverage, MeanResponse
 from priorwise.results.result import Result
 from priorwise.results.worth import belief_information, net_of_groups
 
@@ -84,6 +85,9 @@ def needs_history(alone: Model, event: Event) -> bool:
     for part in event.comparisons():
         weights = np.array([part.weights.get(name, 0.0) for name in alone.names])
         for name, mean in part.means.items():
+            if isinstance(mean, CurvedAverage):
+                weights = weights + summed_weights(alone, mean.curved, reference_values(alone))
+                continue
             assert isinstance(mean, MeanResponse)
             asked.append(part.weights[name] * mean.share @ whole_matrix(alone, mean.rows))
         asked.append(weights)

@@ -139,24 +139,24 @@ def varying(result: Result, known: Mapping[str, Extent]) -> list[str]:
     """The variables that have coefficients, and values to run through."""
     formula = result.design.recipe.formula
     formula = formula if result.model.family.identity_link else formula.whole
-    names = formula.variables(dict.fromkeys(label for term in formula.terms for label in term))
+    names = formula.inputs(dict.fromkeys(label for term in formula.terms for label in term))
     return [name for name in names if name in known and (known[name].ends or known[name].levels)]
 
 
 def partners(design: Design, name: str) -> list[str]:
     """The other variables in the terms that have this one."""
     formula = design.recipe.formula
-    terms = (formula.variables(term) for term in formula.terms)
+    terms = (formula.inputs(term) for term in formula.terms)
     return list(dict.fromkeys(v for term in terms if name in term for v in term if v != name))
 
 
 def typical_rows(result: Result, known: Mapping[str, Extent], settings: Mapping[str, Any]) -> Rows:
-    """Rows with these settings, and with all else typical."""
+    """Rows with these settings, and with all else typical. What is carried over has settled."""
     typical = {
         name: np.array(each.typical).astype(each.dtype)[()] if each.dtype else each.typical
         for name, each in known.items()
     }
-    return result.design.encode(pd.DataFrame(typical | dict(settings))).rows
+    return result.design.encode(pd.DataFrame(typical | dict(settings)), steady=True).rows
 
 
 def effect(
@@ -167,7 +167,8 @@ def effect(
     For categories it is each level's probability, (3, rows, levels).
     """
     rows, posterior = typical_rows(result, known, settings), result.posterior
-    eta = linear_predictor(result.model, rows, np.concatenate(posterior.coefficients))
+    coefficients, values = map(np.concatenate, (posterior.coefficients, posterior.hyperparameters))
+    eta = linear_predictor(result.model, rows, coefficients, values=values)
     if isinstance(family := result.model.family, Levelled):
         means = family.probabilities(eta)
     else:

@@ -79,7 +79,12 @@ def _fitted(result: Result, predictor: PredictorDraws) -> _Known:
     noise = np.random.default_rng(result.stream("last rows")).standard_normal(predictor.count)
     exact, blur = errors_in(predictor, last.rows), last.blur * np.sqrt(last.rows.size)
     noise -= noise.mean()
-    return _Known(series_of(last.rows), lambda at: exact(at) + blur[at, None] * noise)
+
+    def last_errors(at: Integers) -> Floats:
+        curved = 0.0 if last.curved is None else last.curved[at, predictor.drawn]
+        return exact(at) + blur[at, None] * noise - curved * np.sqrt(last.rows.size[at, None])
+
+    return _Known(series_of(last.rows), last_errors)
 
 
 def _supplied(result: Result, rows: Rows, data: Any) -> Rows | None:

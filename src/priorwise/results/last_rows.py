@@ -14,9 +14,10 @@ import numpy as np
 
 from priorwise.data.rows import GroupRows, Rows
 from priorwise.model.errors import innovations, series_of
+from priorwise.model.predictors import is_plain
 from priorwise.numerics.arrays import Floats
 from priorwise.results.pointwise import fitted_rows
-from priorwise.results.predictor import mean_predictors
+from priorwise.results.predictor import PredictorDraws, mean_predictors
 from priorwise.results.result import Result
 
 _COST = 0.01  # of the variance of one step ahead
@@ -28,6 +29,7 @@ class LastRows:
 
     rows: Rows
     blur: Floats  # the sd of the noise, to a power of two
+    curved: Floats | None = None  # (rows, draws): what learned curves add besides
 
 
 def last_rows(result: Result) -> LastRows:
@@ -40,12 +42,16 @@ def last_rows(result: Result) -> LastRows:
         every.take(order[~np.roll(follows, -1)]),
         np.median(posterior.hyperparameters, (0, 1)),
     )
+    plain, curved = is_plain(rows), None
+    if rows.curved:
+        curved = np.ascontiguousarray(PredictorDraws(result).curved(rows.curved))
+        rows = replace(rows, matrix=rows.matrix * plain, curved=None)
     draws = np.ascontiguousarray(posterior.coefficients).reshape(-1, rows.matrix.shape[1])
     sd = np.fmax(draws.std(axis=0), np.finfo(float).tiny)
     _, spread, axes = np.linalg.svd((draws - draws.mean(0)) / sd / len(draws) ** 0.5, False)
     step = typical[0] * innovations(result.model, every, typical).sds.min() / np.sqrt(rows.size)
     grid = step * np.sqrt(12 * _COST / (len(spread) + len(rows.groups)))
-    centre = result.prepared.column_mean
+    centre = result.prepared.column_mean * plain
     loadings = (rows.matrix - centre) * sd @ axes.T * spread
     rounded = _to_grid(loadings, grid[:, None])
     groups = []
@@ -58,7 +64,7 @@ def last_rows(result: Result) -> LastRows:
     )
     response = rows.response + (mean_predictors(result, near) - mean_predictors(result, rows))[0]
     blur = np.exp2(np.rint(np.log2(np.linalg.norm(loadings - rounded, axis=1) + 1e-300)))
-    return LastRows(replace(near, response=response), blur)
+    return LastRows(replace(near, response=response), blur, curved)
 
 
 def _to_grid(values: Floats, grid: Floats) -> Floats:

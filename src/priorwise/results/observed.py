@@ -18,12 +18,13 @@ from scipy import special
 
 from priorwise.data.columns import Column
 from priorwise.data.design.evaluate import Evaluator
-from priorwise.data.rows import Rows
+from priorwise.data.rows import GroupRows, Rows
 from priorwise.data.table import Table
 from priorwise.families.levels import Levelled
-from priorwise.model.predictors import linear_predictor
+from priorwise.model.predictors import with_strata
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.results.extents import Extent, fitted_variables, typical_rows
+from priorwise.results.predictor import mean_predictors
 from priorwise.results.result import Result
 
 
@@ -68,11 +69,13 @@ class Observed:
 
     @cached_property
     def fitted(self) -> Floats:
-        return self._means(self.rows, [each.mean((0, 1)) for each in self.result.posterior.effects])
+        return self._means(self.rows)
 
     def curve(self, settings: Mapping[str, Any]) -> Floats:
         """The fitted mean at these settings, with all else typical and no group."""
-        return self._means(typical_rows(self.result, self.known, settings), [])
+        rows = typical_rows(self.result, self.known, settings)
+        unseen = (GroupRows(np.full(len(rows.size), -1), each.value) for each in rows.all_groups)
+        return self._means(rows.with_groups(unseen))
 
     def adjusted(
         self, own: Integers, level: int, curve: Floats, starts: Integers | None = None
@@ -109,10 +112,10 @@ class Observed:
             return 1.0
         return np.nan_to_num(own / drawn, nan=1.0, posinf=1.0)
 
-    def _means(self, rows: Rows, effects: list[Floats]) -> Floats:
+    def _means(self, rows: Rows) -> Floats:
         """At the posterior mean of eta, and the scale's median."""
-        model, posterior = self.result.model, self.result.posterior
-        eta = linear_predictor(model, rows, posterior.coefficients.mean((0, 1)), effects)
+        model, eta = self.result.model, mean_predictors(self.result, rows)
+        eta = eta[0] if model.single else with_strata(eta, rows)
         if isinstance(model.family, Levelled):
             return model.family.probabilities(eta).T
         return model.family.mean_response(eta, self._scale, rows.size)[:, None]

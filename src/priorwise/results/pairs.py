@@ -97,15 +97,15 @@ def _number_new_groups(
         return rows, base
     names = list(design.variables)
     frames = [open_source(table, header=names).load(names) for table in tables]
-    both = design.encode(pd.concat(frames, ignore_index=True)).rows
+    both = design.encode(pd.concat(frames, ignore_index=True), steady=True).rows
     first = np.searchsorted(both.position, rows.position)
     second = np.searchsorted(both.position, base.position + len(frames[0]))
     own, others = [], []
-    for group in both.all_groups:
+    for group, mine, theirs in zip(both.all_groups, rows.all_groups, base.all_groups, strict=True):
         level, other = group.level[first], group.level[second]
-        own.append(GroupRows(np.maximum(level, -1), group.value[first]))
+        own.append(GroupRows(np.maximum(level, -1), mine.value))
         new = np.where(other == level, -1, -2)
-        others.append(GroupRows(np.maximum(other, 0) + new * (other < 0), group.value[second]))
+        others.append(GroupRows(np.maximum(other, 0) + new * (other < 0), theirs.value))
     return rows.with_groups(own), base.with_groups(others)
 
 

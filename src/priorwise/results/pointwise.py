@@ -38,7 +38,7 @@ def can_refit(result: Result) -> bool:
     """Whether the likelihood is at hand. A fit that was saved without its rows may lack it."""
     model = result.model
     return model.rows is not None or (
-        model.triangle is not None and not (model.groups or model.errors)
+        model.triangle is not None and not (model.groups or model.errors or model.curves)
     )
 
 

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from priorwise.data.curved import CurveRows
 from priorwise.data.rows import GroupRows, Rows
 from priorwise.inference.posterior import Marginals
+from priorwise.model.curves import curved_part
 from priorwise.model.effects import from_standard
-from priorwise.model.predictors import linear_predictors, with_strata
+from priorwise.model.predictors import is_plain, linear_predictors, with_strata
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.results.result import Result
 
@@ -34,6 +36,8 @@ class PredictorDraws:
 
         scales = flat(posterior.hyperparameters)
         self.count, self._model = len(scales), result.model
+        self.drawn = slice(None, None, step)  # which of all the draws
+        self._stocks = {k: v[self.drawn] for k, v in result.stored.get("stocks", {}).items()}
         self.values = np.ascontiguousarray(scales)  # of all the hyperparameters
         self.scale: Floats = np.ascontiguousarray(scales[:, 0])
         self._coefficients = np.asfortranarray(flat(posterior.coefficients))
@@ -58,8 +62,14 @@ class PredictorDraws:
                 rows = rows.with_groups(groups)
         count = 1 + len(rows.further) + len(self._model.ancillary)
         eta = np.empty((len(rows.offset), count, self.count))
-        linear_predictors(self._model, rows, self._coefficients, effects, eta.T)
+        given = self._model, rows, self._coefficients, effects, eta.T
+        linear_predictors(*given, values=self.values, stocks=self._stocks)
         return eta[:, 0] if self._model.single else with_strata(eta.T, rows).T
+
+    def curved(self, curved: CurveRows, number: int = 0) -> Floats:
+        """(rows, draws): what these curved columns add to the predictor of this number."""
+        own = self._coefficients[:, self._model.predictor_of == number]
+        return curved_part(self._model, curved, own, self.values, self._stocks).T
 
     def means(self, rows: Rows, part: slice | Integers) -> Floats:
         """The mean response per trial, (rows in the part, draws)."""
@@ -73,9 +83,18 @@ def mean_predictors(result: Result, rows: Rows) -> Floats:
         parts = (centre(posterior.exact.linear(rows.matrix[part])) for part in exact_chunks(rows))
         return (np.concatenate([np.empty(0), *parts]) + rows.offset)[None]
     effects = [np.append(_mean(draws), 0.0) for draws in posterior.effects]
-    return linear_predictors(
-        result.model, as_one_new_group(rows), _mean(posterior.coefficients), effects
-    )
+    model, means = result.model, _mean(posterior.coefficients)
+    if not model.curves:
+        return linear_predictors(model, as_one_new_group(rows), means, effects)
+    formulas, predictor = (rows, *rows.further), PredictorDraws(result)
+    for own, each in zip(formulas, model.predictors, strict=True):
+        means[each.columns] *= is_plain(own)
+    eta = linear_predictors(model, as_one_new_group(rows), means, effects)
+    for number, own in enumerate(formulas):
+        for part in predictor.chunks(len(rows.size)) if own.curved else ():
+            assert own.curved is not None
+            eta[number, part] += predictor.curved(own.curved.take(part), number).mean(axis=1)
+    return eta
 
 
 def as_one_new_group(rows: Rows) -> Rows:
@@ -110,6 +129,9 @@ def distinct(rows: Rows) -> tuple[Integers, Integers]:
     values = [group.value for group in rows.all_groups]
     values += [part for other in rows.further for part in (other.matrix, other.offset)]
     values += [rows.response[:, 3:]] if rows.censored else []
+    for curved in filter(None, (own.curved for own in (rows, *rows.further))):
+        levels += [each.point for each in curved.inputs]
+        values += [each.multiplier for each in curved.columns]
     table = np.ascontiguousarray(
         np.column_stack([*levels, *values, rows.matrix, rows.offset, rows.size])
     )

@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from priorwise.data.averages import rows_at
+from priorwise.data.curved import CurveRows
 from priorwise.data.prepare import Prepared
 from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
-from priorwise.model.averages import Call, about, added, calls_in, read_call, weights_at
+from priorwise.model.averages import (
+    Call,
+    about,
+    added,
+    calls_in,
+    curved_places,
+    curved_weights,
+    read_call,
+    weights_at,
+)
+from priorwise.model.curves import fixed_weights, summed_weights
 from priorwise.model.keys import CONSTANT, Weights, combination
-from priorwise.model.model import Model
+from priorwise.model.model import Model, Site
 from priorwise.model.predictors import linear_predictor
 from priorwise.numerics.arrays import Floats
 from priorwise.results.events import Comparison, Event, parse_event
@@ -35,16 +46,51 @@ class MeanResponse:
         model, own = self.model, self.model.hyperparameters[0]
         effects = [group.effect_names for group in model.groups]
         scale = values[own.name] if own.varies or own.name in values else np.array(own.prior)
+        others = _curves_values(model, values)[1:]
         names = [name for names in (model.names, *effects) for name in names]
-        table = np.stack(np.broadcast_arrays(*(values[name] for name in names), scale), axis=-1)
+        columns = *(values[name] for name in names), scale, *others
+        table = np.stack(np.broadcast_arrays(*columns), axis=-1)
         ends = np.cumsum([len(model.names), *map(len, effects)])
-        coefficients, *groups, scales = np.split(table.reshape(-1, len(names) + 1), ends, axis=1)
+        coefficients, *groups, scales = np.split(table.reshape(-1, len(columns)), ends, axis=1)
         total = np.zeros(len(scales))
         for part in slices(len(self.share), max(CHUNK_VALUES // len(scales), 1)):
             rows = self.rows.take(part)
-            eta = linear_predictor(model, rows, coefficients, groups)
-            total += model.family.mean_response(eta, scales, rows.size) @ self.share[part]
+            eta = linear_predictor(model, rows, coefficients, groups, values=scales)
+            total += model.family.mean_response(eta, scales[:, :1], rows.size) @ self.share[part]
         return total.reshape(table.shape[:-1])
+
+
+@dataclass(frozen=True, eq=False)
+class CurvedAverage:
+    """The part of some multiples of at(...) that follows learned curves."""
+
+    model: Model  # without its rows
+    curved: CurveRows
+
+    def __call__(self, values: Mapping[str, Floats]) -> Floats:
+        """For arrays of the parameters' values, by name."""
+        scales = np.stack(np.broadcast_arrays(*_curves_values(self.model, values)), axis=-1)
+        weights, names = summed_weights(self.model, self.curved, scales), self.model.names
+        return np.asarray(sum(values[names[at]] * weights[..., at] for at in {*self.curved.places}))
+
+
+def _curves_values(model: Model, values: Mapping[str, Floats]) -> list[Floats]:
+    """An entry for each hyperparameter, NaN unless a curve has it. Empty without curves."""
+    own = {at for term in model.curves for at in term.scales}
+    scales = model.hyperparameters if own else ()
+    return [values[s.name] if at in own else np.array(np.nan) for at, s in enumerate(scales)]
+
+
+def _bare(model: Model) -> Model:
+    return replace(model, rows=None, triangle=None, sites=(), blocks=())
+
+
+def site_quantity(model: Model, site: Site) -> Comparison:
+    """A belief's key, as a comparison whose `margin` it is."""
+    fixed = fixed_weights(model, site)
+    weights = {model.names[at]: float(fixed[at]) for at in np.flatnonzero(fixed)}
+    means = {site.key: CurvedAverage(_bare(model), site.curved)} if site.curved else {}
+    return Comparison(weights | dict.fromkeys(means, 1.0), site.offset, True, means)
 
 
 class Reader:
@@ -94,13 +140,21 @@ class Reader:
         written, names = comparison.weights, self.model.names
         if not (used := {text: self._call(text) for text in calls if text in written}):
             return comparison
+        means: dict[str, Callable[[Mapping[str, Floats]], Floats]]
         means = {text: own for text, own in used.items() if isinstance(own, MeanResponse)}
         linear = {text: own for text, own in used.items() if isinstance(own, dict)}
+        curved = curved_weights(self.prepared, [(written[text], text) for text in linear])
+        bent, first = curved_places(self.prepared.design), next(iter(linear), "")
+        linear = {
+            t: {at: w for at, w in own.items() if at not in bent} for t, own in linear.items()
+        }
         linear |= {name: {at: 1.0} for at, name in enumerate(names) if name in written}
         total = added((written[text], own) for text, own in linear.items())
         constant = comparison.constant + total.pop(CONSTANT, 0.0)
         weights = {name: weight for name, weight in written.items() if name not in linear}
         weights |= {names[at]: weight for at, weight in total.items()}
+        if curved:
+            means[first], weights[first] = CurvedAverage(_bare(self.model), curved), 1.0
         if not weights:
             raise PriorwiseError(
                 f"No parameter is left once {' and '.join(used)} are worked out, so the value is "
@@ -129,8 +183,7 @@ class Reader:
             return weights_at(self.prepared, call)
         rows, share = rows_at(self.prepared, call.settings)
         first, place = distinct(rows)
-        bare = replace(model, rows=None, triangle=None, sites=(), blocks=())
-        return MeanResponse(bare, rows.take(first), np.bincount(place, share).astype(float))
+        return MeanResponse(_bare(model), rows.take(first), np.bincount(place, share).astype(float))
 
 
 def reader_of(result: Result) -> Reader:

@@ -22,7 +22,8 @@ from priorwise.model.effects import effect_roots
 from priorwise.model.keys import combination, dense, match, quote
 from priorwise.model.predictors import predictor_of_terms
 from priorwise.numerics.arrays import Floats
-from priorwise.priors import Belief, Mixture
+from priorwise.numerics.transforms import TRANSFORMS
+from priorwise.priors import Belief, Beta, LogNormal, Mixture, Prior
 from priorwise.priors.leaves import Compound
 from priorwise.results.predictive_prior import robust_prior
 from priorwise.results.result import Result
@@ -34,8 +35,11 @@ _ROUNDING, _EXACT_ROUNDING = 1e-3, 1e-9
 
 def as_prior(
     result: Result, keys: Any, tails: Any, discount: float, new_group: Any, label: str | None
-) -> dict[str, Belief]:
-    """Beliefs whose normal cores multiply to the posterior's mean and covariance."""
+) -> dict[str, Any]:
+    """Beliefs whose normal cores multiply to the posterior's mean and covariance.
+
+    A curve's parameter gets a prior of its own, so its ties to the rest are given up.
+    """
     if isinstance(discount, bool) or not isinstance(discount, Real) or not 0 <= discount < 1:
         raise PriorwiseError(
             "discount is the share of the information to give up, from 0 (none) to below 1; it is "
@@ -45,6 +49,9 @@ def as_prior(
         tails is None and new_group is not False and new_group is not None
     )
     template = _template("lptn" if shaped or tails is None else tails)
+    keys, shaping = _curve_priors(result, keys, discount)
+    if shaping and keys == []:
+        return shaping
     weights, roots = _quantities(result, keys), _between_groups(result, new_group)
     mean, root = _moments(result, weights)
     between = [_mean_root(own) @ carriers @ weights.T for own, carriers in roots]
@@ -60,7 +67,25 @@ def as_prior(
         key = _written(result.model.names, step @ weights, weights[at])
         belief = template.replace(loc=step @ mean, scale=sd[at], label=label)
         beliefs[key] = _in_its_shape(result, step @ weights, roots, belief) if shaped else belief
-    return beliefs
+    return beliefs | shaping
+
+
+def _curve_priors(result: Result, keys: Any, discount: float) -> tuple[Any, dict[str, Prior]]:
+    """The other keys; and for these, laws with the mean and sd of each one's log or log odds."""
+    model, found = result.model, dict[str, Prior]()
+    own = {model.hyperparameters[at].name: at for t in model.curves for at in t.scales if at >= 0}
+    if keys is not None and own:
+        keys = keys if isinstance(keys, list | tuple) else [keys]
+        asked = {match(key, own) for key in keys}
+        keys = [key for key in keys if not match(key, own)]
+        own = {name: at for name, at in own.items() if name in asked}
+    for name, at in own.items():
+        transform = model.hyperparameters[at].transform
+        values = TRANSFORMS[transform].unconstrain(result.posterior.hyperparameters[..., at])
+        mean, sd = float(values.mean()), float(values.std() / np.sqrt(1 - discount))
+        shared = transform == "logit"
+        found[name] = Beta(1, 1).replace(loc=mean, scale=sd) if shared else LogNormal(mean, sd)
+    return keys, found
 
 
 def _is_mixture(tails: Any) -> bool:

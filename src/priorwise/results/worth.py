@@ -7,6 +7,7 @@ odds of a probability it follows that probability, so that Beta(a, b) is worth a
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
 from priorwise.families.information import location_information
 from priorwise.inference.reductions.gaussian_approximation import gaussian_model
+from priorwise.model.curves import at_values, reference_values, rows_with, weights_of
 from priorwise.model.effects import standard_columns
 from priorwise.model.errors import whitening
 from priorwise.model.informing import count_rows
@@ -26,6 +28,7 @@ from priorwise.numerics.arrays import Floats
 from priorwise.priors import Belief
 from priorwise.priors.compound import parts_of
 from priorwise.priors.leaves import Compound
+from priorwise.results.curves import site_draws
 from priorwise.results.informing import count_triangle
 from priorwise.results.pointwise import can_refit, fitted_rows
 from priorwise.results.predictor import mean_predictors
@@ -33,6 +36,7 @@ from priorwise.results.result import Result
 
 _STEPS = np.sinh(np.linspace(-20, 20, 20_001))  # of a part's width
 _OUTERMOST = 1e-4  # of a core, beyond which an observation's information stays as it is there
+_NUDGE = 1e-4  # of a curve's parameter, over which a slope is taken
 
 
 def prior_sample_size(result: Result, key: str, source: int | str | None) -> float:
@@ -79,7 +83,7 @@ def _log_odds(result: Result, site: Site) -> float | None:
         return None
     if not is_level(replace(result.model, rows=fitted_rows(result)), site.weights):
         return None
-    return float(np.mean(result.posterior.coefficients @ site.weights) + site.offset)
+    return float(site_draws(result, site).mean())
 
 
 def _estimate(result: Result, site: Site, scales: Floats) -> tuple[float, float]:
@@ -93,16 +97,27 @@ def _estimate(result: Result, site: Site, scales: Floats) -> tuple[float, float]
         return np.square(_loadings(model, root, site, scales)).sum(), count
     rows = fitted_rows(result)
     informing = result.design, model, rows
+    eta = mean_predictors(result, rows)
     if model.ancillary:  # they join the one predictor's rows, at the observed information
-        plain = gaussian_model(model, mean_predictors(result, rows), 0.0, True)
-        assert plain.rows is not None
-        roots = information_roots(plain.rows, plain.rows.size[None, None])
-        loadings = _loadings(model, net_of_groups(plain, plain.rows, roots, scales), site, scales)
+        working = gaussian_model(model, eta, 0.0, True).rows
+        assert working is not None
+        roots = information_roots(working, working.size[None, None])
+
+        def joined(values: Floats) -> Floats:
+            plain = gaussian_model(at_values(model, values), eta, 0.0, True)
+            assert plain.rows is not None
+            return net_of_groups(plain, plain.rows, roots, scales)
+
+        loadings = _with_curves(result, joined, site, scales)
         influence = roots[0, 0, : len(rows.size)] * loadings[: len(rows.size)]
         return np.square(loadings).sum(), count_rows(*informing, influence, 0)
-    each = model.family.expected_information(mean_predictors(result, rows), rows.size, scales[0])
+    each = model.family.expected_information(eta, rows.size, scales[0])
     roots = information_roots(rows, each)
-    loadings = _loadings(model, net_of_groups(model, rows, roots, scales), site, scales)
+
+    def root_at(values: Floats) -> Floats:
+        return net_of_groups(model, rows_with(model, rows, values), roots, scales)
+
+    loadings = _with_curves(result, root_at, site, scales)
     # The rows count as they do in the first formula that the key speaks of.
     number, own = model.predictor_of[site.weights != 0].min(), roots.shape[::2]
     if (matrix := whitening(model, rows, scales)) is not None:
@@ -112,10 +127,25 @@ def _estimate(result: Result, site: Site, scales: Floats) -> tuple[float, float]
     return np.square(loadings).sum(), count_rows(*informing, influence, number)
 
 
+def _with_curves(
+    result: Result, root_at: Callable[[Floats], Floats], site: Site, scales: Floats
+) -> Floats:
+    """`_loadings`, with a column for each learned parameter of a curve: the slope of eta in it."""
+    model = result.model
+    columns, weights = [root_at(scales)], [weights_of(model, site, scales)]
+    for at in np.flatnonzero(~np.isnan(reference_values(model))):
+        moved, beta = scales.copy(), np.median(result.posterior.coefficients, axis=(0, 1))
+        moved[at] *= 1 - _NUDGE
+        columns.append((root_at(moved) - columns[0]) @ beta)
+        weights.append((weights_of(model, site, moved) - weights[0]) @ beta)
+    root = np.column_stack(columns) if model.curves else columns[0]
+    return _loadings(model, root, replace(site, weights=np.hstack(weights)), scales)
+
+
 def _loadings(model: Model, root: Floats, site: Site, scales: Floats) -> Floats:
     """The shortest u with root' u = w. If root² is the information on β, var(w @ β) = |u|²."""
     smooths = [block for block in model.blocks if block.default and block.scale is not None]
-    penalties = [np.eye(len(model.names))[b.columns] / scales[b.scale] for b in smooths]
+    penalties = [np.eye(root.shape[1])[b.columns] / scales[b.scale] for b in smooths]
     root = np.vstack([root, *penalties])
     lengths = np.linalg.norm(root, axis=0)
     lengths[lengths == 0] = 1

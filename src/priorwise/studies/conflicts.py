@@ -17,6 +17,7 @@ from priorwise.model.drifts import DEFAULT_DRIFT, POOLED_WIDTH
 from priorwise.model.model import Site
 from priorwise.priors.base import Belief
 from priorwise.priors.leaves import Compound
+from priorwise.results.curves import site_draws
 from priorwise.results.modes import Mode, two_modes
 from priorwise.results.ratios import Ratios
 from priorwise.results.result import Result
@@ -146,8 +147,7 @@ def _judge(
 ) -> list[Conflict]:
     """The records of one key's sources."""
     posterior, weights = result.posterior, sites[0].weights
-    used = np.flatnonzero(weights)
-    values = (posterior.coefficients[..., used] @ weights[used]).ravel() + sites[0].offset
+    values = site_draws(result, sites[0]).ravel()
     sigma = posterior.hyperparameters[..., 0].ravel()
     mean, sd = values.mean(), values.std(ddof=1)
     if posterior.exact is not None:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from priorwise.inference.posterior import Posterior
 from priorwise.inference.solve import solve
 from priorwise.model.model import Model, Site
 from priorwise.model.sources import sites_on
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.compound import parts_of
 from priorwise.priors.leaves import Compound, leaves_of
+from priorwise.results.curves import site_draws
 from priorwise.results.modes import two_modes
 from priorwise.results.pointwise import can_refit
 from priorwise.results.result import Result
@@ -35,7 +36,7 @@ class Density(NamedTuple):
 
 
 def posterior_density(result: Result, key: str) -> Density:
-    return _density(result.model, result.posterior, _site(result.model, key))
+    return _density(result, _site(result.model, key))
 
 
 def data_density(result: Result, conflict: Conflict) -> Density | None:
@@ -49,7 +50,9 @@ def data_density(result: Result, conflict: Conflict) -> Density | None:
     # A saved verdict may rest on a default, and the figure must then show the same.
     model = model_without(result.model, numbers) or drop_sites(result.model, numbers)
     posterior = solve(model, _DRAWS, _CHAINS, result.stream("data alone"))
-    return _density(model, posterior, _site(result.model, conflict.key))
+    return _density(
+        replace(result, model=model, posterior=posterior), _site(result.model, conflict.key)
+    )
 
 
 def belief_density(conflict: Conflict) -> Density:
@@ -69,13 +72,13 @@ def _site(model: Model, key: str) -> Site:
     return model.sites[sites_on(model, key)[0]]
 
 
-def _density(model: Model, posterior: Posterior, site: Site) -> Density:
-    weights = site.weights
-    draws = (posterior.coefficients @ weights).ravel() + site.offset
+def _density(result: Result, site: Site) -> Density:
+    model, posterior, weights = result.model, result.posterior, site.weights
+    draws = site_draws(result, site).ravel()
     limits = [
         end * weights[bound.column] + site.offset
         for bound in model.bounds
-        if np.array_equal(np.flatnonzero(weights), [bound.column])
+        if np.array_equal(np.flatnonzero(weights), [bound.column]) and not site.curved
         for end in (bound.low, bound.high)
     ]
     found = smoothed(draws, *sorted(limits))

@@ -16,6 +16,8 @@ from priorwise.inference.importance.tails import FEWEST_BEYOND, p_value_of_draws
 from priorwise.inference.plan import is_dense, is_wide
 from priorwise.inference.posterior import Exact, Posterior, Without
 from priorwise.inference.solve import solve
+from priorwise.model.curves import key_values
+from priorwise.model.defaults.curves import with_curve_defaults
 from priorwise.model.defaults.further import default_in_place_of
 from priorwise.model.existence import check_existence, is_unlimited
 from priorwise.model.model import Model, Site
@@ -107,12 +109,19 @@ def without_sites(model: Model, numbers: Sequence[int]) -> Model:
 
 
 def drop_sites(model: Model, numbers: Sequence[int]) -> Model:
-    """The model without these sites, and without what they added to sigma's prior."""
+    """The model without these sites, and without what they added to sigma's prior.
+
+    A curved coefficient that they held gets its default, as there may be no posterior without one.
+    """
     trace = sum(model.sites[number].belief.correct_trace for number in numbers)
     sigma = replace(model.hyperparameters[0], tilt=model.hyperparameters[0].tilt - trace)
     dropped = set(numbers)
     sites = tuple(site for number, site in enumerate(model.sites) if number not in dropped)
-    return replace(model, sites=sites, hyperparameters=(sigma, *model.hyperparameters[1:]))
+    reduced = replace(model, sites=sites, hyperparameters=(sigma, *model.hyperparameters[1:]))
+    if not model.curves:
+        return reduced
+    freed = {model.sites[number].key for number in numbers}
+    return with_curve_defaults(reduced, [at for at, n in enumerate(model.names) if n not in freed])
 
 
 def _exists(model: Model) -> bool:
@@ -124,7 +133,7 @@ def _exists(model: Model) -> bool:
 
 
 def _removal(model: Model, posterior: Posterior, generator: np.random.Generator) -> Removal | None:
-    if model.approximation or is_wide(model) or not is_dense(model) or model.bounds:
+    if model.curves or model.approximation or is_wide(model) or not is_dense(model) or model.bounds:
         return None
     from priorwise.inference.importance.removal import Removal  # a closed form needs no compiler
 
@@ -146,7 +155,8 @@ def _refit(
     removal = _removal(model, posterior, generator)
     if removal and (answer := removal.without(weights, beliefs, None, offset)):
         return answer
-    values = (posterior.coefficients @ weights).ravel() + offset
+    values = key_values(model, sites[0], posterior.coefficients, posterior.hyperparameters)
+    values = values.ravel() + offset
     sigma = posterior.hyperparameters[..., 0].ravel()
     p_values = tuple(_sampled_p_value(values, sigma, belief) for belief in beliefs)
     return Without(float(values.mean()), float(values.std()), p_values)

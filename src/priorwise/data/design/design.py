@@ -117,11 +117,11 @@ class Design:
         """Unless it is a `named_design`."""
         return len(self.products) == len(self.names)
 
-    def encode(self, data: Any, *, response: bool = False) -> Encoded:
+    def encode(self, data: Any, *, response: bool = False, steady: bool = False) -> Encoded:
         """Encode new data exactly as the fitted rows were.
 
         Without the response, frequencies are ignored, and totals or variance weights are 1
-        unless the data have that column.
+        unless the data have that column. If `steady`, what is carried over has settled in each row.
         """
         if not self.has_formula:
             raise PriorwiseError(
@@ -141,9 +141,9 @@ class Design:
         table = as_table(frame, needed)
         weights = recipe.weights.weighting if response else []
         ends = recipe.formula.ends if response else ()
-        timeline = recipe.timeline(table, is_new=True, fitted=self.timeline)
+        timeline = None if steady else recipe.timeline(table, is_new=True, fitted=self.timeline)
         table, _ = select(table, weights, recipe.numeric, keys=recipe.keys, ends=ends)
-        evaluator = Evaluator(table, recipe.states, timeline)
+        evaluator = Evaluator(table, recipe.states, timeline, steady)
         rows = self.rows(evaluator, response=response)
         complete, extrapolated = np.zeros((2, len(frame)), dtype=bool)
         complete[rows.position], extrapolated[rows.position] = True, evaluator.extrapolated

@@ -25,9 +25,11 @@ class Evaluator:
     """Evaluates nodes with the learned `states`, and marks the rows beyond a spline's knots."""
 
     def __init__(
-        self, table: Table, states: Mapping[str, Any], timeline: Timeline | None = None
-    ) -> None:
-        self.table, self.states, self.timeline = table, states, timeline
+        self, table: Table, states: Mapping[str, Any], timeline: Timeline | None = None,
+        steady: bool = False,
+    ) -> None:  # fmt: skip
+        """If `steady`, a curve that carries takes each row as if it had always been so."""
+        self.table, self.states, self.timeline, self.steady = table, states, timeline, steady
         self.extrapolated = np.zeros(len(table), dtype=bool)
         self._inputs: dict[str, CurveInput] = {}
 
@@ -37,9 +39,9 @@ class Evaluator:
     def curve_input(self, node: Node) -> CurveInput:
         if node.label in self._inputs:
             return self._inputs[node.label]
-        if not order_of(node):
+        if self.steady or not order_of(node):
             x = checked_input(node, self.finite(source(node)), self.table)
-            found = CurveInput.of(self.states[node.label]["number"], x)
+            found = CurveInput.of(self.states[node.label]["number"], x, self.steady)
         elif self.timeline is None:
             raise PriorwiseError(
                 f"`{node.label}` needs the fitted rows, which were not saved. Save with rows=True."

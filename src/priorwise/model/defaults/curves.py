@@ -6,26 +6,32 @@ the column shrinks with 1 - decay, and the coefficient's range grows to make up 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from priorwise.data.design.curves import chain_of, default_of
 from priorwise.data.prepare import Prepared
+from priorwise.data.rows import Rows
 from priorwise.errors import NoPosteriorError, PriorwiseError
-from priorwise.families.base import Family
 from priorwise.families.censoring import is_timed
-from priorwise.model.columns import column_units
-from priorwise.model.layout import Layout
-from priorwise.model.model import CurveTerm, Hyperparameter, Model, Site
+from priorwise.model.defaults.weights import row_shares
+from priorwise.model.model import CurveTerm, Hyperparameter, Model, Predictor, Site
 from priorwise.model.predictors import on_link_scale
+from priorwise.numerics.arrays import Floats
 from priorwise.priors import Gamma, LogNormal, Normal, Spread
 
 # The change over one sd of the column at its reference, in sds of the response or in the linear
 # predictor's own units. It leaves room for a `half` far beyond the data, and a slope to match.
 WIDTH = 10.0
+
+
+class _Place(NamedTuple):
+    formula: int
+    column: int  # in that formula
+    at: int  # among the model's coefficients
 
 
 def curve_terms(
@@ -50,29 +56,47 @@ def curve_terms(
     return tuple(terms), list(scales.values())
 
 
-def curved_coefficients(
-    formulas: Sequence[Prepared], layout: Layout
-) -> Iterator[tuple[int, int, int]]:
-    """Each one's formula, its column there, and its number in the model."""
-    for number, (own, predictor) in enumerate(zip(formulas, layout.predictors, strict=True)):
-        for column in own.rows.curved.places if own.rows and own.rows.curved else ():
-            yield number, column, int(predictor.columns[column])
+def curved_coefficients(rows: Rows | None, predictors: Sequence[Predictor]) -> Iterator[_Place]:
+    """Each column that follows a learned curve."""
+    for number, own in enumerate((rows, *rows.further) if rows else ()):
+        for column in own.curved.places if own.curved else ():
+            yield _Place(number, column, int(predictors[number].columns[column]))
 
 
-def curved_site(
-    own: Prepared, family: Family | None, column: int, coefficient: int, layout: Layout
-) -> Site:
-    """The default on one of them. `family` is None in a further formula."""
-    assert own.rows is not None
-    unit, follows = 1.0, bool(family and family.has_sigma and not is_timed(family))
-    if family and follows:
-        rows = on_link_scale(own.rows, family)
-        values = rows.values - rows.offset
-        mean = np.average(values, weights=rows.frequency)
-        unit = np.sqrt(np.average((values - mean) ** 2, weights=rows.frequency)) or abs(mean) or 1.0
-    belief = Normal(0, float(WIDTH * unit / column_units(own, np.array([column]), family)[0]))
-    weights = np.eye(1, len(layout.names), coefficient)[0]
-    return Site(layout.names[coefficient], weights, belief, default=True, uses_response=follows)
+def with_curve_defaults(model: Model, named: Collection[int] = ()) -> Model:
+    """With the default on each curved coefficient that is not `named` and has no prior alone."""
+    if not model.curves:
+        return model
+    rows, held = model.own_rows, {*named, *_with_own_prior(model)}
+    places = (each for each in curved_coefficients(rows, model.predictors) if each.at not in held)
+    return replace(model, sites=(*model.sites, *(_default(model, each) for each in places)))
+
+
+def _with_own_prior(model: Model) -> set[int]:
+    alone = (s for s in model.sites if s.curved is None and np.count_nonzero(s.weights) == 1)
+    held = {int(site.weights.nonzero()[0][0]) for site in alone}
+    return held.union(*(block.columns.tolist() for block in model.blocks))
+
+
+def _default(model: Model, place: _Place) -> Site:
+    rows, family = model.own_rows, model.family.main
+    assert rows is not None
+    column, unit = (rows, *rows.further)[place.formula].matrix[:, place.column], 1.0
+    if follows := not place.formula and family.has_sigma and not is_timed(family):
+        linked = on_link_scale(replace(rows, further=()), family)
+        unit = _size(linked.values - linked.offset, linked.frequency)
+    share = rows.frequency if place.formula or family.has_sigma else row_shares(rows, family)
+    belief, weights = Normal(0, WIDTH * unit / _size(column, share)), np.zeros(len(model.names))
+    weights[place.at] = 1
+    return Site(model.names[place.at], weights, belief, default=True, uses_response=follows)
+
+
+def _size(values: Floats, weights: Floats) -> float:
+    """Their sd; or, if they are all alike, their size, or else 1."""
+    weights = weights if weights.any() else np.ones(len(values))
+    mean = np.average(values, weights=weights)
+    sd = np.sqrt(np.average((values - mean) ** 2, weights=weights))
+    return float(sd if sd > 1e-12 * abs(mean) else abs(mean) or 1.0)
 
 
 def apart_from(site: Site, curved: list[int]) -> Site:
@@ -82,18 +106,28 @@ def apart_from(site: Site, curved: list[int]) -> Site:
     return replace(site, weights=weights)
 
 
-def check_flat(model: Model) -> None:
+def check_priors(model: Model) -> None:
+    """Refuse the priors that have no meaning beside a learned curve."""
+    if not model.curves:
+        return
+    tuned = [f"{scale.rule!r} for {scale.name}" for scale in model.hyperparameters if scale.rule]
+    for prior in (*tuned, *(block.label for block in model.blocks if block.uses_response)):
+        raise PriorwiseError(
+            f"{prior} is set by a fit of fixed columns, and `{model.curves[0].chain.label}` is "
+            "learned. Use a prior that is learned too, such as Ridge(), or fix the curve's "
+            "parameters with numbers."
+        )
+    _check_flat(model)
+
+
+def _check_flat(model: Model) -> None:
     """Refuse a curved coefficient with no proper prior, unless its curve's tails allow that.
 
     As `half` grows the coefficient's range grows in proportion, which a light tail makes up for.
     """
-    if not (model.curves and model.rows):
-        return
-    held = {int(at) for block in model.blocks for at in block.columns}
-    held |= {b.column for b in model.bounds if np.isfinite([b.low, b.high]).all()}
-    for site in model.sites:
-        if site.curved is None and np.count_nonzero(site.weights) == 1:
-            held.add(int(site.weights.nonzero()[0][0]))
+    assert model.rows is not None
+    bounded = (bound for bound in model.bounds if np.isfinite([bound.low, bound.high]).all())
+    held = _with_own_prior(model).union(bound.column for bound in bounded)
     for predictor, rows in zip(model.predictors, (model.rows, *model.rows.further), strict=True):
         for each in rows.curved.columns if rows.curved else ():
             assert rows.curved is not None

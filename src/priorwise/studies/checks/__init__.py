@@ -18,6 +18,7 @@ from priorwise.errors import NoPosteriorError
 from priorwise.families.zeros import ExtraZeros
 from priorwise.model.model import Model
 from priorwise.priors.beliefs import Normal
+from priorwise.results.curves import site_draws
 from priorwise.results.head import first_rows, only, used_columns
 from priorwise.results.pointwise import fitted_rows
 from priorwise.results.result import Result
@@ -139,7 +140,7 @@ def _without_beliefs(result: Result) -> Result:
     except NoPosteriorError:
         vague = []
         for site in (given.sites[number] for number in numbers):
-            values = result.posterior.coefficients @ site.weights
+            values = site_draws(result, site)
             vague.append(replace(site, belief=Normal(values.mean(), _VAGUE * values.std())))
         model = replace(model, sites=(*model.sites, *vague), bounds=given.bounds)
     posterior = solve(model, _DRAWS, _CHAINS, result.stream("checks without beliefs"))

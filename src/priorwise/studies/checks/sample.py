@@ -15,8 +15,9 @@ import numpy as np
 from priorwise.data.rows import Rows
 from priorwise.model.predictors import linear_predictors
 from priorwise.numerics.arrays import Floats
+from priorwise.results.curves import with_typical_columns
 from priorwise.results.head import MOST_ROWS, first_rows
-from priorwise.results.predictor import PredictorDraws
+from priorwise.results.predictor import PredictorDraws, mean_predictors
 from priorwise.results.residuals import Limits, limits, randomise
 from priorwise.results.result import Result
 from priorwise.studies.checks.arrangement import Arrangements, arrangements
@@ -49,6 +50,8 @@ class Sample:
     def eta(self) -> Floats:
         """Its posterior mean, (predictors, rows)."""
         posterior = self.result.posterior
+        if self.result.model.curves:
+            return mean_predictors(self.result, self.rows)
         effects = [draws.mean((0, 1)) for draws in posterior.effects]
         return linear_predictors(self.result.model, self.rows, self.coefficients, effects)
 
@@ -107,6 +110,10 @@ class Samples:
     @classmethod
     def of(cls, result: Result, given: Result) -> Samples:
         (rows, table), every = first_rows(given), given.model.own_rows
+        rows, every = (
+            with_typical_columns(result, rows),
+            every and with_typical_columns(result, every),
+        )
         first = spread = Sample(result, rows, given)
         if is_tabulated(whole := every or rows, given):
             spread = first.of(copies_of(whole, first.generator))

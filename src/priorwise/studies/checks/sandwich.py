@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from priorwise.data.rows import Rows
+from priorwise.model.curves import weights_of
 from priorwise.model.effects import standard_columns
 from priorwise.model.errors import whitening
 from priorwise.model.predictors import (
@@ -28,6 +29,7 @@ from priorwise.model.predictors import (
     whole_matrix,
 )
 from priorwise.numerics.arrays import Floats, Integers
+from priorwise.results.curves import site_draws, typical_values
 from priorwise.results.result import Result
 from priorwise.studies.checks.finding import LEVEL
 from priorwise.studies.verdicts import kept_share
@@ -153,6 +155,14 @@ class Sandwich:
         fitted = whitened @ (self._system.inverse @ (whitened.T @ errors))
         return (self._groups[0](errors) - fitted)[: self.count]
 
+    def score_of(self, part: Floats) -> float:
+        """In standard errors, what the data say for a part of the main predictor that they were
+        fitted with, but which these columns lack."""
+        own, system = self._innovations((self._roots[:, 0] * part).reshape(-1, 1)), self._system
+        rest = own - system.columns @ (system.inverse @ (system.whitened.T @ own))
+        information = float(np.vdot(rest, self._groups[0](rest)))
+        return float((np.vdot(self.scores, rest) + information) / np.sqrt(information))
+
     def modelled(self, quadratic: Floats) -> Floats:
         """The widening, from u'Ωu for the main predictor's u."""
         return self._widening(quadratic - np.square(self.influence[0]).sum(axis=0))
@@ -228,7 +238,7 @@ class _System:
         diagonal, dense = _joint_precisions(result, scales)
         self._kept = kept = np.sort(np.argsort(diagonal / length**2, stable=True)[:_MOST_COLUMNS])
         self._length = length = length[kept]
-        matrix = matrix[:, kept] / length
+        self.columns = matrix = matrix[:, kept] / length
         self.whitened = whiten(matrix)
         precision = matrix.T @ self.whitened + np.diag(diagonal[kept] / length**2 + _RIDGE)
         for root in dense:
@@ -264,7 +274,8 @@ def _joint_precisions(result: Result, scales: Floats) -> tuple[Floats, list[Floa
 def _quantities(result: Result, rows: Rows) -> dict[str, Floats]:
     """The weights of each key, of the first coefficients but a smooth's, and of the mean eta."""
     model = result.model
-    weights = {site.key: site.weights for site in model.sites if not site.default}
+    values = typical_values(result) if model.curves else np.zeros(0)
+    weights = {s.key: weights_of(model, s, values) for s in model.sites if not s.default}
     basis = {column for smooth in result.layout.smooths for column in smooth.columns}
     factors = {at for term in result.layout.terms.values() if len(term) > 1 for at in term}
     places = np.arange(len(model.names))
@@ -282,9 +293,8 @@ def _belief_variances(result: Result) -> dict[str, float]:
     posterior, precisions = result.posterior, dict[str, float]()
     sigma = posterior.hyperparameters[..., 0]
     for site in (site for site in result.model.sites if not site.default):
-        belief, used = site.belief, np.flatnonzero(site.weights)
-        values = posterior.coefficients[..., used] @ site.weights[used] + site.offset
-        kept = kept_share(belief, values, sigma)
+        belief = site.belief
+        kept = kept_share(belief, site_draws(result, site), sigma)
         scale = belief.scale * (np.median(sigma) if belief.per_sigma else 1)
         precisions[site.key] = precisions.get(site.key, 0) + max(kept, 1e-12) / scale**2
     return {key: 1 / precision for key, precision in precisions.items()}

@@ -7,8 +7,9 @@ are drawn directly, and whatever overlaps them is met by rejection.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from priorwise.data.columns import listing
 from priorwise.errors import PriorwiseError
 from priorwise.families.levels import Levelled
 from priorwise.inference.posterior import Posterior
+from priorwise.model.curves import key_values
 from priorwise.model.effects import from_standard
 from priorwise.model.errors import new_responses, proper_prior
 from priorwise.model.factors import PriorFactor, factors_of, outside
@@ -41,6 +43,7 @@ def draw_prior(
     """
     _refuse_improper(model)
     basis, overlapping = _choose_basis(model, _merged(model))
+    overlapping += _curved(model)
     lines = {
         at: _scale_line(scale, sum(at in f.scales for law in overlapping for f in law.factors))
         for at, scale in enumerate(model.hyperparameters)
@@ -107,8 +110,9 @@ def draw_responses(
     """
     rows = model.rows
     assert rows is not None
-    eta = np.concatenate(linear_predictor(model, rows, parameters.coefficients, parameters.effects))
-    values = np.concatenate(parameters.hyperparameters)
+    given, values = (parameters.coefficients, parameters.effects), parameters.hyperparameters
+    eta = np.concatenate(linear_predictor(model, rows, *given, values=values))
+    values = np.concatenate(values)
     with np.errstate(over="ignore"):
         if isinstance(model.family, Levelled):
             means = model.family.probabilities(eta).mT.reshape(len(eta), -1)
@@ -125,6 +129,7 @@ class _Law:
     weights: Floats
     factors: tuple[PriorFactor, ...]
     line: Line | None = None
+    curved: Callable[[Floats, Floats], Floats] | None = None  # the quantity, if it follows a curve
 
     @property
     def rank(self) -> tuple[bool, bool, float]:
@@ -155,7 +160,7 @@ class _Law:
 
     def log_height(self, beta: Floats, scales: Floats) -> Floats:
         """Its log density less the largest that can be. The scales' own priors take the 1/s."""
-        value = beta @ self.weights
+        value = self.curved(beta, scales) if self.curved else beta @ self.weights
         if self.line is not None:
             return self.line.log_height(value)
         (factor,) = self.factors
@@ -190,9 +195,18 @@ def _mixing(shape: Shape) -> Line:
     return line_of_logs(lambda log_width: np.asarray(shape.log_mixing(log_width)))
 
 
+def _curved(model: Model) -> list[_Law]:
+    """The beliefs whose weights follow a curve. They are met by rejection alone."""
+    sites = tuple(site for site in model.sites if site.curved)
+    return [
+        _Law(site.key, site.weights, (factor,), curved=partial(key_values, model, site))
+        for site, factor in zip(sites, factors_of(replace(model, sites=sites)), strict=False)
+    ]
+
+
 def _merged(model: Model) -> list[_Law]:
     laws, alike = [], defaultdict(list)
-    for factor in factors_of(model):
+    for factor in factors_of(replace(model, sites=tuple(s for s in model.sites if not s.curved))):
         if factor.scales or factor.shape.pole:
             laws.append(_Law(factor.key, factor.weights, (factor,)))
             continue
@@ -256,6 +270,11 @@ def _scale_line(scale: Hyperparameter, divisions: int) -> Line:
 
 def _refuse_improper(model: Model) -> None:
     for site in model.sites:
+        if site.uses_response and site.default:
+            raise PriorwiseError(
+                f"The default on {site.key} takes its width from the response, so it is no prior "
+                f"to draw from. Give one, as in priors={{{site.key!r}: Normal(loc, scale)}}."
+            )
         if site.uses_response:
             raise PriorwiseError(
                 f"The vague part of the belief on {site.key} takes its width from the response, so "

@@ -1,0 +1,46 @@
+"""What a fit's draws say of its curves, beyond their columns."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from priorwise.data.rows import Rows
+from priorwise.model.curves import Stocks, key_values, rows_with
+from priorwise.model.model import Site
+from priorwise.numerics.arrays import Floats
+from priorwise.results.result import Result
+
+
+def site_draws(result: Result, site: Site) -> Floats:
+    """Draws (chains, draws) of a belief's key. A fit that was saved without rows kept them."""
+    if (kept := result.stored.get("curved keys", {}).get(site.key)) is not None:
+        return kept
+    posterior = result.posterior
+    given = posterior.coefficients, posterior.hyperparameters
+    return key_values(result.model, site, *given) + site.offset
+
+
+def typical_values(result: Result) -> Floats:
+    """The hyperparameters' medians."""
+    return np.median(result.posterior.hyperparameters, axis=(0, 1))
+
+
+def with_typical_columns(result: Result, rows: Rows) -> Rows:
+    """The same rows, for what reads their matrix: it then has the curves at those medians."""
+    if not result.model.curves:
+        return rows
+    return rows_with(result.model, rows, typical_values(result), ordinary=False)
+
+
+def final_stocks(result: Result) -> Stocks:
+    """For each learned curve that carries, each draw's stocks where its series end."""
+    model, states, found = result.model, result.design.recipe.states, {}
+    if model.rows is None:
+        return result.stored.get("stocks", {})
+    values = np.concatenate(result.posterior.hyperparameters)
+    for rows in (model.rows, *model.rows.further):
+        for given in rows.curved.inputs if rows.curved else ():
+            if (term := model.curves[given.term]).chain.carries:
+                points = np.array([point for *_, point in states[term.chain.label]["ends"]])
+                found[term.chain.label] = term.chain.stocks(given, term.parameters(values), points)
+    return found

@@ -1,0 +1,65 @@
+"""Whether the data can tell each curve from a straight line.
+
+The curve's term gives way to one that is straight in the same input, with any carry-over kept. The
+score test of adding the fitted curve back to that model then says what the bend is worth. The
+prior on the curve gives it only a direction, so a vague one cannot feign a bend.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from priorwise.curves.chain import Chain
+from priorwise.data.rows import Rows
+from priorwise.model.curves import matrix_at
+from priorwise.model.model import CurveTerm
+from priorwise.results.curves import typical_values, with_typical_columns
+from priorwise.results.predictor import PredictorDraws, mean_predictors
+from priorwise.results.result import Result
+from priorwise.studies.checks.sandwich import Sandwich
+
+_CLEAR = 2.0  # standard errors by which a curve must beat the line
+_DRAWS = 500  # whose mean is the fitted curve
+
+
+def straight_terms(result: Result) -> list[tuple[str, list[str]]]:
+    """The main formula's curves that a line fits as well, with the parameters that bend them."""
+    model, rows = result.model, result.model.rows
+    if rows is None or rows.curved is None:
+        return []
+    found, eta = [], mean_predictors(result, rows)
+    for number in dict.fromkeys(given.term for given in rows.curved.inputs):
+        term = model.curves[number]
+        names = [term.chain.names[at] for at in _bending(term.chain) if term.scales[at] >= 0]
+        with np.errstate(all="ignore"):
+            if names and not _score(result, rows, eta, number) > _CLEAR:
+                found.append((term.chain.label, names))
+    return found
+
+
+def _bending(chain: Chain) -> list[int]:
+    """The places of the parameters of the curves that do not carry."""
+    spans = zip(chain.curves, chain.firsts, (*chain.firsts[1:], len(chain.names)), strict=True)
+    return [at for curve, first, end in spans if not curve.carries for at in range(first, end)]
+
+
+def _straightened(term: CurveTerm) -> CurveTerm:
+    chain = term.chain
+    kept = [at for at, curve in enumerate(chain.curves) if curve.carries]
+    curves, firsts = tuple(chain.curves[at] for at in kept), tuple(chain.firsts[at] for at in kept)
+    return replace(term, chain=replace(chain, curves=curves, firsts=firsts))
+
+
+def _score(result: Result, rows: Rows, eta: np.ndarray, number: int) -> float:
+    model, curved = result.model, rows.curved
+    assert curved is not None
+    own = [c for c in curved.columns if any(curved.inputs[at].term == number for at in c.inputs)]
+    predictor, alone = PredictorDraws(result, _DRAWS), replace(curved, columns=tuple(own))
+    parts = predictor.chunks(len(rows.size))
+    change = np.concatenate([predictor.curved(alone.take(part)).mean(axis=1) for part in parts])
+    terms = tuple(_straightened(t) if at == number else t for at, t in enumerate(model.curves))
+    matrix = matrix_at(replace(model, curves=terms), rows, typical_values(result))
+    lines = replace(with_typical_columns(result, rows), matrix=matrix)
+    return Sandwich(result, lines, eta, result).score_of(change)

@@ -1,0 +1,89 @@
+"""Every answer takes each draw's own curve. The oracle works it out from the draws by hand."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import priorwise as pw
+from tests.curves.market import FORMULA, LIFT, QUICK, TERM, emax, eta, flat, stock, weekly
+
+pytestmark = pytest.mark.filterwarnings("ignore:The sampler did not converge")
+
+WHOLE = weekly(46)
+LATER = (WHOLE.week > "2024-10-01").to_numpy()
+DATA, FUTURE = WHOLE[~LATER].reset_index(drop=True), WHOLE[LATER]
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return pw.fit(FORMULA, DATA, priors={LIFT: pw.LPTN(2.4, 0.5)}, **QUICK)
+
+
+def lift(fit):
+    return np.mean(eta(fit, DATA.assign(tv=1.2 * DATA.tv)) - eta(fit, DATA), axis=1)
+
+
+def assert_predicts(found, draws):
+    np.testing.assert_allclose(found["mean"], draws.mean(axis=0), 1e-10)
+    np.testing.assert_allclose(found["mean_sd"], draws.std(axis=0, ddof=1), 1e-8)
+
+
+def test_later_weeks_carry_the_stock_forward(fit):
+    assert_predicts(fit.predict(FUTURE), eta(fit, WHOLE)[:, LATER])
+
+
+def test_new_rows_replace_their_own_weeks_and_no_others(fit):
+    some = DATA.index % 3 == 0
+    plan = DATA.assign(tv=DATA.tv.mask(some, 300))
+    assert_predicts(fit.predict(plan[some]), eta(fit, plan)[:, some])
+    found = fit.contrast(plan[some], DATA[some], average=True)
+    assert found["mean"].item() == pytest.approx((eta(fit, plan) - eta(fit, DATA))[:, some].mean())
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (FUTURE[FUTURE.week > "2024-10-15"], "2 weeks are missing.*the fit's last one"),
+        (FUTURE.assign(week=FUTURE.week + pd.Timedelta(days=3)), "not a whole number of steps"),
+        (pd.concat([FUTURE, FUTURE.assign(tv=1.0)]), "each plan in a call of its own"),
+    ],
+)
+def test_a_plan_that_leaves_the_stock_unknown_is_refused(fit, rows, message):
+    with pytest.raises(pw.PriorwiseError, match=message):
+        fit.predict(rows)
+
+
+def test_events_and_verdicts_follow_the_curve(fit):
+    drawn, (found,) = lift(fit), fit.conflicts().itertuples()
+    assert fit.probability(f"{LIFT} > {drawn.mean()}") == np.mean(drawn > drawn.mean())
+    steady = eta(fit, DATA.assign(tv=100.0)).mean(axis=1)
+    assert fit.probability(f"mean(tv=100) > {steady.mean()}") == np.mean(steady > steady.mean())
+    assert found.without_mean + found.pull * found.without_sd == pytest.approx(drawn.mean())
+
+
+def test_rows_are_scored_under_each_draws_curve(fit):
+    draws, sigma = eta(fit, DATA), flat(fit)["sigma"]
+    residuals = (DATA.y - draws.mean(axis=0)) / np.median(sigma)
+    np.testing.assert_allclose(fit.residuals(), residuals, 1e-8)
+    (found,) = fit.to_arviz()["log_likelihood"].data_vars.values()
+    expected = stats.norm.logpdf(DATA.y, draws, sigma[:, None])
+    np.testing.assert_allclose(found.values.reshape(draws.shape), expected, 1e-8)
+
+
+def test_the_prior_predictive_takes_a_lift_test_into_account():
+    priors = {"Intercept": pw.Normal(0, 1e-9), TERM: pw.Normal(0, 100), LIFT: pw.Normal(3, 0.3)}
+    drawn = pw.prior_predictive(f"y ~ {TERM}", DATA, priors=priors, sigma=1, draws=300, seed=1)
+    d = {name: np.ravel(values) for name, values in drawn.parameters.items()}
+    more, same = (
+        d[TERM][:, None] * emax(k * stock(DATA, d["decay(tv)"]), d["half(tv)"]) for k in (1.2, 1)
+    )
+    np.testing.assert_allclose(np.reshape(drawn.mean, same.shape), same, atol=1e-6)
+    assert np.mean(more - same, axis=1).std() == pytest.approx(0.3, rel=0.2)
+
+
+def test_a_posterior_carries_its_curves_to_the_next_study(fit):
+    priors, half = fit.as_prior(), np.log(fit.draws["half(tv)"])
+    assert priors["half(tv)"] == pw.LogNormal(half.mean(), half.std())
+    assert isinstance(priors["decay(tv)"], pw.Beta)
+    assert list(fit.as_prior("decay(tv)")) == ["decay(tv)"]
