@@ -14,7 +14,7 @@ import numpy as np
 from priorwise.errors import PriorwiseError
 from priorwise.inference import thresholds
 from priorwise.inference.exact.system import has_closed_form
-from priorwise.inference.reductions.columns import centring, untied
+from priorwise.inference.reductions.columns import centring, curved_places, untied
 from priorwise.inference.reductions.effects_as_columns import Rewritten, as_columns
 from priorwise.inference.reductions.marginalise import Part, marginal_part
 from priorwise.inference.reductions.nesting import nested_terms
@@ -53,7 +53,8 @@ def using(method: str | None) -> Iterator[None]:
 def plan(model: Model) -> Plan:
     """The first method that is worthwhile, unless `using` names one."""
     wanted = _wanted.get()
-    room = {"dense": np.inf, "collapsed": np.inf}.get(wanted or "", thresholds.FEW_LEVELS)
+    few = thresholds.CURVE_LEVELS if model.curves else thresholds.FEW_LEVELS
+    room = {"dense": np.inf, "collapsed": np.inf}.get(wanted or "", few)
     if model.errors:
         options = _whitened_options(as_columns(model, _crossed_terms(model, room == np.inf)))
     else:
@@ -63,6 +64,12 @@ def plan(model: Model) -> Plan:
             return option
     if wanted:
         raise Unsuitable(f"The method {wanted!r} cannot take this model.")
+    if model.curves and _capped(model, but=shrunk(model)):
+        raise PriorwiseError(
+            "A horseshoe's slab cannot be sampled on a learned curve's coefficient, nor beside such "
+            "a curve and ar(), unstructured() or a belief that is per_sigma. Give the curves' "
+            "coefficients priors of their own, or leave the slab out."
+        )
     if _capped(model, but=shrunk(model)):
         raise PriorwiseError(
             "A horseshoe's slab cannot be sampled beside beliefs that tie its columns to another "
@@ -119,7 +126,7 @@ def shrunk(model: Model) -> list[Block]:
     """The blocks that the shrinkage sampler can take. It moves one predictor at a time."""
     owner, derived = model.predictor_of, model.hyperparameters[0].weights is not None
     blocks = [b for b in model.blocks if b.is_local and not (derived and owner[b.columns[0]])]
-    if model.single or not blocks:
+    if (model.single and not model.curves) or not blocks:
         return blocks
     # A derived sigma must see every prior that it scales, or their sum of squares.
     scaled = [site.belief.per_sigma for site in model.sites]
@@ -128,6 +135,10 @@ def shrunk(model: Model) -> list[Block]:
     sites = [replace(site, weights=moved(site.weights)) for site in model.sites]
     tied = np.delete(np.arange(len(owner)), untied(model, sites, blocks))
     spanning = any(s.weights[tied].any() and np.ptp(owner[s.weights != 0]) for s in sites)
+    # Curves move with their coefficients in the dense core, which errors with a structure lack.
+    spanning |= bool(model.curves) and bool(
+        model.errors or np.isin(curved_places(model), tied).any()
+    )
     return [] if spanning or any(scaled) else blocks
 
 
@@ -156,7 +167,7 @@ def needs_gibbs(model: Model) -> bool:
     rough = slopes and (bool(model.bounds) or not model.family.log_concave)
     rough |= any(site.belief.shape.parts for site in model.sites) and not model.family.gaussian
     effects = bool(model.groups) or any(block.covariance for block in model.blocks)
-    return effects or not model.single or rivals or rough
+    return effects or bool(model.curves) or not model.single or rivals or rough
 
 
 def _independent_options(model: Model, room: float) -> Iterator[tuple[Plan, bool]]:

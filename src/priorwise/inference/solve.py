@@ -104,7 +104,8 @@ def _sample_large(
     elif blocks and not plan.needs_gibbs(model):
         update = ShrinkageChains(model, blocks, starts, generators)
     else:
-        update = Gibbs(model, blocks, starts, generators)
+        update = gibbs = Gibbs(model, blocks, starts, generators)
+        gaps += gibbs.gaps
     replaceable, patience = plan.fallback(chosen.rewritten.original, bool(gaps))
     drawn, check = sample(warm_up(update), draws, gaps, patience)
     if replaceable and not check.converged:

@@ -8,6 +8,7 @@ from priorwise.model import limits
 
 # The method: see `plan`.
 FEW_LEVELS = 40  # of group terms in all, which cost less as columns than the Gibbs loop does
+CURVE_LEVELS = 80  # the same beside curves, which that loop works out again at each turn
 HEAVY_COLUMNS, NORMAL_COLUMNS = 80, 200  # shrunk ones; past these, columns³ for a move loses
 MOST_COLUMNS = limits.MOST_COLUMNS  # of the dense sampler
 MOST_MARGINAL_ROWS = 600  # each is a dense site, so more cost more than the Gibbs loop

@@ -22,6 +22,32 @@ def ahead(_: Any, pointer: Any, places: Any) -> Any:
     return pointer(pointer, places), generate
 
 
+def _pointer_to(kind: Any) -> Any:
+    """A function from an address, as a whole number, to a pointer."""
+    pointer = types.CPointer(kind)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(pointer))
+
+    def typed(_: Any, address: Any) -> Any:
+        return pointer(types.int64), generate
+
+    return intrinsic(typed)
+
+
+numbers_at, integers_at = _pointer_to(types.float64), _pointer_to(types.int64)
+
+
+@intrinsic
+def address_of(_: Any, pointer: Any) -> Any:
+    """The inverse of those."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.ptrtoint(values[0], ir.IntType(64))
+
+    return types.int64(pointer), generate
+
+
 def scratch_of(size: int) -> Any:
     """A function that gives room for so many numbers on the stack, until its caller returns."""
 

@@ -47,6 +47,12 @@ def check_clusters(model: Model, sets: RowSets | None) -> None:
             "cluster= cannot go with ar() or unstructured(): each allows for the rows' dependence "
             "in its own way. Keep one."
         )
+    if model.curves:
+        raise PriorwiseError(
+            f"cluster= cannot go with a curve that is learned, as {model.curves[0].chain.label} "
+            "is: its normal approximation has no place for the curve's parameters. Allow for the "
+            f"rows' dependence by ar(...) or (1 | {name}), or fix those parameters in `priors`."
+        )
     if (count := int(np.count_nonzero(np.bincount(sets.member, rows.size)))) < FEWEST_CLUSTERS:
         raise PriorwiseError(
             f"`{name}` has {count} cluster{'s' * (count != 1)} in the rows used, and a cluster-"

@@ -56,7 +56,7 @@ def has_closed_form(model: Model) -> bool:
     shapes = [site.belief.shape for site in model.sites] + [block.shape for block in model.blocks]
     if model.triangle is None or not model.family.gaussian or model.groups or model.bounds:
         return False
-    if any(block.covariance for block in model.blocks):
+    if model.curves or any(block.covariance for block in model.blocks):
         return False
     floors = any(scale.floor for scale in model.hyperparameters)
     return all(shape.normal for shape in shapes) and not floors and len(_scalars(model)) <= 1

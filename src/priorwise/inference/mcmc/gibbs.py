@@ -17,6 +17,7 @@ from priorwise.inference.mcmc.groups.chains import GroupChains
 from priorwise.inference.mcmc.groups.common_shift import CommonShift
 from priorwise.inference.mcmc.shrinkage.conditional_chains import ConditionalShrinkage
 from priorwise.inference.mcmc.updates import Conditional, GibbsState
+from priorwise.inference.modes.separation import Separation
 from priorwise.inference.posterior import Parameters
 from priorwise.inference.reductions.columns import centre_columns, keep_columns, keep_groups, untied
 from priorwise.inference.reductions.effect_bases import turn_effects, whiten_terms
@@ -67,16 +68,29 @@ class Gibbs(Conditional):
             shared = np.vstack([shared, directions])
         self.updates: list[Conditional] = [*outer, *groups]
         self.updates += [CommonShift(state, copies) for copies in in_every_level(model)]
+        self.gaps: list[Separation] = []
         if core.names:
             apart = np.array([start is not starts[0] for start in starts])
             self.updates.insert(0, chains := CoreChains(state, core, inner, shared, apart))
             for update in groups:
                 update.follow(chains)
+            self.gaps = self._gaps(chains) if model.curves else []
         self.method = ", with ".join(dict.fromkeys(update.method for update in self.updates))
 
     @property
     def cost(self) -> float:
         return _OVERHEAD + sum(update.cost for update in self.updates)
+
+    def _gaps(self, core: CoreChains) -> list[Separation]:
+        """Those between the core's modes, which a search at known curves cannot see."""
+        found, width = [], len(self.written.names)
+        for gap in core.gaps:
+            own, shared, scales = np.split(gap.weights, [len(core.inner), core.problem.width])
+            weights = np.zeros(width)
+            weights[core.inner] = own
+            weights += weights[self.centres.levels] @ self.centres.gains
+            found += [gap._replace(weights=np.append(weights, scales))] * (not shared.any())
+        return found
 
     def step(self) -> None:
         for update in self.updates:

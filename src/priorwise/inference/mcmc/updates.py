@@ -13,7 +13,9 @@ import numpy as np
 
 from priorwise.inference.driver import Update
 from priorwise.inference.posterior import Parameters
+from priorwise.inference.target.curved import curved_formulas
 from priorwise.inference.target.problem import Problem
+from priorwise.model.curves import curved_columns, reference_values
 from priorwise.model.model import Model
 from priorwise.model.predictors import linear_predictors, predictor_of_terms
 from priorwise.numerics.arrays import Floats
@@ -75,6 +77,8 @@ class GibbsState:
         drawn = self.parameters(out)
         assert self.model.rows is not None
         eta = linear_predictors(self.model, self.model.rows, drawn.coefficients, drawn.effects)
+        if self.model.curves:
+            eta += curve_shifts(self.model, drawn)
         return self.levelled(eta)
 
     def levelled(self, eta: Floats) -> Floats:
@@ -115,6 +119,22 @@ class Conditional(Update):
 
     def parameters(self, out: Floats) -> Parameters:
         return self.state.parameters(out)
+
+
+def curve_shifts(model: Model, drawn: Parameters) -> Floats:
+    """What curves add to eta by leaving their reference values. No centring alters that."""
+    assert model.rows is not None
+    count = len(model.predictors) + len(model.ancillary)
+    shifts = np.zeros((*drawn.coefficients.shape[:-1], count, len(model.rows.size)))
+    both = model.constrain(drawn.log_scales), reference_values(model)
+    for curved, _ in curved_formulas(model):
+        for (at, now), (_, old) in zip(
+            *(curved_columns(model, curved, v) for v in both), strict=True
+        ):
+            shifts[..., model.predictor_of[at], :] += drawn.coefficients[..., at, None] * (
+                now - old
+            )
+    return shifts
 
 
 def later_half(history: list[Floats]) -> Floats:

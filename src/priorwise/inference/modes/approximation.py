@@ -19,12 +19,18 @@ from priorwise.inference.modes.screening import MOST_SCREENED, screen
 from priorwise.inference.modes.search import PROMISING, find_modes
 from priorwise.inference.modes.separation import LocatedMode, locate
 from priorwise.inference.posterior import Parameters
-from priorwise.inference.reductions.columns import centre_columns
+from priorwise.inference.reductions.columns import (
+    centre_columns,
+    curved_places,
+    keep_columns,
+    keep_groups,
+)
 from priorwise.inference.reductions.gaussian_approximation import gaussian_model
 from priorwise.inference.reductions.marginalise import Part, marginalise
-from priorwise.inference.target.problem import pose_split
+from priorwise.inference.target.problem import pose, pose_split
 from priorwise.inference.target.scales import first_scales
 from priorwise.inference.target.whitened import Whitened
+from priorwise.model.curves import at_values
 from priorwise.model.model import Block, Model
 from priorwise.model.predictors import linear_predictors
 from priorwise.numerics.arrays import Booleans, Floats
@@ -40,6 +46,7 @@ _DOUBT, _FOREIGN_DOUBT = 3.0, 8.0  # nats, under an expansion; and between two e
 
 def approximate_modes(model: Model, generator: np.random.Generator) -> list[LocatedMode]:
     """The modes of a model that is too large for one dense target, heaviest first."""
+    model = _at_likely_curves(model, generator) if model.curves else model
     guess, (model, centres) = first_scales(model), centre_columns(model)
     if model.family.gaussian:
         modes = _modes_of(model, guess, generator, True)
@@ -49,6 +56,16 @@ def approximate_modes(model: Model, generator: np.random.Generator) -> list[Loca
         for values in (mode.centre, mode.draws, mode.start):
             centres.uncentre(values.coefficients)
     return sorted(modes, key=lambda mode: -mode.mass)
+
+
+def _at_likely_curves(model: Model, generator: np.random.Generator) -> Model:
+    """The curves known, at their mode beside no effects or shrunk columns. Their beliefs go."""
+    sites = tuple(site for site in model.sites if site.curved is None)
+    shrunk = [at for block in model.blocks if block.is_local for at in block.columns]
+    kept = np.union1d(np.delete(np.arange(len(model.names)), shrunk), curved_places(model))
+    small = keep_columns(keep_groups(replace(model, sites=sites), []), kept)
+    theta = find_modes(problem := pose(small), generator, False).peaks.theta[0]
+    return at_values(replace(model, sites=sites), model.constrain(theta[problem.place]))
 
 
 def whitened_modes(whitened: Whitened, generator: np.random.Generator) -> list[LocatedMode]:

@@ -15,7 +15,7 @@ from scipy import linalg
 from priorwise.families.starts import Start
 from priorwise.inference.modes import ascent
 from priorwise.inference.modes.ascent import CONTESTED, Peaks, climb
-from priorwise.inference.reductions.expansion import working_factor
+from priorwise.inference.reductions.expansion import working_factor, working_rows
 from priorwise.inference.target.chances import FREE, KEEP
 from priorwise.inference.target.conditional_normal import (
     CHANCES,
@@ -45,6 +45,9 @@ def likelihood_modes(problem: Problem, generator: np.random.Generator) -> Condit
     model, target = problem.model, problem.target
     if model.triangle is not None:
         return _exact_law(problem)
+    if problem.curved and model.family.gaussian:  # any point gives the exact triangle
+        exact = expand(problem, problem.predictors(problem.guess), problem.guess, True)
+        return conditional_normal(target, problem.guess[None], exact[None], problem.power)
     starts = family_starts(model, problem.guess[target.sigma], generator)
     # Where a belief may outweigh the rows, it is first held dropped. Then it is held kept.
     outweighs = target.sigma < problem.free or not model.family.log_concave
@@ -95,7 +98,9 @@ def _exact_law(problem: Problem) -> ConditionalNormal:
     rows = np.column_stack([target.columns.T, target.likelihood.response])
     exact = _square(linalg.qr(rows, mode="r")[0] if len(target.limits) else rows)
     law = conditional_normal(target, theta, exact[None], 1.0)
-    for _ in range(2 * bool(len(target.limits))):  # the force on a bound depends on sigma
+    for _ in range(
+        2 * bool(len(target.limits) and not problem.curved)
+    ):  # the force on a bound depends on sigma
         theta = ascent.climb_scales(target, law, theta, problem.widest[None]).theta
         pressed = _against_bounds(problem, exact, theta[0])
         law = conditional_normal(target, theta, pressed[None], 1.0)
@@ -105,9 +110,21 @@ def _exact_law(problem: Problem) -> ConditionalNormal:
 def _apart(problem: Problem, expansion: Floats, point: Floats, theta: Floats) -> bool:
     """Whether θ lies beyond the bulk of the normal law at a point."""
     sigma, gap = problem.target.sigma, theta - point
-    distance = np.sum((expansion[:, :-1] @ gap[: problem.width]) ** 2)
+    distance = np.sum((expansion[: problem.width, :-1] @ gap[: problem.width]) ** 2)
     distance *= np.exp(-2 * problem.power * point[sigma])
+    if problem.curved:  # very different coefficients may give the same fit
+        distance = _distance_of_fits(problem, point, theta)
     return bool(distance + problem.target.likelihood.frequency.sum() * gap[sigma] ** 2 > 9)
+
+
+def _distance_of_fits(problem: Problem, point: Floats, theta: Floats) -> float:
+    """The squared gap between their predictors, under the rows' information at the point."""
+    rows, (eta, other) = problem.model.rows, problem.predictors(np.array([point, theta]))
+    assert rows is not None
+    given = rows.response, rows.size, point[problem.target.sigma], True
+    information = problem.model.family.information(eta, *given)[1] * rows.frequency
+    gap = (other - eta)[: len(information)]
+    return float(np.einsum("in,ijn,jn", gap, information, gap))
 
 
 def _refine(
@@ -133,7 +150,11 @@ def _refine(
         peak = climb(target, law, theta[None], component, order, sides[None, order], rounds)
         component, gain, score = peak.component, float(peak.score[0]) - score, float(peak.score[0])
         if not problem.model.family.location_scale:
-            theta = theta if iteration else _first_point(problem, expansion, theta, eta)
+            theta = (
+                theta
+                if iteration
+                else _first_point(problem, expansion[: problem.width], theta, eta)
+            )
             peak.theta[0] = _damped(target, component[0], theta, peak.theta[0])
         theta, eta, weight = peak.theta[0], problem.predictors(peak.theta[0]), 1.0
         hopeless = iteration > 2 and score + 10 * abs(gain) < rival - 2 * _NEGLIGIBLE
@@ -190,9 +211,12 @@ def expand(
 ) -> Floats:
     """The triangle of the likelihood's least-squares problem at eta."""
     model, log_scale = problem.model, theta[problem.target.sigma]
-    columns = problem.target.columns.T, model.predictor_of[problem.order]
     weight = weight * np.exp(2 * problem.power * log_scale)
-    factor = working_factor(model, *columns, eta, log_scale, at_mode, weight)
+    given = model.predictor_of[problem.order], eta, log_scale, at_mode, weight
+    if curved := problem.curved:
+        working = working_rows(model, curved.with_ones(problem), *given)
+        return curved.expansion(problem, working, theta)
+    factor = working_factor(model, problem.target.columns.T, *given)
     return _against_bounds(problem, _square(factor), theta)
 
 

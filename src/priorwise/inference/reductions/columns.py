@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from priorwise.data.curved import CurveRows
 from priorwise.data.rows import Rows
 from priorwise.model.model import Block, Group, Model, Site
 from priorwise.model.predictors import Centres, column_centres
@@ -46,9 +47,19 @@ def centring(
     return centres, moved
 
 
+def curved_places(model: Model) -> Integers:
+    """The coefficients whose columns follow a curve."""
+    own = (
+        zip(model.predictors, (model.rows, *model.rows.further), strict=True) if model.rows else ()
+    )
+    found = [p.columns[at] for p, rows in own if rows.curved for at in rows.curved.places]
+    return np.array(found, np.int64)
+
+
 def untied(model: Model, sites: Iterable[Site], shrunk: list[Block]) -> Integers:
     """The columns that neither these sites nor a block tie to a shrunk one."""
     ties = [site.weights.nonzero()[0] for site in sites] + [b.columns for b in model.blocks]
+    ties += [np.union1d(s.weights.nonzero(), s.curved.places) for s in model.sites if s.curved]
     free = np.ones(len(model.names), bool)
     for block in shrunk:
         free[block.columns] = False
@@ -67,6 +78,7 @@ def keep_columns(model: Model, columns: Integers) -> Model:
         for own in [place[p.columns]]
     )
     model = _rewrite(model, lambda w: w[columns], lambda matrix, own: matrix[:, place[own] >= 0])
+    model = _keep_curved(model, place) if model.curves else model
     blocks = (replace(block, columns=place[block.columns]) for block in model.blocks)
     return replace(
         model,
@@ -81,6 +93,26 @@ def keep_columns(model: Model, columns: Integers) -> Model:
         further=tuple(further),
         ancillary=tuple(int(place[at]) for at in model.ancillary if place[at] >= 0),
     )
+
+
+def _keep_curved(model: Model, place: Integers) -> Model:
+    """Renumber what follows a curve. `place` is each coefficient's, or -1 for one that goes."""
+
+    def kept(curved: CurveRows | None, places: Integers) -> CurveRows | None:
+        columns = (
+            tuple(each for each in curved.columns if places[each.column] >= 0) if curved else ()
+        )
+        return replace(curved, columns=columns).moved(places) if curved and columns else None
+
+    sites = tuple(replace(site, curved=kept(site.curved, place)) for site in model.sites)
+    if (rows := model.rows) is not None:
+        stays = (place[predictor.columns] >= 0 for predictor in model.predictors)
+        main, *further = (
+            replace(own, curved=kept(own.curved, np.where(stay, np.cumsum(stay) - 1, -1)))
+            for own, stay in zip((rows, *rows.further), stays, strict=True)
+        )
+        rows = replace(main, further=tuple(further))
+    return replace(model, sites=sites, rows=rows)
 
 
 def add_columns(model: Model, terms: Sequence[Group], matrix: Floats, predictor: int = 0) -> Model:

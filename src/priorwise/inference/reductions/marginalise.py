@@ -156,7 +156,7 @@ def _draw(stratum: _Stratum, drawn: Parameters, generator: np.random.Generator |
 
 def marginal_part(model: Model) -> tuple[Part, int] | None:
     """The one group term, or else the widest block, that can go exactly; and its marginal rows."""
-    if model.triangle is None or len(term_sets(model.groups)) > 1:
+    if model.triangle is None or model.curves or len(term_sets(model.groups)) > 1:
         return None
     width = len(model.names)
     if len(model.groups) > 1:

@@ -39,6 +39,7 @@ class ConditionalNormal(NamedTuple):
 
     points: Floats  # θ at each expansion
     expansions: Floats  # (points, p, p + 1), triangles to be divided by sigma ** power
+    latest: int  # the line at which the one in use begins: curves keep theirs under the first
     power: float
     frozen: Floats  # a θ whose scales the law takes in place of the state's, or empty
     rows: Floats  # (sites and the rows of each F, p + 1)
@@ -56,7 +57,8 @@ def conditional_normal(
     count = len(sites) + 1 + width * len(split(target.varying))
     rows, root = np.zeros((count, width + 1)), np.zeros((width, width + 1))
     work = rows, root, np.zeros((width, width)), np.zeros(width), cavities
-    return ConditionalNormal(np.array(points), expansions, power, np.zeros(0), *work)
+    latest = width * (expansions.shape[1] > width)
+    return ConditionalNormal(np.array(points), expansions, latest, power, np.zeros(0), *work)
 
 
 @inlined
@@ -66,7 +68,7 @@ def _fix_derived(target: Target, law: ConditionalNormal, theta: Floats, point: i
     """
     if len(target.derived):
         theta[target.sigma] = law.points[point, target.sigma]
-    vary(target, FACTOR, law.frozen if len(law.frozen) else theta, theta)
+    vary(target, FACTOR, law.frozen if len(law.frozen) else theta, law.expansions[point, 0])
 
 
 @inlined
@@ -134,7 +136,7 @@ def factorise(
                 active += 1
         active = _add_varying(target, i, rows, active)
         # One Householder reflection folds their column i into the expansion's row i.
-        given, row, column = expansion[i, i:], root[i, i:], target.work[0]
+        given, row, column = expansion[law.latest + i, i:], root[i, i:], target.work[0]
         square = (stretch * given[0]) ** 2
         for r in range(active):
             column[r] = rows[r, i]

@@ -6,7 +6,7 @@ Columns are centred, γ₀ = β₀ + centre @ β, and hyperparameters are uncons
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from priorwise.inference.posterior import Parameters
 from priorwise.inference.reductions.blocks_by_level import LevelRows
 from priorwise.inference.reductions.marginalise import MarginalRows, Split
 from priorwise.inference.target import density, varying
+from priorwise.inference.target.curved import Curved
 from priorwise.inference.target.density import Records, Target
 from priorwise.inference.target.level_blocks import LevelBlocks
 from priorwise.inference.target.mixtures import Rounded
@@ -29,6 +30,8 @@ from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.numerics.foreign import GEMV
 from priorwise.numerics.rows import Likelihood, plain
 from priorwise.priors.base import NormalShape, Shape
+
+_FAINT = 1e-300  # a weight that only makes an entry
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,14 +157,24 @@ class Problem:
         ]
         return np.concatenate([np.zeros(0), *rows]).reshape(-1, size).T
 
+    @property
+    def curved(self) -> Curved | None:
+        return next((part for part in self.parts if isinstance(part, Curved)), None)
+
+    @property
+    def records(self) -> tuple[Records, Records]:
+        return self.target.sites, self.target.entries
+
     def run(self, job: int, thetas: Floats, outs: Floats | None = None) -> None:
-        """Give the varying parts a job at each θ. One of a part's own jobs goes to the last."""
-        parts, records = (
-            varying.split(self.target.varying),
-            (self.target.sites, self.target.entries),
-        )
-        for own in parts if job < varying.OWN_JOBS else parts[-1:]:
-            varying.run_job(own, job, thetas, thetas if outs is None else outs, records)
+        """Give the varying parts a job at each θ. One of a part's own jobs goes to the last.
+
+        Curves only ever prepare, since there is no expansion to give them.
+        """
+        parts, first = varying.split(self.target.varying), int(bool(self.curved))
+        others = parts[first:] if job < varying.OWN_JOBS else parts[-1:]
+        jobs = [varying.PREPARE] * first + [job] * len(others)
+        outs = thetas if outs is None else outs
+        varying.run_job(parts[:first] + others, jobs, thetas, outs, self.records)
 
     def derive(self, thetas: Floats) -> Floats:
         """Fill in a sheared sigma, in place."""
@@ -209,6 +222,10 @@ class Problem:
     def contributions(self, thetas: Floats) -> Floats:
         """eta (..., predictors, rows), less the offsets."""
         target, (count, length) = self.target, self.target.offset.shape
+        if self.curved and thetas.ndim > 1:
+            return np.array([self.contributions(theta) for theta in thetas])
+        if self.curved:
+            self.run(varying.PREPARE, thetas[None].copy())
         eta = np.zeros((*thetas.shape[:-1], count + len(target.ancillary), length))
         for first, end, k in target.runs.tolist():
             eta[..., k, :] += thetas[..., first:end] @ target.columns[first:end]
@@ -226,9 +243,13 @@ def pose(
     parts: Sequence[Varying] = (),
 ) -> Problem:  # fmt: skip
     """Turn a model's likelihood, sites and blocks into a target. `log_scales` is a first guess."""
+    if model.curves and model.rows:
+        model = replace(model, triangle=None)
+        parts = [Curved(model), *parts]
     width, centres = len(model.names), column_centres(model)
     joined = (LevelRows.of_block(block, width) for block in model.blocks if block.covariance)
     parts = [*(LevelBlocks(model, rows) for rows in joined), *parts]
+    parts.sort(key=lambda part: not isinstance(part, Curved))
     place, sampled, joint = _places(model, parts)
     guess = np.zeros(place[-1] + 1)
     guess[place[:-1]] = first_scales(model) if log_scales is None else log_scales
@@ -238,7 +259,7 @@ def pose(
 
     factors = [*factors_of(model), *(each for rows in marginal for each in _as_factors(rows))]
     weights = np.reshape([factor.weights / factor.unit for factor in factors], (-1, width))
-    weights = centres.on_centred(weights)[:, order]
+    weights = _with_curved_entries(model, centres.on_centred(weights))[:, order]
     tables = [np.zeros(0)]
     sites, entries, *mixtures, rank = _site_records(factors, weights, place, tables)
     sites["feasible"] = _feasible_share(sites, entries, width, limits)
@@ -267,6 +288,8 @@ def pose(
     source = np.where(rank < len(model.sites), rank, -1)
     by_site = source, weights[rank], mixtures[1]
     problem = Problem(model, target, order, centres, place[:-1], guess, *by_site, constant, parts)
+    if curved := problem.curved:
+        curved.bind(problem)
     if parts:
         guess[:] = problem.from_model(np.zeros(width), guess[place[:-1]])
     return problem
@@ -292,9 +315,17 @@ def _places(model: Model, parts: Sequence[Varying]) -> tuple[Integers, int, list
     return place, sampled, joint
 
 
+def _with_curved_entries(model: Model, weights: Floats) -> Floats:
+    """A weight that follows a curve needs its entry, even if it is zero at the reference."""
+    for own, site in zip(weights, model.sites, strict=False):
+        for column in site.curved.places if site.curved else ():
+            own[column] = own[column] or _FAINT
+    return weights
+
+
 def _as_factors(marginal: MarginalRows) -> list[PriorFactor]:
     weights = marginal.rows[:, :-1].copy()
-    weights[~weights.any(axis=1), -1] = 1e-300  # every site needs an entry
+    weights[~weights.any(axis=1), -1] = _FAINT  # every site needs an entry
     law = (1.0, NormalShape(), marginal.per_sigma, marginal.scale, 1.0, ())
     return [PriorFactor("", a, y, *law) for a, y in zip(weights, marginal.rows[:, -1], strict=True)]
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from priorwise.inference.target import density
 from priorwise.inference.target.density import Records
+from priorwise.model.curves import reference_values
 from priorwise.model.model import Model
 from priorwise.model.predictors import on_link_scale
 from priorwise.numerics.arrays import Floats, Integers
@@ -46,6 +47,7 @@ def first_scales(model: Model) -> Floats:
     """Rough log scales: the residuals' for sigma, and each prior's own mode for the rest."""
     grid = np.arange(-60.0, 60.0)
     guesses = np.zeros(len(model.hyperparameters))
+    reference = reference_values(model)
     for index, scale in enumerate(model.hyperparameters):
         if not isinstance(scale.prior, Spread):
             guesses[index] = TRANSFORMS[scale.transform].unconstrain(scale.prior)
@@ -53,6 +55,8 @@ def first_scales(model: Model) -> Floats:
         spread = _residual_spread(model) if index == 0 else 0.0
         if spread > 0:
             guesses[index] = np.log(max(spread, 1.5 * scale.floor))
+        elif np.isfinite(reference[index]):
+            guesses[index] = TRANSFORMS[scale.transform].unconstrain(reference[index])
         elif scale.prior.proper:
             guesses[index] = grid[np.argmax(scale.prior.log_density(grid))]
     return guesses

@@ -13,6 +13,7 @@ All but the job are bare pointers, and `integers` is `memory` seen as whole numb
     FACTOR    the same; and leave an upper triangle at memory[HEADER:], F / memory[STRETCH]
     DENSITY   after PREPARE and all the sites: set memory[VALUE], and add to the gradient
 
+In FACTOR the likelihood's expansion stands in the gradient's place.
 F only shapes proposals, so it may be rough. The gradient may be too, at the price of rejections.
 """
 
@@ -79,6 +80,20 @@ class Varying(ABC):
         return np.zeros((0, len(log_scales)))
 
 
+class Memory:
+    """Arrays one after another. Whole numbers keep their bits."""
+
+    def __init__(self, start: int) -> None:
+        self.parts, self.end = list[Floats](), start
+
+    def add(self, array: np.ndarray | int) -> int:
+        """An array, or room for so many numbers. Returns its start."""
+        array = np.zeros(array) if isinstance(array, int) else array.ravel()
+        self.parts.append(array if array.dtype == float else array.astype(np.int64).view(float))
+        self.end += len(array)
+        return self.end - len(array)
+
+
 def memory_of(parts: Sequence[Varying], places: Places) -> Floats:
     """All the parts' memory, one after another. One that shears comes last."""
     width, found = len(places.order), [np.zeros(0)]
@@ -104,11 +119,14 @@ def either(memory: Floats, prior: bool) -> Floats:
 
 
 def run_job(
-    memory: Floats, job: int, thetas: Floats, outs: Floats, records: Sequence[NDArray[Any]]
-) -> None:
-    """Call one part from Python, for each row of the thetas and of what stands for the gradient."""
-    function, own = _PROTOTYPE(int(memory[ADDRESS])), memory.ctypes.data
+    parts: Sequence[Floats], jobs: Sequence[int], thetas: Floats, outs: Floats,
+    records: Sequence[NDArray[Any]],
+) -> None:  # fmt: skip
+    """Give each part its job from Python, for each θ and what stands for its gradient."""
+    pairs = zip(parts, jobs, strict=True)
+    calls = [(_PROTOTYPE(int(own[ADDRESS])), job, own.ctypes.data) for own, job in pairs]
     sites, entries = (each.ctypes.data for each in records)
     starts = np.outer(np.arange(len(thetas)), [thetas.strides[0], outs.strides[0]])
     for theta, out in (starts + np.array([thetas.ctypes.data, outs.ctypes.data])).tolist():
-        function(job, own, own, theta, out, sites, entries)
+        for function, job, own in calls:
+            function(job, own, own, theta, out, sites, entries)

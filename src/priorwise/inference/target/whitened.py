@@ -6,21 +6,23 @@ level keeps only as many as its effects can reach, and the rest reduce to a tria
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg, sparse
 
+from priorwise.data.rows import SeriesRows
 from priorwise.data.triangle import Triangle
 from priorwise.inference import thresholds
 from priorwise.inference.posterior import Parameters
 from priorwise.inference.reductions.columns import centre_columns, keep_columns
 from priorwise.inference.target import whitening
+from priorwise.inference.target.curved import Curved, Reduction
 from priorwise.inference.target.problem import Problem, pose
 from priorwise.inference.target.scales import first_scales
-from priorwise.inference.target.varying import Places, Varying
+from priorwise.inference.target.varying import Memory, Places, Varying, split
 from priorwise.model.effects import correlated, level_bases
 from priorwise.model.errors import series_of
 from priorwise.model.model import Group, Model
@@ -30,7 +32,7 @@ from priorwise.numerics.compiler import callback
 from priorwise.numerics.foreign import GEMV, blas_address
 from priorwise.priors.base import Spread
 from priorwise.structures.correlation import pairs
-from priorwise.structures.errors import SIGNATURE, Kernel
+from priorwise.structures.errors import SIGNATURE, Errors, Kernel
 from priorwise.structures.patterns import covariance_kernel
 
 _ROUNDING = 1e-14  # of a column's length, that a unit may hold and be left out
@@ -58,7 +60,11 @@ class WhitenedRows(Varying):
         table = np.column_stack([values.T, rows.matrix, rows.response - rows.offset])
         table *= np.sqrt(rows.size)[:, None]
         patterns, self.kernel = errors.patterns(self.series, table)
-        reduced = [_reduce(units, level[own], self.terms) for units, own in patterns]
+        self.curved = np.array(rows.curved.places if rows.curved else [], np.int64)
+        self.watched = [at for term in model.curves for at in term.scales if at >= 0]
+        found = [_reduce(units, level[own], self.terms, self.curved) for units, own in patterns]
+        reduced, self.bases = [each[:2] for each in found], [each[2:] for each in found]
+        self.roots = np.sqrt(rows.size)
         self.shapes = np.array([units.shape[1::-1] for units, _ in reduced])
         self.table = np.hstack([units.T.reshape(table.shape[1], -1) for units, _ in reduced])
         self.level = np.concatenate([np.tile(own, units.shape[1]) for units, own in reduced])
@@ -94,15 +100,18 @@ class WhitenedRows(Varying):
         return np.isin(np.arange(len(log_scales)), [group.scale for group in self.groups])
 
     def memory(self, places: Places, start: int) -> Floats:
-        memory, rows, terms = _Memory(start), len(self.level), self.terms
+        memory, rows, terms = Memory(start), len(self.level), self.terms
         table = self.table[terms + np.append(places.order, len(places.order))]
         size, dense = len(table), self.adds_rows
         errors, effects = (places.scales[each.scales] for each in (self.kernel, self.effects))
         errors = np.append(errors, places.scales.max() + 1)  # the zero, so that none is empty
         levels = np.concatenate([errors, effects, [places.sigma]])
-        stages = [errors, levels, levels if terms else errors]
+        shapes = places.scales[self.watched]
+        stages = [errors, levels, np.append(levels if terms else errors, shapes)]
         watched = np.array([each for stage in stages for each in (len(stage), *stage)])
-        orthonormal, conditioner = _condition(table if dense else table[:0])
+        orthonormal, conditioner = _condition(
+            table if dense else table[:0], np.argsort(places.order)[self.curved]
+        )
         arrays: Sequence[np.ndarray | int] = (
             self.shapes, self._covariance(self.kernel, self.shapes[:, 0], places, memory),
             self._covariance(self.effects, np.array([terms]), places, memory), watched,
@@ -112,13 +121,25 @@ class WhitenedRows(Varying):
         )  # fmt: skip
         sizes = size - 1, rows, terms, self.levels, self.count, places.sigma, places.scales[0]
         given = GEMV, blas_address("dsyrk"), *sizes, len(self.shapes)
-        directory = whitening.Directory(*given, *map(memory.add, arrays))
+        self.directory = directory = whitening.Directory(*given, *map(memory.add, arrays))
         memory.add(np.array([memory.add(np.array(directory))]))
         return np.concatenate(memory.parts)
 
-    def _covariance(
-        self, own: Kernel, sizes: Integers, places: Places, memory: _Memory
-    ) -> Integers:
+    def reductions(self, problem: Problem) -> list[tuple[Reduction, Integers]]:
+        """For each pattern: how its curved columns are renewed, in both tables that hold them."""
+        memory, found, start = split(problem.target.varying)[-1], [], 0
+        tables = np.array([self.directory.table, self.directory.orthonormal])
+        columns = np.argsort(problem.order)[self.curved] * len(self.level)
+        maps = _unit_maps(self.errors, self.series, self.roots)
+        for (size, count), bases, own in zip(self.shapes, self.bases, maps, strict=True):
+            row, weight = (np.repeat(each, len(columns), axis=0) for each in own)
+            places = start + count * np.arange(size)[:, None, None] + columns[:, None] + tables
+            reduction = Reduction(np.tile(self.curved, size), row, weight, *bases)
+            found.append((reduction, memory.ctypes.data + memory.itemsize * places))
+            start += size * count
+        return found
+
+    def _covariance(self, own: Kernel, sizes: Integers, places: Places, memory: Memory) -> Integers:
         value, scale = np.nonzero(own.loadings)
         links, cells = (
             np.column_stack([places.scales[own.scales][scale], value]),
@@ -129,20 +150,6 @@ class WhitenedRows(Varying):
         starts += [memory.add(room) for room in (count, own.work, cells, cells, count + 1)]
         address = callback(own.function, SIGNATURE).address if count else 0
         return np.array([address, len(value), *starts])
-
-
-class _Memory:
-    """Arrays one after another. Whole numbers keep their bits."""
-
-    def __init__(self, start: int) -> None:
-        self.parts, self.end = list[Floats](), start
-
-    def add(self, array: np.ndarray | int) -> int:
-        """An array, or room for so many numbers. Returns its start."""
-        array = np.zeros(array) if isinstance(array, int) else array.ravel()
-        self.parts.append(array if array.dtype == float else array.astype(np.int64).view(float))
-        self.end += len(array)
-        return self.end - len(array)
 
 
 def _effects_kernel(groups: Sequence[Group], levels: int) -> tuple[Kernel, Floats]:
@@ -158,22 +165,52 @@ def _effects_kernel(groups: Sequence[Group], levels: int) -> tuple[Kernel, Float
     return covariance_kernel(sets, [pattern], loadings, np.array(scales, np.int64)), basis
 
 
-def _reduce(units: Floats, level: Integers, terms: int) -> tuple[Floats, Integers]:
-    """Fewer units with the same squares and products within each level, and their levels."""
+def _reduce(
+    units: Floats, level: Integers, terms: int, curved: Integers
+) -> tuple[Floats, Integers, Floats, sparse.coo_array]:
+    """Fewer units with the same squares and products within each level, and their levels.
+
+    With `curved` columns there is room for those at any values. The bases of a `Reduction` follow.
+    """
     flat, kept, levels = units.reshape(len(units), -1).copy(), [], []
-    loaded = np.arange(flat.shape[1]) % units.shape[2] < terms
+    column = np.arange(flat.shape[1]) % units.shape[2] - terms
+    loaded, alongs = column < 0, [sparse.csr_array((1, len(flat)))[:0]]
     if terms:
         present, level = np.unique(level, return_inverse=True)
         for basis in level_bases(level, flat[:, loaded].T, len(present))[0]:
             if len(own := np.unique(level[basis != 0])):
-                along = sparse.csr_array((basis, (level, np.arange(len(level)))))[own]
-                kept.append(along @ flat)
-                flat -= along.T @ kept[-1]
+                alongs.append(sparse.csr_array((basis, (level, np.arange(len(level)))))[own])
+                kept.append(alongs[-1] @ flat)
+                flat -= alongs[-1].T @ kept[-1]
                 levels.append(present[own])
         flat[:, loaded] = 0
-    kept.append(_shorten(flat))
+    if len(curved):
+        varying = np.isin(column, curved)
+        basis, along = np.linalg.qr(flat[:, ~varying & ~loaded])[0].T, sparse.vstack(alongs)
+        kept.append(np.pad(basis @ flat, [(0, varying.sum()), (0, 0)]))
+    else:
+        basis, along = flat[:0], alongs[0]
+        kept.append(_shorten(flat))
     levels.append(np.zeros(len(kept[-1]), np.int64))
-    return np.vstack(kept).reshape(-1, *units.shape[1:]), np.concatenate(levels)
+    short = np.vstack(kept).reshape(-1, *units.shape[1:])
+    return short, np.concatenate(levels), basis, along.tocoo()
+
+
+def _unit_maps(
+    errors: Errors, series: SeriesRows, roots: Floats
+) -> Iterator[tuple[Integers, Floats]]:
+    """For each pattern, the rows and the weights (entries, terms, units) that make its units.
+
+    They are read off the units of columns that each hold one of any set of neighbours.
+    """
+    count, rank = errors.neighbours + 1, np.argsort(series.in_order[0])
+    marks = roots[:, None] * (rank[:, None] % count == np.arange(count))
+    probes = np.hstack([marks, marks * np.arange(len(rank))[:, None]])
+    for units, _ in errors.patterns(series, probes)[0]:
+        weight, numbered = np.split(units.transpose(1, 2, 0), 2, axis=1)
+        row = np.rint(numbered / np.where(weight == 0, 1, weight)).astype(np.int64)
+        used = np.argsort(weight == 0, axis=1)[:, : np.count_nonzero(weight, axis=1).max()]
+        yield np.take_along_axis(row, used, 1), np.take_along_axis(weight, used, 1)
 
 
 def _shorten(matrix: Floats) -> Floats:
@@ -190,12 +227,18 @@ def _shorten(matrix: Floats) -> Floats:
     return short
 
 
-def _condition(table: Floats) -> tuple[Floats, Floats]:
-    """Q' and R, for a table (columns, rows) = R'Q' whose Q is nearly orthonormal."""
-    lengths = np.linalg.norm(table, axis=1)
+def _condition(table: Floats, curved: Integers) -> tuple[Floats, Floats]:
+    """Q' and R, for a table (columns, rows) = R'Q' whose Q is nearly orthonormal.
+
+    Its `curved` columns stay as they are.
+    """
+    fixed = np.delete(np.arange(len(table)), curved)
+    lengths = np.linalg.norm(table[fixed], axis=1)
     ridge = np.diag(_RIDGE * np.where(lengths > 0, lengths, 1))
-    basis, triangle = np.linalg.qr(np.vstack([table.T, ridge]))
-    return basis[: table.shape[1]].T, triangle
+    orthonormal, conditioner = table.copy(), np.eye(len(table))
+    basis, conditioner[np.ix_(fixed, fixed)] = np.linalg.qr(np.vstack([table[fixed].T, ridge]))
+    orthonormal[fixed] = basis[: table.shape[1]].T
+    return orthonormal, conditioner
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,9 +249,11 @@ class Whitened:
     rows: WhitenedRows
     centres: Centres
     guess: Floats  # of the log scales
+    centred: Model  # with its rows, which curves need
 
     def pose(self) -> Problem:
-        return pose(self.rest, (), self.guess, [self.rows])
+        curved = [Curved(self.centred, self.rows)] if self.rest.curves else []
+        return pose(self.rest, (), self.guess, [*curved, self.rows])
 
     def table(self, problem: Problem, theta: Floats, out: Floats | None = None) -> Floats:
         """Whitened rows [X y] that stand for all the data at θ, as (columns, rows)."""
@@ -245,7 +290,7 @@ def whiten(model: Model, dense: bool = True) -> Whitened:
     rows = WhitenedRows(centred, dense)
     none = Triangle(triangle.factor[:0], triangle.count, triangle.constant)
     rest = replace(centred, rows=None, triangle=none, groups=(), errors=None, intercept=False)
-    return Whitened(rest, rows, centres, _guess(model, rows))
+    return Whitened(rest, rows, centres, _guess(model, rows), centred)
 
 
 def _guess(model: Model, whitened: WhitenedRows) -> Floats:

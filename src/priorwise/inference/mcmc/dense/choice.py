@@ -28,7 +28,9 @@ def dense_chains(
     """Warmed-up chains of the cheapest kind that will do, unless they must be `collapsed`."""
     problem, theta, curvature = modes.problem, modes.peaks.theta[0], modes.peaks.curvature[0]
     awkward, precision = judge_sites(modes)
-    smooth = not (modes.barred.any() or problem.model.bounds or _has_funnel(modes))
+    smooth = not (
+        modes.barred.any() or problem.model.bounds or problem.curved or _has_funnel(modes)
+    )
     if smooth and not (awkward.any() or collapsed):
         target, component = with_precisions(modes, precision)
         basis = np.zeros((problem.free, problem.free))

@@ -12,17 +12,19 @@ import numpy as np
 
 from priorwise.inference.mcmc.dense.collapsed_moves import DenseChain, advance, redraw_labels
 from priorwise.inference.mcmc.dense.multimodal_chains import MultimodalChains
-from priorwise.inference.mcmc.updates import Conditional, GibbsState
+from priorwise.inference.mcmc.updates import Conditional, GibbsState, curve_shifts
 from priorwise.inference.modes.search import find_modes
 from priorwise.inference.modes.separation import survey_dense
 from priorwise.inference.modes.sites import judge_sites
+from priorwise.inference.posterior import Parameters
 from priorwise.inference.target.conditional_normal import (
     GRADIENT,
     THETA,
     ConditionalNormal,
 )
-from priorwise.inference.target.density import COUNT, Target, evaluate, log_likelihood
+from priorwise.inference.target.density import COUNT, Target, evaluate, log_likelihood, vary
 from priorwise.inference.target.problem import pose
+from priorwise.inference.target.varying import PREPARE
 from priorwise.model.model import Model
 from priorwise.model.predictors import linear_predictors, offsets, with_offsets
 from priorwise.numerics.arrays import Booleans, Floats, Integers
@@ -39,6 +41,7 @@ def _resume(
     for a in range(len(law.points)):
         for i in range(len(gradient)):
             gradient[i] = 0.0
+        vary(target, PREPARE, law.points[a], gradient)
         log_likelihood(target, law.points[a], gradient)
         for i in range(width):
             total = lifts[a, i, width]
@@ -63,7 +66,9 @@ class CoreChains(Conditional):
         assert core.rows is not None
         self.inner, self.shared = inner, shared
         own = np.append(state.coefficients[0, inner], shared @ state.draw[0])
-        offset = state.eta[0] - state.levelled(linear_predictors(core, core.rows, own))
+        eta = linear_predictors(core, core.rows, own)
+        eta += curve_shifts(core, Parameters(own, state.log_scales[0])) if core.curves else 0
+        offset = state.eta[0] - state.levelled(eta)
         offset = offset[: len(core.predictors)] + offsets(core.rows)
         core = replace(core, rows=with_offsets(core.rows, offset))
         self.problem = problem = pose(core, (), state.log_scales[0])
@@ -71,7 +76,7 @@ class CoreChains(Conditional):
         self.owned = problem.target.derived[COUNT:].copy()
         problem.target.derived[COUNT:] += state.outside[0, : len(self.owned)]
         modes = find_modes(problem, state.generators[0])
-        starts = survey_dense(modes, len(apart))[0]
+        starts, self.gaps = survey_dense(modes, len(apart))
         self.chains = MultimodalChains(modes, starts, *judge_sites(modes), state.generators)
         self.lifts, before = self._lifts(), self.thetas(state.draw)
         found = np.array([chain.states[0, THETA] for chain in self.chains.chains])
@@ -88,7 +93,9 @@ class CoreChains(Conditional):
     def move(self, before: Floats, after: Floats) -> None:
         """Bring the state from one θ to another, for each chain."""
         state, (coefficients, log_scales, _) = self.state, self.problem.to_model(after)
-        state.eta += state.levelled(self.problem.contributions(after - before))
+        parts = self.problem.contributions
+        step = parts(after) - parts(before) if self.problem.curved else parts(after - before)
+        state.eta += state.levelled(step)
         change = coefficients[:, len(self.inner) :] - state.draw @ self.shared.T
         state.draw += change @ self.shared
         state.coefficients[:, self.inner] = coefficients[:, : len(self.inner)]
@@ -116,7 +123,7 @@ class CoreChains(Conditional):
         """For each point, the affine map from the likelihood's gradient there to t."""
         target, law = self.problem.target, self.chains.law
         gradients = evaluate(target.likelihood_alone(), law.points)[1][:, : self.problem.width]
-        lifts = law.expansions.copy()
+        lifts = law.expansions[:, : self.problem.width].copy()
         for lift, theta, gradient in zip(lifts, law.points, gradients, strict=True):
             norm = np.linalg.norm(lift[:, :-1], axis=0) + 1e-300
             lift[:, :-1] = np.linalg.pinv((lift[:, :-1] / norm).T, 1e-8) / norm

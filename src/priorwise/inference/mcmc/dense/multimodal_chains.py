@@ -103,9 +103,8 @@ class MultimodalChains(TargetChains):
         left &= len(self.law.points) == 1 and self.problem.model.triangle is None
         if left := left and len(self.moves.proposals) > 0:
             self.law.points[0] = point = drawn.mean(axis=0)
-            self.law.expansions[0] = expand(
-                self.problem, self.problem.predictors(point), point, True
-            )
+            eta = self.problem.predictors(drawn if self.problem.curved else point[None])
+            self.law.expansions[0] = expand(self.problem, eta.mean(axis=0), point, True)
         return self.adapt_moves(history) and not left
 
     def adapt_moves(self, history: list[Floats]) -> bool:

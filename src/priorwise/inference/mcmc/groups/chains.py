@@ -148,6 +148,7 @@ class GroupChains(Conditional):
                 coefficients[:, inner], np.exp(log_spreads[:, sds])
             )
             main = (problem.model.predictor_of == 0) & (self.target.predictor == 0)
+            main &= not problem.curved  # whose columns differ from chain to chain
             self.followers = make_followers(problem, slopes * main)
         return len(history) >= 4
 

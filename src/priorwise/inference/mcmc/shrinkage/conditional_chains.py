@@ -15,7 +15,7 @@ from priorwise.inference.mcmc.shrinkage.chains import ShrinkageChains
 from priorwise.inference.mcmc.shrinkage.target import precisions
 from priorwise.inference.mcmc.updates import Conditional, GibbsState, a_few
 from priorwise.inference.posterior import Parameters
-from priorwise.inference.reductions.columns import keep_columns, keep_groups
+from priorwise.inference.reductions.columns import curved_places, keep_columns, keep_groups
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats, Integers
 
@@ -30,10 +30,11 @@ class ConditionalShrinkage(Conditional):
     def __init__(self, state: GibbsState, core: Model, inner: Integers, k: int) -> None:
         super().__init__(state)
         own, self.k = state.model.predictor_of == k, k
+        own[curved_places(state.model)] = False
         if any(site.weights[own].any() and site.weights[~own].any() for site in state.model.sites):
             own[inner] = False
         self.columns = np.flatnonzero(own)
-        model = keep_columns(keep_groups(state.model, []), self.columns)
+        model = replace(keep_columns(keep_groups(state.model, []), self.columns), curves=())
         assert model.rows is not None
         rows = replace((model.rows, *model.rows.further)[k], further=())
         scales = tuple(replace(scale, weights=None) for scale in model.hyperparameters)
