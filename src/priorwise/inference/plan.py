@@ -66,8 +66,8 @@ def plan(model: Model) -> Plan:
         raise Unsuitable(f"The method {wanted!r} cannot take this model.")
     if model.curves and _capped(model, but=shrunk(model)):
         raise PriorwiseError(
-            "A horseshoe's slab cannot be sampled on a learned curve's coefficient, nor beside such "
-            "a curve and ar(), unstructured() or a belief that is per_sigma. Give the curves' "
+            "A horseshoe's slab cannot be sampled on a learned curve's coefficient, nor beside "
+            "such a curve and ar(), unstructured() or a belief that is per_sigma. Give the curves' "
             "coefficients priors of their own, or leave the slab out."
         )
     if _capped(model, but=shrunk(model)):

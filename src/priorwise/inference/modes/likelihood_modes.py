@@ -110,7 +110,7 @@ def _exact_law(problem: Problem) -> ConditionalNormal:
 def _apart(problem: Problem, expansion: Floats, point: Floats, theta: Floats) -> bool:
     """Whether θ lies beyond the bulk of the normal law at a point."""
     sigma, gap = problem.target.sigma, theta - point
-    distance = np.sum((expansion[: problem.width, :-1] @ gap[: problem.width]) ** 2)
+    distance = float(np.sum((expansion[: problem.width, :-1] @ gap[: problem.width]) ** 2))
     distance *= np.exp(-2 * problem.power * point[sigma])
     if problem.curved:  # very different coefficients may give the same fit
         distance = _distance_of_fits(problem, point, theta)

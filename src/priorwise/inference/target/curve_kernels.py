@@ -15,8 +15,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from priorwise.inference.target.varying import DENSITY, FACTOR, HEADER
 from priorwise.numerics.compiler import routine
 from priorwise.numerics.foreign import PROJECT, call, multiply

@@ -32,7 +32,7 @@ _TRANSFORMS = {"log": kernels.LOG, "logit": kernels.LOGIT}
 
 
 class Reduction(NamedTuple):
-    """Varying columns of a long table. Each is Σ weight × (a curved column)[row], over its terms."""
+    """A long table's varying columns. Each is Σ weight × (a curved column)[row], over terms."""
 
     columns: Integers  # the coefficient that each follows
     row: Integers  # (varying, terms, length)
@@ -49,7 +49,7 @@ class Table(Protocol):
 
 
 class Curved(Varying):
-    """The model must have its rows. It is a target's first part, and nothing may run before `bind`."""
+    """A target's first part, which nothing may run before `bind`. The model must have its rows."""
 
     callback = staticmethod(kernels.callback)
     adds_rows = False

@@ -132,7 +132,7 @@ class WhitenedRows(Varying):
         columns = np.argsort(problem.order)[self.curved] * len(self.level)
         maps = _unit_maps(self.errors, self.series, self.roots)
         for (size, count), bases, own in zip(self.shapes, self.bases, maps, strict=True):
-            row, weight = (np.repeat(each, len(columns), axis=0) for each in own)
+            row, weight = own[0].repeat(len(columns), 0), own[1].repeat(len(columns), 0)
             places = start + count * np.arange(size)[:, None, None] + columns[:, None] + tables
             reduction = Reduction(np.tile(self.curved, size), row, weight, *bases)
             found.append((reduction, memory.ctypes.data + memory.itemsize * places))
