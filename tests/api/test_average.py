@@ -59,7 +59,7 @@ def test_predictions_keep_rows_and_do_not_depend_on_each_other():
         ({"priors": {"x9": pw.Normal(0, 1)}}, "x9"),
         ({"prior": pw.Flat()}, "ZellnerSiow"),
         ({"prior": pw.GPrior(mean=1)}, "centred on zero"),
-        ({"family": "binomial"}, "Gaussian errors"),
+        ({"family": "student"}, "gaussian, binomial or poisson"),
         ({"model_prior": 1.0}, "between 0 and 1"),
         ({"include": ["x7"]}, "x0, x1 and x2"),
         ({"inclde": "x0"}, "Did you mean 'include'"),

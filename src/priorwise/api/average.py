@@ -11,17 +11,18 @@ import numpy as np
 import pandas as pd
 
 from priorwise.api.boundary import public
+from priorwise.api.fit import check_applicable
 from priorwise.api.options import choose_seed, refuse_unknown, whole_number
 from priorwise.api.weights import check_total_weight
 from priorwise.data.design.design import Design
-from priorwise.data.prepare import prepare
+from priorwise.data.prepare import Prepared, prepare
 from priorwise.errors import PriorwiseError, warn
-from priorwise.families import resolve
-from priorwise.inference.subsets.enumeration import enumerate_models
-from priorwise.inference.subsets.factors import grid_for
-from priorwise.inference.subsets.space import candidates, lay_out
+from priorwise.families import Binomial, Family, Poisson, resolve
+from priorwise.inference.subsets.space import candidates
 from priorwise.model.assign import Keys, assign
+from priorwise.model.build import belief_sites
 from priorwise.model.keys import match
+from priorwise.model.limits import MOST_COLUMNS
 from priorwise.numerics.threads import one_thread
 from priorwise.present.average import average_overview, average_record, average_warning
 from priorwise.present.notebook import as_html
@@ -37,6 +38,7 @@ from priorwise.results.averaging import (
     predict_average,
     summarise_average,
 )
+from priorwise.studies.averaging import Request, search
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -68,7 +70,7 @@ class Average:
 
     @property
     def inclusion_mcse(self) -> pd.Series:
-        """The Monte Carlo error of `inclusion`, which is zero if the models were enumerated."""
+        """The Monte Carlo error of `inclusion`, which is zero for a Gaussian enumeration."""
         return by_term(self.result, self.result.findings.inclusion_error, "mcse")
 
     @property
@@ -131,6 +133,8 @@ def average(
     include: str | Iterable[str] = (),
     priors: Any = None,
     family: Any = "gaussian",
+    trials: str | None = None,
+    event: Any = None,
     freq_weights: str | None = None,
     var_weights: str | None = None,
     missing: str = "drop",
@@ -140,9 +144,10 @@ def average(
     seed: int | None = None,
     **unknown: Any,
 ) -> Average:
-    """Average over the Gaussian regressions that have some of the formula's terms.
+    """Average over the regressions that have some of the formula's terms.
 
-    Up to 2²² models are enumerated. More than that, or any with beliefs, are sampled.
+    Up to 2²² Gaussian models are enumerated, or 2¹⁶ binomial or Poisson ones. More than that, or
+    any with beliefs or separation, are sampled.
 
     Args:
         formula: The largest model. An interaction enters only with its parts.
@@ -151,7 +156,9 @@ def average(
         model_prior: `"beta-binomial"`, `"uniform"`, or each term's probability of inclusion.
         include: Terms that every model has.
         priors: Proper beliefs by coefficient or term, which hold whenever it is in the model.
-        family: Only `"gaussian"`.
+        family: `"gaussian"`, `"binomial"` or `"poisson"`; or `Binomial(link)` for another link.
+        trials: The column of binomial totals.
+        event: Which of a binomial response's two labels is modelled.
         freq_weights: A column; each row's likelihood is raised to its power.
         var_weights: A column; each row's error variance is divided by it.
         missing: `"drop"` leaves incomplete rows out of every model; `"raise"` refuses them.
@@ -166,32 +173,29 @@ def average(
     refuse_unknown(average, unknown)
     draws, chains = whole_number("draws", draws, FEWEST_DRAWS), whole_number("chains", chains, 1)
     seed, (inclusion, described) = choose_seed(seed), _model_prior(model_prior)
-    _check_priors(prior, family)
-    weights: dict[str, Any] = {"freq_weights": freq_weights, "var_weights": var_weights}
+    law = _check_priors(prior, family)
+    reading: dict[str, Any] = {
+        "trials": trials,
+        "event": event,
+        "freq_weights": freq_weights,
+        "var_weights": var_weights,
+        "missing": missing,
+        "sheet": sheet,
+    }
+    check_applicable(law, reading)
     with one_thread():
-        prepared = prepare(formula, data, reduce=True, missing=missing, sheet=sheet, **weights)
-        if prepared.rows is not None and prepared.rows.censored:
-            raise PriorwiseError(
-                "average needs Gaussian errors and a response that is not censored. Use fit with "
-                "priors=Horseshoe(), or compare a few fits with compare."
-            )
-        check_total_weight(prepared, learns_scale=True)
+        kind: dict[str, Any] = {"binary": law.binary, "family": law, "reduce": law.gaussian}
+        prepared = prepare(formula, data, **kind, **reading)
+        _check_rows(prepared, law, chains * draws)
         design = prepared.design
-        _check_terms(design, chains * draws)
-        beliefs = _beliefs(design, priors)
-        space, terms, columns = lay_out(prepared, _included(design, include), inclusion, beliefs)
-        scale_prior = prior.scale_prior(space.df + design.intercept)
-        grid = grid_for(scale_prior, space)
-        found = enumerate_models(space, grid)
-        if found is None:
-            from priorwise.inference.subsets.sampler import sample_models
-
-            ordered = [beliefs[column] for column in columns[space.believed]]
-            seeds = np.random.SeedSequence(seed).spawn(chains)
-            found = sample_models(space, scale_prior, grid, ordered, terms, draws, seeds)
+        beliefs = _beliefs(design, priors, law)
+        request = Request(
+            prior, _included(design, include), inclusion, beliefs, draws, chains, seed
+        )
+        found = search(prepared, law, request)
     read = design, prepared.count, prepared.dropped, prepared.notes
     texts = repr(prior), described, {design.names[at]: repr(each) for at, each in beliefs.items()}
-    result = Averaging(*read, *texts, terms, columns, space, grid, found, seed)
+    result = Averaging(*read, *texts, seed=seed, family=law, **found)
     if warning := average_warning(result):
         warn(warning)
     return Average(result)
@@ -211,11 +215,12 @@ def _model_prior(given: Any) -> tuple[float | None, str]:
     )
 
 
-def _check_priors(prior: Any, family: Any) -> None:
-    if not (law := resolve(family)).gaussian:
+def _check_priors(prior: Any, family: Any) -> Family:
+    law = resolve(family)
+    if not (law.gaussian or type(law) in (Binomial, Poisson)):
         raise PriorwiseError(
-            f"Model averaging needs Gaussian errors, not the {law.name} family. Use fit with "
-            "priors=Horseshoe(), which shrinks needless terms away in any family."
+            f"Model averaging takes the gaussian, binomial or poisson family, not {law.name}. Use "
+            "fit with priors=Horseshoe(), which shrinks needless terms away in any family."
         )
     if not isinstance(prior, Zellner) or np.any(getattr(prior, "mean", 0)):
         raise PriorwiseError(
@@ -223,9 +228,34 @@ def _check_priors(prior: Any, family: Any) -> None:
             f"must be ZellnerSiow(), HyperG(), HyperGN() or GPrior(g), not {prior!r}. Beliefs "
             'about single terms go in priors, as in priors={"dose": LPTN(0.4, 0.1)}.'
         )
+    return law
 
 
-def _check_terms(design: Design, draws: int) -> None:
+def _check_rows(prepared: Prepared, family: Family, draws: int) -> None:
+    if prepared.rows is not None and prepared.rows.censored:
+        raise PriorwiseError(
+            "average needs a response that is not censored. Use fit with priors=Horseshoe(), or "
+            "compare a few fits with compare."
+        )
+    check_total_weight(prepared, learns_scale=family.gaussian)
+    design = prepared.design
+    _check_terms(design)
+    width, noun = (
+        (len(design.terms), "terms") if family.gaussian else (len(design.names), "columns")
+    )
+    if draws * width > MOST_VALUES:
+        raise PriorwiseError(
+            f"{draws:,} draws of {width:,} {noun} are more than the {MOST_VALUES:,} values that an "
+            "average may hold. Ask for fewer draws or chains."
+        )
+    if not family.gaussian and width > MOST_COLUMNS:
+        raise PriorwiseError(
+            f"A {family.name} average takes {MOST_COLUMNS:,} columns at most, and the formula has "
+            f"{width:,}. Drop some terms, or use fit with priors=Horseshoe()."
+        )
+
+
+def _check_terms(design: Design) -> None:
     if design.further:
         raise PriorwiseError("Model averaging takes one formula. Remove those after a semicolon.")
     if design.curves:
@@ -245,11 +275,6 @@ def _check_terms(design: Design, draws: int) -> None:
         )
     if not candidates(design):
         raise PriorwiseError("The formula has no terms to choose among. List them: y ~ a + b + c.")
-    if draws * len(design.terms) > MOST_VALUES:
-        raise PriorwiseError(
-            f"{draws:,} draws of {len(design.terms):,} terms are more than the {MOST_VALUES:,} "
-            "values that an average may hold. Ask for fewer draws or chains."
-        )
 
 
 def _included(design: Design, include: Any) -> list[str]:
@@ -266,7 +291,7 @@ def _included(design: Design, include: Any) -> list[str]:
     return found
 
 
-def _beliefs(design: Design, priors: Any) -> dict[int, Belief]:
+def _beliefs(design: Design, priors: Any, family: Family) -> dict[int, Belief]:
     """The belief on each column that has one."""
     if priors is None:
         return {}
@@ -283,7 +308,9 @@ def _beliefs(design: Design, priors: Any) -> dict[int, Belief]:
                     f"belief about one coefficient. {_PROPER}"
                 )
     beliefs: dict[int, Belief] = {}
-    for key, weights, belief in assign(Keys(design), priors).beliefs:
+    given = assign(keys := Keys(design), priors)
+    belief_sites(given, keys.layout, family)  # refuses per_sigma where there is no sigma
+    for key, weights, belief in given.beliefs:
         column = min(weights)
         if list(weights.values()) != [1.0] or (design.intercept and column == 0):
             raise PriorwiseError(

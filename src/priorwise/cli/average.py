@@ -16,10 +16,14 @@ def average(
     formula: str,
     /,
     *,
+    family: str = "gaussian",
+    link: str | None = None,
     prior: Repeated = (),  # type: ignore[assignment]
     priors: Path | None = None,
     model_prior: str = "beta-binomial",
     include: Repeated = (),  # type: ignore[assignment]
+    trials: str | None = None,
+    event: str | None = None,
     freq_weights: str | None = None,
     var_weights: str | None = None,
     missing: str = "drop",
@@ -36,11 +40,15 @@ def average(
         data: A CSV, Excel, Parquet, SAS, SPSS, Stata or R file, or example:NAME for a data set of
             priorwise's own.
         formula: The largest model, as in "yield ~ soil * rain + sun".
+        family: gaussian, binomial or poisson.
+        link: Of the binomial family: logit, probit or cloglog.
         prior: The g-prior on each model's slopes, such as "HyperG()"; by default "ZellnerSiow()".
             Or KEY=BELIEF for one term, as in "rain=LPTN(0.4, 0.1)". Repeatable.
         priors: A table of beliefs, with the columns key, prior and, if you like, source.
         model_prior: beta-binomial, uniform, or each term's probability of inclusion.
         include: A term that every model has. Repeatable.
+        trials: The column of binomial totals.
+        event: Which of a binomial response's two labels to model.
         freq_weights: A column that counts each row that many times.
         var_weights: A column by which each row's error variance is divided.
         missing: For incomplete rows: drop, or raise.
@@ -67,6 +75,9 @@ def average(
         model_prior=over_models,
         include=include,
         priors=beliefs or None,
+        family=parsing.family(family, link),
+        trials=trials,
+        event=event,
         freq_weights=freq_weights,
         var_weights=var_weights,
         missing=missing,

@@ -78,3 +78,7 @@ DECORRELATION = 4.0  # times keys / df. Chance correlations then narrow no inter
 # Closed forms and model averaging.
 MANY_QUANTITIES = 200  # whose quantiles repay the search for a short Gauss rule
 MOST_DIRECT_MODELS = 2048  # whose Bayes factors cost less by quadrature than a table of them does
+MOST_FITTED_MODELS = 2**16  # binomial or Poisson ones, which take as long to fit as to sample
+FEWEST_WEIGHTED_DRAWS = 4000  # effective ones; the model sampler gives about as many
+LARGEST_WEIGHTED_ERROR = 0.004  # of an inclusion probability; the model sampler is about as exact
+SCREENING_ERROR = 1.5  # nats: an expansion that errs by more would turn away good jumps

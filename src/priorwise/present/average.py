@@ -47,10 +47,12 @@ def average_record(result: Averaging, summary: pd.DataFrame) -> dict[str, Any]:
     models = best_models(result, 100).to_dict("records")
     values = {
         "formula": result.design.formula,
+        "family": result.family.describe(),
         "references": dict(result.design.references),
         "rows": int(result.count),
         "dropped": int(result.dropped),
         "prior": result.prior,
+        **({"prior_n": result.observations} if result.observations else {}),
         "model_prior": result.model_prior,
         "beliefs": dict(result.beliefs),
         "include": list(result.terms[: result.space.forced]),
@@ -60,19 +62,27 @@ def average_record(result: Averaging, summary: pd.DataFrame) -> dict[str, Any]:
         **{name: by_term(result, array, name).to_dict() for name, array in arrays.items()},
         "models": [model | {"terms": list(model["terms"])} for model in models],
         "summary": summary.to_dict("index"),
-        "warnings": [warning] if warning else [],
+        "warnings": _warnings(result),
         "notes": _notes(result),
     }
     return finite(values)
 
 
+def _warnings(result: Averaging) -> list[str]:
+    return [text for text in (average_warning(result), *result.cautions) if text]
+
+
 def _method(result: Averaging) -> str:
     found, check = result.findings, result.findings.convergence
-    if check is None or found.states is None:
-        return f"all {count(found.count, 'model')}, enumerated"
+    if check is None:
+        listed = f"all {count(found.count, 'model')}, enumerated"
+        error = f", with importance sampling (errors up to {found.inclusion_error.max():.4f})"
+        return listed if result.family.gaussian else listed + error
     state = "converged" if check.converged else "NOT CONVERGED"
+    draws = found.states.weights if found.states else found.coefficients
+    assert draws is not None
     return (
-        f"{len(found.states.weights):,} draws of {count(found.count, 'model')}, seed "
+        f"{len(draws):,} draws of {count(found.count, 'model')}, seed "
         f"{result.seed}; {state} (R-hat {check.r_hat:.3f}, errors up to "
         f"{found.inclusion_error.max():.3f})"
     )
@@ -87,7 +97,7 @@ def _notes(result: Averaging) -> list[str]:
     if len(columns) > space.most_columns:
         notes.append(
             f"Models with more than {count(space.most_columns, 'column')} under the g-prior are "
-            "excluded: there are too few rows for them."
+            f"excluded: there are too few rows{' or events' * (not result.family.gaussian)} for them."
         )
         spanned = columns[~space.factor[:, columns].any(axis=0)]
     else:
@@ -101,12 +111,21 @@ def _notes(result: Averaging) -> list[str]:
     return notes
 
 
+def _slopes(result: Averaging) -> str:
+    level = ["flat intercept"] * result.design.intercept
+    if result.observations is None:
+        return f"{result.prior}; {', '.join([*level, 'p(sigma) = 1/sigma'])}"
+    scaled = f"on the information with no terms, and n = {number(result.observations)}"
+    return "; ".join([f"{result.prior} {scaled}", *level])
+
+
 def _setting(result: Averaging) -> Section:
     design = result.design
     facts = {
+        "Family": "" if result.family.gaussian else result.family.describe(),
         "Rows": rows_used(result.count, result.dropped),
         "Reference": reference_levels(design),
-        "Slopes": f"{result.prior}; {'flat intercept, ' * design.intercept}p(sigma) = 1/sigma",
+        "Slopes": _slopes(result),
         "Beliefs": listing([f"{text} on {name}" for name, text in result.beliefs.items()], 20),
         "Models": result.model_prior,
         "Always in": listing(result.terms[: result.space.forced], 20),
@@ -114,8 +133,7 @@ def _setting(result: Averaging) -> Section:
     }
     parts: list[Facts | Paragraph] = [Facts([row for row in facts.items() if row[1]])]
     parts += map(Paragraph, _notes(result))
-    if warning := average_warning(result):
-        parts.append(Paragraph(warning, warning=True))
+    parts += (Paragraph(text, warning=True) for text in _warnings(result))
     return Section(f"Model average: {short_formula(design)}", parts)
 
 
@@ -150,18 +168,19 @@ def _terms(result: Averaging) -> Section:
 
 
 def _models(result: Averaging) -> Section:
-    rows = [
-        (
-            " + ".join(model.terms) or "(no terms)",
-            _probability(model.probability),
-            number(model.log_bayes_factor, 4),
-            number(model.r_squared),
-        )
-        for model in best_models(result, MOST_MODELS).itertuples()
-    ]
-    shown = 2 if result.beliefs else 4
-    header = ("", "probability", "log Bayes factor", "R-squared")
-    return Section("Best models", [Table(header[:shown], [row[:shown] for row in rows])])
+    best = best_models(result, MOST_MODELS)
+    explained = "R-squared" if result.family.gaussian else "deviance R-squared"
+    columns = {
+        "": [" + ".join(terms) or "(no terms)" for terms in best["terms"]],
+        "probability": [*map(_probability, best["probability"])],
+    }
+    for title, name, digits in (
+        ("log Bayes factor", "log_bayes_factor", 4),
+        (explained, "r_squared", 3),
+    ):
+        if best[name].notna().any():
+            columns[title] = [number(value, digits) for value in best[name]]
+    return Section("Best models", [Table(tuple(columns), [*zip(*columns.values(), strict=True)])])
 
 
 def _coefficients(summary: pd.DataFrame) -> Section:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,15 +13,16 @@ from scipy import special
 
 from priorwise.data.design.design import Design
 from priorwise.data.rows import Rows
-from priorwise.inference.subsets.coefficients import Averaged, average_coefficients
+from priorwise.families import Family, Gaussian
+from priorwise.inference.subsets.coefficients import Averaged, Drawn, average_coefficients
 from priorwise.inference.subsets.factors import Grid
 from priorwise.inference.subsets.findings import Findings
 from priorwise.inference.subsets.space import Space, candidates
 from priorwise.model.predictors import add_up
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.results.intervals import describe_law, description_labels, tails
-from priorwise.results.predict import prediction_table, spreads_with_noise
-from priorwise.results.predictor import slices
+from priorwise.results.predict import linked_intervals, prediction_table, spreads_with_noise
+from priorwise.results.predictor import FEWEST_ROWS, distinct, slices
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +42,14 @@ class Averaging:
     grid: Grid
     findings: Findings
     seed: int
+    family: Family = field(default_factory=Gaussian)
+    observations: float | None = None  # the n of the prior on g, if that is not the rows
+    cautions: tuple[str, ...] = ()  # sentences on separation and overdispersion
 
     @cached_property
-    def coefficients(self) -> Averaged:
+    def coefficients(self) -> Averaged | Drawn:
+        if self.findings.coefficients is not None:
+            return Drawn(self.findings.coefficients)
         seed = np.random.SeedSequence([self.seed, 1])
         return average_coefficients(self.space, self.grid, self.findings, seed)
 
@@ -79,6 +85,8 @@ def best_models(result: Averaging, count: int | None) -> pd.DataFrame:
         "log_bayes_factor": best.log_bayes_factor[:count],
         "r_squared": best.r_squared[:count],
     }
+    if best.error is not None:
+        columns["log_bayes_factor_mcse"] = best.error[:count]
     return pd.DataFrame(columns, pd.RangeIndex(1, len(members) + 1, name="rank"))
 
 
@@ -94,18 +102,37 @@ def summarise_average(result: Averaging, prob: float) -> pd.DataFrame:
 
 def predict_average(result: Averaging, data: Any, prob: float, intervals: bool) -> pd.DataFrame:
     """The same table as a fit's predictions."""
-    ends = tails(prob)
+    ends, law = tails(prob), result.coefficients
 
     def values(rows: Rows) -> Floats:
-        mean = add_up(rows, result.coefficients.mean[result.column_order])
-        return np.column_stack([mean, _spreads(result, rows, ends)] if intervals else [mean])
+        if isinstance(law, Drawn):
+            return _linked_values(result, law, rows, ends if intervals else None)
+        mean = add_up(rows, law.mean[result.column_order])
+        return np.column_stack([mean, _spreads(result, law, rows, ends)] if intervals else [mean])
 
     return prediction_table(result.design.encode(data), values, ends if intervals else None)
 
 
-def _spreads(result: Averaging, rows: Rows, ends: tuple[float, float]) -> Floats:
+def _linked_values(
+    result: Averaging, law: Drawn, rows: Rows, ends: tuple[float, float] | None
+) -> Floats:
+    """Each row's mean response for one trial, and with `ends` the rest of a prediction."""
+    first, place = distinct(rows)
+    rows, draws = rows.take(first), np.ascontiguousarray(law.draws[:, result.column_order].T)
+
+    def etas() -> Iterator[tuple[slice, Floats]]:
+        for part in slices(len(first), FEWEST_ROWS):
+            yield part, rows.matrix[part] @ draws + rows.offset[part, None]
+
+    if ends:
+        return linked_intervals(result.family, np.ones(1), etas(), rows, ends)[place]
+    return np.concatenate([result.family.mean(eta).mean(1) for _, eta in etas()])[place, None]
+
+
+def _spreads(
+    result: Averaging, averaged: Averaged, rows: Rows, ends: tuple[float, float]
+) -> Floats:
     """From draws, the same for each row: the mean's sd and interval, and a new observation's."""
-    averaged = result.coefficients
     weights, count = averaged.states.weights, len(averaged.states.weights)
     marks = (np.arange(count) + 0.5) / count
     chosen = np.searchsorted(np.cumsum(weights), marks * weights.sum())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from scipy import special
 from priorwise.data.design.design import Encoded
 from priorwise.data.rows import Rows
 from priorwise.errors import warn
+from priorwise.families.base import Family
 from priorwise.families.censoring import is_timed
 from priorwise.inference.posterior import Exact
 from priorwise.numerics.arrays import Floats
@@ -218,14 +219,24 @@ def _joint_intervals(
 def _linked_intervals(
     result: Result, predictor: PredictorDraws, rows: Rows, ends: tuple[float, float]
 ) -> Floats:
-    """The inverse link rises, so the mean's quantiles follow from eta's."""
-    family = result.model.family
-    new, table = Predictive(family, predictor.scale, ends), np.empty((len(rows.matrix), 6))
+    parts = predictor.chunks(len(rows.matrix))
+    etas = ((part, predictor(rows, part)) for part in parts)
+    return linked_intervals(result.model.family, predictor.scale, etas, rows, ends)
+
+
+def linked_intervals(
+    family: Family,
+    scale: Floats,
+    etas: Iterable[tuple[slice, Floats]],
+    rows: Rows,
+    ends: tuple[float, float],
+) -> Floats:
+    """From draws of eta for each part of the rows. The inverse link rises, so quantiles follow."""
+    new, table = Predictive(family, scale, ends), np.empty((len(rows.matrix), 6))
     drawn = (rows.size != 1) | (not family.has_trials)
     levels = np.append(ends, new.levels if drawn.any() else [])
     quantiles = np.empty((len(table), len(levels)))
-    for part in predictor.chunks(len(table)):
-        eta = predictor(rows, part)
+    for part, eta in etas:
         quantiles[part] = rough_quantiles(eta, levels)
         table[part, 0], table[part, 1] = _moments(family.mean(eta))
     table[:, 2:4] = family.mean(quantiles[:, :2])

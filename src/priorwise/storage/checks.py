@@ -62,6 +62,10 @@ def check_average(result: Averaging) -> None:
     _need(found.members.shape == (len(found.weights), terms), "models")
     if found.states is not None:
         _places(found.states.model, len(found.members), "draws")
+    drawn = found.coefficients
+    _need(isinstance(result.family, Family) and result.family.gaussian == (drawn is None), "model")
+    if drawn is not None:
+        _numbers(drawn, (max(len(drawn), 1), width + 1), "draws")
 
 
 def _check_predictors(result: Result) -> None:

@@ -58,6 +58,27 @@ class Averaged:
         return values
 
 
+@dataclass(frozen=True, eq=False)
+class Drawn:
+    """The same from equally weighted draws, where a model's posterior is no mixture of normals."""
+
+    draws: Floats  # (draws, 1 + columns)
+
+    @property
+    def mean(self) -> Floats:
+        return np.ascontiguousarray(self.draws).mean(axis=0)
+
+    @property
+    def sd(self) -> Floats:
+        return np.ascontiguousarray(self.draws).std(axis=0)
+
+    def cdf(self, value: Floats) -> Floats:
+        return (self.draws <= value).mean(axis=0)
+
+    def ppf(self, probability: float) -> Floats:
+        return np.quantile(self.draws, probability, axis=0, method="inverted_cdf")
+
+
 def _quantile(law: FiniteMixture, probability: float) -> float:
     if law.width.any():
         return float(law.ppf(probability)[0])
@@ -65,7 +86,7 @@ def _quantile(law: FiniteMixture, probability: float) -> float:
     return float(np.quantile(draws, probability, weights=law.weights, method="inverted_cdf"))
 
 
-def _by_size(space: Space, members: Booleans) -> Iterator[tuple[Integers, Integers, Floats]]:
+def by_size(space: Space, members: Booleans) -> Iterator[tuple[Integers, Integers, Floats]]:
     """Batches of equally large models: their numbers, their g-prior's columns, and X."""
     used = members[:, space.term_of] & ~space.believed
     sizes = used.sum(axis=1)
@@ -80,7 +101,7 @@ def _by_size(space: Space, members: Booleans) -> Iterator[tuple[Integers, Intege
 def _draw_states(space: Space, grid: Grid, found: Findings, shift: Floats) -> States:
     """Evenly spread values of g and sigma for each model, more of them for the likelier."""
     sizes, ratios = np.empty(len(found.weights), np.int64), np.empty(len(found.weights))
-    for batch, columns, matrix in _by_size(space, found.members):
+    for batch, columns, matrix in by_size(space, found.members):
         response = np.broadcast_to(space.factor[:, -1:], (*matrix.shape[:2], 1))
         r = triangular(np.concatenate([matrix, response], axis=2))
         sizes[batch], ratios[batch] = columns.shape[1], (r[:, columns.shape[1] :, -1] ** 2).sum(1)
@@ -115,7 +136,7 @@ def _entries(
     lever = -space.centres[:-1] / space.lengths[:-1]  # the intercept's change for each coefficient
     state, which = np.nonzero(found.members[:, space.term_of[believed]][states.model])
     parts = [(state, 1 + believed[which], states.believed[state, which], 0, 0, 0)]
-    for batch, columns, matrix in _by_size(space, found.members):
+    for batch, columns, matrix in by_size(space, found.members):
         q, r = np.linalg.qr(matrix)
         inverse = np.linalg.inv(r)
         inverse = np.concatenate([lever[columns][:, None] @ inverse, inverse], axis=1)

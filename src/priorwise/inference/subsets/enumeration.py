@@ -81,8 +81,13 @@ def _walk(
         term, source = term + 1, new
 
 
-def _all_models(space: Space) -> list[np.ndarray]:
-    """Each model's free terms as bits, its columns and its 1 - R²; empty if there are too many."""
+def all_models(space: Space, most: int) -> list[np.ndarray]:
+    """Each model's free terms as bits, its columns and its 1 - R²; empty if there are too many.
+
+    Beliefs leave none either, since their coefficients must be sampled.
+    """
+    if space.believed.any() or not enumerates(space.free, len(space.links) > 0):
+        return []
     skipped = space.starts[space.forced]
     root = space.factor[skipped:, skipped:]
     work = np.zeros((space.free + 1, root.shape[1], root.shape[1]))
@@ -90,20 +95,20 @@ def _all_models(space: Space) -> list[np.ndarray]:
     parents = np.zeros(space.free, np.int64)
     for child, parent in space.links - space.forced:
         parents[child] |= 1 << parent
-    room = 2 ** min(space.free, MOST_FREE_TERMS)
+    room = min(2**space.free, most)
     found = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
     row, starts = np.empty(root.shape[1]), space.starts[space.forced :] - skipped
     count = _walk(work, row, starts, parents, skipped, space.most_columns, *found)
     return [values[:count] for values in found] if count > 0 else []
 
 
-def _members(masks: Integers, space: Space) -> Booleans:
+def members_of(masks: Integers, space: Space) -> Booleans:
     members = np.ones((len(masks), space.terms), bool)
     members[:, space.forced :] = masks[:, None] >> np.arange(space.free) & 1
     return members
 
 
-def _inclusion(masks: Integers, weights: Floats, space: Space) -> Floats:
+def inclusion_of(masks: Integers, weights: Floats, space: Space) -> Floats:
     """Each term's share of the weight, from one pass for every few bits."""
     bits = np.arange(2**_BITS)[:, None] >> np.arange(_BITS) & 1
     shares = [np.ones(space.forced)]
@@ -113,40 +118,47 @@ def _inclusion(masks: Integers, weights: Floats, space: Space) -> Floats:
     return np.concatenate(shares)[: space.terms]
 
 
-def _representatives(weights: Floats, best: Integers) -> tuple[Integers, Floats]:
+def representatives(weights: Floats, best: Integers) -> tuple[Integers, Floats]:
     """The best models with their own weights, and a systematic sample of all the others."""
     own = weights[best]
     weights[best] = 0
     below = np.cumsum(weights, out=weights)
     marks = (np.arange(MOST_LISTED) + 0.5) / MOST_LISTED * below[-1]
     others, repeats = np.unique(np.searchsorted(below, marks), return_counts=True)
-    chosen, shares = np.append(best, others), np.append(own, repeats * below[-1] / MOST_LISTED)
-    wanted = shares > 1e-15 * shares[0]
-    return chosen[wanted], shares[wanted] / shares.sum()
+    return np.append(best, others), np.append(own, repeats * below[-1] / MOST_LISTED)
+
+
+def prior_of(space: Space, masks: Integers) -> tuple[Floats, Floats]:
+    """Each model's log prior, up to a constant, and each term's prior probability."""
+    logs = space.log_prior[np.bitwise_count(masks)]
+    if len(masks) < 2**space.free:
+        return logs, inclusion_of(masks, np.exp(logs - logs.max()), space)
+    return logs, space.symmetric_inclusion(space.free)
+
+
+def best_of(log_weights: Floats) -> Integers:
+    """The models that are listed, best first."""
+    best = np.argpartition(log_weights, max(len(log_weights) - MOST_LISTED, 0))[-MOST_LISTED:]
+    return best[np.argsort(-log_weights[best], kind="stable")]
 
 
 def enumerate_models(space: Space, grid: Grid) -> Findings | None:
     """Exact probabilities, or None where there are too many models, or beliefs."""
-    few = enumerates(space.free, len(space.links) > 0)
-    if space.believed.any() or not few or not (found := _all_models(space)):
+    if not (found := all_models(space, 2**MOST_FREE_TERMS)):
         return None
     masks, sizes, ratios = found
     log_factors = grid.log_factors(sizes, ratios)
-    log_weights = space.log_prior[np.bitwise_count(masks)]
-    if len(masks) < 2**space.free:
-        prior = _inclusion(masks, np.exp(log_weights - log_weights.max()), space)
-    else:
-        prior = space.symmetric_inclusion(space.free)
+    log_weights, prior = prior_of(space, masks)
     log_weights += log_factors
     log_weights -= log_weights.max()
     weights = np.exp(log_weights)
-    best = np.argpartition(log_weights, max(len(masks) - MOST_LISTED, 0))[-MOST_LISTED:]
-    best = best[np.argsort(-log_weights[best], kind="stable")]
+    best = best_of(log_weights)
     log_probability = log_weights[best] - np.log(weights.sum())
     listed = Listed(
-        _members(masks[best], space), log_probability, log_factors[best], 1 - ratios[best]
+        members_of(masks[best], space), log_probability, log_factors[best], 1 - ratios[best]
     )
-    inclusion = _inclusion(masks, weights, space)
-    chosen, shares = _representatives(weights, best)
-    members = _members(masks[chosen], space)
+    inclusion = inclusion_of(masks, weights, space)
+    chosen, shares = representatives(weights, best)
+    wanted = shares > 1e-15 * shares[0]
+    members, shares = members_of(masks[chosen[wanted]], space), shares[wanted] / shares.sum()
     return Findings(inclusion, prior, 0 * prior, listed, len(masks), members, shares)

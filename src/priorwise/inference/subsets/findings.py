@@ -20,7 +20,8 @@ class Listed:
     members: Booleans  # (models, terms)
     log_probability: Floats
     log_bayes_factor: Floats  # NaN where there are beliefs, like r_squared
-    r_squared: Floats
+    r_squared: Floats  # without Gaussian errors, the share of the deviance
+    error: Floats | None = None  # of a log Bayes factor that comes from importance sampling
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,3 +49,4 @@ class Findings:
     weights: Floats
     states: States | None = None  # the sampler's; after an enumeration they are drawn on demand
     convergence: Convergence | None = None
+    coefficients: Floats | None = None  # without Gaussian errors: (draws, 1 + columns), as reported

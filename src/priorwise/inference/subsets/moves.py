@@ -18,7 +18,7 @@ import numpy as np
 from priorwise.inference.subsets.space import COLLINEAR
 from priorwise.inference.target.density import Records
 from priorwise.numerics.arrays import Booleans, Floats, Integers
-from priorwise.numerics.compiler import kernel, routine
+from priorwise.numerics.compiler import inlined, kernel, routine
 from priorwise.numerics.streams import Stream, uniform
 from priorwise.numerics.tables import look_up
 
@@ -32,8 +32,8 @@ BELIEF = np.dtype(
 )
 _SMALLEST = 1e-300
 # NumPy scalars, since Numba compiles a routine again for each literal that it is given.
-_NONE, _FIRST, _SECOND = (cast(int, np.int64(value)) for value in (-1, 0, 1))
-_NO, _YES = cast(bool, np.False_), cast(bool, np.True_)
+NONE, _FIRST, _SECOND = (cast(int, np.int64(value)) for value in (-1, 0, 1))
+NO, YES = cast(bool, np.False_), cast(bool, np.True_)
 
 
 class SubsetTarget(NamedTuple):
@@ -218,13 +218,13 @@ def _propose(target: SubsetTarget, chain: SubsetChain, at: int, draw: bool) -> f
 def _redraw(target: SubsetTarget, chain: SubsetChain, at: int) -> None:
     """Propose another value for a believed coefficient."""
     before = chain.theta[at]
-    correction = _propose(target, chain, at, _NO) - _propose(target, chain, at, _YES)
+    correction = _propose(target, chain, at, NO) - _propose(target, chain, at, YES)
     if not _accept(target, chain, _residualise(chain, chain.left, _FIRST, _FIRST), correction):
         _set_theta(target, chain, at, before)
 
 
 @routine
-def _place(target: SubsetTarget, chain: SubsetChain, term: int, enter: bool) -> bool:
+def place_term(target: SubsetTarget, chain: SubsetChain, term: int, enter: bool) -> bool:
     """Put a term's g-prior columns in or out. False if the model then has no g-prior."""
     step, valid = 1 if enter else -1, True
     chain.inside[term] = enter
@@ -250,31 +250,52 @@ def _may_enter(target: SubsetTarget, chain: SubsetChain, term: int, leaving: int
     return True
 
 
+@inlined
+def choose(target: SubsetTarget, chain: SubsetChain, term: int, swap: bool) -> tuple[int, int]:
+    """A term to leave and one to enter, as the hierarchy allows. Either or both may be -1."""
+    other = NONE
+    if swap:  # the pair is chosen without regard to the state, so a swap is its own reverse
+        other = target.forced + int((len(chain.inside) - target.forced) * uniform(chain.stream))
+        if uniform(chain.stream) < 0.75:
+            other = target.neighbours[term, int(target.neighbours.shape[1] * uniform(chain.stream))]
+        if chain.inside[term] == chain.inside[other]:
+            return NONE, NONE
+    elif not uniform(chain.stream) < 0.9:  # so that a flat target does not just blink
+        return NONE, NONE
+    out, new = (term, other) if chain.inside[term] else (other, term)
+    if (out >= 0 and chain.children[out]) or (new >= 0 and not _may_enter(target, chain, new, out)):
+        return NONE, NONE
+    return out, new
+
+
 @routine
 def _exchange(target: SubsetTarget, chain: SubsetChain, out: int, new: int) -> None:
     """Propose that one term leaves and one enters. Either may be -1, for none."""
-    if out >= 0 and chain.children[out]:
-        return
-    if new >= 0 and not _may_enter(target, chain, new, out):
-        return
     correction, valid, starts = 0.0, True, target.belief_starts
     if out >= 0:
         for at in range(starts[out + 1] - 1, starts[out] - 1, -1):
-            correction += _propose(target, chain, at, _NO)
-        _place(target, chain, out, _NO)
+            correction += _propose(target, chain, at, NO)
+        place_term(target, chain, out, NO)
     if new >= 0:
-        valid = _place(target, chain, new, _YES)
+        valid = place_term(target, chain, new, YES)
         for at in range(starts[new], starts[new + 1]):
-            correction -= _propose(target, chain, at, _YES)
+            correction -= _propose(target, chain, at, YES)
     if valid:
         ratio = _residualise(chain, chain.left, _FIRST, _FIRST) if target.informed else 1.0
         if _accept(target, chain, ratio, correction):
             return
     for term, enter in ((new, False), (out, True)):
         if term >= 0:
-            _place(target, chain, term, enter)
+            place_term(target, chain, term, enter)
             for at in range(starts[term], starts[term + 1]):
                 _set_theta(target, chain, at, chain.earlier[at])
+
+
+@routine
+def refactorise(target: SubsetTarget, chain: SubsetChain) -> None:
+    size, chain.counts[0] = chain.counts[0], 0
+    for place in range(size):
+        _append(target, chain, chain.order[place])
 
 
 @routine
@@ -282,9 +303,7 @@ def _refresh(target: SubsetTarget, chain: SubsetChain) -> None:
     """Work everything out anew, so that rounding errors do not pile up."""
     ratio = 1.0
     if target.informed:
-        size, chain.counts[0] = chain.counts[0], 0
-        for place in range(size):
-            _append(target, chain, chain.order[place])
+        refactorise(target, chain)
         for row in range(chain.left.shape[1]):
             chain.left[0, row] = target.believed[-1, row]
         for at in range(len(chain.theta)):
@@ -296,22 +315,14 @@ def _refresh(target: SubsetTarget, chain: SubsetChain) -> None:
 
 @routine
 def _sweep(target: SubsetTarget, chain: SubsetChain, chi: float) -> None:
-    terms = len(chain.inside)
-    free = terms - target.forced
     for at in range(len(chain.theta)):
         if chain.inside[target.beliefs[at]["term"]]:
             _redraw(target, chain, at)
-    for term in range(target.forced, terms):
-        if uniform(chain.stream) < 0.9:  # so that a flat target does not just blink
-            out, new = (term, _NONE) if chain.inside[term] else (_NONE, term)
-            _exchange(target, chain, out, new)
-        # The pair is chosen without regard to the state, so a swap is its own reverse.
-        other = target.forced + int(free * uniform(chain.stream))
-        if uniform(chain.stream) < 0.75:
-            other = target.neighbours[term, int(target.neighbours.shape[1] * uniform(chain.stream))]
-        if chain.inside[term] != chain.inside[other]:
-            out, new = (term, other) if chain.inside[term] else (other, term)
-            _exchange(target, chain, out, new)
+    for term in range(target.forced, len(chain.inside)):
+        for swap in range(2):
+            out, new = choose(target, chain, term, swap > 0)
+            if max(out, new) > NONE:
+                _exchange(target, chain, out, new)
     for attempt in range(7 if target.learned else 1):
         which = LOG_SCALE if attempt else CHI
         before = chain.values[which]
@@ -321,12 +332,24 @@ def _sweep(target: SubsetTarget, chain: SubsetChain, chi: float) -> None:
             chain.values[which] = before
 
 
+@routine
+def record(chain: SubsetChain, row: Floats) -> None:
+    """Write the model as words of bits, and then the chain's values."""
+    words = len(row) - len(chain.values)
+    for word in range(words):
+        row[word] = 0
+    for term in range(len(chain.inside)):
+        row[term // WORD] += chain.inside[term] * (1 << term % WORD)
+    for at in range(len(chain.values)):
+        row[words + at] = chain.values[at]
+
+
 @kernel
 def enter_terms(target: SubsetTarget, chain: SubsetChain, terms: Integers) -> None:
     """Put these terms in, where they fit."""
     for term in terms:
-        if _may_enter(target, chain, term, term) and not _place(target, chain, term, _YES):
-            _place(target, chain, term, _NO)
+        if _may_enter(target, chain, term, term) and not place_term(target, chain, term, YES):
+            place_term(target, chain, term, NO)
 
 
 @kernel
@@ -340,10 +363,4 @@ def run_chain(
             _sweep(target, chain, chi[draw, sweep])
             for term in range(len(chain.inside)):
                 visits[term] += chain.inside[term]
-        row, words = out[draw], out.shape[1] - len(chain.values)
-        for word in range(words):
-            row[word] = 0
-        for term in range(len(chain.inside)):
-            row[term // WORD] += chain.inside[term] * (1 << term % WORD)
-        for at in range(len(chain.values)):
-            row[words + at] = chain.values[at]
+        record(chain, out[draw])

@@ -41,7 +41,7 @@ def _neighbours(space: Space) -> Integers:
     return found
 
 
-def _target(
+def subset_target(
     space: Space, prior: Spread | float, grid: Grid, beliefs: Sequence[Belief]
 ) -> SubsetTarget:
     centre = float(0.5 * np.log(grid.g[grid.log_mass.argmax()]))
@@ -78,10 +78,12 @@ def _target(
     )
 
 
-def _new_chain(target: SubsetTarget, generator: np.random.Generator) -> SubsetChain:
+def _new_chain(
+    target: SubsetTarget, coefficients: int, generator: np.random.Generator
+) -> SubsetChain:
     terms, (columns, rows) = len(target.starts) - 1, target.columns.shape
     room = min(columns, rows + int(np.diff(target.starts).max()))
-    values = np.append([target.centre, target.df, 0, 0, 0], np.zeros(len(target.beliefs)))
+    values = np.append([target.centre, target.df, 0, 0, 0], np.zeros(coefficients))
     return SubsetChain(
         inside=np.zeros(terms, bool),
         children=np.zeros(terms, np.int64),
@@ -107,19 +109,24 @@ def _start(target: SubsetTarget, fullness: float, generator: np.random.Generator
     return np.unique(np.concatenate([np.arange(target.forced), chosen, believing]))
 
 
-class _ModelChains(Update):
+class ModelChains(Update):
     """A draw is its model as words of bits, the chain's values, and the believed coefficients."""
 
     method = "model composition"
 
     def __init__(
-        self, target: SubsetTarget, names: Sequence[str], seeds: list[np.random.SeedSequence]
+        self,
+        target: SubsetTarget,
+        names: Sequence[str],
+        seeds: list[np.random.SeedSequence],
+        traced: Sequence[str] = (),
     ) -> None:
+        self.traced = traced or [names[term] for term in target.beliefs["term"]]
         self.target, self.names, self.size = target, names, 0.0
         self.generators = [np.random.default_rng(seed) for seed in seeds]
-        self.chains = [_new_chain(target, generator) for generator in self.generators]
+        self.chains = [_new_chain(target, len(self.traced), each) for each in self.generators]
         self.edges = np.cumsum([-(-len(names) // moves.WORD), moves.VALUES])
-        self.shape = len(seeds), self.edges[-1] + len(target.beliefs)
+        self.shape = len(seeds), self.edges[-1] + len(self.traced)
         # By batch and chain: the sweeps with each term, then all sweeps.
         self.visits = np.zeros((2 * _BATCHES, len(seeds), len(names) + 1))
         self.batch_length = 1
@@ -134,11 +141,14 @@ class _ModelChains(Update):
 
     def advance(self, out: Floats, thin: int) -> None:
         for part in np.array_split(out, min(_BATCHES, out.shape[1]), axis=1):
-            runs = zip(self.chains, self.generators, part, self._open_batch(), strict=True)
-            for chain, generator, into, visits in runs:
-                chi = generator.chisquare(self.target.df, (len(into), thin))
-                moves.run_chain(self.target, chain, chi, into, visits)
-                visits[-1] += chi.size
+            for number, visits in enumerate(self._open_batch()):
+                self.run(number, part[number], thin, visits)
+                visits[-1] += part.shape[1] * thin
+
+    def run(self, number: int, out: Floats, thin: int, visits: Floats) -> None:
+        """Advance one chain."""
+        chi = self.generators[number].chisquare(self.target.df, (len(out), thin))
+        moves.run_chain(self.target, self.chains[number], chi, out, visits)
 
     def _open_batch(self) -> Floats:
         """The first that is not full. If all are, neighbours merge, so memory does not grow."""
@@ -160,13 +170,18 @@ class _ModelChains(Update):
         packed = draws[..., : self.edges[0]].astype("<u4").view(np.uint8)
         return np.unpackbits(packed, -1, len(self.names), "little").view(bool)
 
+    def tally(self, words: Floats) -> tuple[Booleans, Integers, Integers, Floats, Integers]:
+        """The distinct models, a draw of each, each draw's, their shares, and the best of them."""
+        distinct, first, model, repeats = np.unique(words, True, True, True, axis=0)
+        best = np.argsort(-repeats, kind="stable")[:MOST_LISTED]
+        return self.members(distinct), first, model, repeats / len(words), best
+
     def monitored(self, out: Floats) -> tuple[Sequence[str], Floats]:
         """A trace that seldom leaves one value has no useful ranks. Its term's error is checked."""
         words, values, believed = np.split(out, self.edges, axis=2)
         size = np.bitwise_count(words.astype(np.uint32)).sum(axis=2)
         traces = np.dstack([size, values[..., moves.DENSITY], believed])
-        labels = ["the model's size", "its probability"]
-        labels += [self.names[term] for term in self.target.beliefs["term"]]
+        labels = ["the model's size", "its probability", *self.traced]
         varied = np.flatnonzero(np.ptp(np.quantile(traces, [0.2, 0.8], axis=(0, 1)), axis=0) > 1e-9)
         return [labels[trace] for trace in varied], traces[..., varied]
 
@@ -187,7 +202,7 @@ class _ModelChains(Update):
         return converge(warm_up(self), draws, errors)
 
 
-def _prior_inclusion(space: Space, target: SubsetTarget, seed: np.random.SeedSequence) -> Floats:
+def prior_inclusion(space: Space, target: SubsetTarget, seed: np.random.SeedSequence) -> Floats:
     """By symmetry, or else from the same sampler with the data left out."""
     free = np.diff(target.starts[space.forced :])
     room = space.most_columns - target.starts[space.forced]
@@ -196,7 +211,7 @@ def _prior_inclusion(space: Space, target: SubsetTarget, seed: np.random.SeedSeq
     alone = target._replace(
         informed=False, learned=False, beliefs=target.beliefs[:0], belief_starts=0 * target.starts
     )
-    chains = _ModelChains(alone, [str(term) for term in range(space.terms)], seed.spawn(4))
+    chains = ModelChains(alone, [str(term) for term in range(space.terms)], seed.spawn(4))
     chains.sample(1000)
     return chains.inclusion()[0]
 
@@ -213,14 +228,12 @@ def sample_models(
     """One chain for each seed. `prior` is on √g, and `beliefs` follow the believed columns."""
     if (beliefs or len(grid.g) > 1) and len(space.believed) < min(space.df, len(space.factor)):
         refuse_exact_fit(space.least_ratio)
-    target = _target(space, prior, grid, beliefs)
-    chains, total = _ModelChains(target, names, seeds), len(seeds) * draws
+    target = subset_target(space, prior, grid, beliefs)
+    chains, total = ModelChains(target, names, seeds), len(seeds) * draws
     out, check = chains.sample(draws)
     words, values, believed = np.split(out.reshape(total, -1), chains.edges, axis=1)
     values, (inclusion, error) = values.T, chains.inclusion()
-    distinct, first, model, repeats = np.unique(words, True, True, True, axis=0)
-    members = chains.members(distinct)
-    best = np.argsort(-repeats, kind="stable")[:MOST_LISTED]
+    members, first, model, shares, best = chains.tally(words)
     listed, ratio = members[best], values[moves.RATIO, first[best]]
     if beliefs:
         log_factors = ratio = np.full(len(best), np.nan)
@@ -233,12 +246,12 @@ def sample_models(
         moments[2:] = np.inf
     return Findings(
         inclusion=inclusion,
-        prior_inclusion=_prior_inclusion(space, target, seeds[0]),
+        prior_inclusion=prior_inclusion(space, target, seeds[0]),
         inclusion_error=error,
-        best=Listed(listed, np.log(repeats[best] / total), log_factors, 1 - ratio),
+        best=Listed(listed, np.log(shares[best]), log_factors, 1 - ratio),
         count=len(first),
         members=members,
-        weights=repeats / total,
+        weights=shares,
         states=States(
             model, np.full(total, 1 / total), believed.copy(), s, np.sqrt(variance), moments
         ),

@@ -1,0 +1,1 @@
+"""Model averages for binomial and Poisson responses, whose evidence has no closed form."""
