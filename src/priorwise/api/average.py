@@ -13,7 +13,7 @@ import pandas as pd
 from priorwise.api.boundary import public
 from priorwise.api.fit import check_applicable
 from priorwise.api.options import choose_seed, refuse_unknown, whole_number
-from priorwise.api.weights import check_total_weight
+from priorwise.api.weights import check_total_weight, too_few
 from priorwise.data.design.design import Design
 from priorwise.data.prepare import Prepared, prepare
 from priorwise.errors import PriorwiseError, warn
@@ -237,8 +237,11 @@ def _check_rows(prepared: Prepared, family: Family, draws: int) -> None:
             "average needs a response that is not censored. Use fit with priors=Horseshoe(), or "
             "compare a few fits with compare."
         )
-    check_total_weight(prepared, learns_scale=family.gaussian)
-    design = prepared.design
+    design, rows = prepared.design, prepared.rows
+    # Small weights are the remedy for overdispersion, and it is their counts that inform.
+    counts = rows.frequency @ rows.response if rows and isinstance(family, Poisson) else 0.0
+    if too_few(float(counts), prepared.count, len(design.names)):
+        check_total_weight(prepared, learns_scale=family.gaussian)
     _check_terms(design)
     width, noun = (
         (len(design.terms), "terms") if family.gaussian else (len(design.names), "columns")

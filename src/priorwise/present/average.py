@@ -95,9 +95,10 @@ def _notes(result: Averaging) -> list[str]:
     if len(space.links):
         notes.append("An interaction enters only with its parts.")
     if len(columns) > space.most_columns:
+        scarce = "rows" if result.family.gaussian else "distinct rows, or events,"
         notes.append(
             f"Models with more than {count(space.most_columns, 'column')} under the g-prior are "
-            f"excluded: there are too few rows{' or events' * (not result.family.gaussian)} for them."
+            f"excluded: there are too few {scarce} for them."
         )
         spanned = columns[~space.factor[:, columns].any(axis=0)]
     else:

@@ -81,7 +81,7 @@ def _search_glms(prepared: Prepared, family: Family, request: Request) -> dict[s
         slopes = np.zeros(len(design.names))
         slopes[problem.columns] = draw[1:]
         mean += family.mean(rows.matrix @ slopes + draw[0] + rows.offset) / len(some)
-    size = design.intercept + found.inclusion @ np.diff(problem.space.starts)
+    size = design.intercept + float(found.inclusion @ np.diff(problem.space.starts))
     cautions = (
         _overdispersion(family, rows, mean, size),
         _separation([design.names[column] for column in problem.separated]),

@@ -149,7 +149,8 @@ def approximate(problem: Problem, members: Booleans) -> Laplace:
         log_root[batch] = np.log(np.abs(diagonals)).sum(axis=1)
     work = newton.workspace(problem.regression, problem.usual_g)
     modes = find_modes(problem.regression, work, members)
-    return Laplace(problem, members, members @ np.diff(problem.space.starts), log_root, modes)
+    size = np.diff(problem.space.starts) @ members.T
+    return Laplace(problem, members, size, log_root, modes)
 
 
 def correct(laplace: Laplace, pairs: Integers, generator: np.random.Generator) -> Corrected:

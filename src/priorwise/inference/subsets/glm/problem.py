@@ -156,7 +156,8 @@ def _most_columns(rows: Rows, family: Family, space: Space) -> int:
 
 
 def _separated(model: Model, columns: Integers) -> Integers:
-    return separating_columns(model, Freedom(columns, np.zeros((0, len(columns))), 0.0 * columns))
+    free = Freedom(columns, np.zeros((0, len(columns))), np.zeros(len(columns)))
+    return separating_columns(model, free)
 
 
 def _check_tails(model: Model, beliefs: Mapping[int, Belief]) -> None:
