@@ -23,7 +23,7 @@ from priorwise.inference.subsets.factors import Grid, grid_for
 from priorwise.inference.subsets.glm.newton import Regression
 from priorwise.inference.subsets.space import Space, lay_out
 from priorwise.model.defaults.weights import overall_level
-from priorwise.model.existence.directions import Freedom, separating_columns
+from priorwise.model.existence.directions import Freedom, separation
 from priorwise.model.model import Hyperparameter, Model
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.rows import plain
@@ -157,7 +157,7 @@ def _most_columns(rows: Rows, family: Family, space: Space) -> int:
 
 def _separated(model: Model, columns: Integers) -> Integers:
     free = Freedom(columns, np.zeros((0, len(columns))), np.zeros(len(columns)))
-    return separating_columns(model, free)
+    return separation(model, free)[0]
 
 
 def _check_tails(model: Model, beliefs: Mapping[int, Belief]) -> None:
