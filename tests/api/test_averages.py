@@ -115,10 +115,6 @@ def test_curves_tipping_points_and_reports_take_a_margin(tmp_path):
     tip = fit.tipping_point(key, event=event, threshold=0.5).value
     again = pw.fit("r ~ arm", DATA, priors={key: pw.Normal(tip, 0.05)}, **COUNTS)
     assert again.conclusion(event).probability.iloc[0] == pytest.approx(0.5, abs=0.07)
-    from priorwise.present.opening import opening
-
-    text = str(opening(fit.result, (), fit.conclusion(event)))
-    assert f"{margin} is 0.0" in text.replace("\\", "")
 
 
 def test_a_simulated_margin_matches_the_exact_sum():

@@ -197,13 +197,6 @@ def test_a_stratum_or_a_grade_may_be_the_historys_alone():
     assert {"cut[0]", "cut[1]"} <= set(fit.draws)
 
 
-def test_a_report_opens_with_the_effect_and_not_the_drift(borrowing):
-    from priorwise.present.opening import opening
-    from priorwise.studies.conflicts import conflicts
-
-    assert "arm[T.new] is 0." in str(opening(borrowing.result, conflicts(borrowing.result), None))
-
-
 @pytest.mark.parametrize("seed", range(4))
 def test_pooled_studies_may_be_split_and_weighed_in_any_way(seed):
     random = np.random.default_rng(seed)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import priorwise as pw
-from priorwise.present import report
-from priorwise.studies import curve
+from priorwise.present.page import Image
+from priorwise.present.report import images
+from priorwise.studies import curve, robustness
 from tests.storage.sample import table
 
 DATA = table().assign(sales=lambda frame: np.exp(frame.y), price=lambda frame: np.exp(frame.x))
@@ -55,13 +56,14 @@ def test_a_large_fit_gets_few_refits_and_the_page_says_so(limit, refits, tmp_pat
     fit = pw.fit("n ~ x + z", DATA, family="poisson", priors=pw.LPTN(0.2, 0.2), seed=1)
     draws, solve = [], curve.solve
     monkeypatch.setattr(curve, "solve", lambda *given: draws.append(given[1]) or solve(*given))
-    monkeypatch.setattr(report, "_image", lambda words, *_: report.Image(b"", words))
-    monkeypatch.setattr(report, "DEAR", 0)
-    monkeypatch.setattr(report, "VERY_DEAR", limit)
+    monkeypatch.setattr(images, "image", lambda words, *_: Image(b"", words))
+    monkeypatch.setattr(robustness, "CHEAP", 0)
+    monkeypatch.setattr(robustness, "DEAR", 0)
+    monkeypatch.setattr(robustness, "VERY_DEAR", limit)
     fit.report(tmp_path / "page.html", event="x < 9")
     text = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert draws == [250] * refits
-    assert "stays over 99.9%" in text
+    assert "the probability stays above 97.5%" in text
     assert "only two other centres" in text
     assert ("covers 1 of 2" in text) == (refits == 4)
 

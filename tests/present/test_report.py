@@ -8,7 +8,9 @@ import pytest
 
 import priorwise as pw
 from priorwise.present import report
+from priorwise.present.page import Image
 from priorwise.present.provenance import provenance
+from priorwise.present.report import images
 from tests.storage.sample import table
 
 DATA = table()
@@ -28,9 +30,9 @@ def test_the_page_is_whole_offline_and_keeps_text_as_text(tmp_path):
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.feed(text)
     assert not {"script", "i", "link", "a"} & {tag for tag, _ in tags}
-    images = [attributes for tag, attributes in tags if tag == "img"]
-    assert len(images) == 8
-    assert all(each["alt"] and each["src"].startswith("data:image/png") for each in images)
+    drawn = [attributes for tag, attributes in tags if tag == "img"]
+    assert len(drawn) == 8
+    assert all(each["alt"] and each["src"].startswith("data:image/png") for each in drawn)
     words = html.unescape(text)
     assert f"probability that z > 1.7 is {fit.probability('z > 1.7'):.1%}" in words
     assert "Against the data, the estimate follows the belief on z" in words
@@ -62,11 +64,13 @@ def test_the_digest_follows_the_numbers_that_were_fitted():
 def test_many_beliefs_cost_no_more_than_a_few(tmp_path, monkeypatch):
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(90, 51))).add_prefix("x")
     fit = pw.fit("x0 ~ .", data, priors=pw.Normal(0, 0.3), sigma=1, seed=1, draws=50)
-    monkeypatch.setattr(report, "_image", lambda words, *_: report.Image(b"", words))
+    monkeypatch.setattr(images, "image", lambda words, *_: Image(b"", words))
+    monkeypatch.setattr(images, "tipping", images.image)
     text = page(fit, tmp_path, event="x50 > 0")
     assert text.count("the data alone and the posterior") == report.MOST_DRAWN
-    varied = re.findall(r"The posterior as (\w+) moves", text)
-    assert (len(varied), varied[0]) == (report.MOST_VARIED, "x50")
+    varied = re.findall(r"as (\w+) varies", text)
+    assert (len(varied), varied[0]) == (3, "x50")
+    assert all(f">x{number}<" in text or f"on x{number}<" in text for number in range(1, 51))
 
 
 def test_a_belief_that_nothing_can_test_is_still_reported(tmp_path):

@@ -323,12 +323,19 @@ class Fit:
         event: str | None = None,
         threshold: float | None = None,
         title: str | None = None,
+        design: Any = None,
+        unit: str | None = None,
     ) -> None:
-        """Write one self-contained HTML page. With an `event`, it leads with its `conclusion`."""
-        from priorwise.present.report import write_report
+        """Write one self-contained HTML page. It leads with the effect, and with any `event`.
 
-        conclusion = self._any_conclusion(event, threshold)
-        write_report(self.result, self._cached(conflicts), path, conclusion, title)
+        `design` adds a table from `simulate`, `calibrate` or `sample_size`, or a list of them.
+        `unit` says what the observations are, as in `"patients"` or `"visitors"`.
+        """
+        from priorwise.present.report import write_report
+        from priorwise.present.report.design import read_design
+
+        tables, conclusion = read_design(design), self._any_conclusion(event, threshold)
+        write_report(self.result, self._cached(conflicts), path, conclusion, title, tables, unit)
 
     @one_thread()
     def save(self, path: str | PathLike[str], *, rows: bool = False) -> None:

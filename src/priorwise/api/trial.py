@@ -22,15 +22,17 @@ from priorwise.api.planned import (
 )
 from priorwise.api.planned_times import check_slopes, has_times, read_timed, true_law
 from priorwise.api.rules import DEFAULT_THRESHOLD, Rules, read_rules, threshold_of
-from priorwise.data.history import History, studies_in
+from priorwise.data.history import History, studies_in, title_of
 from priorwise.data.prepare import Prepared
 from priorwise.errors import PriorwiseError
 from priorwise.families import resolve
 from priorwise.families.base import Family
+from priorwise.model.describe import brief
 from priorwise.model.history import borrow
 from priorwise.model.layout import Layout
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
+from priorwise.present.words import listing
 from priorwise.priors import checks
 from priorwise.priors.base import Prior
 from priorwise.results.events import Comparison, Event
@@ -136,6 +138,7 @@ class Trial:
     plans: tuple[Plan, ...]  # one for each label
     seed: int
     jobs: int
+    formula: str
 
     def studies(self, given: Any) -> int:
         """How many to simulate for each scenario. By default, fewer if each needs a full fit."""
@@ -158,7 +161,21 @@ class Trial:
         if len(plan.rules.looks) > 1:
             stated |= {"looks": [*plan.rules.looks], "futility": _plain(options.get("futility"))}
         seen = int(np.isfinite(plan.observed).sum())
-        return stated | {"studies": studies, "seed": self.seed, "observed_rows": seen}
+        stated |= {"studies": studies, "seed": self.seed, "observed_rows": seen}
+        return stated | self._described(options)
+
+    def _described(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """What was simulated, for a report."""
+        plan = self.plans[0]
+        patients = patients_in(plan.analysis.own_model())[np.isnan(plan.observed)]
+        values = {name: self.truth[name].drop_duplicates().tolist() for name in self.truth}
+        return {
+            "formula": self.formula,
+            "size": int(patients.sum()),
+            "priors": {str(label): _written(own) for label, own in options["priors"].items()},
+            "history": listing([title_of(s.label) for s in studies_in(options.get("history"))]),
+            "truth": "; ".join(f"{name} = {_values(own)}" for name, own in values.items()),
+        }
 
     def by_label(self, rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
         """A row for each label, which is both its index and its column `priors`."""
@@ -198,7 +215,7 @@ def read_trial(formula: str, design: Any, given: Mapping[str, Any], covering: bo
             else Analysis(prepared, law, beliefs)
         )
         plans.append(_plan(label, analysis, seen, truth, given, prob if covering else None, seed))
-    return Trial(truth, tuple(plans), seed, jobs)
+    return Trial(truth, tuple(plans), seed, jobs, formula)
 
 
 def _plan(
@@ -219,6 +236,16 @@ def _plan(
         return Plan(label, analysis, rules, events, found, errors, prob, seen.observed, seen)
     found = tuple(with_observed(scenario, drawn, seen, seed) for scenario in found)
     return Plan(label, analysis, rules, events, found, errors, prob, seen)
+
+
+def _written(priors: Any) -> str:
+    if isinstance(priors, Mapping) and priors:
+        return "; ".join(f"{key}: {brief(prior)}" for key, prior in priors.items())
+    return "the defaults" if priors is None or isinstance(priors, Mapping) else brief(priors)
+
+
+def _values(values: Sequence[Any]) -> str:
+    return listing([f"{each:.4g}" if isinstance(each, float) else str(each) for each in values], 12)
 
 
 def _plain(value: Any) -> Any:

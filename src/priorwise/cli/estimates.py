@@ -8,6 +8,7 @@ import priorwise
 from priorwise.cli.fit import show
 from priorwise.cli.options import PriorOptions, Repeated, Switch, check_threshold
 from priorwise.cli.outputs import check_outputs
+from priorwise.cli.report import ReportOptions
 
 
 def estimates(
@@ -24,7 +25,7 @@ def estimates(
     seed: int | None = None,
     json: Switch = False,
     save: Path | None = None,
-    report: Path | None = None,
+    page: ReportOptions | None = None,
     conclusion: str | None = None,
     threshold: float | None = None,
 ) -> None:
@@ -42,16 +43,15 @@ def estimates(
         seed: Fixes every random step.
         json: Print the results as JSON, at full precision.
         save: Write the fit to this file.
-        report: Write a report to this HTML file.
         conclusion: An event, such as "dose > 0", whose probability to give, with the beliefs
             and without them. A report leads with it.
         threshold: Say whether that probability is above this, below it, or too close to tell.
     """
     from priorwise.cli import parsing
 
-    beliefs = beliefs or PriorOptions()
+    beliefs, page = beliefs or PriorOptions(), page or ReportOptions()
     check_threshold(threshold, conclusion)
-    check_outputs([save, report], [table, covariance, beliefs.priors])
+    check_outputs([save, page.report], [table, covariance, beliefs.priors, *page.checked_inputs()])
     fitted = priorwise.from_estimates(
         table,
         covariance,
@@ -65,4 +65,4 @@ def estimates(
     )
     if save:
         fitted.save(save)
-    show(fitted, report, json, conclusion, threshold)
+    show(fitted, page, json, conclusion, threshold)

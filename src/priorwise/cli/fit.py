@@ -8,6 +8,7 @@ from pathlib import Path
 import priorwise
 from priorwise.cli.options import ModelOptions, Switch, check_threshold, data_path
 from priorwise.cli.outputs import check_outputs
+from priorwise.cli.report import ReportOptions
 from priorwise.errors import PriorwiseError
 
 
@@ -20,7 +21,7 @@ def fit(
     json: Switch = False,
     save: Path | None = None,
     save_rows: Switch = False,
-    report: Path | None = None,
+    page: ReportOptions | None = None,
     check: Switch = False,
     residuals: Path | None = None,
     conclusion: str | None = None,
@@ -35,7 +36,6 @@ def fit(
         json: Print the results as JSON, at full precision.
         save: Write the fit to this file, for `priorwise predict`.
         save_rows: Keep the fitted rows in that file. By default they are left out.
-        report: Write a report to this HTML file.
         check: End with every check of the model. One that fails is shown in any case.
         residuals: Write each fitted row's number and quantile residual to this .csv, .tsv or
             .parquet file.
@@ -45,11 +45,12 @@ def fit(
     """
     from priorwise.data.files.writing import check_format, write_table
 
-    model = model or ModelOptions()
+    model, page = model or ModelOptions(), page or ReportOptions()
     if save_rows and not save:
         raise PriorwiseError("--save-rows needs --save FILE.")
     check_threshold(threshold, conclusion)
-    check_outputs([save, report, residuals], [data_path(data), model.priors, *model.history_files])
+    inputs = [data_path(data), model.priors, *model.history_files, *page.checked_inputs()]
+    check_outputs([save, page.report, residuals], inputs)
     if residuals:
         check_format(residuals)
     fitted = priorwise.fit(formula, data_path(data), **model.keywords())
@@ -58,11 +59,11 @@ def fit(
     if residuals:
         found = fitted.residuals()
         write_table(found.set_axis(found.index + 1).rename_axis("row").reset_index(), residuals)
-    show(fitted, report, json, conclusion, threshold, check)
+    show(fitted, page, json, conclusion, threshold, check)
 
 
 def show(
-    fitted: priorwise.Fit, report: Path | None, json: bool, conclusion: str | None,
+    fitted: priorwise.Fit, page: ReportOptions, json: bool, conclusion: str | None,
     threshold: float | None, check: bool = False,
 ) -> None:  # fmt: skip
     """Write any report, and print the fit."""
@@ -70,8 +71,7 @@ def show(
     from priorwise.present.conclusion import conclusion_section
     from priorwise.present.terminal import as_text
 
-    if report:
-        fitted.report(report, event=conclusion, threshold=threshold)
+    page.write(fitted, conclusion, threshold)
     if json:
         record = fitted.to_dict(event=conclusion, threshold=threshold)
         print(dumps(record, indent=2, allow_nan=False))

@@ -85,11 +85,14 @@ def criteria(options: Sequence[str]) -> Any:
 
 
 def show(table: pd.DataFrame, json: bool) -> None:
-    from priorwise.present.simulation import design_sections
+    from priorwise.present.simulation import design_sections, null_rows
     from priorwise.present.terminal import as_text
 
     rows = table.astype(object).where(table.notna(), None).to_dict("records")
-    record = {k: v for k, v in table.attrs.items() if k != "null_scenarios"} | {"rows": rows}
+    record = {k: v for k, v in table.attrs.items() if k != "null_scenarios"}
+    if (null := null_rows(table)) is not None:
+        record["null_rows"] = null.nonzero()[0].tolist()
+    record["rows"] = rows
     print(dumps(record, indent=2, default=str) if json else as_text(design_sections(table)))
 
 

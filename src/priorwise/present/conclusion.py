@@ -16,14 +16,14 @@ _MOST_DECIMALS = 6  # of a percentage
 
 
 def conclusion_section(
-    table: pd.DataFrame, given: str = "Given the data and the priors"
+    table: pd.DataFrame, given: str = "Given the data and the priors", without: str = ""
 ) -> Section:
     """What `conclude` found."""
     event, threshold = table.attrs["event"], table.attrs["threshold"]
     rows: dict[Any, Any] = table.to_dict("index")
     own, other = rows[WITH], rows.get(WITHOUT)
     parts = [Paragraph(f"{given}, the probability that {event} is {_stated(own, threshold)}")]
-    without = (
+    without = without or (
         "Without the history or any belief" if "history" in table.attrs else "Without the beliefs"
     )
     if other and other["note"]:
@@ -51,6 +51,11 @@ def chance(value: float, decimals: int = 1) -> str:
     return f"over {1 - least:.{decimals}%}" if value > 1 - least else f"{value:.{decimals}%}"
 
 
+def as_percent(threshold: float) -> str:
+    """With four digits of its distance from certainty, since a calibrated one has sixteen."""
+    return f"{100 * threshold:.{3 + math.ceil(-math.log10(1 - threshold))}g}%"
+
+
 def _stated(row: Mapping[str, Any], threshold: float | None) -> str:
     value, error = row["probability"], "exact, with no Monte Carlo error"
     if row["mcse"]:
@@ -60,7 +65,7 @@ def _stated(row: Mapping[str, Any], threshold: float | None) -> str:
     # Enough decimals to show which side it is on.
     gap = min(max(abs(value - threshold), row["mcse"]), threshold, 1 - threshold)
     decimals = max(math.ceil(-math.log10(max(100 * gap, 10.0**-_MOST_DECIMALS))), 1)
-    shown, limit = f"{chance(value, decimals)} ({error})", f"threshold of {100 * threshold:.10g}%"
+    shown, limit = f"{chance(value, decimals)} ({error})", f"threshold of {as_percent(threshold)}"
     if row["decision"] == TOO_CLOSE:
         return f"{shown}. That is {TOO_CLOSE} from the {limit}."
     return f"{shown}. That is {row['decision']} the {limit}."

@@ -24,10 +24,23 @@ class Code:
     text: str
 
 
-Part = Paragraph | Facts | Table | Image | Code
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Lead:
+    """The sentence that a reader should see first."""
+
+    text: str
+
+
+Part = Paragraph | Facts | Table | Image | Code | Heading | Lead
 Chapter = tuple[str, Iterable[Part]]
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_UNBROKEN = 16  # rows of a table that stay on one sheet
 _SIGNATURE = "<footer><p>Reviewed by</p><p>Signature</p><p>Date</p></footer>"
 
 
@@ -51,7 +64,13 @@ def _part(part: Part) -> str:
     if isinstance(part, Image):
         source = f"data:image/png;base64,{base64.b64encode(part.png).decode()}"
         return f'<figure><img alt="{escape(part.description)}" src="{source}"></figure>\n'
+    if isinstance(part, Heading):
+        return f"<h3>{escape(part.text)}</h3>\n"
+    if isinstance(part, Lead):
+        return f'<p class="lead">{escape(part.text)}</p>\n'
     if isinstance(part, Code):
         lines = "\n".join(map(harmless, part.text.split("\n")))
         return f"<pre>{html.escape(lines)}</pre>\n"
-    return f'<div class="{type(part).__name__.lower()}">{part_html(part)}</div>\n'
+    kind = type(part).__name__.lower()
+    kind += " long" * (isinstance(part, Table) and len(part.rows) > _UNBROKEN)
+    return f'<div class="{kind}">{part_html(part)}</div>\n'

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from priorwise.numerics.arrays import Booleans
 from priorwise.present.document import Paragraph, Section, Table
 from priorwise.present.words import count, plus_minus
 
@@ -31,9 +33,23 @@ def design_sections(table: pd.DataFrame) -> list[Section]:
     return [Section(title, [Table(header, rows), Paragraph(_rules(table.attrs) + made)])]
 
 
+def truth_in(table: pd.DataFrame) -> pd.DataFrame:
+    """The scenarios' columns, in a table of `simulate`."""
+    return table.loc[:, :"priors"].iloc[:, :-1]
+
+
+def null_rows(table: pd.DataFrame) -> Booleans | None:
+    """Whether each row's scenario has no effect, if the table says."""
+    if "null_scenarios" not in table.attrs:
+        return None
+    truth = truth_in(table)
+    known = {tuple(str(row.get(name)) for name in truth) for row in table.attrs["null_scenarios"]}
+    return np.array([tuple(map(str, row.values())) in known for row in truth.to_dict("records")])
+
+
 def simulation_sections(table: pd.DataFrame) -> list[Section]:
     """Parts of the truth that every scenario shares are said once."""
-    truth = table.loc[:, :"priors"].iloc[:, :-1]
+    truth = truth_in(table)
     truth = truth.map(lambda cell: f"{cell:g}" if isinstance(cell, float) else str(cell))
     varied = truth.loc[:, truth.nunique() > 1]
     shared = [f"{name} = {truth[name].iloc[0]}" for name in truth if name not in varied]

@@ -17,6 +17,7 @@ from priorwise.present.overview import caveats
 from priorwise.present.provenance import provenance
 from priorwise.results.averaging import Averaging
 from priorwise.results.borrowed import history_worth
+from priorwise.results.counts import totals
 from priorwise.results.extents import extents
 from priorwise.results.forecast import kept_for_forecasts
 from priorwise.results.pointwise import fitted_rows
@@ -39,6 +40,7 @@ def save_fit(
         "caveats": caveats(result),
         "extents": extents(result),
         "history": history_worth(result),
+        "totals": totals(result),
         "provenance": provenance(result),
         "exact": result.posterior.exact is not None,
         **kept_for_forecasts(result),

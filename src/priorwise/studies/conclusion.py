@@ -22,6 +22,7 @@ from priorwise.studies.without import without_sites
 
 WITH, WITHOUT = "with beliefs", "without beliefs"
 ABOVE, BELOW, TOO_CLOSE = "above", "below", "too close to tell"
+NEEDS_HISTORY = "today's rows alone cannot estimate that"
 CLEAR = 3.0  # Monte Carlo errors from a threshold, beyond which a probability has taken a side
 _MORE_DRAWS = (4, 16)  # times the fit's own: each halves the error
 _MOST_VALUES = 250_000_000  # in a longer copy's draws: 2 GB
@@ -32,9 +33,8 @@ def conclude(result: Result, event: str, threshold: float | None) -> pd.DataFram
     """A row for the fit as given and, if it has beliefs or a history, a row without any."""
     parsed = event_of(result, event)
     rows = {WITH: _decide(result, parsed, threshold)}
-    beliefs = [number for number, site in enumerate(result.model.sites) if not site.default]
-    if beliefs or result.model.history:
-        rows[WITHOUT] = _without(result, beliefs, parsed, threshold)
+    if borrows(result.model):
+        rows[WITHOUT] = _without(result, parsed, threshold)
     table = pd.DataFrame(list(rows.values()), list(rows), _COLUMNS)
     table = table if threshold is not None else table.drop(columns="decision")
     table.attrs = {"event": event, "threshold": threshold}
@@ -42,22 +42,39 @@ def conclude(result: Result, event: str, threshold: float | None) -> pd.DataFram
     return table
 
 
-def _without(
-    result: Result, beliefs: list[int], event: Event, threshold: float | None
-) -> dict[str, Any]:
-    missing = {"probability": math.nan, "mcse": math.nan, "draws": 0, "converged": True}
+def borrows(model: Model) -> bool:
+    """Whether it has beliefs or a history."""
+    return bool(model.history) or not all(site.default for site in model.sites)
+
+
+def without_borrowing(result: Result) -> Result | str:
+    """The fit with no belief and no history, or the reason why there is none."""
     if not can_refit(result):
-        return missing | {"decision": None, "note": "the fit was saved without its rows"}
+        return "the fit was saved without its rows"
+    beliefs = [number for number, site in enumerate(result.model.sites) if not site.default]
     model = without_history(result.prepared, without_sites(result.model, beliefs))
-    if result.model.history and needs_history(model, event):
-        return missing | {"decision": None, "note": "today's rows alone cannot estimate that"}
     try:
         check_existence(model)
-        refitted = _refit(result, model, 1, WITHOUT)
+        return _refit(result, model, 1, WITHOUT)
     except PriorwiseError as error:
         reason = str(error).partition(". ")[0].removesuffix(".")  # its cure is to state a prior
-        return missing | {"decision": None, "note": reason[0].lower() + reason[1:]}
-    return _decide(refitted, event, threshold)
+        return reason[0].lower() + reason[1:]
+
+
+def only_history_tells(result: Result, event: Event) -> bool:
+    """Whether it is about something that the fit's own rows cannot estimate."""
+    model = result.model
+    if not (model.history and can_refit(result)):
+        return False
+    return needs_history(without_history(result.prepared, model), event)
+
+
+def _without(result: Result, event: Event, threshold: float | None) -> dict[str, Any]:
+    alone = NEEDS_HISTORY if only_history_tells(result, event) else without_borrowing(result)
+    if not isinstance(alone, str):
+        return _decide(alone, event, threshold)
+    missing = {"probability": math.nan, "mcse": math.nan, "draws": 0, "converged": True}
+    return missing | {"decision": None, "note": alone}
 
 
 def _decide(result: Result, event: Event, threshold: float | None) -> dict[str, Any]:

@@ -107,8 +107,12 @@ class Curve:
         names: Sequence[str] = (),
         prob: float = 0.95,
         frugal: bool = False,
+        known: Mapping[str, Comparison] | None = None,
     ) -> None:
-        """A `frugal` curve suits a few settings of a large model: short refits, and no pool."""
+        """A `frugal` curve suits a few settings of a large model: short refits, and no pool.
+
+        `known` has quantities that `names` may name.
+        """
         if not isinstance(vary, str) or vary not in SETTINGS:
             raise PriorwiseError(
                 f'vary must be "loc", "scale", "tails" or "weight"; it is {reprlib.repr(vary)}.'
@@ -135,6 +139,7 @@ class Curve:
         read, used = reader_of(result).quantity, np.flatnonzero(site.weights)
         weights = {result.model.names[at]: float(site.weights[at]) for at in used}
         quantities = {name: read(name) for name in names if has_calls(name) and name != site.key}
+        quantities |= known or {}
         quantities[site.key] = Comparison(weights, site.offset, strict=True)
         self.reader = _Reader(site.key, quantities, tuple(names) or (site.key,), event)
         self.own = self.reader.read(result.model, result.posterior)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from priorwise.model.sources import with_own_default
 from priorwise.numerics.arrays import Floats
@@ -20,7 +21,7 @@ from priorwise.studies.sensitivity import data_alone, default_values, warn_of_un
 
 _PULL, _EXACT_PULL = 6, 1000  # the data's sds by which a belief may drag the posterior in a search
 _FARTHEST = 50  # sds of the gap, beyond which a sampled model may overflow rather than compromise
-_INSIDE = 7  # further settings between two that are on different sides
+INSIDE = 7  # further settings between two that are on different sides
 # The axis on which a setting's distances are measured, and the way back.
 _AXES: dict[str, tuple[np.ufunc, np.ufunc]] = {
     "scale": (np.log, np.exp),
@@ -65,17 +66,11 @@ def tipping_point(
     event, threshold = conclusion.attrs["event"], conclusion.attrs["threshold"]
     result = replace(result, model=with_own_default(result.model, key))
     curve = Curve(result, result.find_site(key, source), vary, event_of(result, event), jobs)
-    found = _scan(curve)
-    values, points = list(found), list(found.values())
-    warn_of_unconverged(points)
-    sides = _sides(points, threshold)
-    clear = np.flatnonzero(sides)
-    brackets = [(a, b) for a, b in pairwise(clear) if sides[a] != sides[b]]
-    flips = [_refine(curve, values[a], values[b], threshold) for a, b in brackets]
-    axis, _ = _AXES.get(curve.setting, _PLAIN)
-    flips.sort(key=lambda flip: abs(axis(flip) - axis(curve.current)))
+    found = scan(curve)
+    warn_of_unconverged(list(found.values()))
+    flips = flips_among(curve, found, threshold)
     rows: dict[Any, Any] = conclusion.to_dict("index")
-    searched = values[0], values[-1]
+    searched = min(found), max(found)
     sentence = (
         f"P({event}) is {_standing(rows[WITH], threshold)}, with the belief on "
         f"{curve.site.key} at {curve.setting} = {curve.current:.4g}. {_flips(flips, searched)}"
@@ -90,6 +85,17 @@ def tipping_point(
         searched=searched,
         sentence=sentence,
     )
+
+
+def flips_among(
+    curve: Curve, found: Mapping[float, Point], threshold: float, inside: int = INSIDE
+) -> list[float]:
+    """The settings at which the side changes, nearest first. `found` is in order."""
+    values, sides = list(found), sides_of(list(found.values()), threshold)
+    brackets = [(a, b) for a, b in pairwise(np.flatnonzero(sides)) if sides[a] != sides[b]]
+    flips = [_refine(curve, values[a : b + 1], threshold, inside) for a, b in brackets]
+    axis, _ = _AXES.get(curve.setting, _PLAIN)
+    return sorted(flips, key=lambda flip: abs(axis(flip) - axis(curve.current)))
 
 
 def _standing(row: dict[str, Any], threshold: float) -> str:
@@ -108,7 +114,7 @@ def _flips(flips: list[float], searched: tuple[float, float]) -> str:
     )
 
 
-def _scan(curve: Curve) -> dict[float, Point]:
+def scan(curve: Curve) -> dict[float, Point]:
     """The usual curve and more, in order."""
     values = list({*default_values(curve), *_far_scales(curve), curve.current})
     found = dict(zip(values, curve.points(values), strict=True))
@@ -137,7 +143,7 @@ def _far_scales(curve: Curve) -> list[float]:
     return grid[np.abs(np.log(grid / curve.current)) > np.log(35)].tolist()
 
 
-def _sides(points: Sequence[Point], threshold: float) -> Floats:
+def sides_of(points: Sequence[Point], threshold: float) -> Floats:
     """1 above the threshold, -1 below it, and 0 where Monte Carlo error could account for that."""
     gap, effective = np.array([(p.probability - threshold, p.effective) for p in points]).T
     error = np.sqrt(threshold * (1 - threshold) / effective)
@@ -145,8 +151,9 @@ def _sides(points: Sequence[Point], threshold: float) -> Floats:
     return np.sign(gap) * (np.abs(gap) > margin)
 
 
-def _refine(curve: Curve, low: float, high: float, threshold: float) -> float:
-    """Where the probability crosses the threshold between two settings."""
+def _refine(curve: Curve, values: list[float], threshold: float, inside: int) -> float:
+    """Where the probability crosses the threshold, between the first and the last setting."""
+    low, high = values[0], values[-1]
     ends = curve.points([low, high])
     if all(point.method == "exact" for point in ends):
         from scipy.optimize import brentq
@@ -158,8 +165,12 @@ def _refine(curve: Curve, low: float, high: float, threshold: float) -> float:
     from scipy.optimize import isotonic_regression
 
     axis, back = _AXES.get(curve.setting, _PLAIN)
-    places = np.linspace(axis(low), axis(high), _INSIDE + 2)
-    points = [ends[0], *curve.points(back(places[1:-1]).tolist()), ends[1]]
-    sign = np.sign(ends[1].probability - ends[0].probability)
-    rising = isotonic_regression([sign * point.probability for point in points]).x
-    return float(back(np.interp(sign * threshold, rising, places)))
+    more = back(np.linspace(axis(low), axis(high), inside + 2)[1:-1]).tolist()
+    values = sorted({*values, *more})
+    chances = np.array([point.probability for point in curve.points(values)])
+    rising = bool(ends[1].probability > ends[0].probability)
+    chances = isotonic_regression(chances, increasing=rising).x
+    # A normal score is nearly straight in the setting, where a probability bends.
+    least = min(threshold, 1 - threshold) / 30
+    scores = special.ndtri(np.clip([*chances, threshold], least, 1 - least)) * (1 if rising else -1)
+    return float(back(np.interp(scores[-1], scores[:-1], axis(values))))
