@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from priorwise.results.pointwise import fitted_rows
 from priorwise.results.result import Result
 from priorwise.studies.conflicts import Conflict
 from priorwise.studies.curve import Curve, Point
-from priorwise.studies.tipping import INSIDE, flips_among, scan
+from priorwise.studies.tipping import INSIDE, flips_among
 
 STUDY_WEIGHT = "study weight"
 # Draws × the numbers that each draw reads. Up to the first, a refit takes hundredths of a second,
@@ -31,7 +32,7 @@ _FOLLOWED = "followed"
 
 
 class Effort(IntEnum):
-    SCAN = 0  # as `tipping_point` does
+    FINE = 0  # many settings, and seven more where the conclusion flips
     GRID = 1  # a few settings, and two more where the conclusion flips
     FRUGAL = 2  # two other settings, with short refits
     LEAST = 3  # and for one belief
@@ -114,12 +115,18 @@ class Tracer:
     def _trace(self, curve: Curve, values: Sequence[float], search: Effort | None) -> Trace:
         search = None if self.event is None else search
         listed, flips = sorted({*values, curve.current}), None
-        found = scan(curve) if search == Effort.SCAN else _at(curve, listed)
+        found = _at(curve, _finer(listed) if search == Effort.FINE else listed)
         if search is not None:
-            inside = {Effort.SCAN: INSIDE, Effort.GRID: 2}.get(search, 0)
+            inside = {Effort.FINE: INSIDE, Effort.GRID: 2}.get(search, 0)
             flips = flips_among(curve, found, self.threshold, inside)
-        found |= _at(curve, [value for value in listed if value not in found])
-        return Trace(curve.setting, curve.current, dict(sorted(found.items())), listed, flips)
+        return Trace(curve.setting, curve.current, found, listed, flips)
+
+
+def _finer(values: Sequence[float]) -> list[float]:
+    """With two more in each gap, unless it is too narrow to matter."""
+    least = (values[-1] - values[0]) / 20
+    gaps = (pair for pair in pairwise(values) if pair[1] - pair[0] > least)
+    return sorted({*values, *(at for pair in gaps for at in np.linspace(*pair, 4)[1:3].tolist())})
 
 
 def _at(curve: Curve, values: Sequence[float]) -> dict[float, Point]:

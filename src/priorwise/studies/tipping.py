@@ -66,7 +66,7 @@ def tipping_point(
     event, threshold = conclusion.attrs["event"], conclusion.attrs["threshold"]
     result = replace(result, model=with_own_default(result.model, key))
     curve = Curve(result, result.find_site(key, source), vary, event_of(result, event), jobs)
-    found = scan(curve)
+    found = _scan(curve)
     warn_of_unconverged(list(found.values()))
     flips = flips_among(curve, found, threshold)
     rows: dict[Any, Any] = conclusion.to_dict("index")
@@ -114,7 +114,7 @@ def _flips(flips: list[float], searched: tuple[float, float]) -> str:
     )
 
 
-def scan(curve: Curve) -> dict[float, Point]:
+def _scan(curve: Curve) -> dict[float, Point]:
     """The usual curve and more, in order."""
     values = list({*default_values(curve), *_far_scales(curve), curve.current})
     found = dict(zip(values, curve.points(values), strict=True))

@@ -11,13 +11,10 @@ from priorwise.studies.robustness import Trace
 
 
 def tipping(traces: Sequence[Trace], labels: Sequence[str], threshold: float) -> Figure:
-    """A panel for each setting, over the values of its table and the nearest flip."""
+    """A panel for each setting."""
     figure, grid = style.panels(len(traces), 3, 1.9, sharey=True)
     for axes, trace, label in zip(grid, traces, labels, strict=True):
-        ends = [*trace.listed, *(trace.flips or ())[:1]]
-        low, high = min(ends), max(ends)
-        flips = [value for value in trace.flips or () if low <= value <= high]
-        curve = {at: point.probability for at, point in trace.points.items() if low <= at <= high}
+        flips, curve = trace.flips or (), {at: p.probability for at, p in trace.points.items()}
         axes.plot(list(curve), list(curve.values()), **style.series(0), marker=".")
         axes.axhline(threshold, color=style.GREY, linewidth=1, label="threshold")
         axes.axvline(trace.current, color=style.ORANGE, linestyle="--", label="as given")

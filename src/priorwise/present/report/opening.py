@@ -126,7 +126,7 @@ def _table(estimates: Sequence[_Estimate], subject: str) -> Table:
 
 def _legend(result: Result, estimates: Sequence[_Estimate], subject: str) -> str:
     family, shown = result.model.family, [each.measure for each in estimates]
-    text = "Estimates are posterior medians with central 95% credible intervals."
+    text = "Estimates are given as posterior medians, with central 95% credible intervals."
     if any(each.shown == POINTS for each in shown):
         text += " Points are percentage points."
         if len(result.design.variables) > 1:

@@ -27,7 +27,7 @@ from priorwise.studies.robustness import STUDY_WEIGHT, Effort, Trace, Tracer, ef
 from priorwise.studies.tipping import sides_of
 
 USUAL_THRESHOLD = 0.975  # as in `tipping_point`
-MOST_VARIED = {Effort.SCAN: 6, Effort.GRID: 3, Effort.FRUGAL: 3, Effort.LEAST: 1}  # beliefs
+MOST_VARIED = {Effort.FINE: 6, Effort.GRID: 3, Effort.FRUGAL: 3, Effort.LEAST: 1}  # beliefs
 _SETTINGS = {
     "loc": "centre",
     "scale": "scale",
@@ -96,7 +96,7 @@ class Sensitivity:
         given = self._value(conflict, trace, trace.current)
         if trace.flips:
             flips = listing([self._value(conflict, trace, at) for at in sorted(trace.flips)])
-            rough = self.effort > Effort.SCAN or trace.setting == STUDY_WEIGHT
+            rough = self.effort > Effort.FINE or trace.setting == STUDY_WEIGHT
             return (
                 f"The probability crosses {limit} where the {name} is {'about ' * rough}{flips}; "
                 f"it is {given} as given."
@@ -151,7 +151,7 @@ class Sensitivity:
                 " The fit is large, so only two other centres are tried, with fewer draws. Others "
                 "may move the estimate further; sensitivity() traces the whole curve."
             )
-        elif self.effort == Effort.GRID and self.event is not None:
+        elif self.event is not None:
             words += (
                 " Tipping points are sought between these settings; tipping_point() tries more."
             )
