@@ -69,7 +69,7 @@ def test_many_beliefs_cost_no_more_than_a_few(tmp_path, monkeypatch):
     text = page(fit, tmp_path, event="x50 > 0")
     assert text.count("the data alone and the posterior") == report.MOST_DRAWN
     varied = re.findall(r"as (\w+) varies", text)
-    assert (len(varied), varied[0]) == (3, "x50")
+    assert (len(varied), varied[0]) == (6, "x50")
     assert all(f">x{number}<" in text or f"on x{number}<" in text for number in range(1, 51))
 
 

@@ -171,7 +171,7 @@ def test_other_fits_get_other_words():
     text = words(fit)
     assert "40 observations" in text
     assert not re.search("patient|trial|borrowing", text)
-    assert "treated = True|20|" in text
+    assert "treated = 1|20|" in text
     assert f"Worth|1.0 {MARKUP}|" in words(fit, unit=MARKUP)
     with pytest.raises(pw.PriorwiseError, match="plural noun"):
         words(fit, unit=3)
@@ -214,3 +214,12 @@ def test_what_is_no_design_is_refused(design, tmp_path):
     with pytest.raises(pw.PriorwiseError, match="design takes tables"):
         words(pw.fit("y ~ arm", scores(10, 0, 1), sigma=1), design=design)
     assert not (tmp_path / "page.html").exists()
+
+
+@pytest.mark.slow
+def test_a_vague_beta_is_not_moved_to_where_no_sampler_can_follow():
+    fit = pw.fit("r ~ 0 + arm", TRIAL, priors={"arm[drug]": pw.Beta(1, 1)}, **COUNTS)
+    found = fit.tipping_point("arm[drug]", event="arm[drug] > 0", threshold=0.5)
+    assert max(map(abs, found.searched)) < 20
+    moved = pw.Beta(1, 1).replace(loc=found.value)
+    assert stats.beta.sf(0.5, moved.a + 14, moved.b + 10) == pytest.approx(0.5, abs=0.04)

@@ -245,7 +245,7 @@ def test_a_failed_check_leads_everywhere_and_no_belief_is_blamed(unclear, tmp_pa
     assert "mend the model before blaming the belief" in words(unclear)
     unclear.report(tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
-    assert page.index("autocorrelation check failed") < page.index("As medians")
+    assert page.index("autocorrelation check failed") < page.index('class="lead"')
 
 
 @pytest.mark.parametrize("errors", [12, 300])

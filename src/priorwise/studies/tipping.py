@@ -13,6 +13,8 @@ from scipy import special
 
 from priorwise.model.sources import with_own_default
 from priorwise.numerics.arrays import Floats
+from priorwise.priors import Beta
+from priorwise.priors.leaves import leaves_of
 from priorwise.results.probability import event_of
 from priorwise.results.result import Result
 from priorwise.studies.conclusion import CLEAR, TOO_CLOSE, WITH, WITHOUT
@@ -118,7 +120,9 @@ def _scan(curve: Curve) -> dict[float, Point]:
     """The usual curve and more, in order."""
     values = list({*default_values(curve), *_far_scales(curve), curve.current})
     found = dict(zip(values, curve.points(values), strict=True))
-    if curve.setting == "loc":
+    # A Beta that is moved far counts ever more patients, so it has long since overruled the data.
+    counts = any(isinstance(leaf.belief, Beta) for leaf in leaves_of(curve.site.belief))
+    if curve.setting == "loc" and not counts:
         # A vague normal belief moves the posterior by one sd for each gap²/sd that it is moved.
         centre, sd, gap = data_alone(curve)
         exact = found[curve.current].method == "exact"

@@ -99,10 +99,10 @@ def opening(
 
 def _estimate(result: Result, alone: Result | str, measure: Measure) -> _Estimate:
     own = measure.phrase(describe_quantity(result, measure.quantity)[0])
-    if isinstance(alone, str):
-        return _Estimate(measure, own, reason=alone)
     if only_history_tells(result, Event((measure.quantity,), True)):
         return _Estimate(measure, own, reason=NEEDS_HISTORY)
+    if isinstance(alone, str):
+        return _Estimate(measure, own, reason=alone)
     return _Estimate(measure, own, measure.phrase(describe_quantity(alone, measure.quantity)[0]))
 
 
