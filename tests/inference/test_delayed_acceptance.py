@@ -58,10 +58,10 @@ def test_each_degree_of_the_polynomial_is_closer_to_the_likelihood(formula, fami
     np.testing.assert_allclose(slopes, gradient[0, : problem.free], atol=0.05)
 
 
-@pytest.mark.parametrize(("rare", "trusted"), [(20_000, True), (25, False)])
+@pytest.mark.parametrize(("rare", "trusted"), [(14_000, True), (25, False)])
 def test_the_rows_are_left_unread_only_where_the_polynomial_holds(rare, trusted):
     """A level's rate has a gamma posterior under a flat prior on its logarithm."""
-    data = many_counts(40_000, rare)
+    data = many_counts(28_000, rare)
     fit = pw.fit("y ~ 0 + C(rare)", data, family="poisson", priors=pw.Flat(), draws=3000, seed=1)
     assert ("polynomial" in fit.result.posterior.method) == trusted
     events, grid = data.y[:rare].sum(), np.linspace(-1.5, 2, 40_001)

@@ -56,6 +56,17 @@ def normal_score(probability: Floats) -> Floats:
     return np.clip(special.ndtri(np.clip(probability, 0, 1)), -_FARTHEST_SCORE, _FARTHEST_SCORE)
 
 
+def _distinct_pairs(response: Floats, size: Floats, frequency: Floats) -> tuple[Any, Any]:
+    """Each response + i × size that occurs, and its frequency. Small counts need no sorting."""
+    if len(size) and not np.ptp(size):
+        steps = response - (least := response.min())
+        if steps.max() <= len(steps) and np.array_equal(whole := steps.astype(np.int64), steps):
+            seen = np.flatnonzero(np.bincount(whole))
+            return least + seen + 1j * size[0], np.bincount(whole, frequency)[seen]
+    pairs, which = np.unique(response + 1j * size, return_inverse=True)
+    return pairs, np.bincount(which, frequency)
+
+
 class Family(ABC):
     """The law of a response, given its linear predictor eta, a `size` and one scale.
 
@@ -379,8 +390,7 @@ class Family(ABC):
         if self.scale_name is None:
             total = frequency @ self.normaliser(response, size, np.zeros(1))
             return np.full(len(log_scale), total)
-        pairs, which = np.unique(response + 1j * size, return_inverse=True)
-        weight = np.bincount(which, frequency)
+        pairs, weight = _distinct_pairs(response, size, frequency)
         totals, step = np.zeros(len(log_scale)), max(1, CHUNK // len(log_scale))
         for first in range(0, len(pairs), step):
             part = slice(first, first + step)

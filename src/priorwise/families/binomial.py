@@ -15,6 +15,7 @@ from priorwise.families.base import Family, Observed
 from priorwise.families.fixed_variance import FixedVariance
 from priorwise.families.information import information_at_mean
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.elementary import SMALL, exp, log, log1p_small
 from priorwise.numerics.tables import look_up, tabulate
 
 
@@ -59,6 +60,41 @@ def _tables(link: str) -> Floats:
     return np.concatenate([[len(failure)], failure, success])
 
 
+def _logit(
+    count: int, eta: Floats, response: Floats, size: Floats, log_scale: float,
+    options: Floats, density: Floats, slope: Floats, scale_slope: Floats,
+) -> None:  # fmt: skip
+    for i in range(count):
+        density[i] = exp(-abs(eta[i]))  # the odds of the less likely outcome
+    for i in range(count):
+        odds, trials, positive = density[i], size[i], eta[i] > 0.0
+        unlikely = trials - response[i] if positive else response[i]
+        growth = log1p_small(odds) if odds < SMALL else log(1.0 + odds)
+        surplus = unlikely - trials * odds / (1.0 + odds)
+        density[i] = -unlikely * abs(eta[i]) - trials * growth
+        slope[i], scale_slope[i] = -surplus if positive else surplus, 0.0
+
+
+def _by_tables(
+    count: int, eta: Floats, response: Floats, size: Floats, log_scale: float,
+    options: Floats, density: Floats, slope: Floats, scale_slope: Floats,
+) -> None:  # fmt: skip
+    length = int(options[0])
+    for i in range(count):
+        successes, trials = response[i], size[i]
+        # One look-up serves a row of one outcome. Its table is chosen without a branch.
+        value, derivative = look_up(options, 1 + length * (successes > 0.0), eta[i])
+        value, derivative = trials * value, trials * derivative
+        if successes * (trials - successes) > 0.0:
+            other, other_derivative = look_up(options, 1, eta[i])
+            share, failures = successes / trials, trials - successes
+            value = share * value + failures * other
+            derivative = share * derivative + failures * other_derivative
+        density[i] = value
+        slope[i] = derivative
+        scale_slope[i] = 0.0
+
+
 @dataclass(frozen=True, init=False, repr=False)
 class Binomial(FixedVariance):
     """p(y) = C(n, y) F(eta)^y (1 - F(eta))^(n - y). The link is "logit", "probit" or "cloglog"."""
@@ -87,28 +123,12 @@ class Binomial(FixedVariance):
     def with_option(self, name: str, value: Any) -> Family:
         return Binomial(value) if name == "link" else super().with_option(name, value)
 
-    @staticmethod
-    def kernel(
-        count: int, eta: Floats, response: Floats, size: Floats, log_scale: float,
-        options: Floats, density: Floats, slope: Floats, scale_slope: Floats,
-    ) -> None:  # fmt: skip
-        length = int(options[0])
-        for i in range(count):
-            successes, trials = response[i], size[i]
-            # One look-up serves a row of one outcome. Its table is chosen without a branch.
-            value, derivative = look_up(options, 1 + length * (successes > 0.0), eta[i])
-            value, derivative = trials * value, trials * derivative
-            if successes * (trials - successes) > 0.0:
-                other, other_derivative = look_up(options, 1, eta[i])
-                share, failures = successes / trials, trials - successes
-                value = share * value + failures * other
-                derivative = share * derivative + failures * other_derivative
-            density[i] = value
-            slope[i] = derivative
-            scale_slope[i] = 0.0
+    @property
+    def kernel(self) -> Callable[..., None]:  # type: ignore[override]
+        return _logit if self.link_name == "logit" else _by_tables
 
     def options(self) -> Floats:
-        return _tables(self.link_name)
+        return super().options() if self.link_name == "logit" else _tables(self.link_name)
 
     def normaliser(self, response: Floats, size: Floats, log_scale: Floats) -> Floats:
         if np.all(size == 1):

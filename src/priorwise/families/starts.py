@@ -88,7 +88,9 @@ def high_breakdown(
     score = density @ frequency - spare * np.log(scale[:, 0])
     kept: list[int] = []
     for start in np.argsort(-score):
-        if len(kept) == _MOST or score[start] < score.max() - 20 - 0.1 * count:
+        if len(kept) == _MOST or score[start] < score.max() - 20 - 0.1 * max(
+            count, frequency.sum()
+        ):
             break
         gaps = (fitted[kept] - fitted[start]) / scale[kept]
         if np.all(np.sum(weights[kept] * gaps**2, axis=1) > 6):

@@ -83,6 +83,20 @@ def plan(model: Model) -> Plan:
     )
 
 
+def coreset_size(model: Model) -> int:
+    """The fewest rows that can be given any gradient and Hessian."""
+    equations = (width := len(model.names) + 1) * (width + 3) // 2
+    return max(thresholds.FEWEST_CORESET, thresholds.CORESET_PER_EQUATION * equations)
+
+
+def takes_coreset(model: Model) -> bool:
+    """Whether the rows are independent, and so many that a coreset is worth trying."""
+    if model.rows is None or model.triangle or model.groups or model.errors or model.curves:
+        return False
+    least = max(thresholds.CORESET_FROM, thresholds.CORESET_GAIN * coreset_size(model))
+    return len(model.rows.size) >= least
+
+
 def small_terms(model: Model, room: float) -> list[int]:
     """The smallest group terms, as many as have this many levels in all."""
     sets = [] if _wanted.get() == "by_level" else term_sets(model.groups)

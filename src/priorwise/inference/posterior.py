@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from priorwise.data.rows import Rows
 from priorwise.numerics.arrays import Floats
 
 
@@ -74,3 +75,5 @@ class Posterior:
     convergence: Convergence | None = None  # None where the draws are independent
     exact: Exact | None = None
     reason: str = ""  # for the method
+    # The weighted rows that were sampled in place of all.
+    coreset: Rows | None = field(default=None, metadata={"saved": False})

@@ -46,7 +46,20 @@ def solve(model: Model, draws: int, chains: int, seed: np.random.SeedSequence) -
     """The posterior of a model for which one exists."""
     if model.approximation is not None:
         return restore(model, solve(as_plain(model), draws, chains, seed), seed)
-    chosen, generators = plan.plan(model), generators_for(seed, chains)
+    chosen = plan.plan(model)
+    if plan.takes_coreset(inner := chosen.rewritten.model):
+        from priorwise.inference.coresets import sample_coreset
+
+        def sampler(small: Model) -> Posterior:
+            return _by_plan(plan.plan(small), draws, chains, seed)
+
+        if posterior := sample_coreset(inner, sampler, draws * chains):
+            return chosen.rewritten.restore(posterior)
+    return _by_plan(chosen, draws, chains, seed)
+
+
+def _by_plan(chosen: Plan, draws: int, chains: int, seed: np.random.SeedSequence) -> Posterior:
+    generators = generators_for(seed, chains)
     if chosen.method == "closed_form":
         exact = closed_form(chosen.rewritten.model)
         assert exact is not None

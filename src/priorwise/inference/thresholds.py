@@ -46,6 +46,13 @@ MOST_SINGLY, JOINT_LEVELS = (
 )  # past these hyperparameters or levels, they move by their gradient
 STEADY = 40.0  # that of a correlation, which then no longer sets the coefficients' widths
 
+# Many rows as a coreset: see `coresets`.
+CORESET_FROM = 30_000  # rows; fewer are sampled in the time that it takes to make one
+FEWEST_CORESET, CORESET_PER_EQUATION = 3000, 8  # rows, for calibration to leave the weights mild
+CORESET_GAIN, CORESET_SHARE = 5, 1 / 3  # all rows over its least size; its largest share
+CORESET_BIAS = 0.5  # Monte Carlo errors: the most that its error may cost
+SETTLED_MODE = 0.5  # sds in a typical parameter, between its mode and where it was calibrated
+
 # Delayed acceptance.
 FEWEST_ROWS, ROWS_PER_COLUMN = 1000, 40  # for a pass over them to outweigh the Python around it
 MOST_POLYNOMIAL_COLUMNS = 500  # which one call of a kernel can hold

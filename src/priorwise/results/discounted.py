@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
+from priorwise.numerics.arrays import Floats, Integers
 from priorwise.results.pointwise import fitted_rows
 from priorwise.results.predictor import PredictorDraws, mean_predictors
 from priorwise.results.result import Result
@@ -14,6 +17,7 @@ from priorwise.results.result import Result
 DRAWS = 400
 WEIGHT = 0.25  # a row with less than this share of a normal error's influence is discounted
 NEAR = 1.5  # a row whose mean residual is within this many sigmas has far more
+MANY, FEW_DRAWS = 5000, 16  # among so many rows, so few draws first clear those far above WEIGHT
 
 
 def discounts_rows(family: Family) -> bool:
@@ -42,13 +46,18 @@ def discounted(result: Result) -> pd.DataFrame:
     sigmas = residual * np.sqrt(rows.size) / sigma
     far = np.flatnonzero(np.abs(sigmas) > NEAR)
     far = far[np.argsort(-np.abs(sigmas[far]), kind="stable")]
-    weight = np.empty(len(far))
-    for part in predictor.chunks(len(far)):
-        at = far[part]
-        eta = predictor(rows, at)
-        errors = (response[at, None] - family.mean(eta)) * np.sqrt(rows.size[at, None])
-        errors /= family.row_scale(eta, predictor.scale)
-        weight[part] = law.row_weights(errors).mean(1)
+
+    def weights(drawn: PredictorDraws, chosen: Integers) -> Iterator[Floats]:
+        yield np.zeros((0, len(drawn.scale)))
+        for part in drawn.chunks(len(chosen)):
+            eta = drawn(rows, at := chosen[part])
+            errors = (response[at, None] - family.mean(eta)) * np.sqrt(rows.size[at, None])
+            yield law.row_weights(errors / family.row_scale(eta, drawn.scale))
+
+    if len(far) > MANY:
+        rough = np.vstack([*weights(PredictorDraws(result, FEW_DRAWS), far)])
+        far = far[rough.min(axis=1) - 3 * np.ptp(rough, axis=1) < WEIGHT]
+    weight = np.hstack([each.mean(axis=1) for each in weights(predictor, far)])
     at = far[weight < WEIGHT]
     columns = {
         "response": response[at],

@@ -146,7 +146,9 @@ _STORED_AS = {
 
 def _fields(cls: Any) -> dict[str, str]:
     """Each field's attribute, by its name in the file."""
-    names = getattr(cls, "_fields", None) or [f.name for f in dataclasses.fields(cls) if f.init]
+    names = getattr(cls, "_fields", None) or [
+        f.name for f in dataclasses.fields(cls) if f.init and f.metadata.get("saved", True)
+    ]
     return {_STORED_AS.get((cls, name), name): name for name in names}
 
 

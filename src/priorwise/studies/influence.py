@@ -7,6 +7,7 @@ power-scaling sensitivity of Kallioinen, Paananen, Bürkner and Vehtari (2024).
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -68,6 +69,7 @@ def negligible_for(model: Model, posterior: Posterior, keys: Floats) -> list[boo
 
     It uses the likelihood's curvature at the posterior mean, so the model must have no groups.
     """
+    model = replace(model, rows=posterior.coreset or model.rows)
     (root, centre), rows = _standardised(model), model.rows
     if not len(root) or rows is None:
         return [True] * len(keys)

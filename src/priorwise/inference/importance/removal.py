@@ -14,6 +14,8 @@ import numpy as np
 from scipy import special
 
 from priorwise.inference import thresholds
+from priorwise.inference.coresets import chunks_of, on_coreset
+from priorwise.inference.coresets.check import holds_at
 from priorwise.inference.importance.tails import p_value_of_draws
 from priorwise.inference.modes.ascent import normal_at
 from priorwise.inference.modes.search import find_modes
@@ -29,6 +31,7 @@ from priorwise.priors.base import Belief
 from priorwise.priors.leaves import Compound
 
 _DRAWS = 2000
+_CHECKED = 4  # of the moved draws, the farthest among them, against the rows behind a coreset
 
 Line = Callable[[Floats], tuple[Floats, Floats]]  # t -> log f(t) and its slope, for each draw
 
@@ -37,6 +40,8 @@ class Removal:
     """Shares the work on one posterior among all the quantities that are asked about."""
 
     def __init__(self, model: Model, posterior: Posterior, generator: np.random.Generator) -> None:
+        self.chunks = None if posterior.coreset is None else chunks_of(model)
+        model = on_coreset(model, posterior)
         whitened, self.generator = whiten(model) if model.errors else None, generator
         self.problem = problem = whitened.pose() if whitened else pose(model)
         self.centres = whitened.centres if whitened else problem.centres
@@ -101,6 +106,8 @@ class Removal:
             and problem.heavy.sum() > 1
         ):
             return None  # so strong a pull may have decided the fate of other beliefs
+        if site is not None and not self._coreset_holds(basis @ loading / variance, moved - t):
+            return None
 
         p_values = []
         for belief in beliefs:
@@ -116,6 +123,15 @@ class Removal:
             tail = np.exp(special.logsumexp(base + log_tail + log_excess(beyond)) - total)
             p_values.append(float(np.clip(2 * min(tail, 1 - tail), 0, 1)))
         return Without(float(average + offset), float(spread), tuple(p_values))
+
+    def _coreset_holds(self, direction: Floats, steps: Floats) -> bool:
+        """Whether any coreset is also good for draws that have moved by these steps."""
+        if self.chunks is None:
+            return True
+        some = np.argsort(steps)[np.linspace(0, len(steps) - 1, _CHECKED).astype(np.int64)]
+        thetas = self.thetas[np.append(0, some)]
+        thetas[1:, : len(direction)] += np.outer(steps[some], direction)
+        return holds_at(self.problem, self.chunks, thetas, thresholds.QUADRATIC_ERROR)
 
     def _normal_law(self, precision: Floats) -> tuple[Floats, Floats]:
         """A root of γ's covariance, and its mean, when the sites have these precisions."""

@@ -79,6 +79,12 @@ def likelihood_modes(problem: Problem, generator: np.random.Generator) -> Condit
     return conditional_normal(target, np.array(points), np.array(expansions), problem.power)
 
 
+def peaks_from_starts(problem: Problem, generator: np.random.Generator) -> list[Peaks]:
+    """Where each of the family's starts leads, however low that is."""
+    starts = family_starts(problem.model, problem.guess[problem.target.sigma], generator)
+    return [_refine(problem, at, np.where(problem.beliefs, _DROP, FREE), [])[-1] for at in starts]
+
+
 def _at_other_parts(problem: Problem, start: Start, best: Peaks) -> list[Peaks]:
     """The peaks with a mixture held on another side, since no one expansion can weigh them all."""
     sites, now, others = problem.target.sites, problem.side_of(best.component[0, :-1]), []

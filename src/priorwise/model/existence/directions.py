@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
 
+from priorwise.data.chunks import HeldChunks
+from priorwise.data.rows import Rows
+from priorwise.data.sampling import first_sample
 from priorwise.model.existence.cone import rising_direction
 from priorwise.model.existence.span import (
     Span,
@@ -19,6 +22,8 @@ from priorwise.model.existence.span import (
 )
 from priorwise.model.model import Block, Model, Site
 from priorwise.numerics.arrays import Floats, Integers
+
+_SAMPLED, _SAVING = 200, 20  # rows for each column in a sample; all the rows over those, at least
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,8 +103,22 @@ def open_directions(model: Model, freedom: Freedom) -> Floats:
     return whole
 
 
+def samples_of(model: Model) -> Iterator[Model]:
+    """On a few of very many rows, the cheaper first. What these limit, all the rows do."""
+    rows, width = model.rows, len(model.names)
+    if rows is None or model.triangle or (stride := len(rows.size) // _SAMPLED // width) < _SAVING:
+        return
+    rows = Rows(rows.matrix, rows.response, rows.offset, rows.size, rows.frequency, rows.position)
+    yield replace(model, rows=rows.take(slice(None, None, stride)))
+    some = first_sample(HeldChunks(rows), model.family, width).rows
+    if len(some.size) < _SAVING * _SAMPLED * width:
+        yield replace(model, rows=some)
+
+
 def _null(model: Model, freedom: Freedom) -> Floats:
     columns = freedom.columns
+    if any(not _null(some, freedom).size for some in samples_of(model)):
+        return np.zeros((len(columns), 0))
     span = Span(factor_of(model, columns)[:, :-1], has_intercept(model, columns))
     return restrict(span.null(), freedom.held)
 
@@ -113,6 +132,9 @@ def separation(model: Model, freedom: Freedom) -> tuple[Integers, Integers]:
     none = columns[:0], columns[:0]
     if rows is None or not len(columns):
         return none
+    for some in samples_of(model):
+        if not (_null(some, freedom).size or len(separation(some, freedom)[1])):
+            return none
     used = rows.frequency * rows.size > 0
     side = model.family.open_side(rows.response, rows.size)[used]
     if not side.any():

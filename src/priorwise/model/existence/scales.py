@@ -6,6 +6,7 @@ At either end the density of log(scale) behaves as a power of the scale. Countin
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from priorwise.data.rows import GroupRows
 from priorwise.errors import NoPosteriorError
 from priorwise.model.effects import level_bases
 from priorwise.model.existence.censored import exact_rows, rank_of_fit_within, two_ended
-from priorwise.model.existence.directions import Freedom
+from priorwise.model.existence.directions import Freedom, samples_of
 from priorwise.model.existence.errors import check_errors
 from priorwise.model.existence.span import Span, factor_of, has_intercept
 from priorwise.model.model import Block, Hyperparameter, Model, Site
@@ -139,9 +140,10 @@ def _check_residual(model: Model) -> None:
     width, count, power = len(model.names), _count(model), _powers(model.hyperparameters[0])[0]
     if power > _STEEP:
         return
-    factor = factor_of(model, np.arange(width))
-    if len(factor) > width and abs(factor[width, width]) > 1e-6 * np.linalg.norm(factor[:, -1]):
-        return
+    for some in chain(samples_of(model), [model]):
+        factor = factor_of(some, np.arange(width))
+        if len(factor) > width and abs(factor[width, width]) > 1e-6 * np.linalg.norm(factor[:, -1]):
+            return
     sites = [(s, _tail_power(s.belief.shape)) for s in model.sites if s.belief.per_sigma]
     blocks = [(block, _block_power(model, block)) for block in model.blocks if block.per_sigma]
     for least in (-np.inf, _STEEP) if sites or blocks else (_STEEP,):

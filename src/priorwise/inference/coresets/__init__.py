@@ -1,0 +1,115 @@
+"""Many independent rows as a coreset: a few thousand of them, weighted to have their likelihood.
+
+Any sampler can take the coreset, since it is rows. Its weights give it the gradient and Hessian of
+all the rows at the mode, so only the sampling error of the third derivatives is left. That is
+measured at the posterior's draws, and the draws are kept only if it is negligible.
+
+1. A first sample gives a rough mode.
+2. A pass draws a coreset there, and that gives a better mode. This repeats until it stays put.
+3. The coreset is sampled, and a pass checks it. If it fails, a larger one is drawn about the draws.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from priorwise.data.chunks import Chunks, HeldChunks
+from priorwise.data.sampling import WeightedRows, first_sample
+from priorwise.errors import PriorwiseError
+from priorwise.inference import thresholds
+from priorwise.inference.coresets.calibration import calibrate
+from priorwise.inference.coresets.check import is_faithful
+from priorwise.inference.coresets.derivatives import Point
+from priorwise.inference.coresets.location import Located, has_rival, locate, point_of_draws
+from priorwise.inference.coresets.selection import select
+from priorwise.inference.plan import coreset_size
+from priorwise.inference.posterior import Posterior
+from priorwise.model.model import Model
+
+_MOST_PASSES, _MOST_TRIES = 8, 3  # in search of the mode; of sampling and checking
+_CALIBRATED = 0.06  # of the error that is aimed at, for what calibration may leave
+_ROUGHLY = 0.02  # nats, the same while the mode is still sought
+
+
+class _Sample(NamedTuple):
+    """A model on weighted rows, and where its posterior is."""
+
+    model: Model
+    sample: WeightedRows
+    located: Located
+
+    @classmethod
+    def of(cls, model: Model, sample: WeightedRows) -> _Sample:
+        small = replace(model, rows=sample.weighted, history=())
+        return cls(small, sample, locate(small))
+
+
+def chunks_of(model: Model) -> Chunks:
+    assert model.rows is not None
+    return HeldChunks(model.rows)
+
+
+def on_coreset(model: Model, posterior: Posterior) -> Model:
+    """The model, which must have no groups, with the rows that its posterior was sampled on."""
+    if posterior.coreset is None:
+        return model
+    return replace(model, rows=posterior.coreset, history=())
+
+
+def sample_coreset(
+    model: Model, sampler: Callable[[Model], Posterior], draws: int
+) -> Posterior | None:
+    """What the sampler gives for a coreset; None if no small one passes for so many draws."""
+    chunks, tolerance = chunks_of(model), thresholds.CORESET_BIAS / np.sqrt(draws)
+    size, aim = coreset_size(model), tolerance  # the remainders overstate the error several times
+    most = int(thresholds.CORESET_SHARE * chunks.count)
+    first = first_sample(chunks, model.family, len(model.names))
+    found = _at_the_mode(model, chunks, first, size, aim, most)
+    for attempt in range(1, _MOST_TRIES + 1):
+        if found is None or has_rival(found.located, found.sample):
+            break
+        posterior = sampler(found.model)
+        if is_faithful(found.model, chunks, posterior, found.located.modes, tolerance):
+            method = (
+                f"{posterior.method}, with a checked coreset of {len(found.sample.weight):,} rows"
+            )
+            return replace(posterior, method=method, coreset=found.model.rows)
+        if attempt < _MOST_TRIES:
+            point, larger = point_of_draws(found.model, posterior), 2**attempt
+            found = _drawn(found, chunks, point, size * larger, aim / larger**2, most)
+    return None
+
+
+def _at_the_mode(
+    model: Model, chunks: Chunks, first: WeightedRows, size: int, aim: float, most: int
+) -> _Sample | None:
+    """A coreset whose mode is where it was drawn. Far from there, no error is aimed at."""
+    try:
+        with np.errstate(all="ignore"):
+            found, rough = _Sample.of(model, first), True
+            for _ in range(_MOST_PASSES):
+                point = found.located.point
+                better = _drawn(found, chunks, point, size, np.inf if rough else aim, most)
+                if better is None:
+                    break
+                if better.located.distance(point) < thresholds.SETTLED_MODE and not rough:
+                    return better
+                found, rough = better, False
+    except (PriorwiseError, np.linalg.LinAlgError):  # a sample may have no mode where all rows do
+        pass
+    return None
+
+
+def _drawn(
+    before: _Sample, chunks: Chunks, point: Point, size: int, aim: float, most: int
+) -> _Sample | None:
+    with np.errstate(all="ignore"):
+        if (selected := select(chunks, point, before.sample, size, aim, most)) is None:
+            return None
+        return _Sample.of(
+            before.model, calibrate(point, *selected, min(_CALIBRATED * aim, _ROUGHLY))
+        )

@@ -1,0 +1,89 @@
+"""Where a coreset's posterior lies, and whether the likelihood may have a better mode elsewhere."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from priorwise.data.sampling import WeightedRows
+from priorwise.inference.coresets.check import in_model
+from priorwise.inference.coresets.derivatives import Point, row_levels
+from priorwise.inference.modes.ascent import normal_at
+from priorwise.inference.modes.likelihood_modes import peaks_from_starts
+from priorwise.inference.modes.search import PROMISING, find_modes
+from priorwise.inference.posterior import Posterior
+from priorwise.inference.target.problem import Problem, pose
+from priorwise.model.model import Model
+from priorwise.numerics.arrays import Floats
+
+_MOST_MODES = 16  # that are checked against the rows
+_APART = 4.0  # sds in a typical parameter, beyond which a peak is another mode
+_CLEAR = 5.0  # standard errors of the sampling, by which such a mode must be the lower
+
+
+@dataclass(frozen=True, eq=False)
+class Located:
+    problem: Problem
+    point: Point  # at the heaviest mode, and as wide as if every belief were dropped
+    root: Floats  # of the coefficients' covariance, in rows
+    modes: tuple[Floats, Floats, Floats]  # their coefficients, log scales and log masses
+
+    def distance(self, other: Point) -> float:
+        return self.distance_to(other.coefficients, other.log_scale)
+
+    def distance_to(self, coefficients: Floats, log_scale: float) -> float:
+        """The root mean square over the parameters, in sds."""
+        gaps = np.linalg.solve(self.root.T, coefficients - self.point.coefficients)
+        if self.problem.model.hyperparameters[0].learned:
+            gaps = np.append(gaps, (log_scale - self.point.log_scale) / self.point.scale_sd)
+        return float(np.sqrt(np.mean(gaps**2)))
+
+
+def locate(model: Model) -> Located:
+    problem = pose(model)
+    modes = find_modes(problem, np.random.default_rng(0), depth=PROMISING)
+    peaks, width = modes.peaks, problem.width
+    widest = np.append(problem.widest[:-1], peaks.component[0, -1])
+    component = np.where(np.append(problem.source >= 0, False), widest, peaks.component[0])
+    steps = np.zeros((width, len(problem.guess)))
+    steps[:, :width] = normal_at(problem.target, modes.law, peaks.theta[0].copy(), component)[0].T
+    root = problem.to_model(steps).coefficients
+    coefficients, log_scale = in_model(problem, peaks.theta[:_MOST_MODES])
+    sd = (
+        peaks.scale_sd()[0, problem.target.sigma - width] if model.hyperparameters[0].learned else 0
+    )
+    point = Point.of(model, coefficients[0], float(log_scale[0]), root, sd)
+    return Located(problem, point, root, (coefficients, log_scale, modes.mass[:_MOST_MODES]))
+
+
+def point_of_draws(model: Model, posterior: Posterior) -> Point:
+    log_scale = model.unconstrain(posterior.hyperparameters)[..., 0].ravel()
+    draws = posterior.coefficients.reshape(len(log_scale), -1)
+    centre = draws.mean(axis=0)
+    root = (draws - centre) / np.sqrt(len(draws))
+    return Point.of(model, centre, float(log_scale.mean()), root, float(log_scale.std()))
+
+
+def has_rival(located: Located, sample: WeightedRows) -> bool:
+    """Whether a distant mode is so nearly as high that the sample cannot rank the two.
+
+    There the weights are not calibrated, so the difference has the full error of sampling.
+    """
+    problem, point, rows = located.problem, located.point, sample.rows
+    model, weight = problem.model, sample.weight
+    if model.family.log_concave:
+        return False
+    peaks = peaks_from_starts(problem, np.random.default_rng(0))
+    coefficients, log_scale = in_model(problem, np.vstack([peak.theta for peak in peaks]))
+    apart = [located.distance_to(*at) > _APART for at in zip(coefficients, log_scale, strict=True)]
+    coefficients = np.vstack([point.coefficients, coefficients[apart]])
+    log_scale = np.append(point.log_scale, log_scale[apart])
+    levels = row_levels(model, rows, coefficients, log_scale)
+    if model.hyperparameters[0].learned:
+        levels += rows.frequency * model.family.normaliser(
+            rows.response, rows.size, log_scale[:, None]
+        )
+    gains = levels[1:] - levels[0]
+    error = np.sqrt(gains**2 @ (weight * (weight - 1)))
+    return bool(np.any((np.abs(gains @ weight) < _CLEAR * error) & (error > 1)))
