@@ -1,5 +1,7 @@
 """Each simulated study's answer, against quadrature and against full fits."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,8 @@ from priorwise.api.planned import prepare_planned
 from priorwise.families import resolve
 from priorwise.results.events import Comparison, parse_event
 from priorwise.studies.simulation.analysis import Analysis
+from priorwise.studies.simulation.likelihood import reduce_studies
+from priorwise.studies.simulation.logistic import LogisticLikelihoods, quickest
 from priorwise.studies.simulation.question import MEAN, PROBABILITY, Question
 
 ARMS = pd.DataFrame({"t": np.repeat([0.0, 1.0], [50, 100])})
@@ -158,6 +162,36 @@ def test_the_fast_route_agrees_with_fit(family, priors, options, full_fits):
         [fit.probability(e) for e in (event, "t < 0.3")], abs=error / 2
     )
     assert found[2] == pytest.approx(row["mean"] - 0.3, abs=error * row["sd"])
+
+
+@pytest.mark.parametrize(
+    "family",
+    ["ordinal", pytest.param("beta_binomial", marks=pytest.mark.slow), "negative_binomial"],
+)
+def test_cutpoints_and_a_dispersion_near_zero_agree_with_fit(family, full_fits):
+    design = ARMS.assign(x=np.linspace(-1, 1, 150), n=3)
+    design["y"] = np.random.default_rng(3).binomial(
+        3, special.expit(0.3 * design["t"] + design["x"])
+    )
+    trials = "n" if family == "beta_binomial" else None
+    analysis = analysis_of(family, None, design, "y ~ t + x", trials=trials)
+    name, cut = ("cut[0]", -2) if family == "ordinal" else ("dispersion", 0.1)
+    question = replace(question_of(), event=parse_event(f"{name} < {cut}", [name]))
+    found = analysis.answer(np.tile(1.0 * design["y"], (100, 1)), question, SEED)[0][0]
+    assert not full_fits
+    fit = pw.fit("y ~ t + x", design, family=family, trials=trials, seed=1)
+    exact = [fit.probability(event) for event in (f"{name} < {cut}", "t < 0.3")]
+    assert found[:2] == pytest.approx(exact, abs=0.04)
+
+
+def test_the_logistic_sum_is_that_of_the_familys_kernel():
+    generator = np.random.default_rng(0)
+    design = ARMS.assign(x=generator.normal(size=150).round(1), o=generator.choice([0, 0.5], 150))
+    model = analysis_of("binomial", None, design, "y ~ t + x + offset(o)").model()
+    plain = reduce_studies(model.family, model.rows, 1.0 * generator.integers(2, size=(3, 150)))
+    beta = generator.normal(0, 3, (3, 3, 300))
+    assert isinstance(quick := quickest(plain), LogisticLikelihoods)
+    assert quick.evaluate(beta, beta[:, 0]) == pytest.approx(plain.evaluate(beta, beta[:, 0]), 1e-7)
 
 
 def test_poor_weights_get_a_full_fit(full_fits):

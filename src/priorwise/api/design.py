@@ -20,9 +20,11 @@ from priorwise.errors import PriorwiseError
 from priorwise.numerics.threads import one_thread
 from priorwise.priors.checks import number
 from priorwise.studies.simulation import calibration, sizing
+from priorwise.studies.simulation.growth import ROWS, Growth
 from priorwise.studies.simulation.run import Outcomes, rate_of, run
 
 FEWEST_FALSE_POSITIVES = 5  # expected among the studies, for a threshold to rest on
+FEWEST_GROUPS = 2  # in each arm of groups, so that their spread can be told from its effect
 
 
 @public
@@ -90,6 +92,7 @@ def sample_size(
     priors: Mapping[Any, Any],
     success: str | Mapping[str, Any],
     power: float = 0.8,
+    grow: str | None = None,
     studies: int | None = None,
     **options: Any,
 ) -> pd.DataFrame:
@@ -100,11 +103,15 @@ def sample_size(
         design: Gives the arms' proportions and the covariates. Observed rows stay as they are.
         truth: The scenarios in which the study should succeed.
         power: The share of studies that must succeed.
+        grow: In a design with groups, clusters or series: their column's name for more of them,
+            or `"rows"` for larger ones. By default, centres that hold every arm get more patients,
+            and other groups multiply.
         studies: For each scenario and size: by default 10,000, or 1,000 if each needs a full fit.
 
     Returns:
         A row for each label: `priors`; the `size`, in trials if the design has them and otherwise
-        in rows; the least `power` at that size, and its `mcse`.
+        in rows; the least `power` at that size, and its `mcse`. A design with groups also has
+        their number, `groups`, and what `grew`.
     """
     power, rows = number(power, "power", 0, 1), []
     options |= {"truth": truth, "priors": priors, "success": success}
@@ -114,7 +121,7 @@ def sample_size(
         studies = trial.studies(studies)
         for plan in trial.plans:
             with _about(plan):
-                rows.append(_sized(trial, plan, power, studies))
+                rows.append(_sized(trial, plan, power, grow, studies))
     table = trial.by_label(rows)
     table.attrs = trial.attributes(options, studies) | {"power": power}
     return table
@@ -137,13 +144,6 @@ def _about(plan: Plan) -> Iterator[None]:
 
 
 def _check_sizable(plan: Plan, power: float) -> None:
-    prepared = plan.analysis.prepared
-    assert prepared.rows is not None
-    if prepared.rows.all_groups or prepared.rows.series or prepared.clusters:
-        raise PriorwiseError(
-            "A study with groups, clusters or series can grow by more of them or by larger ones, "
-            "and sample_size cannot tell which. Compare such designs with simulate."
-        )
     if False in (effects := plan.has_effect(rounding=0) or []):
         raise PriorwiseError(
             f"No size reaches a power of {power:g}: in row {effects.index(False) + 1} of truth, "
@@ -152,24 +152,38 @@ def _check_sizable(plan: Plan, power: float) -> None:
         )
 
 
-def _sized(trial: Trial, plan: Plan, power: float, studies: int) -> dict[str, Any]:
-    @functools.cache
-    def simulated(size: int, count: int) -> tuple[tuple[float, float], list[Outcomes]]:
-        cases = plan.of_size(size).cases()
-        outcomes = run(cases, count, trial.seed, trial.jobs, f"Trying a size of {size:,}")
-        rates = (rate_of(own.successes(case)) for case, own in zip(cases, outcomes, strict=True))
-        return min(rates), [own for own in outcomes if own.reason]
+def _sized(trial: Trial, plan: Plan, power: float, grow: Any, studies: int) -> dict[str, Any]:
+    growth = Growth.of(plan.analysis.prepared, plan.arms, grow)
+    unit = f" of `{growth.factor}`" * growth.whole
 
-    sizes, looks = plan.arms.sizes(plan.arms.patients), plan.rules.looks
-    sizes, model = sizes[sizes > 0], plan.analysis.own_model()
-    block = sizing.block_of(sizes)
+    @functools.cache
+    def simulated(size: int, count: int) -> tuple[tuple[float, float], int, list[Outcomes]]:
+        cases = trial.resized(plan, *growth.resized(plan.analysis.prepared, size)).cases()
+        outcomes = run(cases, count, trial.seed, trial.jobs, f"Trying a size of {size:,}{unit}")
+        rates = (rate_of(own.successes(case)) for case, own in zip(cases, outcomes, strict=True))
+        return min(rates), cases[0].looks[-1].size, [own for own in outcomes if own.reason]
+
+    sizes, model = growth.units.sizes(growth.units.patients), plan.analysis.own_model()
+    block, (least, most) = sizing.block_of(sizes[sizes > 0]), _limits(plan, growth)
+    limits = math.ceil(least / block - 1e-9), max(int(most // block), 1)
+    search = sizing.Search(lambda *at: simulated(*at)[0][0], power, block, *limits, unit)
+    size = search.smallest(int(sizes.sum()), studies, model.family.discrete and not growth.factor)
+    (reached, mcse), patients, failures = simulated(size, studies)
+    warn_of_failures(failures)
+    found = {"size": patients, "power": reached, "mcse": mcse}
+    if growth.factor is None:
+        return found
+    return found | {"groups": growth.groups(size), "grew": growth.factor if growth.whole else ROWS}
+
+
+def _limits(plan: Plan, growth: Growth) -> tuple[float, float]:
+    """The least and the most that a size may be."""
+    arms, looks, names = plan.arms, plan.rules.looks, plan.analysis.own_model().names
+    sizes = (every := arms.sizes(arms.patients))[every > 0]
     # Each look needs a new patient in every arm, and the first more patients than coefficients.
     step = min(late - early for early, late in zip((0, *looks), looks, strict=False))
-    least = max(sizes.sum() / sizes.min() / step, (len(model.names) + 1) / looks[0])
-    most = sizing.MOST_TRIALS if plan.arms.has_totals else sizing.MOST_ROWS
-    limits = math.ceil(least / block - 1e-9), most // block
-    search = sizing.Search(lambda *at: simulated(*at)[0][0], power, block, *limits)
-    size = search.smallest(int(sizes.sum()), studies, model.family.discrete)
-    (reached, mcse), failures = simulated(size, studies)
-    warn_of_failures(failures)
-    return {"size": size, "power": reached, "mcse": mcse}
+    least = max(sizes.sum() / sizes.min() / step, (len(names) + 1) / looks[0])
+    if not growth.whole:
+        return least, sizing.MOST_TRIALS if arms.has_totals else sizing.MOST_ROWS
+    groups, fewest = len(growth.units.patients), FEWEST_GROUPS * len(growth.units.members)
+    return max(least * groups / sizes.sum(), fewest), sizing.MOST_ROWS * groups / len(arms.patients)

@@ -25,7 +25,8 @@ from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
 from priorwise.results.events import Comparison
 from priorwise.results.syntax import split_outside
-from priorwise.studies.simulation.times import Timing, signed_times, with_times
+from priorwise.studies.simulation.censored import signed_times
+from priorwise.studies.simulation.times import Timing, with_times
 
 _STATUS = "simulated event"  # the column that stands in for the status, however that is coded
 

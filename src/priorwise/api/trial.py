@@ -31,7 +31,7 @@ from priorwise.model.describe import brief
 from priorwise.model.history import borrow
 from priorwise.model.layout import Layout
 from priorwise.model.model import Model
-from priorwise.numerics.arrays import Floats
+from priorwise.numerics.arrays import Floats, Integers
 from priorwise.present.words import listing
 from priorwise.priors import checks
 from priorwise.priors.base import Prior
@@ -80,18 +80,6 @@ class Plan:
             for each, e in pairs
         ]
 
-    def of_size(self, size: int) -> Plan:
-        """With this many patients still to come, in the same proportions."""
-        counts = self.arms.of_size(size)
-        prepared = self.arms.resized(self.analysis.prepared, counts)
-        kept = self.arms.rows_for(counts)
-        observed, timing = self.observed[kept], self.timing and self.timing[kept]
-        own = (s if s.observed is None else replace(s, observed=observed) for s in self.scenarios)
-        analysis = replace(self.analysis, prepared=prepared)
-        return replace(
-            self, analysis=analysis, scenarios=tuple(own), observed=observed, timing=timing
-        )
-
     def has_effect(self, rounding: float = ROUNDING) -> list[bool] | None:
         """Whether the first event holds in each scenario, unless truth leaves that open."""
         model, event = self.analysis.model(), self.events[0]
@@ -139,6 +127,13 @@ class Trial:
     seed: int
     jobs: int
     formula: str
+    given: Mapping[str, Any]  # the keyword arguments
+
+    def resized(self, plan: Plan, prepared: Prepared, kept: Integers) -> Plan:
+        """The plan for a study of other rows, which are these of the design's."""
+        seen = plan.timing[kept] if plan.timing else plan.observed[kept]
+        analysis = replace(plan.analysis, prepared=prepared)
+        return _plan(plan.label, analysis, seen, self.truth, self.given, None, self.seed)
 
     def studies(self, given: Any) -> int:
         """How many to simulate for each scenario. By default, fewer if each needs a full fit."""
@@ -215,7 +210,7 @@ def read_trial(formula: str, design: Any, given: Mapping[str, Any], covering: bo
             else Analysis(prepared, law, beliefs)
         )
         plans.append(_plan(label, analysis, seen, truth, given, prob if covering else None, seed))
-    return Trial(truth, tuple(plans), seed, jobs, formula)
+    return Trial(truth, tuple(plans), seed, jobs, formula, given)
 
 
 def _plan(

@@ -11,6 +11,7 @@ import numpy as np
 from priorwise.data.prepare import Prepared
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
+from priorwise.families.levels import Ordered
 from priorwise.inference.clusters import check_clusters, clustered
 from priorwise.inference.solve import settle, solve
 from priorwise.model.build import build_model
@@ -26,8 +27,9 @@ from priorwise.results.probability import probability
 from priorwise.results.result import Result
 from priorwise.studies.simulation import fast
 from priorwise.studies.simulation.likelihood import Likelihoods, reduce_studies
+from priorwise.studies.simulation.logistic import quickest
 from priorwise.studies.simulation.question import MEAN, Question
-from priorwise.studies.simulation.target import Targets, places_of
+from priorwise.studies.simulation.target import Targets
 
 _CHAINS, _DRAWS, _BORDERLINE_DRAWS = 4, 500, 4000
 
@@ -113,13 +115,15 @@ class Analysis:
         assert model.rows is not None
         likelihoods = reduce_studies(model.family, model.rows, _with_history(model, responses))
         first, kind = likelihoods.distinct()
-        likelihoods, responses = likelihoods[first], responses[first]
+        likelihoods, responses = quickest(likelihoods[first]), responses[first]
         answers = np.full((len(first), question.width), np.nan)
         if len(safe := np.flatnonzero(self._exist(model, likelihoods, responses))):
             targets = self._targets(model, likelihoods[safe], responses[safe])
             copies = np.bincount(kind)[safe]
             whole = _with_history(model, responses[safe])
-            answers[safe] = fast.answer(model, targets, whole, copies, question, generator)
+            start = fast.first_guess(model, whole, targets.learned)
+            limit = fast.most_strain(model, targets)
+            answers[safe] = fast.answer(targets, start, copies, limit, question, generator).answers
         return responses, answers, kind
 
     def _exist(self, model: Model, likelihoods: Likelihoods, responses: Floats) -> Booleans:
@@ -127,8 +131,12 @@ class Analysis:
         alone = ~np.isfinite(responses).all(axis=1)
         if not _held_by_priors(model):
             alone |= likelihoods.one_sided()
-        exist = np.zeros(len(responses), bool)
-        for studies in (np.flatnonzero(~alone), *np.flatnonzero(alone)[:, None]):
+        exist, usable = np.zeros(len(responses), bool), np.ones(len(responses), bool)
+        if isinstance(model.family, Ordered):  # an empty level presses two cutpoints together
+            whole, levels = _with_history(model, responses), range(len(model.family.levels))
+            usable = np.all([(whole == level).any(axis=1) for level in levels], axis=0)
+            alone |= not _held_by_priors(model)
+        for studies in (np.flatnonzero(usable & ~alone), *np.flatnonzero(usable & alone)[:, None]):
             try:
                 if len(studies):
                     self.checked_model(responses[studies[0]])
@@ -137,22 +145,19 @@ class Analysis:
                 continue  # each gets a full fit, which says why it fails
         return exist
 
-    def _defaults_follow(self, model: Model) -> bool:
+    def defaults_follow(self, model: Model) -> bool:
         """Whether some priors follow each study's own response."""
-        return any(site.default or site.uses_response for site in model.sites)
+        defaults = not isinstance(model.family, Ordered)
+        return any((defaults and site.default) or site.uses_response for site in model.sites)
 
     def _targets(self, model: Model, likelihoods: Likelihoods, responses: Floats) -> Targets:
         assert model.rows is not None
         models, kind = [model], np.zeros(len(responses), np.int64)
-        if self._defaults_follow(model):
+        if self.defaults_follow(model):
             followed = _followed(model, responses)
             _, first, kind = np.unique(followed, return_index=True, return_inverse=True, axis=0)
             models = [self.model(response) for response in responses[first]]
-        table = np.array([places_of(factors_of(each)) for each in models])
-        loc, width = np.moveaxis(table.reshape(len(models), -1, 2)[kind], 2, 0)
-        return Targets(
-            likelihoods, model.hyperparameters[0], model.bounds, factors_of(model), loc, width
-        )
+        return Targets.of(likelihoods, model, models, kind)
 
 
 def _followed(model: Model, responses: Floats) -> Floats:

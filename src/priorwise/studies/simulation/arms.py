@@ -42,16 +42,21 @@ class Arms:
         few = np.array([len(np.unique(column)) <= most for column in matrix.T])
         parts = [part for event in events for part in event.comparisons()]
         named = np.isin(model.names, [name for part in parts for name in part.weights])
-        arm = _kinds(matrix[:, few & (named | any(part.means for part in parts))])
-        cell = _kinds(matrix[:, few])
-        place = _places(cell, waiting)
+        arm = kinds_in(matrix[:, few & (named | any(part.means for part in parts))])
+        return cls.among(arm, kinds_in(matrix[:, few]), patients_in(model), observed)
+
+    @classmethod
+    def among(cls, arm: Integers, cell: Integers, patients: Integers, observed: Booleans) -> Arms:
+        """From the arm of each row that is not observed, and its cell within that."""
+        waiting = np.flatnonzero(~observed)
+        place = places_in(cell, waiting)
 
         def in_order(places: Integers) -> tuple[Integers, ...]:
             order = np.lexsort(((places + 0.5) / np.bincount(cell)[cell], arm))
             return tuple(np.split(waiting[order], np.bincount(arm).cumsum()[:-1]))
 
-        scattered = in_order(_places(cell, (0.5 + place * _GOLDEN) % 1))
-        return cls(in_order(place), scattered, patients_in(model), observed)
+        scattered = in_order(places_in(cell, (0.5 + place * _GOLDEN) % 1))
+        return cls(in_order(place), scattered, patients, observed)
 
     @property
     def has_totals(self) -> bool:
@@ -122,7 +127,7 @@ def with_rows(prepared: Prepared, rows: Rows, kept: Integers) -> Prepared:
     )
 
 
-def _places(cell: Integers, key: np.ndarray) -> Integers:
+def places_in(cell: Integers, key: np.ndarray) -> Integers:
     """Each row's rank by the key, among those of its cell."""
     counts, places = np.bincount(cell), np.empty(len(cell), np.int64)
     starts = np.repeat(counts.cumsum() - counts, counts)
@@ -130,7 +135,7 @@ def _places(cell: Integers, key: np.ndarray) -> Integers:
     return places
 
 
-def _kinds(table: Floats) -> Integers:
+def kinds_in(table: Floats) -> Integers:
     """Equal rows get equal numbers."""
     padded = np.column_stack([np.zeros(len(table)), table])
     return np.unique(padded, axis=0, return_inverse=True)[1].ravel()

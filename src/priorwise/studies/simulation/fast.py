@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from priorwise.data.rows import Rows
-from priorwise.families.levels import Levelled
+from priorwise.families.censoring import Censorable
+from priorwise.families.hazards import LearnedBaseline
+from priorwise.families.levels import Levelled, Ordered
 from priorwise.model.factors import factors_of
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats, Integers
@@ -25,9 +28,11 @@ from priorwise.studies.simulation.target import Targets
 MOST_COLUMNS = 20
 _PER_SLOT = 16  # points in the first round; each later round has four times as many
 _ENOUGH = 4096  # points for a borderline study, and as many again for each that equals it
-_FEWEST, _SHARE = 200, 0.05  # the least effective points, in number and as a share of all
+_FEWEST, _SHARE = 100, 0.05  # the least effective points, in number and as a share of all
 _PER_COPY = 50  # effective points for each study that shares an answer, and so its error
-_ERRORS = 1.5  # binomial errors, which are several times those of stratified Sobol points
+# A study is borderline within so many binomial errors. Stratified Sobol points have a third of one
+# in the first round, and a fifth later. A study that others equal keeps the wider margin.
+_FIRST_ERRORS, _LATER_ERRORS = 1.5, 0.6
 _CELLS = 1 << 17  # numbers in a temporary array
 
 
@@ -35,9 +40,15 @@ def is_suited(model: Model) -> bool:
     """Whether the mixtures can be trusted to cover this model's posteriors."""
     rows = model.rows
     assert rows is not None
-    if not model.single or isinstance(model.family, Levelled) or model.family.transform != "log":
+    family = model.family
+    if model.further or model.curves or family.transform != "log":
         return False
-    if model.groups or model.errors or len(model.names) > MOST_COLUMNS:
+    if not isinstance(family, Ordered | Censorable) and (
+        model.ancillary or isinstance(family, Levelled)
+    ):
+        return False
+    sampled = rows.matrix.shape[1] if isinstance(family, LearnedBaseline) else len(model.names)
+    if model.groups or model.errors or sampled > MOST_COLUMNS:
         return False
     if any(isinstance(scale.prior, Spread) for scale in model.hyperparameters[1:]):
         return False
@@ -45,8 +56,11 @@ def is_suited(model: Model) -> bool:
         return False
     if count_states(factors_of(model)) > MOST_STATES:
         return False
-    length = np.linalg.norm(rows.matrix, axis=0)
-    if not length.all() or np.linalg.matrix_rank(rows.matrix / length, 1e-7) < len(length):
+    matrix = rows.matrix
+    if family.ancillary_shift:  # cutpoints stand in for an intercept
+        matrix = np.column_stack([matrix, np.ones(len(matrix))])
+    length = np.linalg.norm(matrix, axis=0)
+    if not length.all() or np.linalg.matrix_rank(matrix / length, 1e-7) < len(length):
         return False
     count = rows.frequency.sum()
     if isinstance(model.hyperparameters[0].prior, Spread) and count < len(length) + 5:
@@ -54,68 +68,65 @@ def is_suited(model: Model) -> bool:
     return model.family.log_concave or _support(rows) >= 10  # a few outliers can make a mode
 
 
-def answer(
-    model: Model,
-    targets: Targets,
-    responses: Floats,
-    copies: Integers,
-    question: Question,
-    generator: np.random.Generator,
-) -> Floats:
-    """Each study's answer, or NaN where only a full fit can be trusted.
+class Start(NamedTuple):
+    """For each study, a first guess at its posterior's centre, and a root of its covariance."""
 
-    `copies` says how many simulated studies each of these stands for.
-    """
-    centre, root = _first_guess(model, responses, targets.learned)
-    direction = _direction(model, targets, question, centre[0], root[0])
+    centre: Floats
+    root: Floats
+
+
+class Found(NamedTuple):
+    answers: Floats  # NaN where only a full fit can be trusted
+    mean: Floats  # of each posterior
+    covariance: Floats
+
+
+def answer(
+    targets: Targets, start: Start, copies: Integers, most_strain: Floats | float,
+    question: Question, generator: np.random.Generator,
+) -> Found:  # fmt: skip
+    """`copies` says how many simulated studies each of these stands for."""
+    (centre, root), covariance = start, np.zeros(start.root.shape)
+    direction = _direction(targets, question, centre[0], root[0])
     mixtures, settled = fit_mixtures(targets, centre, root, direction)
+    centre = centre.copy()
     waiting, components = np.flatnonzero(settled), mixtures.centre.shape[1]
     slots = max(16, 1 << math.ceil(math.log2(1.5 * components)))
     counts = np.zeros((len(targets), components), np.int64)
     for part in _batches(waiting, mixtures, components * _PER_SLOT):
         counts[part] = _allot(_shares(targets[part], mixtures[part], generator), slots)
     answers, effective = np.full((len(targets), question.width), np.nan), np.zeros(len(targets))
-    points = slots * _PER_SLOT
+    points = first = slots * _PER_SLOT
     while len(waiting):
         for part in _batches(waiting, mixtures, points):
             theta, weight, _ = _sample(
                 targets[part], mixtures[part], counts[part], points, generator
             )
-            terms = question.terms(_values(model, targets, theta))
+            terms = question.terms(targets.values(theta))
             answers[part] = np.transpose([np.vecdot(weight, term) for term in terms])
             effective[part] = 1 / np.vecdot(weight, weight)
             centre[part] = np.vecdot(theta, weight[:, None])
+            theta -= centre[part, :, None]
+            covariance[part] = (theta * weight[:, None]) @ theta.mT
         poor = ~(effective >= max(_FEWEST, _SHARE * points))
         answers[waiting[poor[waiting]]] = np.nan
+        errors = np.where((copies > 1) | (points == first), _FIRST_ERRORS, _LATER_ERRORS)
+        rough = question.borderline(answers, effective, errors) | (effective < _PER_COPY * copies)
         points *= 4
         allowed = points <= np.minimum(_ENOUGH * np.where(poor, 1, copies), 1 << BITS)
-        rough = question.borderline(answers, effective, _ERRORS) | (effective < _PER_COPY * copies)
         waiting = waiting[((poor | rough) & allowed)[waiting]]
-    answers[targets.strain(centre[..., None])[:, 0] > _most_strain(model, targets)] = np.nan
-    return answers
+    answers[targets.strain(centre[..., None])[:, 0] > most_strain] = np.nan
+    return Found(answers, centre, covariance)
 
 
-def _names(model: Model, targets: Targets) -> list[str]:
-    return [*model.names, *[targets.scale.name] * targets.learned]
-
-
-def _direction(
-    model: Model, targets: Targets, question: Question, centre: Floats, root: Floats
-) -> Floats:
+def _direction(targets: Targets, question: Question, centre: Floats, root: Floats) -> Floats:
     """The estimand's gradient. That of a mean is taken across one sd of a first guess."""
     if not question.error.means:
-        return np.array([question.error.weights.get(name, 0.0) for name in _names(model, targets)])
+        return np.array([question.error.weights.get(name, 0.0) for name in targets.parameters])
     steps = np.linalg.norm(root, axis=1)
     points = centre[:, None] + np.multiply.outer([0.5, -0.5], np.diag(steps))
-    above, below = question.error.margin(_values(model, targets, points))
+    above, below = question.error.margin(targets.values(points))
     return (above - below) / steps
-
-
-def _values(model: Model, targets: Targets, theta: Floats) -> dict[str, Floats]:
-    values = dict(zip(_names(model, targets), theta.swapaxes(0, 1), strict=True))
-    if targets.learned:
-        values[targets.scale.name] = np.exp(values[targets.scale.name])
-    return values
 
 
 def _support(rows: Rows) -> float:
@@ -124,22 +135,26 @@ def _support(rows: Rows) -> float:
     return float(1 / (np.square(basis).sum(axis=1) / rows.frequency).max())
 
 
-def _most_strain(model: Model, targets: Targets) -> float:
+def most_strain(model: Model, targets: Targets, rows: Floats | None = None) -> Floats | float:
     """Priors under more strain than this might win a second mode, which calls the data noise.
 
-    A likelihood is concave until it has lost about a third of a nat for each row.
+    A likelihood is concave until it has lost about a third of a nat for each row. Of censored
+    `rows`, only each study's events count.
     """
     assert model.rows is not None
     if model.family.log_concave and not targets.learned:
         return np.inf
-    rows = model.rows.frequency.sum() if model.family.log_concave else _support(model.rows)
-    return 0.2 * rows + 1 + len(targets.factors)
+    every = model.rows.frequency.sum()
+    share = 1 if model.family.log_concave else _support(model.rows) / every
+    return 0.2 * share * (every if rows is None else rows) + 1 + len(targets.factors)
 
 
-def _first_guess(model: Model, responses: Floats, learned: bool) -> tuple[Floats, Floats]:
+def first_guess(model: Model, responses: Floats, learned: bool) -> Start:
     """Least squares on the link's scale, made resistant where the errors have heavy tails."""
     rows, family, prior = model.rows, model.family, model.hyperparameters[0].prior
     assert rows is not None
+    if isinstance(family, Ordered):
+        return _ordered_guess(family, rows, responses)
     weight = np.sqrt(rows.size * rows.frequency)
     basis, triangle = np.linalg.qr(rows.matrix * weight[:, None])
     net = (family.start(responses, rows.size) - rows.offset) * weight
@@ -159,7 +174,24 @@ def _first_guess(model: Model, responses: Floats, learned: bool) -> tuple[Floats
             np.pad(root, [(0, 0), (0, 1), (0, 1)]),
         )
         root[:, -1, -1] = (2 * rows.frequency.sum()) ** -0.5
-    return centre, root
+    return Start(centre, root)
+
+
+def _ordered_guess(family: Ordered, rows: Rows, responses: Floats) -> Start:
+    """No slopes, and the cutpoints that fit the levels' shares, with the sds of those shares."""
+    total, columns = rows.frequency.sum(), rows.matrix.shape[1]
+    shares = [(responses <= level) @ rows.frequency for level in range(len(family.ancillary))]
+    below, mean = np.transpose(shares) / total, rows.frequency @ rows.matrix / total
+    link = family.main.link
+    cuts, slope = link(below), (link(below * (1 + 1e-6)) - link(below)) / (1e-6 * below)
+    low, high = (each(below[..., None], below[:, None]) for each in (np.minimum, np.maximum))
+    root = np.zeros((len(cuts), *[columns + cuts.shape[1]] * 2))
+    root[:, columns:, columns:] = slope[..., None] * np.linalg.cholesky(low * (1 - high) / total)
+    centred = (rows.matrix - mean) * np.sqrt(rows.frequency)[:, None]
+    root[:, :columns, :columns] = inverse = np.linalg.inv(np.linalg.qr(centred)[1])
+    root[:, columns:, :columns] = mean @ inverse
+    offset = rows.frequency @ rows.offset / total
+    return Start(np.pad(cuts + offset, [(0, 0), (columns, 0)]), root)
 
 
 def _batches(studies: Integers, mixtures: Mixtures, points: int) -> list[Integers]:

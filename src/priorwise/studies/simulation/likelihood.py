@@ -3,14 +3,34 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 import numpy as np
 
 from priorwise.data.rows import Rows
 from priorwise.families.base import Family
+from priorwise.families.dispersion import stirling_table
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.numerics.compiler import kernel
-from priorwise.numerics.rows import Likelihood, log_rows, plain
+from priorwise.numerics.rows import Likelihood, address_of, log_rows, plain
+
+
+class Batch(Protocol):
+    """What importance sampling asks of many studies' likelihoods."""
+
+    def __getitem__(self, studies: Integers | slice) -> Self: ...
+
+    def evaluate(self, beta: Floats, log_scale: Floats, slopes: bool = False) -> Floats:
+        """The kernel's sum, for beta (studies, columns, points) and log_scale (studies, points).
+
+        The result is (studies, 1, points). `slopes` appends derivatives by beta and log_scale.
+        """
+
+    def normaliser(self, log_scale: Floats) -> Floats:
+        """The rest of the log likelihood, up to a constant for each study."""
+
+    def reach(self, step: Floats) -> Floats:
+        """How far steps (studies, columns) move a row's predictor, if that is behind a link."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,10 +41,10 @@ class Likelihoods:
     count: float  # of a study's rows, before they were reduced
     patterns: Floats  # the distinct rows of the matrix, each followed by its offset and size
     pattern: Integers  # (studies, rows), as are the next two
-    response: Floats
+    response: Floats  # with a last axis for the ends, if it is censored
     frequency: Floats
 
-    def __getitem__(self, studies: Integers | slice) -> Likelihoods:
+    def __getitem__(self, studies: Integers | slice) -> Self:
         return replace(
             self,
             pattern=self.pattern[studies],
@@ -49,27 +69,46 @@ class Likelihoods:
         return ((np.abs(net) == total) & (total > 0)).reshape(studies, kinds).any(axis=1)
 
     def evaluate(self, beta: Floats, log_scale: Floats, slopes: bool = False) -> Floats:
-        """The kernel's sum, for beta (studies, columns, points) and log_scale (studies, points).
+        return self._summed(self._likelihood(), self.patterns, beta, log_scale, slopes)
 
-        The result is (studies, 1, points). `slopes` appends derivatives by beta and log_scale.
-        """
-        studies, columns, points = beta.shape
+    def _likelihood(self) -> Likelihood:
+        """With every study's rows. Options that count rows get a mean study's."""
+        share = self.frequency.ravel() / len(self.pattern)
+        every = self.response.reshape(len(share), *self.response.shape[2:])
+        return self.family.likelihood(every, share, share)
+
+    def _summed(
+        self, likelihood: Likelihood, patterns: Floats, beta: Floats, log_scale: Floats,
+        slopes: bool = False,
+    ) -> Floats:  # fmt: skip
+        (studies, columns, points), width = beta.shape, self.pattern.shape[1]
         out = np.zeros((studies, columns + 2 if slopes else 1, points))
-        response = self.family.response_columns(self.response.ravel())
-        scratch = np.empty((columns + 6, self.pattern.shape[1]))
-        likelihood = self.family.likelihood(self.response[0], scratch[0], scratch[0])
-        rows = self.patterns, self.pattern, plain(response.reshape(*self.response.shape, -1))
+        scratch = np.empty((patterns.shape[1] + 4, width + likelihood.ancillary))
+        rows = patterns, self.pattern, likelihood.response.reshape(studies, width, -1)
         _evaluate(likelihood, *rows, self.frequency, plain(beta), plain(log_scale), scratch, out)
         return out
 
+    def reach(self, step: Floats) -> Floats:
+        matrix = self.patterns[:, :-2]
+        if self.family.location_scale:
+            return np.zeros(len(step))
+        return np.abs(step[:, : matrix.shape[1]] @ matrix.T).max(axis=1)
+
     def normaliser(self, log_scale: Floats) -> Floats:
-        """The rest of the log likelihood, up to a constant for each study."""
         if self.family.location_scale:
             return -self.count * log_scale
-        given = zip(
-            self.response, self.patterns[self.pattern, -1], self.frequency, log_scale, strict=True
-        )
-        return np.array([self.family.total_normaliser(*study) for study in given])
+        family, sizes = self.family, self.patterns[self.pattern, -1]
+        if family.normaliser_kernel is not None:  # whose eta is the log scale
+            own = {"kernel": address_of(family.normaliser_kernel), "options": stirling_table()}
+            alone = np.zeros((len(self.patterns), 3))
+            alone[:, 0], alone[:, 2] = 1, self.patterns[:, -1]
+            likelihood = self._likelihood()._replace(**own)  # type: ignore[arg-type]
+            return self._summed(likelihood, alone, log_scale[:, None], log_scale)[:, 0]
+        probes = family.normaliser(self.response.ravel(), sizes.ravel(), np.c_[[-1.0, 0.0, 1.0]])
+        if (probes == probes[0]).all():
+            return np.zeros(log_scale.shape)
+        given = zip(self.response, sizes, self.frequency, log_scale, strict=True)
+        return np.array([family.total_normaliser(*study) for study in given])
 
 
 def reduce_studies(family: Family, rows: Rows, responses: Floats) -> Likelihoods:
@@ -115,7 +154,7 @@ def _evaluate(
     family: Likelihood, patterns: Floats, pattern: Integers, response: Floats,
     frequency: Floats, beta: Floats, log_scale: Floats, scratch: Floats, out: Floats,
 ) -> None:  # fmt: skip
-    columns = beta.shape[1]
+    columns, ancillary = patterns.shape[1] - 2, family.ancillary
     offset, size, eta = scratch[columns], scratch[columns + 1], scratch[columns + 2]
     density, slope, scale_slope = scratch[columns + 3], scratch[columns + 4], scratch[columns + 5]
     for study in range(len(beta)):
@@ -124,18 +163,28 @@ def _evaluate(
             for j in range(columns + 2):
                 scratch[j, count] = patterns[pattern[study, count], j]
             count += 1
-        rows = Likelihood(family.kernel, 1, 0, family.options, response[study], size, weight)
+        sizes = weight if ancillary else size
+        rows = Likelihood(
+            family.kernel, 1, ancillary, family.options, response[study], sizes, weight
+        )
         for point in range(beta.shape[2]):
             for i in range(count):
                 eta[i] = offset[i]
             for j in range(columns):
-                value = beta[study, j, point]
+                value, column = beta[study, j, point], scratch[j]
                 for i in range(count):
-                    eta[i] += scratch[j, i] * value
+                    eta[i] += column[i] * value
+            for j in range(ancillary):
+                eta[count + j] = beta[study, columns + j, point]
             given = (rows, 0, count, eta, log_scale[study, point], density, slope, scale_slope)
             out[study, 0, point], by_scale = log_rows(*given)
-            for j in range(out.shape[1] - 1):
+            if out.shape[1] == 1:
+                continue
+            for j in range(columns):
                 total = 0.0
-                for i in range(count if j < columns else 0):
+                for i in range(count):
                     total += slope[i] * scratch[j, i]
-                out[study, j + 1, point] = total if j < columns else by_scale
+                out[study, 1 + j, point] = total
+            for j in range(ancillary):
+                out[study, 1 + columns + j, point] = slope[count + j]
+            out[study, 1 + columns + ancillary, point] = by_scale

@@ -2,7 +2,8 @@
 
 A robust belief is kept, loosened or dropped, and a mixture is at one of its parts. Each combination
 of those states gives a posterior with one mode, and so one component. A wider copy of the last
-covers a skewed posterior's long tail. The fit affects the weights' spread, and not their target.
+covers a skewed posterior's long tail, and another a dispersion that may be near zero. The fit
+affects the weights' spread, and not their target.
 """
 
 from __future__ import annotations
@@ -18,6 +19,8 @@ from scipy import special
 
 from priorwise.model.factors import PriorFactor
 from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.numerics.compiler import kernel
+from priorwise.numerics.rows import plain
 from priorwise.priors.base import Shape
 from priorwise.priors.compound import parts_of
 from priorwise.studies.simulation.target import Targets
@@ -26,6 +29,7 @@ MOST_STATES = 32  # m robust beliefs have 3^m up to three of them, and then 2^m
 BITS = 16  # of a quasi-random coordinate, so that there are at most 2^16 points
 _DF = 7  # of the Student law along each axis of a component
 _WIDER, _FAR = 2.5, 1e30
+_PLATEAU = 2.0  # in a log dispersion: how far below the mode its own component lies, and its width
 _MOST_STEPS = 25
 
 
@@ -36,9 +40,10 @@ class Mixtures:
     centre: Floats
     root: Floats
     inverse: Floats
+    height: Floats  # of each component's density, up to a factor for each study
 
     def __getitem__(self, studies: Integers | slice) -> Mixtures:
-        return Mixtures(self.centre[studies], self.root[studies], self.inverse[studies])
+        return Mixtures(*(each[studies] for each in vars(self).values()))
 
     def draw(self, slots: Integers, points: int, generator: np.random.Generator) -> Floats:
         """Equally many points from each of a study's slots, which name components.
@@ -46,23 +51,57 @@ class Mixtures:
         They are Sobol points with a digital shift for each study, so that errors are independent.
         """
         studies, _, dimension = self.centre.shape
-        shift = generator.integers(1 << BITS, size=(studies, dimension, 1))
-        u = _quantiles().take(_sobol(dimension)[:, :points] ^ shift)
-        u = u.reshape(studies, dimension, slots.shape[1], -1).swapaxes(1, 2)
-        chosen = np.arange(studies)[:, None], slots
-        theta = self.root[chosen] @ u + self.centre[chosen][..., None]
-        return theta.swapaxes(1, 2).reshape(studies, dimension, points)
+        shift = generator.integers(1 << BITS, size=(studies, dimension))
+        theta, u = np.empty((studies, dimension, points)), np.empty(points // slots.shape[1])
+        laws = plain(self.centre), plain(self.root)
+        _draw(*laws, slots, _sobol(dimension), shift, _quantiles(), u, theta)
+        return theta
 
     def densities(self, theta: Floats) -> Floats:
         """(studies, components, points), up to a factor for each study."""
-        origin = self.centre[:, :1]
-        u = self.inverse @ (theta - origin[:, 0, :, None])[:, None]
-        u -= self.inverse @ (self.centre - origin)[..., None]
-        u *= u
-        u += _DF
-        log_volume = np.linalg.slogdet(self.root)[1]
-        height = np.exp(log_volume.min(axis=1, keepdims=True) - log_volume)
-        return height[..., None] / np.square(np.square(u.prod(axis=2)))  # the power is (_DF + 1)/2
+        out = np.empty((*self.height.shape, theta.shape[2]))
+        laws = plain(self.centre), plain(self.inverse), plain(self.height)
+        _densities(*laws, theta, np.empty(theta.shape[2]), out)
+        return out
+
+
+@kernel
+def _draw(
+    centre: Floats, root: Floats, slots: Integers, sobol: Integers, shift: Integers,
+    quantiles: Floats, u: Floats, theta: Floats,
+) -> None:  # fmt: skip
+    for study in range(len(theta)):
+        for slot in range(slots.shape[1]):
+            k, start = slots[study, slot], slot * len(u)
+            for j in range(theta.shape[1]):
+                digits, own = sobol[j, start:], shift[study, j]
+                for point in range(len(u)):
+                    u[point] = quantiles[digits[point] ^ own]
+                for i in range(theta.shape[1]):
+                    line, gain = theta[study, i, start:], root[study, k, i, j]
+                    middle = centre[study, k, i]
+                    for point in range(len(u)):
+                        line[point] = (line[point] if j else middle) + gain * u[point]
+
+
+@kernel
+def _densities(
+    centre: Floats, inverse: Floats, height: Floats, theta: Floats, u: Floats, out: Floats
+) -> None:
+    for study in range(len(theta)):
+        for k in range(height.shape[1]):
+            product, top = out[study, k], height[study, k]
+            for i in range(theta.shape[1]):
+                for j in range(theta.shape[1]):
+                    line, gain = theta[study, j], inverse[study, k, i, j]
+                    middle = centre[study, k, j]
+                    for point in range(len(u)):
+                        u[point] = (u[point] if j else 0.0) + gain * (line[point] - middle)
+                for point in range(len(u)):
+                    product[point] = (product[point] if i else 1.0) * (_DF + u[point] * u[point])
+            for point in range(len(u)):
+                square = product[point] * product[point]
+                product[point] = top / (square * square)  # the power is (_DF + 1)/2
 
 
 def states_of(factors: Sequence[PriorFactor]) -> Floats:
@@ -122,8 +161,13 @@ def fit_mixtures(
     root = root.reshape(*shape, *root.shape[1:])
     centre = centre.reshape(*shape, -1)
     centre, root = np.hstack([centre, centre[:, -1:]]), np.hstack([root, _WIDER * root[:, -1:]])
-    inverse = np.asarray(np.linalg.inv(root), float)
-    return Mixtures(centre, root, inverse), np.asarray(settled.reshape(shape).all(axis=1))
+    if targets.plateau:
+        centre, root = np.hstack([centre, centre[:, -2:-1]]), np.hstack([root, root[:, -2:-1]])
+        centre[:, -1, -1] -= _PLATEAU
+        root[:, -1, -1] *= _PLATEAU / np.linalg.norm(root[:, -1, -1], axis=1, keepdims=True)
+    inverse, log_volume = np.asarray(np.linalg.inv(root), float), np.linalg.slogdet(root)[1]
+    height = np.exp(log_volume.min(axis=1, keepdims=True) - log_volume)
+    return Mixtures(centre, root, inverse, height), np.asarray(settled.reshape(shape).all(axis=1))
 
 
 def _step(
@@ -144,10 +188,7 @@ def _step(
     root = root @ axes / np.sqrt(curvature)[:, None]
     step = (root @ move[..., None])[..., 0]
     # A step of more than 1 is not to be trusted in a log scale, nor of more than 2 behind a link.
-    likelihoods, reach = targets.likelihoods, np.abs(step[:, -1]) * targets.learned
-    if not likelihoods.family.location_scale:
-        matrix = likelihoods.patterns[:, :-2]
-        reach = np.maximum(reach, np.abs(step[:, : matrix.shape[1]] @ matrix.T).max(axis=1) / 2)
+    reach = np.maximum(np.abs(step[:, -1]) * targets.learned, targets.likelihoods.reach(step) / 2)
     change = np.maximum(np.linalg.norm(move, axis=1), np.abs(np.log(curvature)).max(axis=1))
     return centre + step / np.maximum(reach, 1)[:, None], root, np.where(broken, np.inf, change)
 

@@ -51,7 +51,7 @@ class Question:
     def is_futile(self, answers: Floats) -> Booleans:
         return answers[..., PROBABILITY] < (self.futility or 0)
 
-    def borderline(self, answers: Floats, effective: Floats, errors: float) -> Booleans:
+    def borderline(self, answers: Floats, effective: Floats, errors: Floats | float) -> Booleans:
         """Whether a probability is within so many binomial errors of changing a conclusion."""
 
         def near(column: int, cut: float) -> Booleans:

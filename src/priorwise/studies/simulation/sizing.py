@@ -29,6 +29,7 @@ class Search:
     block: int
     least: int  # blocks, as is the next
     most: int
+    unit: str = ""  # what a size counts, unless it is patients
 
     def smallest(self, start: int, studies: int, discrete: bool) -> int:
         """A size that reaches the target, where the next smaller ones do not."""
@@ -70,9 +71,10 @@ class Search:
     def _check_room(self, blocks: int, power: float) -> None:
         if blocks == self.most:
             raise PriorwiseError(
-                f"No size reaches a power of {self.target:g}: {blocks * self.block:,}, the most "
-                f"that is tried, gives {power:.2f}. Ask for less power, a lower threshold or a "
-                "larger true effect, and check that the truth meets every criterion."
+                f"No size reaches a power of {self.target:g}: {blocks * self.block:,}{self.unit}, "
+                f"the most that is tried, gives {power:.2f}. Ask for less power, a lower "
+                "threshold or a larger true effect, and check that the truth meets every "
+                "criterion."
             )
 
 

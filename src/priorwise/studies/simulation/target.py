@@ -11,57 +11,78 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from priorwise.model.factors import PriorFactor, outside
-from priorwise.model.model import Bound, Hyperparameter
+from priorwise.model.factors import PriorFactor, factors_of, outside
+from priorwise.model.model import Bound, Hyperparameter, Model
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.priors.base import Shape, Spread
 from priorwise.priors.compound import parts_of
-from priorwise.studies.simulation.likelihood import Likelihoods
+from priorwise.studies.simulation.likelihood import Batch
 
 _STEP = 1e-4  # of a logarithm, for a derivative
 
 
-def places_of(factors: Sequence[PriorFactor]) -> list[tuple[float, float]]:
-    """The loc and the width of each factor's parts, in one list."""
-    return [
-        (factor.loc + factor.width * part.centre, factor.width * part.width)
-        for factor in factors
+def places_of(model: Model) -> Floats:
+    """A row for each part of each factor: its weights, and then its loc and its width."""
+    rows = [
+        [*factor.weights, factor.loc + factor.width * part.centre, factor.width * part.width]
+        for factor in factors_of(model)
         for part in parts_of(factor.shape)
     ]
+    return np.reshape(rows, (-1, len(model.names) + 2))
 
 
 @dataclass(frozen=True, eq=False)
 class Targets:
-    likelihoods: Likelihoods
+    likelihoods: Batch
+    names: tuple[str, ...]  # of the coefficients
     scale: Hyperparameter
     bounds: tuple[Bound, ...]
     factors: tuple[PriorFactor, ...]
-    loc: Floats  # (studies, the factors' parts): default priors follow each study's response
-    width: Floats
+    places: Floats  # (studies, parts, columns + 2), since priors may follow each study's response
+    plateau: bool  # whether the likelihood levels off as a learned scale falls to zero
+
+    @classmethod
+    def of(cls, likelihoods: Batch, model: Model, own: Sequence[Model], kind: Integers) -> Targets:
+        """Study s has the model's priors, at the places that they have in own[kind[s]]."""
+        scale, places = model.hyperparameters[0], np.array([*map(places_of, own)])[kind]
+        priors = scale, model.bounds, factors_of(model), places
+        return cls(likelihoods, model.names, *priors, scale.learned and model.family.discrete)
 
     def __getitem__(self, studies: Integers | slice) -> Targets:
-        return replace(
-            self,
-            likelihoods=self.likelihoods[studies],
-            loc=self.loc[studies],
-            width=self.width[studies],
-        )
+        return replace(self, likelihoods=self.likelihoods[studies], places=self.places[studies])
 
     def __len__(self) -> int:
-        return len(self.loc)
+        return len(self.places)
 
     @property
     def learned(self) -> bool:
         return isinstance(self.scale.prior, Spread)
 
+    @property
+    def parameters(self) -> list[str]:
+        """The names of a point's entries."""
+        return [*self.names, *[self.scale.name] * self.learned]
+
+    def values(self, theta: Floats) -> dict[str, Floats]:
+        """By name, as they are reported."""
+        values = dict(zip(self.parameters, theta.swapaxes(0, 1), strict=True))
+        if self.learned:
+            values[self.scale.name] = np.exp(values[self.scale.name])
+        return values
+
+    def kernel(self, theta: Floats) -> Floats:
+        """The part of the log likelihood that depends on the coefficients."""
+        return self.likelihoods.evaluate(*self._split(theta))[:, 0]
+
     def log_density(self, theta: Floats) -> Floats:
         """The true log posterior, up to a constant for each study."""
         beta, log_scale = self._split(theta)
-        total = self.likelihoods.evaluate(beta, log_scale)[:, 0]
+        total = self.kernel(theta)
         total += self._of_factors(self._standardise(beta, log_scale)[0])
         if self.learned:
             total += self._of_scale(log_scale)
-        total[outside(self.bounds, beta)] = -np.inf
+        if self.bounds:
+            total[outside(self.bounds, beta)] = -np.inf
         return total
 
     def strain(self, theta: Floats) -> Floats:
@@ -82,7 +103,7 @@ class Targets:
             if not shape.symmetric:
                 fall = shape.log_density(z[:, at] - _STEP) - shape.log_density(z[:, at] + _STEP)
                 pull[:, at] = precision[:, at, None] * fall / (2 * _STEP)
-        gradient[:, :-1] -= self._weights().T @ (pull * per_width)
+        gradient[:, :-1] -= self.places[..., :-2].mT @ (pull * per_width)
         if not self.learned:
             return gradient[:, :-1]
         above, below = np.split(
@@ -101,26 +122,22 @@ class Targets:
     def _parts(self) -> list[tuple[PriorFactor, Shape]]:
         return [(factor, part.shape) for factor in self.factors for part in parts_of(factor.shape)]
 
-    def _weights(self) -> Floats:
-        columns = self.likelihoods.patterns.shape[1] - 2
-        return np.array([factor.weights for factor, _ in self._parts()]).reshape(-1, columns)
-
     def _per_sigma(self) -> list[int]:
         return [at for at, (factor, _) in enumerate(self._parts()) if factor.scales]
 
     def _standardise(self, beta: Floats, log_scale: Floats) -> tuple[Floats, Floats]:
-        per_width = 1 / self.width[:, :, None]
+        per_width = 1 / self.places[..., -1:]
         if scaled := self._per_sigma():
             per_width = np.repeat(per_width, log_scale.shape[1], axis=2)
             per_width[:, scaled] *= np.exp(-log_scale)[:, None]
-        return (self._weights() @ beta - self.loc[:, :, None]) * per_width, per_width
+        return (self.places[..., :-2] @ beta - self.places[..., -2:-1]) * per_width, per_width
 
     def _of_factors(self, z: Floats) -> Floats:
         total, start = np.zeros(z.shape[::2]), 0
         for factor in self.factors:
             if parts := factor.shape.parts:
                 terms = np.array([
-                    part.shape.log_density(z[:, at]) + np.log(part.weight / self.width[:, at, None])
+                    part.shape.log_density(z[:, at]) + np.log(part.weight / self.places[:, at, -1:])
                     for at, part in enumerate(parts, start)
                 ])  # fmt: skip
                 top = terms.max(axis=0)

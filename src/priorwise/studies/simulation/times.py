@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from priorwise.data.prepare import Prepared
-from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
 from priorwise.model.build import build_model
@@ -20,8 +19,11 @@ from priorwise.model.history import borrow, for_all_times
 from priorwise.model.model import Model
 from priorwise.model.response import checked
 from priorwise.numerics.arrays import Floats, Integers
+from priorwise.studies.simulation import fast_times
 from priorwise.studies.simulation.analysis import Analysis
 from priorwise.studies.simulation.arms import with_rows
+from priorwise.studies.simulation.censored import ends_of
+from priorwise.studies.simulation.question import Question
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,23 +53,18 @@ class Timing:
         return np.count_nonzero(signed[:, np.isnan(self.observed)], axis=1)
 
 
-def signed_times(rows: Rows) -> Floats:
-    low, high = rows.response.T[:2]
-    return np.where(low == high, low, -low)
-
-
 def with_times(prepared: Prepared, signed: Floats) -> Prepared:
     """The rows that have entered, with these times."""
     assert prepared.rows is not None
     response = prepared.rows.response.copy()
-    response[:, 0], response[:, 1] = np.abs(signed), np.where(signed > 0, signed, np.inf)
+    response[:, :2] = ends_of(signed)
     kept = np.flatnonzero(signed)
     return with_rows(prepared, replace(prepared.rows, response=response).take(kept), kept)
 
 
 @dataclass(frozen=True, eq=False)
 class TimedAnalysis(Analysis):
-    """Each study gets a full fit, with a baseline that suits its own times."""
+    """A study's model has the rows that have entered, and a baseline that suits its own times."""
 
     law: Family | None = None  # of the true times, where the family leaves that to the data
 
@@ -83,13 +80,19 @@ class TimedAnalysis(Analysis):
         return build_model(checked(self.prepared, self.law), self.law)
 
     def is_quick(self, model: Model) -> bool:
-        return False
+        return super().is_quick(model) and fast_times.is_suited(model)
 
     def checked_model(self, response: Floats) -> Model:
         if not response.any():
             raise PriorwiseError("No patient has been followed yet.")
         check_existence(model := self.model(response))
         return model
+
+    def _together(
+        self, model: Model, responses: Floats, question: Question, generator: np.random.Generator
+    ) -> tuple[Floats, Floats, Integers]:
+        answers = fast_times.answer(self, model, responses, question, generator)
+        return responses, answers, np.arange(len(responses))
 
     def _alone(self, response: Floats | None) -> tuple[Prepared, Model]:
         prepared = self.prepared if response is None else with_times(self.prepared, response)
