@@ -280,3 +280,15 @@ def test_the_command_saves_an_average_that_loads_predicts_and_plots(tmp_path, ca
     pd.testing.assert_frame_equal(loaded.models(), wanted.models())
     assert "probit" in repr(loaded)
     assert loaded.plot("coefficients").axes
+
+
+@slow
+def test_a_factor_of_many_levels_enters_and_leaves_the_sampled_models():
+    generator = np.random.default_rng(0)
+    data = pd.DataFrame({"region": np.repeat([f"r{at}" for at in range(16)], 10)})
+    data["x"], effects = generator.normal(size=160), np.repeat(generator.normal(0, 0.4, 16), 10)
+    data["y"] = generator.poisson(np.exp(0.3 * data["x"] + effects + 0.3))
+    options = {"family": "poisson", "include": "x"}
+    factors = pw.average("y ~ region + x", data, **options).models().sort_values("size")
+    even = float(special.expit(-np.diff(factors["log_bayes_factor"])[0]))
+    assert_within_error(sampled("y ~ region + x", data, model_prior=even, **options), [0.5, 1])

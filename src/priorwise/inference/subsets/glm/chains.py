@@ -13,9 +13,10 @@ from priorwise.inference.subsets.glm.enumeration import weigh_listed
 from priorwise.inference.subsets.glm.evidence import find_modes
 from priorwise.inference.subsets.glm.problem import Problem
 from priorwise.inference.subsets.sampler import ModelChains, prior_inclusion, subset_target
-from priorwise.numerics.arrays import Floats
+from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.priors.base import Belief
 
+_TURN = 10  # draws with one expansion
 _SCREEN = 4.0  # nats: one hopeless jump in 55 is still tried on the rows
 
 
@@ -36,39 +37,60 @@ class _Chains(ModelChains):
         belief_of[believed] = np.arange(len(believed))
         prior = grid.g, grid.log_mass, problem.usual_g, belief_of, target.beliefs, target.tables
         self.jumps = jumps.Jumps(*prior, len(problem.separated) > 0, screen=0.0, stream=(0, 0))
-        self.shared = newton.workspace(self.regression, problem.usual_g)
-        self.works = []
+        self.believed, self.works, self.turns = believed, [], [0] * len(seeds)
         for chain in self.chains:
-            work = newton.workspace(self.regression, problem.usual_g)._replace(theta=chain.theta)
-            work.theta[0], work.ridge[believed] = self.regression.level, 1 / problem.usual_g
-            find_modes(self.regression, work, chain.inside[None])
+            work = self._mode(chain.inside, problem.usual_g, chain.theta)
             work.ridge[believed] = target.beliefs["scale"] ** -2.0
-            self.works.append(
-                work._replace(curvature=self.shared.curvature, linear=self.shared.linear)
-            )
-        self._expand_at(self.chains[-1].theta)
+            self.works.append(work)
+        self.wide = np.diff(space.starts) >= jumps.WIDE
+        self.wide[: space.forced] = False
+        self._expand(self.chains[-1].theta, self.chains[-1].inside)
 
-    def _expand_at(self, theta: Floats) -> None:
-        self.shared.theta[:] = theta
-        newton.expand_at(self.regression, self.shared, np.ones(len(self.names), bool))
+    def _mode(self, inside: Booleans, g: float, theta: Floats) -> newton.Workspace:
+        work = newton.workspace(self.regression, g)._replace(theta=theta)
+        work.theta[0], work.ridge[self.believed] = self.regression.level, 1 / g
+        find_modes(self.regression, work, inside[None])
+        return work
+
+    def _expand(self, theta: Floats, typical: Booleans) -> None:
+        """About θ; and for wide terms, which θ may lack, about a model that has them."""
+        points = [theta.copy()]
+        if self.wide.any():
+            inside = typical | self.wide
+            g = self.jumps.usual_g / (inside @ np.diff(self.regression.starts))
+            points.append(self._mode(inside, 2 * g, 0 * theta).theta)
+        self.expansions = []
+        for point in points:
+            work = newton.workspace(self.regression, 1.0)._replace(theta=point)
+            newton.expand_at(self.regression, work, np.ones(len(self.names), bool))
+            self.expansions.append({"curvature": work.curvature, "linear": work.linear})
 
     @property
     def cost(self) -> float:
-        passes = 14 + (0.2 if self.jumps.screen else 2.0) * len(self.names)
+        passes = 14 + (0.2 if self.jumps.screen and not self.wide.any() else 1.5) * len(self.names)
         rows = passes * len(self.regression.offset) * (3 + self.size / 4)
         return rows + 2 * super().cost + self.size**2 * (6 * len(self.names) + 0.4 * self.size**2)
 
     def run(self, number: int, out: Floats, thin: int, visits: Floats) -> None:
+        """The expansions take turns, and only the first may screen."""
         chain = self.chains[number]
-        own = self.jumps._replace(stream=chain.stream), self.works[number], self.target, chain
-        jumps.run_chain(self.regression, *own, thin, out, visits)
+        for first in range(0, len(out), turn := _TURN if self.wide.any() else max(len(out), 1)):
+            self.turns[number] += 1
+            other = bool(self.wide.any() and self.turns[number] % 2)
+            own = self.jumps._replace(stream=chain.stream, screen=self.jumps.screen * (not other))
+            work, part = self.works[number]._replace(**self.expansions[other]), out[first:][:turn]
+            jumps.run_chain(self.regression, own, work, self.target, chain, thin, part, visits)
+            if other:
+                part[:, self.edges[0] + jumps.ERROR] = np.nan
 
     def adapt(self, history: list[Floats]) -> bool:
         """Expand at the mean draw. If the last expansion was close, trust the next."""
-        _, values, theta = np.split(history[-1][:, history[-1].shape[1] // 3 :], self.edges, axis=2)
-        close = values[..., jumps.ERROR].std() < thresholds.SCREENING_ERROR
+        late = history[-1][:, history[-1].shape[1] // 3 :]
+        _, values, theta = np.split(late, self.edges, axis=2)
+        errors = values[..., jumps.ERROR][np.isfinite(values[..., jumps.ERROR])]
+        close = len(errors) > 1 and errors.std() < thresholds.SCREENING_ERROR
         self.jumps = self.jumps._replace(screen=_SCREEN * float(close))
-        self._expand_at(theta.mean(axis=(0, 1)))
+        self._expand(theta.mean(axis=(0, 1)), self.members(late).mean(axis=(0, 1)) > 0.5)
         return super().adapt(history)
 
 

@@ -25,6 +25,7 @@ from priorwise.numerics.tables import look_up
 # A chain's `values`, around the log target at `moves.DENSITY`. The coefficients follow them.
 POINT, LIKELIHOOD, ERROR = moves.LOG_SCALE, moves.SQUARES, moves.RATIO
 _LEAPS = 3
+WIDE = 4  # columns of a term, from which it enters seldom unless its jumps are made to suit it
 
 
 class Jumps(NamedTuple):
@@ -153,9 +154,9 @@ def _line(
 
 @routine
 def _shear(
-    regression: Regression, jumps: Jumps, work: Workspace, column: int, enter: bool
+    regression: Regression, jumps: Jumps, work: Workspace, column: int, enter: bool, columns: int
 ) -> float:
-    """Add a column or drop it. Returns the log density of the proposal that adds it.
+    """Add or drop one of a term's `columns`. Returns the log density of the proposal that adds it.
 
     That is a normal law on the approximate posterior, with Cauchy laws on the data and the prior.
     """
@@ -166,7 +167,7 @@ def _shear(
     believed = jumps.belief_of[column] >= 0
     share = width**2 / (width**2 + error**2) if believed else 1.0
     centre, sd = loc + share * (fit - loc), error * math.sqrt(share)
-    heavy = 0.25 if believed or not jumps.screen else 0.03
+    heavy = 0.25 if believed else (0.03 if jumps.screen else 0.25) / columns
     if enter:
         law, cauchy = uniform(jumps.stream), math.tan(math.pi * (uniform(jumps.stream) - 0.5))
         value = fit + error * cauchy if law < heavy else loc + width * cauchy
@@ -180,6 +181,23 @@ def _shear(
 
 
 @routine
+def _set_g(jumps: Jumps, work: Workspace, chain: SubsetChain, point: int) -> None:
+    """Separated rows give the intercept no curvature, and it then spreads as the slopes do."""
+    chain.values[POINT], work.g[0], work.counts[FACTORISED] = point, jumps.g[point], 0
+    work.ridge[0] = 1 / max(work.g[0], jumps.usual_g)
+
+
+@routine
+def _next_point(jumps: Jumps, point: int, growth: int) -> int:
+    """Many more columns go with a smaller g, by up to their number. The reverse is as likely."""
+    if abs(growth) < WIDE or len(jumps.g) == 1:
+        return point
+    reach = 1.3 * math.log(abs(growth)) / math.log(jumps.g[1] / jumps.g[0])
+    shift = int(reach * uniform(jumps.stream))
+    return point - shift if growth > 0 else point + shift
+
+
+@routine
 def _exchange(
     regression: Regression, jumps: Jumps, work: Workspace, target: SubsetTarget,
     chain: SubsetChain, out: int, new: int,
@@ -187,17 +205,27 @@ def _exchange(
     """Propose that one term leaves and one enters. The same term gets new coefficients."""
     newton.copy(work.theta, work.saved)
     correction, valid, starts = 0.0, True, regression.starts
+    lost = starts[out + 1] - starts[out] if out >= 0 else 0
+    gained = starts[new + 1] - starts[new] if new >= 0 else 0
+    before = int(chain.values[POINT])
+    point = _next_point(jumps, before, gained - lost)
+    if not 0 <= point < len(jumps.g):
+        return
     if out >= 0:
         for column in range(starts[out + 1] - 1, starts[out] - 1, -1):
-            correction += _shear(regression, jumps, work, column, NO)
+            correction += _shear(regression, jumps, work, column, NO, lost)
         moves.place_term(target, chain, out, NO)
+    if point != before:
+        _set_g(jumps, work, chain, point)
     if new >= 0:
         valid = moves.place_term(target, chain, new, YES)
         for column in range(starts[new], starts[new + 1] if valid else 0):
-            correction -= _shear(regression, jumps, work, column, YES)
+            correction -= _shear(regression, jumps, work, column, YES, gained)
     if valid and _accept(regression, jumps, work, target, chain, correction, jumps.screen):
         return
     newton.copy(work.saved, work.theta)
+    if point != before:
+        _set_g(jumps, work, chain, before)
     if new >= 0:
         moves.place_term(target, chain, new, NO)
         for column in range(starts[new], starts[new + 1]):
@@ -230,13 +258,6 @@ def _leapfrog(regression: Regression, jumps: Jumps, work: Workspace, length: flo
             newton.solve_back(work)
             newton.take_step(work, length)
     return lost
-
-
-@routine
-def _set_g(jumps: Jumps, work: Workspace, chain: SubsetChain, point: int) -> None:
-    """Separated rows give the intercept no curvature, and it then spreads as the slopes do."""
-    chain.values[POINT], work.g[0], work.counts[FACTORISED] = point, jumps.g[point], 0
-    work.ridge[0] = 1 / max(work.g[0], jumps.usual_g)
 
 
 @routine
