@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -57,9 +58,9 @@ class _Chains(ModelChains):
         points = [theta.copy()]
         if self.wide.any():
             inside = typical | self.wide
-            g = self.jumps.usual_g / (inside @ np.diff(self.regression.starts))
+            g = self.jumps.usual_g / int(inside @ np.diff(self.regression.starts))
             points.append(self._mode(inside, 2 * g, 0 * theta).theta)
-        self.expansions = []
+        self.expansions: list[dict[str, Any]] = []
         for point in points:
             work = newton.workspace(self.regression, 1.0)._replace(theta=point)
             newton.expand_at(self.regression, work, np.ones(len(self.names), bool))
