@@ -25,6 +25,7 @@ _HOMES = {
     "read": "api.read",
     "sample_size": "api.design",
     "simulate": "api.simulate",
+    "table": "api.table",
 }
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from priorwise.api.prior_predictive import prior_predictive as prior_predictive
     from priorwise.api.read import read as read
     from priorwise.api.simulate import simulate as simulate
+    from priorwise.api.table import table as table
     from priorwise.data.history import History as History
     from priorwise.priors import *  # noqa: F403
 

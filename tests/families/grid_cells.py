@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import priorwise as pw
 from priorwise.cli import main
 from tests.families.grid_rows import LIMIT, ROWS, SLOPE, assert_near, usual
 from tests.families.jackknife import jackknife
+from tests.results.altered import at_one_draw
 
 CELLS = {}
 
@@ -258,3 +260,59 @@ def clusters(row, folder):
     assert found["mean"] == pytest.approx(known["mean"], abs=0.4 * known["sd"])
     assert "cluster-robust" in repr(fit)
     assert np.isfinite(fit.loo(refit=300).elpd)
+
+
+@cell
+def predicted_draws(row, folder):
+    """They have the means and the intervals of `predict`."""
+    fit, data = usual(row), row.data()[:100]
+    table, means, new = (
+        fit.predict(data, 0.9),
+        *(fit.predict_draws(data, k) for k in ("mean", "new")),
+    )
+    if row.law.name in ("ordinal", "categorical"):
+        assert means.mean(axis=0) == pytest.approx(table.iloc[:, :3].to_numpy())
+        assert np.mean(new == 1, axis=0) == pytest.approx(means[..., 1].mean(axis=0), abs=0.05)
+        return
+    assert means.mean(axis=0) == pytest.approx(table["mean"].to_numpy())
+    low, high = table["new_5%"].to_numpy(), table["new_95%"].to_numpy()
+    assert max(np.mean(new < low), np.mean(new > high)) < 0.056
+    assert min(np.mean(new <= low), np.mean(new >= high)) > 0.044
+
+
+@cell
+def slopes(row, folder):
+    """A slope is a narrow contrast. With a formula in z, that reaches the mean too."""
+    fit, data = usual(row), row.data()
+    for name in {"x", "z"}.intersection(fit.result.design.variables):
+        known = fit.contrast(data.assign(**{name: data[name] + 1e-6}), data, by="few")
+        found = fit.slopes(name, by="few").iloc[:, :5]
+        assert found.to_numpy() == pytest.approx(1e6 * known.iloc[:, :5].to_numpy(), 1e-3, 1e-5)
+        assert found.index.equals(known.index)
+
+
+@cell
+def r_squared(row, folder):
+    """At one draw, the residual variance is that of new responses, or else of the data.
+
+    Rows whose own sigma or shape gives very long tails are left out, as draws cannot measure those.
+    """
+    result, data = usual(row).result, row.data()
+    mild = data.z > 1 if "shape" in row.further else data.z < 0.5
+    model = replace(result.model, rows=result.model.rows.take(np.flatnonzero(mild)))
+    part = replace(result, model=model, prepared=replace(result.prepared, triangle=None))
+    fit = pw.Fit(part) if row.family == "loglogistic" else at_one_draw(pw.Fit(part), 500)
+    found, data = fit.r2()["mean"], data[mild].assign(n=1)
+    means, new = fit.predict_draws(data), fit.predict_draws(data, "new")
+    if row.family in ("lptn", "loglogistic") or "df" in row.priors:
+        new = data.y.to_numpy()
+    explained = means.var(axis=1).mean()
+    assert found == pytest.approx(explained / (explained + np.mean((new - means) ** 2)), 0.06)
+
+
+@cell
+def update(row, folder):
+    usual(row).save(folder / "fit.pw", rows=True)
+    again = pw.load(folder / "fit.pw").update()
+    pd.testing.assert_frame_equal(again.summary(), usual(row).summary())
+    assert all(name in pw.table({"again": again}) for name in row.truth)

@@ -253,6 +253,7 @@ class Times(Row):
 NO_VARIANCE = {"variance_weights": "var_weights has no meaning"}
 TRIALS = NO_VARIANCE | {"scikit_learn": "trials="}
 UNSIMULATED = {"simulate": "cannot be simulated"}
+NO_R2 = {"r_squared": "no R²"}
 TOBIT = "Interval(y, high)"
 DF = {"df": pw.Gamma(2, 0.1)}
 FAMILIES = [
@@ -290,11 +291,11 @@ FAMILIES = [
     Times("weibull", ("shape",), refused=NO_VARIANCE),
     Times("exponential", refused=NO_VARIANCE),
     Times("lognormal", ("sigma",)),
-    Times("loglogistic"),
+    Times("loglogistic", refused=NO_R2),
     Times("gaussian", refused=UNSIMULATED, left=TOBIT),
-    Times("lptn", ("sigma",), refused=UNSIMULATED, left=TOBIT),
-    Levels("ordinal", refused=NO_VARIANCE),
-    Levels("categorical", refused=NO_VARIANCE),
+    Times("lptn", ("sigma",), refused=UNSIMULATED | NO_R2, left=TOBIT),
+    Levels("ordinal", refused=NO_VARIANCE | NO_R2),
+    Levels("categorical", refused=NO_VARIANCE | NO_R2),
 ]
 
 

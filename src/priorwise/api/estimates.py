@@ -59,20 +59,28 @@ def from_estimates(
         PriorwiseError: For anything that the caller can mend, with the cause and the cure.
     """
     refuse_unknown(from_estimates, unknown)
-    draws, chains = whole_number("draws", draws, FEWEST_DRAWS), whole_number("chains", chains, 1)
-    seed, ratio = choose_seed(seed), checks.text(ratio, "ratio")
     with one_thread():
         found = find(estimates, covariance, se)
         given = aligned(found.estimates, found.covariance, found.se)
         law = _approximation(given, found.df if df is None else df)
-        prepared = _prepared(given, found, law)
-        check_size(prepared, draws, chains)
-        model = build_model(prepared, Estimated(ratio), priors=priors, bounds=bounds)
-        if any(scale.rule == "cv" for scale in model.hyperparameters):
-            raise PriorwiseError("Ridge('cv') needs rows. Use Ridge() or Ridge('empirical_bayes').")
-        stated = {"df": df, "priors": priors, "bounds": bounds, "ratio": ratio}
-        arguments = {**stated, "draws": draws, "chains": chains}
-        return sampled(prepared, replace(model, approximation=law), seed, arguments)
+        options = {"df": df, "priors": priors, "bounds": bounds, "ratio": ratio}
+        options |= {"draws": draws, "chains": chains, "seed": seed}
+        return refit_estimates(_prepared(given, found, law), law, options)
+
+
+@one_thread()
+def refit_estimates(prepared: Prepared, law: Approximation, options: Mapping[str, Any]) -> Fit:
+    """The fit of estimates that have been read, under the options of `from_estimates`."""
+    draws = whole_number("draws", options["draws"], FEWEST_DRAWS)
+    chains, seed = whole_number("chains", options["chains"], 1), choose_seed(options["seed"])
+    check_size(prepared, draws, chains)
+    family = Estimated(checks.text(options["ratio"], "ratio"))
+    model = build_model(prepared, family, priors=options["priors"], bounds=options["bounds"])
+    if any(scale.rule == "cv" for scale in model.hyperparameters):
+        raise PriorwiseError("Ridge('cv') needs rows. Use Ridge() or Ridge('empirical_bayes').")
+    arguments = {name: value for name, value in options.items() if name != "seed"}
+    arguments |= {"draws": draws, "chains": chains}
+    return sampled(prepared, replace(model, approximation=law), seed, arguments)
 
 
 def _approximation(given: Given, df: Any) -> Approximation:

@@ -10,6 +10,7 @@ import numpy as np
 
 from priorwise.api.boundary import public
 from priorwise.api.fitted import Fit
+from priorwise.api.fitted_data import Origin
 from priorwise.api.formulas import completed
 from priorwise.api.options import choose_seed, refuse_unknown, whole_number
 from priorwise.api.weights import check_total_weight
@@ -121,7 +122,8 @@ def fit(
         check_existence(model)
         arguments = {"family": family, **beliefs, **reading, "draws": draws, "chains": chains}
         arguments |= {"history": [study.without_rows() for study in studies]} if studies else {}
-        return sampled(prepared, clustered(model, prepared.clusters), seed, arguments)
+        found = sampled(prepared, clustered(model, prepared.clusters), seed, arguments)
+    return Fit(found.result, Origin.of(data, _snapshot(history)))
 
 
 def sampled(prepared: Prepared, model: Model, seed: int, arguments: Mapping[str, Any]) -> Fit:

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pandas as pd
 
 from priorwise.api.boundary import public
+from priorwise.api.fitted_data import Origin
 from priorwise.api.options import whole_number
+from priorwise.api.predicting import Predicting
 from priorwise.errors import PriorwiseError, harmless, warn
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.threads import one_thread
@@ -21,10 +23,8 @@ from priorwise.present.terminal import as_text
 from priorwise.priors.base import check_call
 from priorwise.priors.checks import number
 from priorwise.results.arviz import to_arviz
-from priorwise.results.contrast import contrast
 from priorwise.results.discounted import discounted
 from priorwise.results.intervals import check_prob
-from priorwise.results.predict import predict
 from priorwise.results.probability import event_of, probability
 from priorwise.results.residuals import residuals
 from priorwise.results.result import Result
@@ -51,10 +51,11 @@ Answer = TypeVar("Answer")
 
 @public
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Predicting):
     """A fitted model. It never changes; answers are worked out when first asked for."""
 
     result: Result
+    _origin: Origin | None = None
     _answers: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -101,57 +102,20 @@ class Fit:
         """Randomised quantile residuals, by position from 0. Under the model they are N(0, 1)."""
         return self._cached(residuals).copy()
 
-    @one_thread()
-    def predict(self, data: Any, prob: float = 0.95, *, intervals: bool = True) -> pd.DataFrame:
-        """A row for each row of the data, which needs no response column.
+    def r2(self, prob: float = 0.95) -> pd.Series:
+        """Bayesian R²: the share of the response's variance that the fitted means explain."""
+        from priorwise.results.explained import r_squared
 
-        `mean_2.5%` and `mean_97.5%` bound the mean response; `new_2.5%` and `new_97.5%` bound a
-        new observation. Without `intervals` only the mean is computed, which is much quicker.
+        return self._cached(r_squared, check_prob(prob)).copy()
+
+    def update(self, formula: str | None = None, data: Any = None, **changes: Any) -> Fit:
+        """The fit with another formula, other data or other options of `fit`. The rest stay.
+
+        In the formula a dot is that side of the old one, as in `". ~ . + z"`.
         """
-        return predict(self.result, data, prob, intervals)
+        from priorwise.api.update import update
 
-    @one_thread()
-    def contrast(
-        self,
-        data: Any,
-        baseline: Any,
-        kind: str = "difference",
-        prob: float = 0.95,
-        *,
-        average: bool = False,
-    ) -> pd.DataFrame:
-        """The mean response at `data` against that at `baseline`, as a difference or a `"ratio"`.
-
-        Rows are paired in order, and a single row is paired with all the others. With `average`,
-        one row compares the two tables' average means, weighed by trials and frequency weights.
-        With a logarithm of y on the formula's left, a ratio is of y. For times to an event the
-        means are mean times, and `"hazard_ratio"` is a third kind.
-        """
-        return contrast(self.result, data, baseline, kind, prob, average)
-
-    @one_thread()
-    def survival(
-        self, data: Any, times: ArrayLike, baseline: Any = None, kind: str = "difference",
-        prob: float = 0.95, *, average: bool = False,
-    ) -> pd.DataFrame:  # fmt: skip
-        """The chance of being free of the event: a row for each row of the data and each time.
-
-        With a `baseline`, it is compared with that table's, as `contrast` does it. With `average`,
-        the rows are averaged first, which gives the curve of a population like them.
-        """
-        from priorwise.results.survival import survival
-
-        return survival(self.result, data, times, baseline, kind, average, prob)
-
-    @one_thread()
-    def restricted_mean(
-        self, data: Any, until: ArrayLike, baseline: Any = None, kind: str = "difference",
-        prob: float = 0.95, *, average: bool = False,
-    ) -> pd.DataFrame:  # fmt: skip
-        """The mean time free of the event, up to `until`. The options are those of `survival`."""
-        from priorwise.results.survival import restricted_mean
-
-        return restricted_mean(self.result, data, until, baseline, kind, average, prob)
+        return update(self.result, self._origin, formula, data, changes)
 
     def probability(self, event: str) -> float:
         """The posterior probability of an event, such as `"0 < a - b < 1 and sigma < 2"`."""

@@ -27,6 +27,7 @@ def predict(
     keep: Repeated = (),  # type: ignore[assignment]
     prob: float = 0.95,
     intervals: bool = True,
+    scale: str = "formula",
     sheet: str | None = None,
 ) -> None:
     """Predict each row of a table from a saved fit.
@@ -39,6 +40,7 @@ def predict(
         keep: A column of the data to put before the predictions. Repeatable. By default, all.
         prob: The intervals' probability.
         intervals: Without them only the mean is computed, which is much quicker.
+        scale: formula, or response, which undoes a logarithm on the left side.
         sheet: The sheet of an Excel file, by name.
     """
     from priorwise.data.files.writing import check_format
@@ -51,7 +53,10 @@ def predict(
     design = getattr(fitted.result, "prepared", fitted.result).design
     table = read_rows(data, sheet, [*design.variables, *keep])
     check_columns(list(keep), list(table.columns))
-    found = fitted.predict(table, prob, intervals=intervals)
+    if scale != "formula" and not isinstance(fitted, priorwise.Fit):
+        raise PriorwiseError(f"{fit} holds an average of models, and --scale needs a single fit.")
+    options = {"scale": scale} if isinstance(fitted, priorwise.Fit) else {}
+    found = fitted.predict(table, prob, intervals=intervals, **options)
     write_beside(table[list(dict.fromkeys(keep))] if keep else table, found, output)
 
 

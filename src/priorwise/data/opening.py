@@ -38,6 +38,16 @@ def open_source(data: Any, sheet: str | int | None = None, header: Collection[st
     return OtherFrameSource(data, header)
 
 
+def load_columns(data: Any, names: Sequence[str], sheet: str | int | None = None) -> pd.DataFrame:
+    """These columns and no others, under their names as text."""
+    source = open_source(data, sheet, names)
+    check_columns(names, source.columns)
+    frame = source.load(names or source.columns[:1]).rename(columns=str)
+    if twice := [name for name in names if list(frame.columns).count(name) > 1]:
+        raise PriorwiseError(f"More than one column is named `{twice[0]}`. Rename all but one.")
+    return frame[list(names)]
+
+
 def _from_mapping(columns: dict[Any, Any]) -> pd.DataFrame:
     """Columns line up by position, whatever their index; a single value is repeated."""
     single = all(map(pd.api.types.is_scalar, columns.values()))

@@ -100,30 +100,30 @@ class Exponential(ProportionalHazards):
         low, high, entry = times.clip(-_OPEN, _OPEN)
         return np.column_stack([low, event, high, entry])
 
-    def _parts(self, eta: Floats, scale: Floats) -> tuple[Floats, Floats]:
+    def level_and_shape(self, eta: Floats, scale: Floats) -> tuple[Floats, Floats]:
         """The main predictor, and the shape."""
         if self.ancillary:
             return eta[..., 0, :], eta[..., 1, :]
         return eta, scale if self.scale_name else np.ones(np.shape(scale))
 
     def cumulative_hazard(self, value: Floats, eta: Floats, size: Floats, scale: Floats) -> Floats:
-        level, shape = self._parts(eta, scale)
+        level, shape = self.level_and_shape(eta, scale)
         return np.exp(np.minimum(level + shape * log_times(value), 700))
 
     def value_at(self, hazard: Floats, eta: Floats, size: Floats, scale: Floats) -> Floats:
-        level, shape = self._parts(eta, scale)
+        level, shape = self.level_and_shape(eta, scale)
         return np.exp(np.clip((log_times(hazard) - level) / shape, -700, 700))
 
     def mean_response(self, eta: Floats, scale: Floats, size: Floats | float = 1.0) -> Floats:
         return np.exp(np.minimum(self._log_mean(eta, scale), 300))  # whose square is finite
 
     def _log_mean(self, eta: Floats, scale: Floats) -> Floats:
-        level, shape = self._parts(eta, scale)
+        level, shape = self.level_and_shape(eta, scale)
         return special.gammaln(1 + 1 / shape) - level / shape
 
     def restricted_mean(self, until: float, eta: Floats, size: Floats, scale: Floats) -> Floats:
         hazard = self.cumulative_hazard(np.asarray(until), eta, size, scale)
-        share = special.gammainc(1 / self._parts(eta, scale)[1], hazard)
+        share = special.gammainc(1 / self.level_and_shape(eta, scale)[1], hazard)
         mean = np.exp(np.minimum(self._log_mean(eta, scale), 700))
         return np.where(share > 1e-290, share * mean, until)
 

@@ -84,6 +84,14 @@ def _facts(facts: Facts) -> Iterator[str]:
         yield from _labelled(label, width, harmless(text))
 
 
+def aligned(table: Table) -> list[str]:
+    """The header's line and the rows', at whatever width they need."""
+    rows = [[harmless(cell) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(len(_widen(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    padded = ((_pad(c, widths[at], at >= table.words) for at, c in enumerate(row)) for row in rows)
+    return [INDENT.join(cells).rstrip() for cells in padded]
+
+
 def _table(table: Table) -> Iterator[str]:
     rows = [[harmless(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(len(_widen(cell)) for cell in column) for column in zip(*rows, strict=True)]

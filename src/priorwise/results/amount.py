@@ -50,11 +50,27 @@ class _OtherTransformError(Exception):
     """The left side has an operation that is not arithmetic or a logarithm."""
 
 
+@dataclass(frozen=True)
+class Logarithm:
+    """The left side is constant + slope × log(amount / unit + shift)."""
+
+    constant: float
+    slope: float
+    shift: float
+    unit: float
+
+    def __call__(self, values: Floats, variance: Floats | float = 0.0) -> Floats:
+        """The amount; or with the variance of a normal error about these values, its mean."""
+        power = (values - self.constant + variance / (2 * self.slope)) / self.slope
+        with np.errstate(over="ignore"):
+            return (np.exp(power) - self.shift) * self.unit
+
+
 def to_amount(design: Design, family: Family) -> Callable[..., Floats] | None:
     """The function from the left side's values to a multiple of the amount, if there is one.
 
-    An amount is a column, a condition, or a sum or quotient of several columns. To undo a
-    logarithm, the function may also take the variance of a normal error, and then gives the mean.
+    An amount is a column, a condition, or a sum or quotient of several columns. Under a
+    logarithm the function is a `Logarithm`, and gives what that was taken of, less any constant.
     """
     if family.binary or design.recipe.formula.response.operation == "Surv":  # however it is spelt
         return np.positive
@@ -79,11 +95,12 @@ def to_amount(design: Design, family: Family) -> Callable[..., Floats] | None:
         slope = abs(slope)
     else:
         return None
-
-    def undo(values: Floats, variance: Floats | float = 0.0) -> Floats:
-        return np.exp((values - left.constant + variance / (2 * slope)) / slope) - shift
-
-    return undo
+    logarithms = [part for part in node.walk() if part.operation in (*_BASES, "log1p")]
+    logarithms, unit = [part for part in logarithms if part.variables()], 1.0
+    if len(logarithms) == 1:  # as in log(y / 1000), whose amount is in thousands
+        own = _reduce(logarithms[0], design.recipe.states)
+        unit = math.exp(own.constant * left.terms[0][1] / own.terms[0][1] / slope)
+    return Logarithm(left.constant, slope, shift, unit)
 
 
 def _is_amount(value: _Sum) -> bool:

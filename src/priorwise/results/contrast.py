@@ -15,46 +15,55 @@ from priorwise.inference.posterior import Exact
 from priorwise.numerics.arrays import Floats
 from priorwise.results.amount import to_amount
 from priorwise.results.intervals import describe_law, description_labels
-from priorwise.results.levels import by_level, level_draws
-from priorwise.results.pairs import KINDS, compared, pair_up
+from priorwise.results.levels import level_draws
+from priorwise.results.pairs import KINDS, Pairs, compared, pair_up
 from priorwise.results.predictor import PredictorDraws, exact_chunks
 from priorwise.results.result import Result
+from priorwise.results.splits import Split, crossed, names_in
 from priorwise.results.times import check_hazard_ratio, time_label, time_values
 
 
 def contrast(
-    result: Result, data: Any, baseline: Any, kind: str, prob: float, average: bool
+    result: Result, data: Any, baseline: Any, kind: str, prob: float, average: bool, by: Any = None
 ) -> pd.DataFrame:
     """A row for each pair of rows, or one row that compares the two tables' average means.
 
+    With `by`, such a row is given for each of those columns' values.
     For categories each of those becomes a row for each level, which compares its probability.
     """
     if not isinstance(kind, str) or kind not in (*KINDS, "hazard_ratio"):
         raise PriorwiseError(f'kind must be "difference" or "ratio"; it is {kind!r}.')
     labels = [*description_labels(prob), "probability_greater"]
-    pairs, family = pair_up(result.design, data, baseline, average), result.model.family
+    pairs, family = (
+        pair_up(result.design, data, baseline, average, names_in(by)),
+        result.model.family,
+    )
     rows, base, complete, index = pairs.rows, pairs.base, pairs.complete, pairs.index
     if kind == "hazard_ratio":
-        check_hazard_ratio(family, rows, base, average)
+        check_hazard_ratio(family, rows, base, pairs.split is not None)
     levels = result.design.levels
     each = len(levels) or 1
-    if average:
-        values = _averaged(result, rows, base, pairs.shares, kind, prob)
+    if pairs.split is not None:
+        values = _averaged(result, pairs, pairs.split, kind, prob)
     else:
         values = np.full((len(complete) * each, len(labels)), np.nan)
         if complete.any():
             values[complete.repeat(each)] = _row_by_row(result, rows, base, kind, prob)
-    index = by_level(index, levels) if levels else index
+    if levels:
+        index = crossed(index if pairs.split else index.to_flat_index(), levels, "level")
     table = pd.DataFrame(values, index, labels).assign(extrapolated=pairs.extrapolated.repeat(each))
     return table.rename_axis(columns=time_label(family, kind))
 
 
-def _closed_form(result: Result, kind: str) -> Exact | None:
+def closed_form(result: Result, kind: str) -> Exact | None:
+    """The posterior's exact law, if it gives that of this kind of comparison."""
     linear = kind == "difference" and result.model.family.identity_link
     return result.posterior.exact if linear and not result.model.groups else None
 
 
-def _mean(result: Result, kind: str, predictor: PredictorDraws) -> Callable[[Rows, slice], Floats]:
+def means_to_compare(
+    result: Result, kind: str, predictor: PredictorDraws
+) -> Callable[[Rows, slice], Floats]:
     """The mean response, up to a factor. A ratio is of y, since one of log(y) moves with units."""
     family, design = result.model.family, result.design
     if design.levels:
@@ -89,14 +98,14 @@ def _mean(result: Result, kind: str, predictor: PredictorDraws) -> Callable[[Row
 
 
 def _row_by_row(result: Result, rows: Rows, base: Rows, kind: str, prob: float) -> Floats:
-    if (exact := _closed_form(result, kind)) is not None:
+    if (exact := closed_form(result, kind)) is not None:
         shift = rows.offset - base.offset
         parts = [
-            _exact(exact, rows.matrix[part] - base.matrix[part], shift[part], prob)
+            describe_exactly(exact, rows.matrix[part] - base.matrix[part], shift[part], prob)
             for part in exact_chunks(rows)
         ]
     else:
-        mean = _mean(result, kind, predictor := PredictorDraws(result))
+        mean = means_to_compare(result, kind, predictor := PredictorDraws(result))
         parts = [
             compared(mean(rows, part), mean(base, part), kind, prob)
             for part in predictor.chunks(len(rows.matrix))
@@ -104,25 +113,23 @@ def _row_by_row(result: Result, rows: Rows, base: Rows, kind: str, prob: float) 
     return np.concatenate(parts)
 
 
-def _averaged(
-    result: Result, rows: Rows, base: Rows, shares: Floats, kind: str, prob: float
-) -> Floats:
-    if (exact := _closed_form(result, kind)) is not None:
-
-        def difference(own: Floats, other: Floats) -> Floats:  # exactly zero for equal sides
-            return shares[:1] @ (own - other) + (shares[:1] - shares[1:]) @ other
-
-        weights, shift = difference(rows.matrix, base.matrix), difference(rows.offset, base.offset)
-        return _exact(exact, weights, shift, prob)
-    mean = _mean(result, kind, predictor := PredictorDraws(result))
-    averages = np.zeros((2, len(result.design.levels) or 1, predictor.count))
-    for part in predictor.chunks(len(rows.matrix)):
-        for total, share, side in zip(averages, shares, (rows, base), strict=True):
-            total += (share[part] @ mean(side, part).reshape(-1, total.size)).reshape(total.shape)
-    return compared(averages[0], averages[1], kind, prob)
+def _averaged(result: Result, pairs: Pairs, split: Split, kind: str, prob: float) -> Floats:
+    rows, base, shares = pairs.rows, pairs.base, pairs.shares
+    if (exact := closed_form(result, kind)) is not None:
+        own, other = (np.column_stack([side.matrix, side.offset]) for side in (rows, base))
+        # In this order it is exactly zero for equal sides.
+        totals = split.totals(shares[0], own - other) + split.totals(shares[0] - shares[1], other)
+        return describe_exactly(exact, totals[:, :-1], totals[:, -1], prob)
+    mean = means_to_compare(result, kind, predictor := PredictorDraws(result))
+    one, two = (
+        split.draws(predictor, share, partial(mean, side), len(result.design.levels) or 1)
+        for share, side in zip(shares, (rows, base), strict=True)
+    )
+    return compared(one, two, kind, prob)
 
 
-def _exact(exact: Exact, weights: Floats, shift: Floats, prob: float) -> Floats:
+def describe_exactly(exact: Exact, weights: Floats, shift: Floats, prob: float) -> Floats:
+    """As `compared` does, for each row of weights @ β + shift."""
     table = np.column_stack([np.zeros((len(shift), 5)), shift > 0])
     varies = weights.any(1)
     if varies.any():

@@ -19,7 +19,7 @@ from priorwise.errors import PriorwiseError
 from priorwise.model.errors import series_of
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.results.last_rows import last_rows
-from priorwise.results.predictor import PredictorDraws, as_one_new_group
+from priorwise.results.predictor import PredictorDraws
 from priorwise.results.result import Result
 from priorwise.results.series import Source, errors_in
 from priorwise.structures.conditioning import Conditioning, neighbours
@@ -41,10 +41,69 @@ def kept_for_forecasts(result: Result) -> dict[str, Any]:
     return {"last rows": last_rows(result)} if errors.stationary else {"visits": _visits(result)}
 
 
+class _Case(NamedTuple):
+    """Rows that are predicted from the same known ones."""
+
+    at: Integers
+    rows: Rows
+    known: _Known
+    law: Conditioning
+
+    def mean(self, predictor: PredictorDraws, part: slice) -> Floats:
+        carried = self.law.mean(self.known.errors, part) if self.known.errors else 0.0
+        return predictor(self.rows, part) + carried / np.sqrt(self.rows.size[part, None])
+
+
 def forecasts(
     result: Result, predictor: PredictorDraws, rows: Rows, data: Any
 ) -> Iterator[tuple[Integers, Floats, Floats]]:
     """Some of the rows at a time, with draws of their mean and of their error's sd, times √size."""
+    for case in _cases(result, predictor, rows, data):
+        for part in predictor.chunks(len(case.at)):
+            yield case.at[part], case.mean(predictor, part), predictor.scale * case.law.sd(part)
+
+
+def joint_forecasts(
+    result: Result, predictor: PredictorDraws, rows: Rows, data: Any, generator: np.random.Generator
+) -> Iterator[tuple[Integers, Floats]]:
+    """Some of the rows at a time, with draws of responses that are jointly right.
+
+    Errors are drawn for the new and the known rows together. What is left of a new one, after its
+    regression on the known, has the conditional law (Hoffman and Ribak 1991).
+    """
+    cases = list(_cases(result, predictor, rows, data))
+    used = [np.unique(case.law.known[case.law.known >= 0]) for case in cases]
+    series = [series_of(rows), *(c.known.series.take(u) for c, u in zip(cases, used, strict=True))]
+    errors, (place, *others) = _joint_errors(result, predictor, series, generator)
+    for case, own, other in zip(cases, used, others, strict=True):
+        known = np.zeros(len(case.known.series.time), np.int64)
+        known[own] = other
+        law = replace(case.law, known=np.where(case.law.known < 0, -1, known[case.law.known]))
+        for part in predictor.chunks(len(case.at)):
+            at = case.at[part]
+            noise = predictor.scale * (errors[place[at]] - law.mean(errors.__getitem__, part))
+            yield at, case.mean(predictor, part) + noise / np.sqrt(rows.size[at, None])
+
+
+def _joint_errors(
+    result: Result,
+    predictor: PredictorDraws,
+    sets: list[SeriesRows],
+    generator: np.random.Generator,
+) -> tuple[Floats, list[Integers]]:
+    """In sigmas, one for each time of each series; and where each set's rows are among them."""
+    assert result.model.errors is not None
+    every = SeriesRows(*map(np.concatenate, zip(*((s.level, s.time) for s in sets), strict=True)))
+    order, follows = every.in_order
+    new = ~follows | (np.diff(every.time[order], prepend=-np.inf) >= 0.5)
+    series, place = every.take(order[new]), np.empty(len(order), np.int64)
+    place[order] = np.cumsum(new) - 1
+    law = Conditioning.in_order(result.model.errors, predictor.values, series)
+    errors = law.colour(generator.standard_normal((len(series.time), predictor.count)), series)
+    return errors, np.split(place, np.cumsum([len(each.time) for each in sets])[:-1])
+
+
+def _cases(result: Result, predictor: PredictorDraws, rows: Rows, data: Any) -> Iterator[_Case]:
     errors, series = result.model.errors, series_of(rows)
     assert errors is not None
     _refuse(result, rows, np.isnan(series.time), "is not one that the fit could have had")
@@ -56,15 +115,11 @@ def forecasts(
         own = _Known(series_of(supplied), errors_in(predictor, supplied))
         cases.append((blank, _joined(own, fitted) if errors.stationary else own, True))
     for chosen, known, within in [*cases, (~blank, fitted, False)]:
-        if not len(at := np.flatnonzero(chosen)):
-            continue
-        own_rows = rows.take(at)
-        near = _nearest(result, own_rows, known, within)
-        law = Conditioning.of(errors, predictor.values, series.time[at], near, known.series.time)
-        for part in predictor.chunks(len(at)):
-            carried = law.mean(known.errors, part) if known.errors else 0.0
-            mean = predictor(own_rows, part) + carried / np.sqrt(own_rows.size[part, None])
-            yield at[part], mean, predictor.scale * law.sd(part)
+        if len(at := np.flatnonzero(chosen)):
+            own_rows, times = rows.take(at), known.series.time
+            near = _nearest(result, own_rows, known, within)
+            law = Conditioning.of(errors, predictor.values, series.time[at], near, times)
+            yield _Case(at, own_rows, known, law)
 
 
 def _visits(result: Result) -> SeriesRows:
@@ -94,8 +149,9 @@ def _supplied(result: Result, rows: Rows, data: Any) -> Rows | None:
     source = open_source(data, header=[*design.variables, *names])
     if not set(names) <= set(source.columns) or source.load(names).isna().any(axis=1).nunique() < 2:
         return None
-    supplied = as_one_new_group(design.encode(data, response=True).rows)
-    series = series_of(rows).take(np.searchsorted(rows.position, supplied.position))
+    supplied = design.encode(data, response=True).rows
+    same = rows.take(np.searchsorted(rows.position, supplied.position))  # whose numbering holds
+    supplied, series = supplied.with_groups(same.all_groups), series_of(same)
     twice = series.in_order[0][1:][np.abs(np.diff(series.keys)) < 0.5]
     _refuse(
         result, supplied, np.isin(np.arange(len(supplied.size)), twice), "repeats in its series"

@@ -13,6 +13,7 @@ from priorwise.numerics.arrays import Floats
 from priorwise.results.intervals import percent, rough_quantiles, tails
 from priorwise.results.predictor import PredictorDraws, as_one_new_group, distinct
 from priorwise.results.result import Result
+from priorwise.results.splits import crossed
 
 
 def level_draws(result: Result, predictor: PredictorDraws, rows: Rows, part: slice) -> Floats:
@@ -47,5 +48,4 @@ def predict_levels(result: Result, data: Any, prob: float, intervals: bool) -> p
 
 def by_level(index: pd.Index, levels: tuple[str, ...]) -> pd.MultiIndex:
     """Each entry of an index, once for each level."""
-    rows = index.to_flat_index().repeat(len(levels))
-    return pd.MultiIndex.from_arrays([rows, levels * len(index)], names=[rows.name, "level"])
+    return crossed(index.to_flat_index(), levels, "level")

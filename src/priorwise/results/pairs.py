@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,20 +10,21 @@ import numpy as np
 import pandas as pd
 
 from priorwise.data.design.design import Design
-from priorwise.data.opening import open_source
+from priorwise.data.opening import load_columns, open_source
 from priorwise.data.rows import GroupRows, Rows
 from priorwise.data.selection import select, weights_in
 from priorwise.data.table import as_table
 from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.results.intervals import describe_draws
+from priorwise.results.splits import Split
 
 KINDS = ("difference", "ratio")
 
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """`index` and `extrapolated` have an entry for each pair, or one for their average."""
+    """`index` and `extrapolated` have an entry for each pair, or for each average of them."""
 
     rows: Rows  # of the complete pairs
     base: Rows
@@ -30,9 +32,12 @@ class Pairs:
     index: pd.Index
     extrapolated: Booleans
     shares: Floats  # (2, complete pairs), for an average
+    split: Split | None = None  # of the complete pairs, likewise
 
 
-def pair_up(design: Design, data: Any, baseline: Any, average: bool) -> Pairs:
+def pair_up(
+    design: Design, data: Any, baseline: Any, average: bool, by: Sequence[str] = ()
+) -> Pairs:
     """Rows are paired in order, and a single row with all the others."""
     one, other = (design.encode(table) for table in (data, baseline))
     lengths = len(one.complete), len(other.complete)
@@ -45,9 +50,18 @@ def pair_up(design: Design, data: Any, baseline: Any, average: bool) -> Pairs:
     rows, base = (_paired(side.rows, side.complete, complete) for side in (one, other))
     rows, base = _number_new_groups(design, (data, baseline), rows, base)
     outside = one.extrapolated | other.extrapolated
-    if average:
-        shares, outside = _shares(design, (data, baseline), complete), outside[complete]
-        return Pairs(rows, base, complete, pd.Index(["average"]), np.array([outside.any()]), shares)
+    if average or by:
+        counts = _observations(design, (data, baseline), complete)
+        split = Split.whole(len(rows.size), "average")
+        if by:
+            tables = [
+                t for t, n in zip((data, baseline), lengths, strict=True) if n == len(complete)
+            ]
+            split = Split.by(_labels(tables, list(by))[complete], counts.sum(axis=0) > 0)
+        shares, outside = np.array([*map(split.shares, counts)]), split.holds(outside[complete])
+        if np.isnan(shares).any():
+            raise PriorwiseError("A value of by= has weight in one table only. Drop its rows.")
+        return Pairs(rows, base, complete, split.index, outside, shares, split)
     index = one.index if lengths[0] == len(complete) else other.index
     return Pairs(rows, base, complete, index, outside, np.zeros((2, 0)))
 
@@ -57,25 +71,35 @@ def _paired(rows: Rows, own: Booleans, both: Booleans) -> Rows:
     return rows.take(np.broadcast_to(np.cumsum(own) - 1, both.shape)[both])
 
 
-def _shares(design: Design, tables: tuple[Any, Any], complete: Booleans) -> Floats:
-    """(2, pairs): each row's share of its side's observations, by its trials and frequency.
+def _labels(tables: list[Any], by: list[str]) -> pd.DataFrame:
+    """The columns to split by, from the first table that has them."""
+    having = (table for table in tables if set(by) <= set(open_source(table, header=by).columns))
+    return load_columns(next(having, tables[0]), by)
+
+
+def observations_in(design: Design, tables: tuple[Any, Any], rows: int) -> Floats:
+    """(2, rows): each one's trials times its frequency, or NaN where either is missing.
 
     A table that lacks one of those columns takes its partner's.
     """
-    counts, weights = np.ones((2, len(complete))), design.recipe.weights
+    counts, weights = np.ones((2, rows)), design.recipe.weights
     for name in filter(None, (weights.trials, weights.freq_weights)):
         found = [_counts(design, table, name) for table in tables]
         for side, own, other in zip(counts, found, found[::-1], strict=True):
             if (given := other if own is None else own) is not None:
                 side *= given
-    counts = counts[:, complete]
+    return counts
+
+
+def _observations(design: Design, tables: tuple[Any, Any], complete: Booleans) -> Floats:
+    """(2, complete pairs)."""
+    counts = observations_in(design, tables, len(complete))[:, complete]
     counts[:, np.isnan(counts).any(axis=0)] = 0  # a missing frequency leaves its pair out
-    totals = counts.sum(axis=1, keepdims=True)
-    if not totals.all():
+    if not counts.sum(axis=1).all():
         raise PriorwiseError(
             "No pair of rows is complete and has any weight, so there is nothing to average."
         )
-    return counts / totals
+    return counts
 
 
 def _counts(design: Design, data: Any, name: str) -> Floats | None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,14 +14,17 @@ from scipy import special
 from priorwise.data.design.design import Encoded
 from priorwise.data.rows import Rows
 from priorwise.errors import warn
+from priorwise.families import Gaussian, Lognormal
 from priorwise.families.base import Family
 from priorwise.families.censoring import is_timed
 from priorwise.inference.posterior import Exact
 from priorwise.numerics.arrays import Floats
+from priorwise.results.amount import Logarithm
 from priorwise.results.forecast import forecasts
 from priorwise.results.intervals import percent, rough_quantiles, tails
 from priorwise.results.levels import predict_levels
-from priorwise.results.predictive import Predictive
+from priorwise.results.many_rows import from_cumulants, suits
+from priorwise.results.predictive import Predictive, shared_errors
 from priorwise.results.predictor import (
     PredictorDraws,
     as_one_new_group,
@@ -29,30 +34,38 @@ from priorwise.results.predictor import (
     mean_predictors,
     slices,
 )
+from priorwise.results.response_scale import logarithm_to_undo, mean_amounts, no_mean
 from priorwise.results.result import Result
 from priorwise.results.times import NO_MEAN, new_times, time_label
 
-STRATUM = 32  # errors drawn for each one that is kept
 REPLICATES = 4  # new responses for each draw, where nothing quicker gives their quantiles
 _ROWS_AT_ONCE, _JOINT_ROWS = 8192, 1024
+_USUAL_ENDS = tails(0.95)  # by which a mean from cumulants is checked, if no interval is asked for
+_NATURAL = Logarithm(constant=0, slope=1, shift=0, unit=1)
 
 
-def predict(result: Result, data: Any, prob: float = 0.95, intervals: bool = True) -> pd.DataFrame:
+def predict(
+    result: Result, data: Any, prob: float = 0.95, intervals: bool = True, scale: str = "formula"
+) -> pd.DataFrame:
     """One row for each row of the data. An incomplete row's numbers are NaN."""
+    logarithm = logarithm_to_undo(result, scale)
     if result.design.levels:
         return predict_levels(result, data, prob, bool(intervals))
     ends = tails(prob)
+    wanted = ends if intervals else None
 
     def values(rows: Rows) -> Floats:
         # Each new group has the same law, so all get the same draws, whatever their order.
         rows = as_one_new_group(rows)
         if rows.series:
-            return _forecast(result, rows, data, ends if intervals else None)
+            return _forecast(result, rows, data, wanted, logarithm)
+        if logarithm:
+            return _amounts(result, rows, wanted, logarithm)
         return row_intervals(result, rows, ends) if intervals else row_means(result, rows)[:, None]
 
-    table = prediction_table(result.design.encode(data), values, ends if intervals else None)
+    table = prediction_table(result.design.encode(data), values, wanted)
     if np.isinf(table["mean"]).any():
-        warn(NO_MEAN)
+        warn(no_mean(result) if logarithm else NO_MEAN)
     return table.rename_axis(columns=time_label(result.model.family))
 
 
@@ -63,9 +76,10 @@ def prediction_table(
     labels = ["mean"]
     if ends:
         labels += ["mean_sd", *(f"{of}_{percent(end)}" for of in ("mean", "new") for end in ends)]
-    cells = np.full((len(encoded.complete), len(labels)), np.nan)
-    if len(encoded.rows.matrix):
-        cells[encoded.complete] = values(encoded.rows)
+    cells = values(encoded.rows) if len(encoded.rows.size) else np.empty((0, len(labels)))
+    if not encoded.complete.all():
+        found, cells = cells, np.full((len(encoded.complete), len(labels)), np.nan)
+        cells[encoded.complete] = found
     table = pd.DataFrame(cells, encoded.index, labels, copy=False)
     table["extrapolated"] = encoded.extrapolated
     return table
@@ -75,9 +89,17 @@ def row_means(result: Result, rows: Rows) -> Floats:
     """The posterior mean of each row's mean response."""
     if result.model.family.identity_link:
         return mean_predictors(result, rows)[0]
-    predictor = PredictorDraws(result)
-    parts = predictor.chunks(len(rows.matrix))
-    return np.concatenate([predictor.means(rows, part).mean(1) for part in parts])
+    if (amounts := _as_amounts(result, rows, _USUAL_ENDS)) is not None:
+        return _amounts(amounts, rows, None, _NATURAL)[:, 0]
+
+    def from_draws(rows: Rows) -> Floats:
+        predictor = PredictorDraws(result)
+        parts = predictor.chunks(len(rows.matrix))
+        return np.concatenate([predictor.means(rows, part).mean(1) for part in parts])
+
+    if not suits(result, rows, _USUAL_ENDS):
+        return from_draws(rows)
+    return _completed(from_cumulants(result, rows, _USUAL_ENDS, False)[:, 0], rows, from_draws)
 
 
 def row_intervals(result: Result, rows: Rows, ends: tuple[float, float]) -> Floats:
@@ -85,6 +107,55 @@ def row_intervals(result: Result, rows: Rows, ends: tuple[float, float]) -> Floa
     exact, family = result.posterior.exact, result.model.family
     if exact is not None and family.gaussian and not rows.groups:
         return np.concatenate([_exact(exact, rows, part, ends) for part in exact_chunks(rows)])
+    if (amounts := _as_amounts(result, rows, ends)) is not None:
+        return _amounts(amounts, rows, ends, _NATURAL)
+    from_draws = partial(_from_draws, result, ends)
+    if not suits(result, rows, ends):
+        return from_draws(rows)
+    return _completed(from_cumulants(result, rows, ends, True), rows, from_draws)
+
+
+def _completed(table: Floats, rows: Rows, from_draws: Callable[[Rows], Floats]) -> Floats:
+    """With the rows that the cumulants left over."""
+    if len(rest := np.flatnonzero(np.isnan(table.reshape(len(table), -1)[:, 0]))):
+        table[rest] = from_draws(rows.take(rest))
+    return table
+
+
+def _as_amounts(result: Result, rows: Rows, ends: tuple[float, float]) -> Result | None:
+    """A lognormal fit as the Gaussian fit of a logarithm, if that is quicker for these rows."""
+    if not isinstance(result.model.family, Lognormal):
+        return None
+    gaussian = replace(result, model=replace(result.model, family=Gaussian()))
+    return gaussian if suits(gaussian, rows, ends) else None
+
+
+def _amounts(
+    result: Result, rows: Rows, ends: tuple[float, float] | None, logarithm: Logarithm
+) -> Floats:
+    """`row_intervals`, or the means alone, of the amount under a logarithm."""
+
+    def from_draws(rows: Rows) -> Floats:
+        predictor, (first, place), found = PredictorDraws(result), distinct(rows), []
+        for at in (first[part] for part in predictor.chunks(len(first))):
+            eta, size = predictor(rows, at), rows.size[at]
+            means = mean_amounts(result, logarithm, eta, predictor.scale, size)
+            found.append(_describe(means, ends) if ends else means.mean(axis=1, keepdims=True))
+        return np.concatenate(found)[place]
+
+    own = ends or _USUAL_ENDS
+    if result.model.family.gaussian and logarithm.slope > 0 and suits(result, rows, own):
+        table = from_cumulants(result, rows, own, False, logarithm)[:, : 4 if ends else 1]
+        table = _completed(table, rows, from_draws)
+    else:
+        table = from_draws(rows)
+    if not ends:
+        return table
+    return np.hstack([table, np.sort(logarithm(row_intervals(result, rows, ends)[:, 4:]))])
+
+
+def _from_draws(result: Result, ends: tuple[float, float], rows: Rows) -> Floats:
+    family = result.model.family
     first, place = distinct(rows)
     find = _linked_intervals if family.mean_is_linked else _joint_intervals
     find = find if family.has_quantiles else _drawn_intervals
@@ -106,18 +177,8 @@ def _exact(exact: Exact, rows: Rows, part: slice, ends: tuple[float, float]) -> 
 def _location_intervals(
     result: Result, predictor: PredictorDraws, rows: Rows, ends: tuple[float, float]
 ) -> Floats:
-    """Every row uses the same errors: evenly spaced order statistics of many, which vary little."""
-    generator = np.random.default_rng(result.stream("new observations"))
-    ones = np.ones(STRATUM * predictor.count)
-    family = result.model.family
-    law = family.error_law
-    assert law is not None
-    if law.further:  # its shape differs from draw to draw, but not from row to row
-        levels = (generator.permutation(predictor.count) + 0.5) / predictor.count
-        errors = law.error_quantiles(levels, predictor(rows, slice(1))[0])
-    else:
-        errors = np.sort(law.sample(0 * ones, ones, ones, generator))
-        errors = generator.permutation(errors[STRATUM // 2 :: STRATUM])
+    """Every row uses the same errors."""
+    family, errors = result.model.family, shared_errors(result, predictor, rows)
     table = np.empty((len(rows.matrix), 6))
     for part in predictor.chunks(len(table)):
         eta = predictor(rows, part)
@@ -127,15 +188,21 @@ def _location_intervals(
     return table
 
 
-def _forecast(result: Result, rows: Rows, data: Any, ends: tuple[float, float] | None) -> Floats:
+def _forecast(
+    result: Result, rows: Rows, data: Any, ends: tuple[float, float] | None,
+    logarithm: Logarithm | None,
+) -> Floats:  # fmt: skip
     """`row_intervals`, or the means alone, for rows that have a place in a series."""
     predictor, table = PredictorDraws(result), np.empty((len(rows.size), 6 if ends else 1))
     generator = np.random.default_rng(result.stream("new observations"))
     errors = special.ndtri((generator.permutation(predictor.count) + 0.5) / predictor.count)
     for at, mean, sd in forecasts(result, predictor, rows, data):
-        table[at, 0] = mean.mean(axis=1)
+        own = mean_amounts(result, logarithm, mean, sd, rows.size[at]) if logarithm else mean
+        table[at, 0] = own.mean(axis=1)
         if ends:
             table[at, 1:] = spreads_with_noise(mean, sd * errors, rows.size[at], ends)
+        if ends and logarithm:
+            table[at] = np.hstack([_describe(own, ends), np.sort(logarithm(table[at, 4:]))])
     return table
 
 

@@ -13,10 +13,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from priorwise.data.rows import Rows
 from priorwise.families.base import Family
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.transforms import TRANSFORMS
+from priorwise.results.predictor import PredictorDraws
+from priorwise.results.result import Result
 
+STRATUM = 32  # errors drawn for each one that is kept
 _SPACING, _REACH = 0.4, 3.7  # of the normal scores
 _STEP = 0.1  # in sds: P is taken as straight between values that are this close
 # Where eta's spread dwarfs the noise, P is a staircase. A step that spans this share of the tail,
@@ -25,6 +29,18 @@ _STEEP, _FINEST = 0.3, 1 / 8
 _MOST_STEPS = 300
 _CORRELATED_DRAWS = 1000  # that give a row's correlations
 _POINTS, _SHARES = np.polynomial.hermite_e.hermegauss(5)
+
+
+def shared_errors(result: Result, predictor: PredictorDraws, rows: Rows) -> Floats:
+    """A standard error for each draw: evenly spaced order statistics of many, which vary little."""
+    generator = np.random.default_rng(result.stream("new observations"))
+    law, ones = result.model.family.error_law, np.ones(STRATUM * predictor.count)
+    assert law is not None
+    if law.further:  # its shape differs from draw to draw, but not from row to row
+        levels = (generator.permutation(predictor.count) + 0.5) / predictor.count
+        return law.error_quantiles(levels, predictor(rows, slice(1))[0])
+    errors = np.sort(law.sample(0 * ones, ones, ones, generator))
+    return generator.permutation(errors[STRATUM // 2 :: STRATUM])
 
 
 class _Nodes(NamedTuple):

@@ -24,6 +24,7 @@ from priorwise.results.pointwise import fitted_rows
 from priorwise.results.result import Result
 from priorwise.storage.archive import NewerFileError, read_archive, write_archive
 from priorwise.storage.checks import check_average, check_fit
+from priorwise.storage.options import packed_options
 from priorwise.storage.records import Encoder, decode
 from priorwise.studies.checks import findings
 from priorwise.studies.conflicts import Conflict
@@ -42,6 +43,7 @@ def save_fit(
         "history": history_worth(result),
         "totals": totals(result),
         "provenance": provenance(result),
+        "options": packed_options(result),
         "exact": result.posterior.exact is not None,
         **kept_for_forecasts(result),
     }
