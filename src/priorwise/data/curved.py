@@ -41,6 +41,11 @@ class CurveRows:
             tuple(replace(each, multiplier=each.multiplier[part]) for each in self.columns),
         )
 
+    def of_term(self, term: int) -> CurveRows:
+        """The columns that have this curve term."""
+        own = (c for c in self.columns if any(self.inputs[at].term == term for at in c.inputs))
+        return CurveRows(self.inputs, tuple(own))
+
     def moved(self, places: Integers) -> CurveRows:
         """With each column at its place among others."""
         columns = (replace(each, column=int(places[each.column])) for each in self.columns)

@@ -34,12 +34,13 @@ def curved_columns(
     model: Model, curved: CurveRows, values: Floats, stocks: Stocks | None = None
 ) -> Iterator[tuple[int, Floats]]:
     """Each one's place, and its entries (..., rows)."""
-    flat, shapes = values.reshape(-1, values.shape[-1]), []
-    for given in curved.inputs:
+    flat, shapes = values.reshape(-1, values.shape[-1]), {}
+    for number in {number for each in curved.columns for number in each.inputs}:
+        given = curved.inputs[number]
         term = model.curves[given.term]
         own = stocks.get(term.chain.label) if stocks else None
         shape = term.chain.apply(given, term.parameters(flat), own)
-        shapes.append(shape.reshape(*values.shape[:-1], len(given.point)))
+        shapes[number] = shape.reshape(*values.shape[:-1], len(given.point))
     for each in curved.columns:
         yield each.column, reduce(np.multiply, (shapes[at] for at in each.inputs), each.multiplier)
 

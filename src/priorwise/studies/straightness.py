@@ -13,9 +13,10 @@ import numpy as np
 
 from priorwise.curves.chain import Chain
 from priorwise.data.rows import Rows
-from priorwise.model.curves import matrix_at
+from priorwise.model.curves import rows_with
 from priorwise.model.model import CurveTerm
-from priorwise.results.curves import typical_values, with_typical_columns
+from priorwise.numerics.arrays import Floats
+from priorwise.results.curves import typical_values
 from priorwise.results.predictor import PredictorDraws, mean_predictors
 from priorwise.results.result import Result
 from priorwise.studies.checks.sandwich import Sandwich
@@ -25,13 +26,12 @@ _DRAWS = 500  # whose mean is the fitted curve
 
 
 def straight_terms(result: Result) -> list[tuple[str, list[str]]]:
-    """The main formula's curves that a line fits as well, with the parameters that bend them."""
+    """The curves that a line fits as well, with the parameters that bend them."""
     model, rows = result.model, result.model.rows
-    if rows is None or rows.curved is None:
+    if rows is None or not model.curves:
         return []
     found, eta = [], mean_predictors(result, rows)
-    for number in dict.fromkeys(given.term for given in rows.curved.inputs):
-        term = model.curves[number]
+    for number, term in enumerate(model.curves):
         names = [term.chain.names[at] for at in _bending(term.chain) if term.scales[at] >= 0]
         with np.errstate(all="ignore"):
             if names and not _score(result, rows, eta, number) > _CLEAR:
@@ -52,14 +52,13 @@ def _straightened(term: CurveTerm) -> CurveTerm:
     return replace(term, chain=replace(chain, curves=curves, firsts=firsts))
 
 
-def _score(result: Result, rows: Rows, eta: np.ndarray, number: int) -> float:
-    model, curved = result.model, rows.curved
-    assert curved is not None
-    own = [c for c in curved.columns if any(curved.inputs[at].term == number for at in c.inputs)]
-    predictor, alone = PredictorDraws(result, _DRAWS), replace(curved, columns=tuple(own))
-    parts = predictor.chunks(len(rows.size))
-    change = np.concatenate([predictor.curved(alone.take(part)).mean(axis=1) for part in parts])
-    terms = tuple(_straightened(t) if at == number else t for at, t in enumerate(model.curves))
-    matrix = matrix_at(replace(model, curves=terms), rows, typical_values(result))
-    lines = replace(with_typical_columns(result, rows), matrix=matrix)
-    return Sandwich(result, lines, eta, result).score_of(change)
+def _score(result: Result, rows: Rows, eta: Floats, term: int) -> float:
+    predictor, formulas = PredictorDraws(result, _DRAWS), (rows, *rows.further)
+    added = np.zeros((len(formulas), len(rows.size)))
+    for number, curved in enumerate(own.curved for own in formulas):
+        if curved and (alone := curved.of_term(term)).columns:
+            for part in predictor.chunks(len(rows.size)):
+                added[number, part] = predictor.curved(alone.take(part), number).mean(axis=1)
+    terms = (_straightened(t) if at == term else t for at, t in enumerate(result.model.curves))
+    lines = rows_with(replace(result.model, curves=tuple(terms)), rows, typical_values(result))
+    return Sandwich(result, lines, eta, result).score_of(added)

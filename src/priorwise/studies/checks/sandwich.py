@@ -156,9 +156,10 @@ class Sandwich:
         return (self._groups[0](errors) - fitted)[: self.count]
 
     def score_of(self, part: Floats) -> float:
-        """In standard errors, what the data say for a part of the main predictor that they were
-        fitted with, but which these columns lack."""
-        own, system = self._innovations((self._roots[:, 0] * part).reshape(-1, 1)), self._system
+        """In standard errors, what the data say for a part (predictors, rows) of the fitted eta
+        that these columns lack."""
+        weighted, system = np.sum(self._roots * part, axis=1).reshape(-1, 1), self._system
+        own = self._innovations(weighted)
         rest = own - system.columns @ (system.inverse @ (system.whitened.T @ own))
         information = float(np.vdot(rest, self._groups[0](rest)))
         return float((np.vdot(self.scores, rest) + information) / np.sqrt(information))
