@@ -14,6 +14,7 @@ from priorwise.inference.plan import Plan
 from priorwise.inference.posterior import Convergence, Parameters, Posterior
 from priorwise.inference.reductions.gaussian_approximation import stand_in
 from priorwise.inference.reductions.marginalise import marginalise
+from priorwise.model.curves import with_derived_scale
 from priorwise.model.model import Model
 from priorwise.numerics.streams import generators_for
 
@@ -55,7 +56,9 @@ def solve(model: Model, draws: int, chains: int, seed: np.random.SeedSequence) -
 
         if posterior := sample_coreset(inner, sampler, draws * chains):
             return chosen.rewritten.restore(posterior)
-    return _by_plan(chosen, draws, chains, seed)
+    found = _by_plan(chosen, draws, chains, seed)
+    scales = with_derived_scale(model, found.coefficients, found.hyperparameters)
+    return replace(found, hyperparameters=scales)
 
 
 def _by_plan(chosen: Plan, draws: int, chains: int, seed: np.random.SeedSequence) -> Posterior:

@@ -102,13 +102,12 @@ def build_model(
         errors=errors,
         curves=curves,
     )
-    model = with_curve_defaults(model, named)
-    check_priors(model)
-    return with_whole_beliefs(model, prepared.design)
+    return with_whole_beliefs(with_curve_defaults(model, named), prepared.design)
 
 
 def with_whole_beliefs(model: Model, design: Design) -> Model:
     """What only a whole model can settle: vague parts, and whether each Beta has a probability."""
+    check_priors(model)
     model = with_vague_parts(model, design)
     for site in model.sites:
         check_beta(model, site)

@@ -11,7 +11,7 @@ from functools import reduce
 
 import numpy as np
 
-from priorwise.data.curved import CurveRows
+from priorwise.data.curved import CurveRows, added_up
 from priorwise.data.rows import Rows
 from priorwise.data.triangle import reduce_rows
 from priorwise.model.model import Model, Site
@@ -127,3 +127,27 @@ def at_values(model: Model, values: Floats) -> Model:
         ),
         curves=(),
     )
+
+
+def curved_scale(model: Model) -> tuple[int, CurveRows] | None:
+    """If the family's scale has a formula with a learned curve: its number, and those columns."""
+    rows, name = model.own_rows, model.family.scale_name
+    if not (model.curves and rows and name in model.family.further):
+        return None
+    number = 1 + model.family.further.index(name)
+    return (number, curved) if (curved := rows.further[number - 1].curved) else None
+
+
+def with_derived_scale(model: Model, coefficients: Floats, values: Floats) -> Floats:
+    """Draws of the hyperparameters, in which such a scale's geometric mean follows each curve."""
+    own, rows = model.hyperparameters[0], model.own_rows
+    if (found := curved_scale(model)) is None or rows is None or own.weights is None:
+        return values
+    (number, curved), share = found, rows.frequency / rows.frequency.sum()
+    means = added_up([(1.0, curved.summed(each, share)) for each in curved.columns])
+    means = means.moved(model.predictors[number].columns)
+    moved = summed_weights(model, means, values)
+    moved[..., means.places] -= own.weights[means.places]
+    assert isinstance(own.prior, float)
+    scale = own.prior * np.exp(np.sum(coefficients * (own.weights + moved), axis=-1))
+    return np.concatenate([scale[..., None], values[..., 1:]], axis=-1)

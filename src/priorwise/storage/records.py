@@ -102,9 +102,6 @@ _CLASSES: dict[str, type] = {
     "curve input": CurveInput,
     "curved column": CurvedColumn,
     "timeline": Timeline,
-    "curve parameter": curves.Parameter,
-    "curve Adstock": curves.Adstock,
-    "curve Saturate": curves.Saturate,
     "bound": Bound,
     "earlier study": Study,
     "predictor": Predictor,
@@ -132,6 +129,7 @@ _CLASSES: dict[str, type] = {
     "prior PartialCorrelation": PartialCorrelation,
     "prior SpreadRatio": SpreadRatio,
     **_exported(priors, "prior"),
+    **_exported(curves, "curve"),
     **_exported(shapes, "shape"),
     **_exported(families, "family"),
 }

@@ -27,7 +27,7 @@ from priorwise.results.events import Comparison, Event
 from priorwise.results.intervals import tails
 from priorwise.results.pointwise import refittable
 from priorwise.results.probability import probability
-from priorwise.results.quantities import describe_quantity, reader_of
+from priorwise.results.quantities import describe_quantity, reader_of, site_quantity
 from priorwise.results.result import Result
 from priorwise.results.summary import estimates
 from priorwise.studies.parallel import check_jobs, spread
@@ -136,11 +136,10 @@ class Curve:
             options = {"per_sigma": site.belief.per_sigma, "label": site.belief.label}
             self.template = Student(site.belief.loc, site.belief.scale, **options)  # type: ignore[arg-type]
             self.setting = "df"
-        read, used = reader_of(result).quantity, np.flatnonzero(site.weights)
-        weights = {result.model.names[at]: float(site.weights[at]) for at in used}
+        read = reader_of(result).quantity
         quantities = {name: read(name) for name in names if has_calls(name) and name != site.key}
         quantities |= known or {}
-        quantities[site.key] = Comparison(weights, site.offset, strict=True)
+        quantities[site.key] = site_quantity(result.model, site)
         self.reader = _Reader(site.key, quantities, tuple(names) or (site.key,), event)
         self.own = self.reader.read(result.model, result.posterior)
         usual = max(_FEWEST_DRAWS, len(self.own.t) // (2 * _CHAINS))
@@ -155,9 +154,13 @@ class Curve:
         return self.template.replace(**{name: value})
 
     @cached_property
+    def _without(self) -> Model:
+        return drop_sites(self.result.model, sites_on(self.result.model, self.site.key))
+
+    @cached_property
     def pool(self) -> Sample | None:
         """Draws without any belief on the key, if that posterior exists."""
-        model = drop_sites(self.result.model, sites_on(self.result.model, self.site.key))
+        model = self._without
         try:
             draws = self.draws * (_POOL if exact_law(model) is None else _EXACT_POOL)
             size = len(model.names) + sum(len(group.levels) for group in model.groups)
@@ -254,6 +257,8 @@ class Curve:
     def _judge(self) -> Judge | None:
         if self.frugal or self.pool is None:
             return None
+        if len(self._without.sites) > len(self.result.model.sites) - len(self.own.beliefs):
+            return None  # a default took the beliefs' place, so the pool is not just without them
         model, df = self.result.model, 1000.0
         if model.approximation is not None:
             df = min(df, model.approximation.df)

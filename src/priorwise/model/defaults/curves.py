@@ -17,15 +17,17 @@ from priorwise.data.prepare import Prepared
 from priorwise.data.rows import Rows
 from priorwise.errors import NoPosteriorError, PriorwiseError
 from priorwise.families.censoring import is_timed
+from priorwise.model.curves import curved_scale
 from priorwise.model.defaults.weights import row_shares
 from priorwise.model.model import CurveTerm, Hyperparameter, Model, Predictor, Site
 from priorwise.model.predictors import on_link_scale
 from priorwise.numerics.arrays import Floats
 from priorwise.priors import Gamma, LogNormal, Normal, Spread
 
-# The change over one sd of the column at its reference, in sds of the response or in the linear
-# predictor's own units. It leaves room for a `half` far beyond the data, and a slope to match.
-WIDTH = 10.0
+# The change over one sd of the column at its reference. A line is a `half` far beyond the data, with
+# a coefficient to match: at a tenth of these widths, precise data on a line are bent.
+WIDTH = 100.0  # in sds of the response
+UNITLESS_WIDTH = 10.0  # where the linear predictor has no units, and effects are a fraction of 1
 
 
 class _Place(NamedTuple):
@@ -81,12 +83,12 @@ def _with_own_prior(model: Model) -> set[int]:
 def _default(model: Model, place: _Place) -> Site:
     rows, family = model.own_rows, model.family.main
     assert rows is not None
-    column, unit = (rows, *rows.further)[place.formula].matrix[:, place.column], 1.0
+    column, width = (rows, *rows.further)[place.formula].matrix[:, place.column], UNITLESS_WIDTH
     if follows := not place.formula and family.has_sigma and not is_timed(family):
         linked = on_link_scale(replace(rows, further=()), family)
-        unit = _size(linked.values - linked.offset, linked.frequency)
+        width = WIDTH * _size(linked.values - linked.offset, linked.frequency)
     share = rows.frequency if place.formula or family.has_sigma else row_shares(rows, family)
-    belief, weights = Normal(0, WIDTH * unit / _size(column, share)), np.zeros(len(model.names))
+    belief, weights = Normal(0, width / _size(column, share)), np.zeros(len(model.names))
     weights[place.at] = 1
     return Site(model.names[place.at], weights, belief, default=True, uses_response=follows)
 
@@ -116,6 +118,13 @@ def check_priors(model: Model) -> None:
             f"{prior} is set by a fit of fixed columns, and `{model.curves[0].chain.label}` is "
             "learned. Use a prior that is learned too, such as Ridge(), or fix the curve's "
             "parameters with numbers."
+        )
+    measured = [site.key for site in model.sites if site.belief.per_sigma]
+    measured += [block.key for block in model.blocks if block.per_sigma]
+    if measured and curved_scale(model):
+        raise PriorwiseError(
+            f"The prior on {measured[0]} is measured in sigma, whose formula has a learned curve. "
+            "Give it a belief in its own units, or fix that curve's parameters with numbers."
         )
     _check_flat(model)
 

@@ -24,6 +24,7 @@ from priorwise.present.words import beside, number
 from priorwise.priors import Belief, Mixture
 from priorwise.priors.leaves import leaves_of
 from priorwise.results.borrowed import history_worth
+from priorwise.results.curves import site_draws
 from priorwise.results.result import Result
 from priorwise.results.worth import belief_information, prior_sample_size
 from priorwise.studies.conflicts import Conflict
@@ -146,7 +147,7 @@ class Priors:
 
     def _components(self, conflict: Conflict, belief: Mixture) -> Table:
         site, posterior = self._site(conflict), self.result.posterior
-        values = (posterior.coefficients @ site.weights).ravel() + site.offset
+        values = site_draws(self.result, site).ravel()
         shares = belief.shares(values, posterior.hyperparameters[..., 0].ravel())
         rows = [
             (_plain(part), "vague" if vague else "informative", f"{weight:.4g}", f"{share:.3f}")

@@ -17,7 +17,7 @@ from priorwise.data.columns import listing
 from priorwise.errors import PriorwiseError
 from priorwise.families.levels import Levelled
 from priorwise.inference.posterior import Posterior
-from priorwise.model.curves import key_values
+from priorwise.model.curves import key_values, with_derived_scale
 from priorwise.model.effects import from_standard
 from priorwise.model.errors import new_responses, proper_prior
 from priorwise.model.factors import PriorFactor, factors_of, outside
@@ -74,6 +74,7 @@ def draw_prior(
         if hopeless and tried * width > _BATCH:
             raise _too_rare(model, overlapping)
     beta, scales = np.split(np.concatenate(kept)[None, :draws], [len(basis)], axis=2)
+    scales = with_derived_scale(model, beta, scales)
     noise = [generator.standard_normal((1, draws, len(group.levels))) for group in model.groups]
     effects = tuple(from_standard(model, scales, noise))
     return Posterior(beta, scales, "independent draws from the prior", effects)
