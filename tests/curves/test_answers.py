@@ -87,3 +87,56 @@ def test_a_posterior_carries_its_curves_to_the_next_study(fit):
     assert priors["half(tv)"] == pw.LogNormal(half.mean(), half.std())
     assert isinstance(priors["decay(tv)"], pw.Beta)
     assert list(fit.as_prior("decay(tv)")) == ["decay(tv)"]
+
+
+def test_a_sensitivity_curve_follows_a_curved_key(fit):
+    (own,) = fit.sensitivity(LIFT, "loc", [2.4]).itertuples()
+    assert (own.mean, own.sd) == pytest.approx((lift(fit).mean(), lift(fit).std()))
+
+
+def test_a_mean_under_a_link_follows_the_curve():
+    data = DATA.assign(y=(DATA.y / 10).round())
+    fit = pw.fit(FORMULA, data, family="poisson", **QUICK)
+    drawn = np.exp(eta(fit, data.assign(tv=2 * data.tv))).mean(axis=1)
+    assert fit.probability(f"mean(tv=2*tv) > {drawn.mean()}") == np.mean(drawn > drawn.mean())
+
+
+def test_sigmas_geometric_mean_follows_its_curve():
+    formula = "y ~ tv; sigma ~ saturate(radio)"
+    d = flat(pw.fit(formula, DATA, **QUICK))
+    mean = emax(DATA.radio, d["half(radio)"]).mean(axis=1)
+    expected = d["sigma~Intercept"] + d["sigma~saturate(radio)"] * mean
+    np.testing.assert_allclose(np.log(d["sigma"]), expected, 1e-9)
+    with pytest.raises(pw.PriorwiseError, match="measured in sigma"):
+        pw.fit(formula, DATA, priors=pw.Ridge())
+
+
+@pytest.mark.parametrize(("half", "is_straight"), [(60, False), (1e9, True)])
+def test_the_printout_says_where_a_line_fits_as_well(half, is_straight):
+    noise = np.random.default_rng(1).normal(size=len(DATA))
+    data = DATA.assign(y=DATA.tv * (100 + half) / (DATA.tv + half) + 10 * noise)
+    fit = pw.fit("y ~ saturate(tv)", data, **QUICK)
+    assert ("cannot tell saturate(tv) from a straight line" in str(fit)) == is_straight
+
+
+def test_a_new_curve_is_one_class():
+    class Ceiling(pw.curves.Curve):
+        name = "ceiling"
+
+        def parameters(self, x):
+            return (pw.curves.Parameter("reach", pw.LogNormal(np.log(x.mean()), 1)),)
+
+        @staticmethod
+        def kernel(count, x, before, theta, y):
+            for i in range(count):
+                y[i] = 1 - np.exp(-x[i] / theta[0])
+
+    def shape(decay, reach):
+        return 1 - np.exp(-stock(DATA, decay) / np.reshape(reach, (-1, 1)))
+
+    noise = np.random.default_rng(1).normal(size=len(DATA))
+    term = "ceiling(adstock(tv, week | region))"
+    fit = pw.fit(f"y ~ 0 + {term}", DATA.assign(y=50 * shape(0.6, 70)[0] + noise), **QUICK)
+    d = flat(fit)
+    assert abs(d["reach(tv)"].mean() - 70) < 3 * d["reach(tv)"].std() < 10
+    assert_predicts(fit.predict(DATA), d[term][:, None] * shape(d["decay(tv)"], d["reach(tv)"]))

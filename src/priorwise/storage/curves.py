@@ -48,7 +48,9 @@ def check_curves(result: Result) -> None:
     model, design, states = result.model, result.design, result.design.recipe.states
     sample = result.posterior.hyperparameters.shape[:2]
     learned = [node for node in design.curves if is_learned(node, states)]
-    need([states[node.label]["number"] for node in learned] == [*range(len(model.curves))], "curves")
+    need(
+        [states[node.label]["number"] for node in learned] == [*range(len(model.curves))], "curves"
+    )
     for node in design.curves:
         chain, state = chain_of(node, states), states[node.label]
         counts = [len(curve.parameters(np.array([1.0, 2.0]))) for curve in chain.curves]
@@ -60,7 +62,9 @@ def check_curves(result: Result) -> None:
             need(vars(term.chain) == vars(chain) and len(term.scales) == sum(counts), "curves")
             need_places(np.array(term.scales) + 1, len(model.hyperparameters) + 1, "curves")
             if order_of(node) and model.rows is None:
-                need_numbers(result.stored["stocks"][node.label], (np.prod(sample), *shape), "curves")
+                need_numbers(
+                    result.stored["stocks"][node.label], (sample[0] * sample[1], *shape), "curves"
+                )
     for draws in result.stored.get("curved keys", {}).values():
         need_numbers(draws, sample, "curves")
     for site in model.sites:

@@ -24,8 +24,8 @@ from priorwise.model.predictors import on_link_scale
 from priorwise.numerics.arrays import Floats
 from priorwise.priors import Gamma, LogNormal, Normal, Spread
 
-# The change over one sd of the column at its reference. A line is a `half` far beyond the data, with
-# a coefficient to match: at a tenth of these widths, precise data on a line are bent.
+# The change over one sd of the column at its reference. A line is a `half` far beyond the data,
+# with a coefficient to match: a tenth of this width bends precise data that lie on a line.
 WIDTH = 100.0  # in sds of the response
 UNITLESS_WIDTH = 10.0  # where the linear predictor has no units, and effects are a fraction of 1
 
