@@ -18,6 +18,7 @@ import priorwise as pw
 from benchmarks.workloads import _predictors
 
 SLOPES = 10
+FITTED_ROWS = 20_000  # before a prediction: enough that the posterior is about the estimate
 FORMULA = "y ~ " + " + ".join(f"x{at}" for at in range(SLOPES))
 AGREEMENT, WIDTHS = (
     0.15,
@@ -64,7 +65,29 @@ def beside_statsmodels(family: str, name: str) -> Job:
     return Job(partial(simulated, family), *sides, f"statsmodels' {name}", 1.0)
 
 
+def predict_with_priorwise(data: pd.DataFrame) -> Callable[[], Answer]:
+    """The time includes a fit to the first rows, as the peer's does."""
+    fit = pw.fit(FORMULA, data[:FITTED_ROWS], family="binomial", seed=1)
+    found = fit.predict(data)
+    return lambda: (found["mean"], found["mean_sd"])
+
+
+def predict_with_statsmodels(data: pd.DataFrame) -> Callable[[], Answer]:
+    import statsmodels.formula.api as models
+
+    fit = models.logit(FORMULA, data[:FITTED_ROWS]).fit(disp=False)
+    found = fit.get_prediction(data).summary_frame()
+    return lambda: (found["predicted"], found["se"])
+
+
 JOBS = {
+    "predict": Job(
+        partial(simulated, "binomial"),
+        predict_with_priorwise,
+        predict_with_statsmodels,
+        "statsmodels' get_prediction",
+        5.0,
+    ),
     "logistic": beside_statsmodels("binomial", "logit"),
     "negative-binomial": beside_statsmodels("negative_binomial", "negativebinomial"),
 }

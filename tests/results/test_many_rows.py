@@ -137,7 +137,9 @@ def with_slope(draws):
     return pw.Fit(replace(fit.result, posterior=posterior))
 
 
-@pytest.mark.parametrize("share", [0.03, 0.2, 0.5])
+@pytest.mark.parametrize(
+    "share", [0.03, *(pytest.param(s, marks=pytest.mark.slow) for s in (0.2, 0.5))]
+)
 def test_two_modes_are_left_to_the_draws(share):
     noise = np.random.default_rng(2).normal(0, 0.05, 4000)
     new = table(10_000).assign(z=lambda d: 1.0 * (d.index < 20))

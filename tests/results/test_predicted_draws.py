@@ -62,6 +62,7 @@ def test_forecasts_have_the_joint_law_of_their_series(data):
     assert_covariance(draws, given(law(np.arange(6)), [0, 4]))
 
 
+@pytest.mark.slow
 def test_missed_visits_have_their_law_given_those_made(data):
     fit = at_one_draw(
         pw.fit("y ~ x + unstructured(week | shop)", data.drop([1, 3]), draws=300, seed=1)

@@ -9,6 +9,7 @@ import statsmodels.formula.api as smf
 from scipy import special
 
 import priorwise as pw
+from priorwise.results import sampled_rows
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +42,7 @@ def at_point(fit, values):
     [
         ("won", "binomial", smf.logit),
         ("count", "poisson", smf.poisson),
-        ("level", "categorical", smf.mnlogit),
+        pytest.param("level", "categorical", smf.mnlogit, marks=pytest.mark.slow),
     ],
 )
 def test_slopes_and_elasticities_are_statsmodels_marginal_effects(data, left, family, peer):
@@ -81,6 +82,7 @@ def test_a_slope_goes_through_transforms_and_interactions_in_each_group(data):
     assert levels.columns.name == "difference from a"
 
 
+@pytest.mark.slow
 def test_smooths_groups_and_weights_match_a_narrow_contrast(data):
     rows = data.assign(n=3, won=data.won * 2)
     options = {"family": "binomial", "trials": "n", "freq_weights": "w", "draws": 100, "seed": 1}
@@ -182,3 +184,30 @@ def test_curves_follow_each_draw_and_carry_over(tmp_path):
     pd.testing.assert_frame_equal(loaded.slopes("tv"), fit.slopes("tv"))
     with pytest.raises(pw.PriorwiseError, match="not fitted too"):
         loaded.update(seed=2)
+
+
+@pytest.mark.slow
+def test_many_rows_are_sampled_only_as_far_as_the_answer_allows(monkeypatch):
+    generator = np.random.default_rng(3)
+    x, rare = generator.normal(size=40_000), np.arange(40_000) < 6
+    won = generator.binomial(1, special.expit(x - 1)) * ~rare
+    data = pd.DataFrame({"x": x, "rare": rare, "won": won, "half": x > 0})
+    fit = pw.fit("won ~ x + rare", data, family="binomial", draws=250, seed=1)
+
+    def answers():
+        own = pw.Fit(fit.result, fit._origin)
+        return pd.concat([own.slopes("x"), own.slopes("x", "half"), own.r2().to_frame().T])
+
+    found = answers()
+    monkeypatch.setattr(sampled_rows, "FIRST_SAMPLE", 5)  # which is too few, and has to grow
+    grown = answers()
+    monkeypatch.setattr(sampled_rows, "TOLERANCE", np.inf)
+    unchecked = answers()
+    monkeypatch.setattr(sampled_rows, "FIRST_SAMPLE", 10**9)
+    known = answers()
+    misses = [
+        (each - known).iloc[:, :5].abs().div(known["sd"], axis=0).max(axis=None)
+        for each in (found, grown, unchecked)
+    ]
+    assert 0 < misses[0] < 0.05
+    assert misses[1] < 0.05 < misses[2]

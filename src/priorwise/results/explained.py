@@ -12,11 +12,13 @@ import pandas as pd
 from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
 from priorwise.families.moments import response_variance
-from priorwise.numerics.arrays import Floats
+from priorwise.numerics.arrays import Floats, Integers
 from priorwise.results.intervals import describe_draws, description_labels
 from priorwise.results.pointwise import fitted_rows
 from priorwise.results.predictor import PredictorDraws
 from priorwise.results.result import Result
+from priorwise.results.sampled_rows import average_draws
+from priorwise.results.splits import Split
 
 REPLICATES = 8  # of each row in each draw, where a variance has no formula
 
@@ -27,9 +29,13 @@ def r_squared(result: Result, prob: float) -> pd.Series:
         raise PriorwiseError(
             "Categories have no mean or variance, and so no R². Compare fits with loo() or compare."
         )
-    explained, residual = _from_triangle(result) or _from_rows(result, fitted_rows(result))
-    share = np.divide(explained, explained + residual, out=0 * explained, where=explained > 0)
+    if (share := _from_triangle(result)) is None:
+        share = _from_rows(result, fitted_rows(result))
     return pd.Series(describe_draws(share[None], prob)[0], description_labels(prob), name="r2")
+
+
+def _share(explained: Floats, residual: Floats) -> Floats:
+    return np.divide(explained, explained + residual, out=0 * explained, where=explained > 0)
 
 
 def _unbiased(count: float) -> float:
@@ -37,8 +43,8 @@ def _unbiased(count: float) -> float:
     return count / max(count - 1, count / 2)
 
 
-def _from_triangle(result: Result) -> tuple[Floats, Floats] | None:
-    """Both sums of squares with no pass over the rows, for a plain Gaussian regression."""
+def _from_triangle(result: Result) -> Floats | None:
+    """With no pass over the rows, for a plain Gaussian regression."""
     model, prepared, design = result.model, result.prepared, result.design
     apart = model.groups or model.errors or model.history or model.curves
     if apart or design.recipe.formula.offsets or not (prepared.triangle and design.has_formula):
@@ -51,34 +57,38 @@ def _from_triangle(result: Result) -> tuple[Floats, Floats] | None:
     explained = np.sum((coefficients @ root[int(design.intercept) :].T) ** 2, axis=1)
     if not design.intercept:
         explained -= count * (coefficients @ prepared.column_mean) ** 2
-    return explained * _unbiased(count), count * result.posterior.hyperparameters[
-        ..., 0
-    ].ravel() ** 2
+    sigma = result.posterior.hyperparameters[..., 0].ravel()
+    return _share(explained * _unbiased(count), count * sigma**2)
 
 
-def _from_rows(result: Result, rows: Rows) -> tuple[Floats, Floats]:
+def _from_rows(result: Result, rows: Rows) -> Floats:
     """A trial is an observation. A variance weight counts as it does in least squares."""
-    predictor, family = PredictorDraws(result), result.model.family
-    generator = np.random.default_rng(result.stream("r2"))
-    weight, sums = rows.frequency * rows.size, np.zeros((4, predictor.count))
-    origin = _finite(predictor.means(rows, slice(1)))
-    for part in predictor.chunks(len(weight)):
-        eta, size = predictor(rows, part), rows.size[part, None]
-        mean = _finite(family.mean_response(eta, predictor.scale, size))
-        variance = _variance(result, predictor, rows.take(part), eta, mean, generator)
-        terms = [mean - origin, (mean - origin) ** 2, variance]
-        terms += [] if rows.censored else [(rows.response[part, None] - mean) ** 2]
-        sums[: len(terms)] += [weight[part] @ term for term in terms]
-    first, second, residual, observed = sums
+    family, weight = result.model.family, rows.frequency * rows.size
     count = weight.sum() if family.has_trials else rows.frequency.sum()
-    if not np.isfinite(residual).all():
-        if rows.censored:
+    generator = np.random.default_rng(result.stream("r2"))
+    origin = np.median(rows.values / np.maximum(rows.size, 1) ** family.has_trials)
+
+    def terms(predictor: PredictorDraws, at: Integers) -> Floats:
+        eta, own = predictor(rows, at), rows.take(at)
+        mean = _finite(family.mean_response(eta, predictor.scale, own.size[:, None]))
+        variance = _variance(result, predictor, own, eta, mean, generator)
+        squares = (own.values[:, None] - mean) ** 2
+        return np.stack([mean - origin, (mean - origin) ** 2, variance, squares], axis=1)
+
+    def finish(averages: Floats) -> Floats:
+        first, second, residual, observed = averages
+        if not (finite := np.isfinite(residual).all()) and rows.censored:
             raise PriorwiseError(
                 f"The {family.name} family gives this response no finite variance, and censoring "
                 "hides its residuals, so it has no R². Compare fits with loo() or compare."
             )
-        residual = observed
-    return (second - first**2 / weight.sum()) * _unbiased(count), residual
+        return _share((second - first**2) * _unbiased(count), residual if finite else observed)[
+            None
+        ]
+
+    whole = Split.whole(len(weight), "r2")
+    with np.errstate(invalid="ignore"):  # an infinite variance, times a weight of zero
+        return average_draws(result, whole, whole.shares(weight), terms, 4, finish)[0].clip(0, 1)
 
 
 def _variance(

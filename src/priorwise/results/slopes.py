@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from priorwise.results.pointwise import fitted_rows
 from priorwise.results.predictor import PredictorDraws
 from priorwise.results.response_scale import finite_amounts, logarithm_to_undo
 from priorwise.results.result import Result
+from priorwise.results.sampled_rows import average_draws
 from priorwise.results.splits import Split, crossed, names_in
 from priorwise.results.times import time_label
 
@@ -128,35 +130,45 @@ def _is_linear(result: Result, moved: Rows, rows: Rows) -> bool:
     return plain and all(np.array_equal(one.value, other.value) for one, other in pairs)
 
 
+def _linear_change(own: _Population, moved: Rows, rows: Rows, step: Floats, prob: float) -> Floats:
+    """`_change`, from the columns' average change."""
+    change = np.column_stack([moved.matrix - rows.matrix, moved.offset - rows.offset])
+    totals = own.split.totals(own.shares / step, change)
+    if (exact := closed_form(own.result, "difference")) is not None:
+        return describe_exactly(exact, totals[:, :-1], totals[:, -1], prob)
+    predictor, some = PredictorDraws(own.result), rows.take(np.zeros(len(totals), np.int64))
+    some = replace(some, matrix=totals[:, :-1], offset=totals[:, -1])
+    some = some.with_groups(GroupRows(group.level, 0 * group.value) for group in some.groups)
+    parts = (predictor(some, part) for part in predictor.chunks(len(totals)))
+    return np.concatenate([compared(each, np.zeros(1), "difference", prob) for each in parts])
+
+
 def _change(
     own: _Population, moved: Rows, rows: Rows, step: Floats, relative: bool, scale: str, prob: float
 ) -> Floats:
     """Of the mean, or of its logarithm, per step: `compared`, for each part and level."""
-    result, weights = own.result, own.shares / step
+    result = own.result
     logarithm, kind = logarithm_to_undo(result, scale), "ratio" if relative else "difference"
     if not (logarithm or relative) and _is_linear(result, moved, rows):
-        change = np.column_stack([moved.matrix - rows.matrix, moved.offset - rows.offset])
-        totals = own.split.totals(weights, change)
-        if (exact := closed_form(result, kind)) is not None:
-            return describe_exactly(exact, totals[:, :-1], totals[:, -1], prob)
-        predictor, some = PredictorDraws(result), rows.take(np.zeros(len(totals), np.int64))
-        some = replace(some, matrix=totals[:, :-1], offset=totals[:, -1])
-        some = some.with_groups(GroupRows(group.level, 0 * group.value) for group in some.groups)
-        parts = (predictor(some, part) for part in predictor.chunks(len(totals)))
-        return np.concatenate([compared(each, np.zeros(1), kind, prob) for each in parts])
-    predictor, signs = PredictorDraws(result), np.zeros(len(step), bool)
-    mean = means_to_compare(result, kind, predictor)
-    mean = finite_amounts(result, logarithm, predictor) if logarithm else mean
-    each = len(result.design.levels) or 1
+        return _linear_change(own, moved, rows, step, prob)
+    signs, each = np.zeros(len(step), bool), len(result.design.levels) or 1
 
-    def changes(at: Any) -> Floats:
+    @cache
+    def means(predictor: PredictorDraws) -> Callable[[Rows, Any], Floats]:
+        if logarithm:
+            return finite_amounts(result, logarithm, predictor)
+        return means_to_compare(result, kind, predictor)
+
+    def changes(predictor: PredictorDraws, at: Any) -> Floats:
+        mean = means(predictor)
         before, after = mean(rows, at), mean(moved, at)
+        change = (after - before) / step[at].repeat(each)[:, None]
         if not relative:
-            return after - before
-        signs[at] = ((before.min(1) < 0) & (before.max(1) > 0)).reshape(-1, each).any(axis=1)
-        return np.divide(after - before, before, out=np.zeros(before.shape), where=before != 0)
+            return change
+        signs[at] |= ((before.min(1) < 0) & (before.max(1) > 0)).reshape(-1, each).any(axis=1)
+        return np.divide(change, before, out=np.zeros(before.shape), where=before != 0)
 
-    draws = own.split.draws(predictor, weights, changes, each)
+    draws = average_draws(result, own.split, own.shares, changes, each)
     table = compared(draws, np.zeros(1), "difference", prob)
     if signs.any():
         table[own.split.holds(signs).repeat(each), :2] = np.nan
