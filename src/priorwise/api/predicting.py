@@ -83,6 +83,21 @@ class Predicting:
         return slopes(self.result, variable, by, bool(elasticity), data, scale, prob, columns)
 
     @one_thread()
+    def contributions(
+        self, by: str | Sequence[str] | None = None, *, scale: str = "response", prob: float = 0.95
+    ) -> pd.DataFrame:
+        """What each term adds to the fitted rows' total, within each value of `by`.
+
+        A `contribution` is what that total would lose with the term at zero, and the intercept's
+        is what is left with all of them at zero. `return` is the contribution for each of the
+        `units` in the term's column. A logarithm on the left is undone, unless `scale="formula"`.
+        """
+        from priorwise.results.contributions import contributions
+
+        columns = partial(fitted_columns, self.result, self._origin)
+        return contributions(self.result, by, scale, prob, columns)
+
+    @one_thread()
     def survival(
         self, data: Any, times: ArrayLike, baseline: Any = None, kind: str = "difference",
         prob: float = 0.95, *, average: bool = False,

@@ -26,6 +26,7 @@ COMMANDS = {
     "draws": "Write the draws of those predictions, for totals and other functions of them.",
     "contrast": "Compare the mean response at two tables' rows, from a saved fit.",
     "slopes": "Give a variable's average marginal effect or elasticity, from a saved fit.",
+    "contributions": "Give each term's contribution and return per unit, from a saved fit.",
     "r2": "Give the Bayesian R-squared of a saved fit.",
     "update": "Fit a saved model again, with another formula, prior or option.",
     "table": "Set saved fits side by side, as text, Markdown, LaTeX or HTML.",
@@ -92,7 +93,7 @@ def _run(tokens: list[str]) -> None:
 
 
 def _usage() -> str:
-    commands = "\n".join(f"  {name:<12} {summary}" for name, summary in COMMANDS.items())
+    commands = "\n".join(f"  {name:<13} {summary}" for name, summary in COMMANDS.items())
     return (
         f"Usage: priorwise COMMAND\n\n{priorwise.__doc__}\n\nCommands:\n{commands}\n\n"
         "'priorwise COMMAND --help' lists a command's options; --version gives the version.\n"

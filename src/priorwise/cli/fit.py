@@ -23,6 +23,7 @@ def fit(
     save_rows: Switch = False,
     page: ReportOptions | None = None,
     check: Switch = False,
+    contributions: Switch = False,
     residuals: Path | None = None,
     conclusion: str | None = None,
     threshold: float | None = None,
@@ -37,6 +38,7 @@ def fit(
         save: Write the fit to this file, for `priorwise predict`.
         save_rows: Keep the fitted rows in that file. By default they are left out.
         check: End with every check of the model. One that fails is shown in any case.
+        contributions: End with what each term adds to the fitted total, and its return per unit.
         residuals: Write each fitted row's number and quantile residual to this .csv, .tsv or
             .parquet file.
         conclusion: An event, such as "dose > 0", whose probability to give, with the beliefs
@@ -59,24 +61,29 @@ def fit(
     if residuals:
         found = fitted.residuals()
         write_table(found.set_axis(found.index + 1).rename_axis("row").reset_index(), residuals)
-    show(fitted, page, json, conclusion, threshold, check)
+    show(fitted, page, json, conclusion, threshold, check, contributions)
 
 
 def show(
     fitted: priorwise.Fit, page: ReportOptions, json: bool, conclusion: str | None,
-    threshold: float | None, check: bool = False,
+    threshold: float | None, check: bool = False, contributions: bool = False,
 ) -> None:  # fmt: skip
     """Write any report, and print the fit."""
     from priorwise.present.checks import checks_section
     from priorwise.present.conclusion import conclusion_section
+    from priorwise.present.contributions import contributions_section
+    from priorwise.present.record import finite
     from priorwise.present.terminal import as_text
 
     page.write(fitted, conclusion, threshold)
+    added = fitted.contributions() if contributions else None
     if json:
         record = fitted.to_dict(event=conclusion, threshold=threshold)
+        record |= {} if added is None else {"contributions": finite(added.to_dict("index"))}
         print(dumps(record, indent=2, allow_nan=False))
         return
     ending = [checks_section(fitted.result)] if check else []
+    ending += [] if added is None else [contributions_section(added)]
     if conclusion is not None:
         ending.append(conclusion_section(fitted.conclusion(conclusion, threshold)))
     print(fitted, *(as_text([section]) for section in ending), sep="\n\n")

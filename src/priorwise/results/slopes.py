@@ -102,7 +102,8 @@ def _population(
     if data is None:
         rows = fitted_rows(result, _ADVICE)
         table, timeline = with_matrix(design, rows, result.prepared.variables), design.timeline
-        if lost := [name for name in design.variables if name not in table.columns]:
+        needed = recipe.formula.inputs(recipe.formula.predicting)
+        if lost := [name for name in needed if name not in table.columns]:
             raise PriorwiseError(f"The saved fit does not hold `{lost[0]}`. Fit again.{_ADVICE}")
         counts = rows.frequency * (rows.size if recipe.weights.trials else 1)
         labels = fitted_columns(by) if by else pd.DataFrame()

@@ -24,6 +24,7 @@ from priorwise.results.pointwise import fitted_rows
 from priorwise.results.result import Result
 from priorwise.storage.archive import NewerFileError, read_archive, write_archive
 from priorwise.storage.checks import check_average, check_fit
+from priorwise.storage.curves import check_curves, with_curves_kept, with_timeline
 from priorwise.storage.options import packed_options
 from priorwise.storage.records import Encoder, decode
 from priorwise.studies.checks import findings
@@ -60,7 +61,7 @@ def save_fit(
         stored=stored,
     )
     bare = bare if rows else _without_clusters(bare)
-    write(bare, path)
+    write(with_curves_kept(bare, result), path)
 
 
 def _without_clusters(result: Result) -> Result:
@@ -118,5 +119,6 @@ def _rebuilt(record: object) -> Result | Averaging:
     if not isinstance(record, Result):
         raise ValueError("it holds neither a fit nor an average")
     check_fit(record)
+    check_curves(record)
     exact = exact_law(record.model) if record.stored["exact"] else None
-    return replace(record, posterior=replace(record.posterior, exact=exact))
+    return with_timeline(replace(record, posterior=replace(record.posterior, exact=exact)))

@@ -11,6 +11,7 @@ from priorwise.data.files.atomic import atomic_write
 from priorwise.errors import PriorwiseError, require
 from priorwise.present.beliefs import MOST_ROWS, beliefs_section, by_urgency
 from priorwise.present.checks import checks_section
+from priorwise.present.contributions import contributions_section
 from priorwise.present.document import Facts, Paragraph, Table
 from priorwise.present.overview import (
     estimates_section,
@@ -29,6 +30,7 @@ from priorwise.present.report.priors import Priors
 from priorwise.present.report.sensitivity import Sensitivity
 from priorwise.present.words import number
 from priorwise.results.arms import arms_of
+from priorwise.results.contributions import contributions
 from priorwise.results.extents import extents, varying
 from priorwise.results.result import Result
 from priorwise.results.summary import diagnostics
@@ -71,7 +73,8 @@ def write_report(
             size = data.totals[0].get("observations") if result.design.has_formula else None
             parts = design_parts(design, event, threshold, size)
             chapters.append(("Design: simulated error rates", parts))
-        chapters += [("Estimates", _estimates(data)), ("Checks", _checks(result, effects))]
+        chapters += [("Estimates", _estimates(data)), *_contributions(data)]
+        chapters.append(("Checks", _checks(result, effects)))
         chapters.append(("To repeat this analysis", _repeat(result)))
         heading = heading or f"Bayesian regression of {result.design.response}"
         scratch.write_text(as_page(str(heading), chapters), encoding="utf-8")
@@ -100,6 +103,17 @@ def _estimates(data: Data) -> Iterator[Part]:
             yield images.image("The mean response against each variable.", "fit", "effects", result)
         except PriorwiseError as error:  # a transform may be undefined between the data's values
             yield Paragraph(f"The effects cannot be drawn at typical values: {error}")
+
+
+def _contributions(data: Data) -> list[Chapter]:
+    """For a fit with curves, unless it is a trial's, or its response has no total."""
+    if not data.result.design.curves or data.unit == PATIENTS:
+        return []
+    try:
+        section = contributions_section(contributions(data.result))
+    except PriorwiseError:
+        return []
+    return [(section.title, section.parts)]
 
 
 def _beliefs(result: Result, found: Sequence[Conflict]) -> Chapter:
