@@ -51,7 +51,7 @@ def test_arguments_of_the_wrong_type_are_refused():
             call([0.9])
 
 
-@pytest.mark.parametrize(("limit", "refits"), [(np.inf, 8), (0, 4)])
+@pytest.mark.parametrize(("limit", "refits"), [(np.inf, 8), (0, 2)])
 def test_a_large_fit_gets_few_refits_and_the_page_says_so(limit, refits, tmp_path, monkeypatch):
     fit = pw.fit("n ~ x + z", DATA, family="poisson", priors=pw.LPTN(0.2, 0.2), seed=1)
     draws, solve = [], curve.solve
@@ -65,7 +65,7 @@ def test_a_large_fit_gets_few_refits_and_the_page_says_so(limit, refits, tmp_pat
     assert draws == [250] * refits
     assert "the probability stays above 97.5%" in text
     assert "only two other centres" in text
-    assert ("covers 1 of 2" in text) == (refits == 4)
+    assert ("covers 1 of 2" in text) == (refits == 2)
 
 
 @pytest.mark.parametrize(

@@ -165,6 +165,13 @@ def test_survival_counts_events_and_time_at_risk():
         assert f"{arm}|{len(own)}|{share}|{own.days.sum():,}|" in text
 
 
+def test_arms_that_are_summed_up_count_their_events():
+    data = {"arm": ["a", "b"], "k": [30, 18], "years": [100, 110]}
+    text = words(pw.fit("k ~ arm + offset(log(years))", data, family="poisson", seed=1))
+    assert "The analysis is of 48 events in an exposure of 210." in text
+    assert "a|30|100|b|18|110|" in text
+
+
 def test_other_fits_get_other_words():
     data = scores(40, 0.5, 1).assign(treated=lambda frame: frame.arm == "new")
     fit = pw.fit("y ~ treated", data, priors={"Intercept": pw.Normal(0, 1)}, sigma=1, seed=1)

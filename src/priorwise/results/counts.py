@@ -54,7 +54,7 @@ def _studies(result: Result) -> list[Rows]:
     model = result.model
     assert model.own_rows is not None
     pairs = zip(model.history, earlier_rows(model), strict=True)
-    plain = (replace(rows, frequency=rows.frequency / (s.weight or 1)) for s, rows in pairs)
+    plain = (replace(rows, frequency=rows.frequency / s.weight) for s, rows in pairs)
     return [model.own_rows, *plain]
 
 

@@ -35,7 +35,7 @@ class Effort(IntEnum):
     FINE = 0  # many settings, and seven more where the conclusion flips
     GRID = 1  # a few settings, and two more where the conclusion flips
     FRUGAL = 2  # two other settings, with short refits
-    LEAST = 3  # and for one belief
+    LEAST = 3  # and for one belief, whose scale stays
 
 
 @dataclass(frozen=True)
@@ -91,13 +91,13 @@ class Tracer:
             shares = [0.0, 1.0] if frugal else [0.0, 0.2, 0.5, 0.8, 1.0]
             yield self._trace(beside_it("weight"), shares, self.effort)
         yield self._trace(moved, _centres(conflict, frugal), self.effort)
-        if not conflict.pooled:
+        if not conflict.pooled and self.effort < Effort.LEAST:
             yield self._trace(beside_it("scale"), [belief.scale / 3, 3 * belief.scale], None)
 
     def _weighs_study(self, conflict: Conflict) -> bool:
         """Each study's weight is varied once, beside the first of its drifts."""
         model = self.result.model
-        studies = (s for s in model.history if s.weight and s.drifts and model.rows is not None)
+        studies = (s for s in model.history if s.drifts and model.rows is not None)
         return any(model.names[study.drifts[0]] == conflict.key for study in studies)
 
     def _has_weight(self, conflict: Conflict) -> bool:

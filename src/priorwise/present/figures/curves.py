@@ -12,6 +12,7 @@ from matplotlib.ticker import NullFormatter
 
 from priorwise.errors import PriorwiseError
 from priorwise.present.figures import style
+from priorwise.present.simulation import null_rows
 from priorwise.present.words import listing
 
 MOST_PANELS = 12
@@ -104,14 +105,11 @@ def _horizontal(table: pd.DataFrame, truth: list[str], x: str | None) -> str:
 
 def _error_and_power(table: pd.DataFrame, truth: list[str], x: str | None) -> Figure:
     """The false-positive rate where the event is false, beside the power where it is true."""
-    if "null_scenarios" not in table.attrs:
+    if (null := null_rows(table)) is None:
         raise PriorwiseError(
             "This table does not say which scenarios have no effect. Draw one as simulate returned "
             "it, whose truth gives all that the event is about."
         )
-    known = {tuple(str(row.get(name)) for name in truth) for row in table.attrs["null_scenarios"]}
-    rows = table[truth].to_dict("records")
-    null = np.array([tuple(map(str, row.values())) in known for row in rows])
     x = _horizontal(table[null] if null.any() else table, truth, x)
     panels = [
         (name, *panel)

@@ -36,8 +36,7 @@ def unit_of(result: Result, arms: Arms | None, given: str | None, planned: bool)
     weights, own = design.recipe.weights, totals(result)[0]
     # A row may be one of a patient's several, or may sum up many.
     repeated = model.groups and not weights.trials
-    summed = "exposure" in own and own["observations"] <= len(design.names)
-    if repeated or summed or weights.var_weights or own.get("late"):
+    if repeated or _is_summed(result, own) or weights.var_weights or own.get("late"):
         return OBSERVATIONS
     names = [design.formula, *weights.names, *map(str, arms.levels if arms else ())]
     words = " ".join([*names, *(site.belief.label or "" for site in model.sites)]).lower()
@@ -47,6 +46,11 @@ def unit_of(result: Result, arms: Arms | None, given: str | None, planned: bool)
         if _CLINICAL.search(words) or (designed and _TREATED.search(words))
         else OBSERVATIONS
     )
+
+
+def _is_summed(result: Result, own: Count) -> bool:
+    """Whether each row is a whole arm's events and exposure, so that its patients are unknown."""
+    return "exposure" in own and own["observations"] <= len(result.design.names)
 
 
 def amount(value: float) -> str:
@@ -77,6 +81,8 @@ class Data:
             return "the estimates"
         if not (own := self.totals[study]):
             return "the data"
+        if _is_summed(self.result, own):
+            return f"{amount(own['total'])} events in an exposure of {amount(own['exposure'])}"
         text = f"{amount(own['observations'])} {self.unit}"
         if "events" in own:
             return f"{text} with {amount(own['events'])} event{'s' * (own['events'] != 1)}"
@@ -133,7 +139,7 @@ class Data:
             ("sd", "sd", lambda each: number(each["sd"])),
             *((f"level {n}", level, share(f"level {n}")) for n, level in enumerate(levels)),
         ]
-        return [column for column in known if column[0] in own]
+        return [column for column in known[_is_summed(self.result, own) :] if column[0] in own]
 
     def _notes(self) -> Iterator[str]:
         result, weights = self.result, self.result.design.recipe.weights

@@ -24,7 +24,6 @@ from priorwise.results.result import Result
 from priorwise.studies.conflicts import Conflict
 
 MOST_ASKED = 5  # quantities of the event, or else coefficients
-MOST_CONTRASTS = 3
 _MOST_MEANS = 3e7  # rows × draws, up to which risks that no event asks for are averaged
 PLAIN, RATIO, RISK, POINTS = "plain", "ratio", "risk", "points"
 
@@ -129,7 +128,8 @@ def _of_arms(
     if not family.has_trials:
         return
     risks = {at: reader.quantity(arms.call("mean", at)) for pair in pairs for at in pair}
-    if not any(each.means for each in asked) and _cost(result, risks[pairs[0][0]]) > _MOST_MEANS:
+    cost = len(pairs) * _cost(result, risks[pairs[0][0]])
+    if cost > _MOST_MEANS and not any(each.means for each in asked):
         return
     for pair in pairs:
         between = " minus ".join(map(arms.name, pair))
@@ -159,4 +159,4 @@ def _pairs(
     for one, other in permutations(arms.levels, 2) if asked else ():
         if _same(result, reader.quantity(f"{calls[one]} - {calls[other]}"), asked[0]):
             return [(one, other)]
-    return [(level, arms.levels[0]) for level in arms.levels[1 : 1 + MOST_CONTRASTS]]
+    return [(level, arms.levels[0]) for level in arms.levels[1:]]

@@ -32,7 +32,7 @@ from priorwise.studies.conflicts import Conflict
 MOST_DETAILED = 12  # beliefs under a heading of their own. The rest share a table
 MOST_LISTED = 300
 MOST_OPENING = 3  # that the conclusion speaks of
-_MOST_CELLS = 2e7  # in all, of the matrices that are factored to count beliefs in observations
+_MOST_CELLS = 2e6  # in all, of the matrices that are factored to count beliefs in observations
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,11 @@ class Priors:
             name = (
                 name if conflict.study is None else f"{title_of(conflict.study)} ({conflict.key})"
             )
-            told = f"The worth of {name} is {worth}." * bool(worth)
             tipping = self.sensitivity.tipping(conflict)
-            sentences.append(f"{told or f'As for {name}:' * bool(tipping)} {tipping}".strip())
+            if worth:
+                sentences.append(f"The worth of {name} is {worth}. {tipping}".strip())
+            elif tipping:
+                sentences.append(f"For {name}: {tipping[0].lower()}{tipping[1:]}")
         return [*sentences, *self._lent_effects()]
 
     def _lent_effects(self) -> Iterator[str]:
