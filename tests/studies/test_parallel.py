@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from functools import partial
 
 import joblib
 import numpy as np
@@ -96,6 +97,53 @@ def test_a_cluster_gives_the_same_table_though_it_loses_a_worker(job, request, t
             spread_out = table(-1)
     assert mark.exists()
     pd.testing.assert_frame_equal(spread_out, table(1), check_exact=True)
+
+
+@pytest.fixture(scope="module")
+def plans():
+    """Each tool that plans a trial, by the words of its progress bar. Each has several tasks."""
+    design = pd.DataFrame({"t": [0, 1] * 30, "time": 9.0})
+    plan = {"priors": {"own": None}, "success": "t < 0", "family": "exponential", "seed": 1}
+    seen = design.assign(time=np.linspace(1, 5, 60), died=[1, 0, 1] * 20)
+
+    def run(tool, effect, jobs, studies):
+        truth = {"Intercept": [-1.5, -1], "t": effect}
+        found = tool(
+            "Surv(time, died) ~ t", design, truth=truth, studies=studies, jobs=jobs, **plan
+        )
+        return found.to_dict()
+
+    fit = pw.fit("Surv(time, died) ~ t", seen, family="exponential", seed=1)
+    return {
+        "Calibrating": partial(run, pw.calibrate, 0),
+        "Trying a size": partial(run, pw.sample_size, -1),
+        "Completing the study": lambda jobs, studies: fit.probability_of_success(
+            design, "t < 0", follow_up=4, studies=studies, jobs=jobs
+        ),
+    }
+
+
+def test_every_planning_tool_shows_progress(plans, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    for words, tool in plans.items():
+        monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+        tool(1, 200)
+        assert words in terminal.getvalue()
+
+
+@pytest.mark.slow
+def test_every_planning_tool_gives_the_same_answer_on_a_cluster(plans, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        distributed.Client(cluster),
+    ):
+        for tool in plans.values():
+            alone, before = tool(1, 2600), cluster.scheduler.n_tasks
+            with joblib.parallel_config(backend="dask"):
+                assert tool(-1, 2600) == alone
+            assert cluster.scheduler.n_tasks > before
 
 
 def test_an_error_in_a_worker_reaches_the_caller():

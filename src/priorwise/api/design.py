@@ -17,6 +17,7 @@ from priorwise.api.options import refuse_unknown
 from priorwise.api.simulate import simulate
 from priorwise.api.trial import Plan, Trial, read_trial
 from priorwise.errors import PriorwiseError
+from priorwise.inference.clusters import FEWEST_CLUSTERS
 from priorwise.numerics.threads import one_thread
 from priorwise.priors.checks import number
 from priorwise.studies.simulation import calibration, sizing
@@ -186,4 +187,6 @@ def _limits(plan: Plan, growth: Growth) -> tuple[float, float]:
     if not growth.whole:
         return least, sizing.MOST_TRIALS if arms.has_totals else sizing.MOST_ROWS
     groups, fewest = len(growth.units.patients), FEWEST_GROUPS * len(growth.units.members)
+    if plan.analysis.prepared.clusters:
+        fewest = max(fewest, math.ceil(FEWEST_CLUSTERS / looks[0]))
     return max(least * groups / sizes.sum(), fewest), sizing.MOST_ROWS * groups / len(arms.patients)

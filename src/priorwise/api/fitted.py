@@ -137,17 +137,22 @@ class Fit(Predicting):
     @one_thread()
     def probability_of_success(
         self, remaining: Any, success: str | Mapping[str, float], threshold: float | None = None,
-        *, studies: int | None = None, jobs: int = 1,
+        *, follow_up: Any = None, studies: int | None = None, jobs: int = 1,
     ) -> float:  # fmt: skip
         """The chance that the finished study succeeds, given the rows that are still to come.
 
         Their responses are drawn from this posterior, and each completed study is analysed under
         this fit's priors. `success` and `threshold` are as in `simulate`. There are 10,000
         `studies` by default, or 1,000 if each needs a full fit.
+
+        For `Surv`, the remaining rows are new patients with their follow-up as the time, or None.
+        `follow_up` is how much longer the censored patients go on: one number, or one for each
+        row of the fitted table.
         """
         from priorwise.api.interim import probability_of_success
 
-        return probability_of_success(self.result, remaining, success, threshold, studies, jobs)[0]
+        given = remaining, success, threshold, studies, jobs, follow_up
+        return probability_of_success(self.result, *given)[0]
 
     @one_thread()
     def sensitivity(
