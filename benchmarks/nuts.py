@@ -180,6 +180,10 @@ def sample(target: Target, draws: int, seed: int, centred: bool = True) -> Run:
         from benchmarks import nuts_zeros
 
         return nuts_zeros.sample(target, draws, seed)
+    if target.channels:
+        from benchmarks import nuts_curves
+
+        return nuts_curves.sample(target, draws, seed)
     if target.series:
         from benchmarks import nuts_errors
 

@@ -52,6 +52,7 @@ def compare(name: str, draws: int, seed: int, with_peers: bool) -> Iterator[str]
     target = target_of(problem)
     names = [*target.names, *([] if np.isscalar(target.sigma) else ["sigma"])]
     names += target.series.names if target.series else ()
+    names += target.channels.names if target.channels else ()
     names += target.correlated.names if target.correlated else ()
     speed, mean, error = measure(run_priorwise(workload.make(seed), names, draws, seed), names)
     default = measure(run_priorwise(workload.make(seed), names, 1000, seed), names)[0]

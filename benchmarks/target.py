@@ -1,6 +1,6 @@
 """A posterior as plain data. It lets a peer run in a process that never imports priorwise."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,14 @@ class Correlated(NamedTuple):
     eta: float
 
 
+class Channels(NamedTuple):
+    """Every column but the intercept is saturate(adstock(x)), with a uniform decay."""
+
+    names: tuple[str, ...]  # of the decays, and then of the halves
+    spend: np.ndarray  # (channels, weeks)
+    halves: np.ndarray  # the mean and the sd of each one's logarithm, under its prior
+
+
 @dataclass(frozen=True)
 class Target:
     """Columns beyond those that have names are group effects. Names beyond the columns are cuts."""
@@ -58,6 +66,7 @@ class Target:
     series: Series | None = None
     correlated: Correlated | None = None
     further: tuple[np.ndarray, ...] = ()  # the columns of a formula for `zero`
+    channels: Channels | None = None
 
 
 @dataclass(frozen=True)
@@ -106,7 +115,7 @@ def target_of(problem: Any) -> Target:
     series = model.errors and Series(
         (*model.errors.shown,) or ("ar",), rows.series.level, rows.series.time
     )
-    structure = tuple(penalties), series, _correlated(model), further
+    structure = tuple(penalties), series, _correlated(model), further, _channels(model)
     return Target(model.names, *given, beliefs, *structure)
 
 
@@ -118,6 +127,15 @@ def _correlated(model: Any) -> Correlated | None:
     rows = members[0].level, np.column_stack([each.value for each in members])
     laws = [law_of(scale.prior) for scale in sds], correlation.prior.shape
     return Correlated(names, *rows, own.basis, *laws)
+
+
+def _channels(model: Any) -> Channels | None:
+    if not model.curves:
+        return None
+    pairs = [[model.hyperparameters[at] for at in term.scales] for term in model.curves]
+    names = tuple(scale.name for own in zip(*pairs, strict=True) for scale in own)
+    halves = np.array([astuple(half.prior) for _, half in pairs])
+    return Channels(names, np.array([each.values for each in model.rows.curved.inputs]), halves)
 
 
 def law_of(prior: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, special
+from scipy import linalg, signal, special
 
 import priorwise as pw
 
@@ -175,6 +175,20 @@ def repeated_measures(seed: int) -> Problem:
     return Problem(base.formula + " + unstructured(t | id)", base.data, base.options)
 
 
+def media_mix(seed: int) -> Problem:
+    """Three years of four channels, off in a fifth of the weeks. Each has a belief that holds."""
+    generator = np.random.default_rng(seed)
+    spend = generator.gamma(2, 50, (4, 156)) * (generator.random((4, 156)) < 0.8)
+    truth = zip(spend, [0.7, 0.5, 0.3, 0.6], [120, 80, 60, 100], [40, 30, 20, 25], strict=True)
+    y, priors = generator.normal(100, 2, 156), {}
+    for channel, (x, decay, half, top) in enumerate(truth):
+        stock = signal.lfilter([1 - decay], [1, -decay], x)
+        y += top * stock / (stock + half)
+        priors[f"saturate(adstock(x{channel}, week))"] = pw.LPTN(top, top / 5)
+    data = _problem(spend.T, y).data.assign(week=np.arange(156))
+    return Problem("y ~ " + " + ".join(priors), data, {"priors": priors})
+
+
 _EITHER_FORM = ("nutpie", "nutpie non-centred")
 
 WORKLOADS = {
@@ -205,4 +219,5 @@ WORKLOADS = {
     "smooth": Workload(smooth, 6, _EITHER_FORM),
     "ar": Workload(autoregression, 10),
     "mmrm": Workload(repeated_measures, 5),
+    "mix": Workload(media_mix, 5),
 }

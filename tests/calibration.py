@@ -49,6 +49,7 @@ def design(case, generator):
         data[name] = generator.permutation(level[: case.rows])
     row = np.arange(case.rows)
     place = row + row // 6  # every seventh is missed
+    data = data.assign(row=row, spend=np.exp(data.x98), dose=np.exp(data.x99))
     return data.assign(trials=case.trials, week=place, visit=place % 3, id=place // 3)
 
 
@@ -81,7 +82,7 @@ def quantities(model, posterior, response):
     rows, beta = model.rows, np.concatenate(posterior.coefficients[:, ::THIN])
     scales = np.concatenate(posterior.hyperparameters[:, ::THIN])
     effects = [np.concatenate(effect[:, ::THIN]) for effect in posterior.effects]
-    eta = linear_predictor(model, rows, beta, effects)
+    eta = linear_predictor(model, rows, beta, effects, values=scales)
     found = {model.names[at]: beta[:, at] for at in (0, 1, -1)}
     for scale, values in zip(model.hyperparameters, scales.T, strict=True):
         if scale.varies:

@@ -109,6 +109,7 @@ def all_cases():
     yield from zero_cases()
     yield from censored_cases()
     yield from category_cases()
+    yield from curve_cases()
 
 
 def correlated_cases():
@@ -242,9 +243,34 @@ def category_cases():
     yield ("ordinal", "categories", "probit"), probit
 
 
+def curve_cases():
+    stock, emax = "saturate(adstock(spend, row))", "saturate(dose, hill=True)"
+    many, tight = {"sd(many)": SPREAD}, {stock: pw.LPTN(2, 0.05, rho=0.8)}
+    for family, label, terms, priors, bounds, rows in (
+        ("gaussian", "two", f"{stock} + {emax}", tight, {emax: (0, None)}, 30),
+        ("gaussian", "ar", f"{stock} + (1 | id) + ar(week | id)", {"sd(id)": SPREAD}, None, 60),
+        ("gaussian", "horseshoe", f"{stock} + x1", {"*": pw.Horseshoe()}, None, 30),
+        ("gaussian", "product", f"{stock} * saturate(dose)", {}, None, 30),
+        ("student", "smooth", f"{stock} + s(t)", {"sd(s(t))": SPREAD}, None, 30),
+        ("binomial", "emax", emax, {}, None, 30),
+        ("negative_binomial", "stock", stock, tight, None, 30),
+        ("poisson", "by level", f"{emax} + (1 | many) + (0 + x1 | other)", many, None, 90),
+    ):
+        priors = {"*": pw.Normal(0.5, 1.5), "x0": BELIEF} | priors
+        priors |= {"sd(x1 | other)": SPREAD} if "other" in terms else {}
+        yield (
+            (family, "curves", label),
+            make_case(family, f"y ~ x0 + {terms}", priors, bounds, rows),
+        )
+    priors = {"*": pw.Normal(0, 1), "Intercept": pw.Normal(0.5, 0.5)}
+    priors |= {f"sigma~{name}": pw.Normal(0, 1) for name in ("Intercept", "saturate(dose)")}
+    formula = f"y ~ {stock}; sigma ~ saturate(dose)"
+    yield ("gaussian", "curves", "sigma"), Case("gaussian", formula, {"priors": priors}, 40)
+
+
 CASES = dict(all_cases())
 POOLS = [*FAMILIES, *PRIORS, *PRIORS_IN_SIGMA, *STRUCTURES, "sigma formula", "further", "all"]
-POOLS += ["errors", "censored", "categories"]
+POOLS += ["errors", "censored", "categories", "curves"]
 QUICK = [
     ("gaussian", "lptn"),
     ("gaussian", "exact hyper g"),

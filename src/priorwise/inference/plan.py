@@ -145,7 +145,7 @@ def shrunk(model: Model) -> list[Block]:
     # A derived sigma must see every prior that it scales, or their sum of squares.
     scaled = [site.belief.per_sigma for site in model.sites]
     scaled += [block.per_sigma for block in set(model.blocks).difference(blocks)]
-    moved = centring(model)[1]
+    moved = centring(model, curved_places(model))[1]
     sites = [replace(site, weights=moved(site.weights)) for site in model.sites]
     tied = np.delete(np.arange(len(owner)), untied(model, sites, blocks))
     spanning = any(s.weights[tied].any() and np.ptp(owner[s.weights != 0]) for s in sites)

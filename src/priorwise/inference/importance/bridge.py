@@ -123,7 +123,7 @@ def log_joint(model: Model, draws: Posterior) -> Floats:
 
 
 def _whole_triangle(model: Model) -> Triangle | None:
-    return None if model.groups or model.errors else model.triangle
+    return None if model.groups or model.errors or model.curves else model.triangle
 
 
 def _of_series(model: Model, draws: Posterior) -> Floats:
@@ -134,8 +134,9 @@ def _of_series(model: Model, draws: Posterior) -> Floats:
         np.arange(count), min(count, 1 + count * len(model.rows.size) // _SERIES)
     ):
         effects = [each[at] for each in draws.effects]
-        eta = linear_predictor(model, model.rows, draws.coefficients[at], effects)
-        found.append(log_innovations(model, model.rows, eta, draws.hyperparameters[at]).sum(axis=1))
+        values = draws.hyperparameters[at]
+        eta = linear_predictor(model, model.rows, draws.coefficients[at], effects, values=values)
+        found.append(log_innovations(model, model.rows, eta, values).sum(axis=1))
     return np.concatenate(found)
 
 
@@ -149,8 +150,9 @@ def _log_likelihood(model: Model, draws: Posterior) -> Floats:
     if model.errors:
         return _of_series(model, draws)
     total, step = np.zeros(len(sigma)), max(16, _CHUNK // len(sigma))
+    values = draws.hyperparameters
     for start in range(0, len(rows.response), step):
         part = rows.take(slice(start, start + step))
-        eta = linear_predictor(model, part, coefficients, draws.effects)
+        eta = linear_predictor(model, part, coefficients, draws.effects, values=values)
         total += model.family.log_likelihood(eta, part.response, part.size, sigma) @ part.frequency
     return total

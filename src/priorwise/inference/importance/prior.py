@@ -41,6 +41,12 @@ class Axes:
 def check_prior(model: Model) -> None:
     """Refuse a prior under which the evidence is arbitrary, or counts the data twice."""
     for site in model.sites:
+        if site.curved:
+            cause = f"the belief on {site.key} follows a curve, and the prior cannot be normalised"
+            raise _refusal(cause, "State beliefs about the curve's parameters and coefficient.")
+        if site.default and site.uses_response and site.key in model.names:
+            cure = "Give it a prior of your own, such as Normal(0, 100)."
+            raise _refusal(f"the default prior on {site.key} follows the response", cure)
         if not site.belief.shape.proper:
             raise _refusal(f"{site.belief!r} on {site.key} is improper", "Use LPTN, which is not.")
         if site.uses_response:

@@ -19,7 +19,13 @@ from priorwise.inference.mcmc.shrinkage.conditional_chains import ConditionalShr
 from priorwise.inference.mcmc.updates import Conditional, GibbsState
 from priorwise.inference.modes.separation import Separation
 from priorwise.inference.posterior import Parameters
-from priorwise.inference.reductions.columns import centre_columns, keep_columns, keep_groups, untied
+from priorwise.inference.reductions.columns import (
+    centre_columns,
+    curved_places,
+    keep_columns,
+    keep_groups,
+    untied,
+)
 from priorwise.inference.reductions.effect_bases import turn_effects, whiten_terms
 from priorwise.model.levels import in_every_level
 from priorwise.model.model import Block, Model
@@ -40,7 +46,8 @@ class Gibbs(Conditional):
         generators: list[np.random.Generator],
     ) -> None:
         self.written, terms = model, range(len(model.groups))
-        model, self.centres = centre_columns(replace(whiten_terms(model, terms), triangle=None))
+        model = replace(whiten_terms(model, terms), triangle=None)
+        model, self.centres = centre_columns(model, curved_places(model))
         assert model.rows is not None
         centred = [
             Parameters(

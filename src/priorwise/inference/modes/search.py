@@ -133,7 +133,7 @@ class _Search:
             moved = theta + extreme - problem.guess
             starts.append((moved, dropped))
             if problem.beliefs.any():
-                sigma = [self.target.sigma] * (self.target.sigma < problem.free)
+                sigma = [self.target.sigma] * ([self.target.sigma] in self.varied)
                 starts.append((inflated(problem, self.law, moved, kept, sigma), kept))
         theta, component = (np.vstack(part) for part in zip(*starts, strict=True))
         return self._climb(theta, component, np.ones((len(theta), len(problem.source)), bool))

@@ -16,7 +16,6 @@ from priorwise.inference.posterior import Posterior
 from priorwise.inference.reductions.effects_as_columns import as_columns
 from priorwise.inference.reductions.expansion import working_rows
 from priorwise.inference.reductions.marginalise import levels_of
-from priorwise.model.curves import at_values
 from priorwise.model.effects import effect_roots
 from priorwise.model.errors import whitened_rows
 from priorwise.model.model import Block, Hyperparameter, Model, Site
@@ -58,7 +57,6 @@ def stand_in(model: Model, pilot: Posterior, exact: list[int]) -> Model:
     """
     known = model.constrain(np.median(model.unconstrain(pilot.hyperparameters), axis=(0, 1)))
     draws = pilot.coefficients.reshape(-1, len(model.names))
-    model = at_values(model, known)
     if not model.family.gaussian:
         assert model.rows is not None
         means = [effects.mean((0, 1)) for effects in pilot.effects]
