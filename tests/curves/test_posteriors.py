@@ -9,7 +9,9 @@ import pytest
 from scipy import linalg, special
 
 import priorwise as pw
+from priorwise.inference.modes.search import find_modes
 from priorwise.inference.plan import using
+from priorwise.inference.target.problem import pose
 from tests.curves.oracle import HALF, WIDE, Grid, emax, lift, normal_errors, response
 from tests.oracles import LIMIT, assert_matches, misses
 
@@ -80,12 +82,12 @@ def test_a_stale_test_is_kept_by_another_curve_or_dropped():
     assert max(misses(found.draws, wrong, 0.1).values()) > LIMIT
 
 
+@slow
 @pytest.mark.parametrize(
     ("first", "second"),
     [
-        pytest.param(tight(4.2, 0.1), tight(14.5, 0.1), marks=slow),
-        pytest.param(tight(4.2, 0.004), tight(14.5, 0.004), marks=slow),
-        pytest.param(tight(5.5, 0.004), tight(10.0, 0.004), marks=slow),
+        (tight(4.2, 0.1), tight(14.5, 0.1)),
+        (tight(5.5, 0.004), tight(10.0, 0.004)),
     ],
 )
 def test_two_tests_on_one_channel(first, second):
@@ -93,6 +95,28 @@ def test_two_tests_on_one_channel(first, second):
     points = FINE | {"half(tv)": (2.5, 7.5, 3000 if first.scale < 0.1 else 300)}
     table, priors, oracle, mean, *_ = solved(points, {(100, 150): first, (0, 50): second})
     assert_agrees(fit(CURVE, table, priors), oracle, mean)
+
+
+def test_the_search_follows_a_thin_ridge_and_a_thinner_one_is_refused():
+    def priors(scale):
+        return {
+            "at(tv=150) - at(tv=100)": tight(5.5, scale),
+            "at(tv=50) - at(tv=0)": tight(10, scale),
+        }
+
+    model = fit(CURVE, market()[1], priors(0.3)).result.model
+    thin = [s if s.curved is None else replace(s, belief=priors(0.002)[s.key]) for s in model.sites]
+    modes = find_modes(pose(replace(model, sites=tuple(thin))), np.random.default_rng(0))
+    assert modes.mass[~modes.side.any(axis=1)].max() > -2  # both kept, which has most of the mass
+    with pytest.raises(pw.PriorwiseError, match="too finely"):
+        fit(CURVE, market()[1], priors(1e-5))
+
+
+def test_data_that_show_only_a_line():
+    table = market()[1]
+    found = pw.fit("y ~ saturate(tv)", table.assign(y=table.tv + 2 * table.z), seed=1)
+    assert found.result.posterior.convergence.steps_per_draw == 1
+    assert np.quantile(found.draws["half(tv)"], 0.05) > 3 * table.tv.max()
 
 
 @slow
@@ -113,7 +137,7 @@ def test_two_channels():
 
 @pytest.mark.parametrize("regions", [pytest.param(1, marks=slow), 3])
 def test_beside_autoregression(regions):
-    points = {"decay(tv)": (-0.7, 1.7, 32), "half(tv)": (2.5, 7, 28), "ar": (-1, 3, 24)}
+    points = {"decay(tv)": (-0.7, 2, 34), "half(tv)": (2.5, 7.3, 28), "ar": (-1, 3.5, 24)}
     table, priors, oracle, mean, *_ = solved(points, {(100, 150): tight(6.0)}, regions, ar=0.5)
     terms = f"{CURVE} + ar(week | region)" + " + (1 | region)" * (regions > 1)
     priors |= {"sd(region)": SPREAD} if regions > 1 else {}
@@ -130,11 +154,15 @@ def test_beside_groups(method):
 @slow
 @pytest.mark.parametrize("method", ["dense", "shrinkage"])
 def test_beside_shrunk_columns(method):
-    sds = [WIDE, SIGMA / 2, SIGMA / 2, WIDE]
+    sds = [1e5, SIGMA / 2, SIGMA / 2, WIDE]
     table, priors, oracle, mean, *_ = solved(
         FINE, {(100, 150): tight(6.0)}, before=["z", "radio"], sds=sds
     )
-    priors |= {"*": pw.Ridge(4, standardize=False), CURVE: pw.Normal(0, WIDE)}
+    priors |= {
+        "*": pw.Ridge(4, standardize=False),
+        CURVE: pw.Normal(0, WIDE),
+        "Intercept": pw.Flat(),
+    }
     assert_agrees(fit(f"z + radio + {CURVE}", table, priors, method), oracle, mean)
 
 

@@ -20,6 +20,11 @@ from priorwise.numerics.arrays import Floats
 Stocks = Mapping[str, Floats]  # by term, (draws, ends, curves): what new rows may resume from
 
 
+def curve_scales(model: Model) -> list[int]:
+    """The places of the curves' parameters among the hyperparameters."""
+    return sorted({at for term in model.curves for at in term.scales if at >= 0})
+
+
 def reference_values(model: Model) -> Floats:
     """Those at which the matrix and the sites' weights are held. The others are NaN."""
     values = np.full(len(model.hyperparameters), np.nan)

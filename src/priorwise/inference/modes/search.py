@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwise.errors import PriorwiseError
-from priorwise.inference.modes import ascent
+from priorwise.inference.modes import ascent, ridges
 from priorwise.inference.modes.ascent import CONTESTED, Peaks, climb, inflated
 from priorwise.inference.modes.likelihood_modes import likelihood_modes
 from priorwise.inference.modes.newton import joint_basis
@@ -102,7 +102,7 @@ class _Search:
     """Climbs from chosen starts: first with some sites held, then with all of them free."""
 
     def __init__(self, problem: Problem, law: ConditionalNormal) -> None:
-        self.problem, self.law = problem, law
+        self.problem, self.law, self.ridge = problem, law, ridges.ridge_width(problem.model)
         self.target, self.order = problem.augmented(problem.heavy), np.flatnonzero(problem.heavy)
         sites, count = self.target.sites, law.cavities.shape[1] - CHANCES
         sides = problem.side_of(np.minimum(sites["first"] + np.c_[:count], sites["last"] - 1)).T
@@ -223,7 +223,8 @@ class _Search:
         left, patterns = np.argsort(-peaks.score), self.patterns(peaks)
         found: list[int] = []
         theta = peaks.theta[:, : self.problem.free]
-        reach = 1.5 * np.hstack([peaks.sd, scale_sds(self.problem, peaks)])
+        sd = peaks.sd + (np.inf if self.problem.curved else 0)  # γ follows a curve along its ridge
+        reach = 1.5 * np.hstack([sd, scale_sds(self.problem, peaks)])
         while len(left):
             heads: dict[bytes, int] = {}
             head = [heads.setdefault(patterns[m].tobytes(), m) for m in left]
@@ -264,6 +265,8 @@ class _Search:
         target, law, order = self.target, self.law, self.order
         side = KEEP - self.problem.side_of(component[:, :-1])
         choices = np.where(held & (self.problem.source >= 0), side, FREE)[:, order]
+        if np.isfinite(self.ridge):
+            theta = ridges.approach(self.problem, law, theta, component, self.ridge)
         first = self._distinct(climb(target, law, theta, component, order, choices))
         free = np.full((len(first.score), len(order)), FREE)
         return [first, climb(target, law, first.theta, first.component, order, free)]

@@ -19,7 +19,7 @@ from priorwise.data.curved import CurvedColumn, CurveRows
 from priorwise.data.rows import Rows
 from priorwise.inference.target import curve_kernels as kernels
 from priorwise.inference.target.varying import FACTOR, HEADER, Memory, Places, Varying, run_job
-from priorwise.model.curves import curved_columns, fixed_weights, reference_values
+from priorwise.model.curves import curve_scales, curved_columns, fixed_weights, reference_values
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.foreign import GEMV
@@ -57,7 +57,7 @@ class Curved(Varying):
     def __init__(self, model: Model, whitened: Table | None = None) -> None:
         self.whitened = whitened
         self.model, self.held = model, list[np.ndarray]()
-        self.shaping = sorted({at for term in model.curves for at in term.scales if at >= 0})
+        self.shaping = curve_scales(model)
         self.formulas = list(curved_formulas(model))
         own = [curved for curved, _ in self.formulas]
         own += [site.curved for site in model.sites if site.curved]

@@ -15,6 +15,7 @@ from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors.base import Spread
 
 _SCALE_OCTAVES = 7  # a scale may lie a factor of exp(127) from its first guess
+_AT_ZERO = -700.0  # the logit that stands for a share known to be zero
 
 
 def sites_scaled_by(sites: Records, place: int) -> int:
@@ -50,7 +51,8 @@ def first_scales(model: Model) -> Floats:
     reference = reference_values(model)
     for index, scale in enumerate(model.hyperparameters):
         if not isinstance(scale.prior, Spread):
-            guesses[index] = TRANSFORMS[scale.transform].unconstrain(scale.prior)
+            known = TRANSFORMS[scale.transform].unconstrain(scale.prior)
+            guesses[index] = max(known, _AT_ZERO)
             continue
         spread = _residual_spread(model) if index == 0 else 0.0
         if spread > 0:

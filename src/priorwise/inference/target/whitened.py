@@ -23,6 +23,7 @@ from priorwise.inference.target.curved import Curved, Reduction
 from priorwise.inference.target.problem import Problem, pose
 from priorwise.inference.target.scales import first_scales
 from priorwise.inference.target.varying import Memory, Places, Varying, split
+from priorwise.model.curves import curve_scales
 from priorwise.model.effects import correlated, level_bases
 from priorwise.model.errors import series_of
 from priorwise.model.model import Group, Model
@@ -61,7 +62,7 @@ class WhitenedRows(Varying):
         table *= np.sqrt(rows.size)[:, None]
         patterns, self.kernel = errors.patterns(self.series, table)
         self.curved = np.array(rows.curved.places if rows.curved else [], np.int64)
-        self.watched = [at for term in model.curves for at in term.scales if at >= 0]
+        self.watched = curve_scales(model)
         found = [_reduce(units, level[own], self.terms, self.curved) for units, own in patterns]
         reduced, self.bases = [each[:2] for each in found], [each[2:] for each in found]
         self.roots = np.sqrt(rows.size)

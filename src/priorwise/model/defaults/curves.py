@@ -46,7 +46,7 @@ def curve_terms(
         for key, learned in zip(chain.names, states[node.label]["learned"], strict=True):
             own = prepared.curve_parameters[key]
             prior = given.get(key, default_of(own))
-            if learned != isinstance(prior, Spread):
+            if isinstance(prior, Spread) and not learned:
                 raise PriorwiseError(f"To fix {key}, write its key just so, with the number.")
             if learned:
                 scales[key] = Hyperparameter(

@@ -14,6 +14,7 @@ from priorwise.data.rows import GroupRows
 from priorwise.data.triangle import reduce_rows
 from priorwise.errors import PriorwiseError
 from priorwise.inference.solve import solve
+from priorwise.model.curves import rows_with
 from priorwise.model.effects import term_sets
 from priorwise.model.errors import with_known_errors
 from priorwise.model.layout import qualified
@@ -62,7 +63,7 @@ def _effects_model(scenario: Scenario, model: Model, observed: Floats, terms: li
     """The observed rows, in which only the smooths and these group terms' effects are unknown."""
     assert model.rows is not None
     rows = replace(model.rows, response=observed).take(np.flatnonzero(~np.isnan(observed)))
-    own = model.hyperparameters[0]
+    rows, own = rows_with(model, rows, scenario.hyperparameters(model)), model.hyperparameters[0]
     scales = [Hyperparameter(own.name, scenario.scale, transform=own.transform)]
     groups, members = [], []
     for together in filter(

@@ -15,6 +15,7 @@ from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
 from priorwise.families.levels import Levelled
 from priorwise.model.assign import spread_key
+from priorwise.model.curves import curve_scales, rows_with
 from priorwise.model.effects import correlated, mix, term_sets
 from priorwise.model.errors import given_observed, new_responses
 from priorwise.model.keys import Names
@@ -53,9 +54,11 @@ class Scenario:
     errors: tuple[float, ...] = ()  # the hyperparameters of their structure
 
     def hyperparameters(self, model: Model) -> Floats:
-        """The model's, of which only the family's own and the errors' are filled in."""
+        """The model's, of which only the family's own, the errors' and the curves' are filled in."""
         values = np.full(len(model.hyperparameters), self.scale)
         values[list(model.errors.scales) if model.errors else []] = self.errors
+        for at in curve_scales(model):
+            values[at] = self.values[model.hyperparameters[at].name]
         return values
 
     def family(self, model: Model) -> Family:
@@ -90,7 +93,8 @@ class Scenario:
     def responses(self, model: Model, studies: int, generator: np.random.Generator) -> Floats:
         """(studies, rows), from the `parameters` that the same generator would give."""
         assert model.rows is not None
-        eta = linear_predictor(model, model.rows, *self.parameters(model, studies, generator))
+        unknowns, values = self.parameters(model, studies, generator), self.hyperparameters(model)
+        eta = linear_predictor(model, rows_with(model, model.rows, values), *unknowns)
         if self.clusters is not None:
             member, sd = self.clusters
             main = eta if model.single else eta[:, 0]
@@ -101,7 +105,7 @@ class Scenario:
                 f"The truth gives a mean above {_LARGEST_MEAN:g}. Its coefficients are on the "
                 f"link's scale ({model.family.describe()}), so give the logarithm of a mean."
             )
-        true, values = replace(model, family=self.family(model)), self.hyperparameters(model)
+        true = replace(model, family=self.family(model))
         with np.errstate(over="ignore"):
             drawn = new_responses(true, model.rows, eta, values[None], generator)
         return (
@@ -156,7 +160,8 @@ def _of_parameters(truth: pd.DataFrame, prepared: Prepared, model: Model) -> lis
     }
     spreads = [model.hyperparameters[group.scale].name for group in model.groups]
     pairs = _correlations(model)
-    needed = [*(name for name in model.names if name not in drawn), *spreads, *pairs, own.name]
+    needed = [*(name for name in model.names if name not in drawn), *spreads, *pairs]
+    needed += [*_curve_parameters(prepared, model, given), own.name]
     if missing := [name for name in needed if name not in given]:
         needed = needed[:-1] if own.weights is not None else needed
         shown = {model.names[column]: name for name, column in model.logarithms.items()}
@@ -190,6 +195,15 @@ def _of_parameters(truth: pd.DataFrame, prepared: Prepared, model: Model) -> lis
         )
         for values, structure in zip(rows, errors.tolist(), strict=True)
     ]
+
+
+def _curve_parameters(prepared: Prepared, model: Model, given: Mapping[str, Floats]) -> list[str]:
+    """Their names, once the values that are given have been checked."""
+    names = [model.hyperparameters[at].name for at in curve_scales(model)]
+    for name in given.keys() & set(names):
+        for value in given[name].tolist():
+            prepared.curve_parameters[name].read(value, f"In truth, {name}")
+    return names
 
 
 def _correlations(model: Model) -> dict[str, tuple[int, int]]:
