@@ -137,7 +137,7 @@ def test_two_channels():
 
 @pytest.mark.parametrize("regions", [pytest.param(1, marks=slow), 3])
 def test_beside_autoregression(regions):
-    points = {"decay(tv)": (-0.7, 2, 34), "half(tv)": (2.5, 7.3, 28), "ar": (-1, 3.5, 24)}
+    points = {"decay(tv)": (-0.7, 2.3, 36), "half(tv)": (2.2, 7.5, 26), "ar": (-1.2, 3.5, 22)}
     table, priors, oracle, mean, *_ = solved(points, {(100, 150): tight(6.0)}, regions, ar=0.5)
     terms = f"{CURVE} + ar(week | region)" + " + (1 | region)" * (regions > 1)
     priors |= {"sd(region)": SPREAD} if regions > 1 else {}

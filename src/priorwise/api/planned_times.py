@@ -68,7 +68,7 @@ def check_slopes(quantities: Sequence[Comparison], true: Model, family: Family) 
 
 def read_timed(
     formula: str, frame: pd.DataFrame, family: Family, reading: Mapping[str, Any],
-    history: Sequence[History], entry: str | None,
+    history: Sequence[History], entry: str | None, priors: Any = None,
 ) -> tuple[Prepared, Timing]:  # fmt: skip
     """The rows with stand-in times, which are events that are spread over the follow-up."""
     check_applicable(family, reading)
@@ -89,6 +89,7 @@ def read_timed(
         f"Surv({time.label}, `{_STATUS}`) ~ {right}",
         frame.drop(columns=unused, errors="ignore").iloc[copies].assign(**{_STATUS: 1}),
         family=family,
+        priors=priors,
         missing="raise",
         var_weights=reading["var_weights"],
         history=tuple(_earlier(study, formula, family, reading) for study in history),

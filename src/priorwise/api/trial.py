@@ -29,6 +29,7 @@ from priorwise.families import resolve
 from priorwise.families.base import Family
 from priorwise.model.describe import brief
 from priorwise.model.history import borrow
+from priorwise.model.keys import Names
 from priorwise.model.layout import Layout
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats, Integers
@@ -195,15 +196,17 @@ def read_trial(formula: str, design: Any, given: Mapping[str, Any], covering: bo
     reading, entry = {**columns, "event": option("event")}, option("entry")
     timed = has_times(formula, law, entry)
 
-    @functools.cache
-    def read(text: str) -> tuple[Prepared, Floats | Timing]:
+    def read(text: str, own: Any = None) -> tuple[Prepared, Floats | Timing]:
         design = (text, frame, law, reading, history)
-        return read_timed(*design, entry) if timed else _read_design(*design)
+        return read_timed(*design, entry, own) if timed else _read_design(*design, own)
 
+    read_once = functools.cache(read)
     plans = []
     for label, own in priors.items():
         beliefs = {"priors": own, "sigma": option("sigma"), "bounds": option("bounds")}
-        prepared, seen = read(completed(formula, law, own))
+        prepared, seen = read_once(text := completed(formula, law, own))
+        if prepared.curve_parameters and isinstance(own, Mapping):
+            prepared, seen = read(text, _for_curves(own, truth))
         analysis = (
             TimedAnalysis(prepared, law, beliefs, true_law(law, truth))
             if isinstance(seen, Timing)
@@ -261,19 +264,28 @@ def _check_table(truth: pd.DataFrame, priors: Any) -> None:
         raise PriorwiseError(f"The results have a column {name!r}. Rename that in truth.")
 
 
+def _for_curves(priors: Mapping[str, Any], truth: pd.DataFrame) -> dict[str, Any]:
+    """The priors that shape the columns. A number that has a truth of its own must not fix one."""
+    true = Names(dict.fromkeys(map(str, truth.columns)))
+    return {k: own for k, own in priors.items() if isinstance(own, Prior) or not true.find(str(k))}
+
+
 def _read_design(
     formula: str,
     frame: pd.DataFrame,
     family: Family,
     reading: Mapping[str, Any],
     history: Sequence[History],
+    priors: Any,
 ) -> tuple[Prepared, Floats]:
     """A study's rows, and the response of each: as observed, or NaN if it is to be simulated."""
     sizes = {name: reading[name] for name in ("trials", "var_weights", "cluster")}
     copies = copies_of(frame, frequency := reading["freq_weights"])
     repeated = frame.drop(columns=frequency or []).iloc[copies]
     earlier = tuple(earlier_study(study, formula, family, **reading) for study in history)
-    prepared = prepare_planned(formula, repeated, family, missing="raise", history=earlier, **sizes)
+    prepared = prepare_planned(
+        formula, repeated, family, priors, missing="raise", history=earlier, **sizes
+    )
     assert prepared.rows is not None
     found = observed_responses(formula, frame, family, **reading)
     return prepared, found[copies][prepared.rows.position]

@@ -158,6 +158,7 @@ class Curved(Varying):
 
     def _bind_input(self, given: CurveInput) -> int:
         """Returns the address of its last stage's record."""
+        assert given.resumes is None or (given.resumes < 0).all()
         term, scales = self.model.curves[given.term], self.model.hyperparameters
         chain, bounds = term.chain, self._hold(given.bounds, np.int64)
         x, before = self._hold(given.values), self._hold([1], np.int64)

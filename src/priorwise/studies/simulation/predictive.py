@@ -79,7 +79,7 @@ class Predictive:
         effects = from_standard(model, values, noise)
         for drawn, seen in zip(effects, self.effects, strict=True):
             drawn[:, : seen.shape[1]] = seen[picks]
-        eta = linear_predictor(model, model.rows, self.coefficients[picks], effects)
+        eta = linear_predictor(model, model.rows, self.coefficients[picks], effects, values=values)
         if self.follow_up is not None:
             return self._times(model, eta, values[:, :1], generator)
         found = new_responses(model, model.rows, eta, values, generator)
