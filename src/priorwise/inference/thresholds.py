@@ -52,8 +52,8 @@ FEWEST_CORESET, CORESET_PER_EQUATION = 3000, 8  # rows, for calibration to leave
 CORESET_GAIN, CORESET_SHARE = 5, 1 / 3  # all rows over its least size; its largest share
 CORESET_BIAS = 0.5  # Monte Carlo errors: the most that its error may cost
 SETTLED_MODE = 0.5  # sds in a typical parameter, between its mode and where it was calibrated
-# Beliefs' scales over their values, where several pin a curve's shape: see `modes.ridges`. Above the
-# first a plain climb follows their ridge, and at the second the chains need about half a minute.
+# Beliefs' scales over their values, where several pin a curve's shape: see `modes.ridges`. Above
+# the first a plain climb follows their ridge, and at the second the chains need half a minute.
 BROAD_RIDGE, THINNEST_RIDGE = 0.01, 1e-4
 
 # Delayed acceptance.

@@ -52,7 +52,7 @@ def first_scales(model: Model) -> Floats:
     for index, scale in enumerate(model.hyperparameters):
         if not isinstance(scale.prior, Spread):
             known = TRANSFORMS[scale.transform].unconstrain(scale.prior)
-            guesses[index] = max(known, _AT_ZERO)
+            guesses[index] = np.maximum(known, _AT_ZERO)
             continue
         spread = _residual_spread(model) if index == 0 else 0.0
         if spread > 0:

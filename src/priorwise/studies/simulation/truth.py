@@ -54,7 +54,7 @@ class Scenario:
     errors: tuple[float, ...] = ()  # the hyperparameters of their structure
 
     def hyperparameters(self, model: Model) -> Floats:
-        """The model's, of which only the family's own, the errors' and the curves' are filled in."""
+        """The model's, with only the family's own, the errors' and the curves' filled in."""
         values = np.full(len(model.hyperparameters), self.scale)
         values[list(model.errors.scales) if model.errors else []] = self.errors
         for at in curve_scales(model):
