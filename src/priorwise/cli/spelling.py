@@ -10,10 +10,12 @@ _KEYWORD = re.compile(
     r"`[^`]*`|\w\((?:[^()]|\([^()]*\))*\)|"  # a name, or a call such as at(family='a'), stays
     rf"""(?<![^\s(])({_OPTIONS})=(?:"([^"]*)"|'([^']*)'|(\d+)\b|(?=[\s,.;:)]|$))"""
 )
+_DRIFT = re.compile(r'drift=\{"([^"]*)": ([^}]*)\}')
 
 
 def as_options(text: str) -> str:
     """`cluster="state"` becomes `--cluster state`, and a bare `var_weights=` its option."""
+    text = _DRIFT.sub(lambda found: f"--drift {shlex.quote('='.join(found.groups()))}", text)
     return _KEYWORD.sub(_option, text).replace("with sigma=None", "without --sigma")
 
 

@@ -29,6 +29,9 @@ UNTESTABLE_DRIFT = Student(0, 0.2, df=3)
 # Pooling is the limit of a narrow belief. At this width no answer differs in ten digits, and the
 # drift still has a posterior without it, by which the study is judged.
 POOLED_WIDTH = 1e-6
+# Where rows with one outcome leave a drift unlimited, its tails would be the posterior's, which no
+# sampler could cover. A further normal this wide ends them, as the default priors do for slopes.
+WIDEST_DRIFT = 10.0
 LEVEL = "Intercept"
 
 
@@ -42,6 +45,7 @@ class Drift:
     column: int | None  # the coefficient that it moves; None for the level
     beliefs: list[Belief]
     pooled: bool
+    limit: Belief | None  # a default beside them, if the rows set none on one side
     along: dict[str, float] = field(default_factory=dict)  # other drifts that its beliefs include
 
 
@@ -54,7 +58,7 @@ def read_drifts(prepared: Prepared, family: Family, study: Earlier) -> list[Drif
     for number in reader.mains:
         own = [drift.values for drift in reader.found.values() if drift.number == number]
         if not own or level_among(np.transpose(own)) is None:
-            reader.add_one(number, None, None)
+            reader.add_default(number)
     return sorted(reader.found.values(), key=lambda drift: drift.column is not None)
 
 
@@ -106,6 +110,27 @@ class _Reader:
         self.add_one(number, None, value)
         self.found[self._name(number, None)].along = along
 
+    def add_default(self, number: int) -> None:
+        """The level among today's rows, and not at an age of zero.
+
+        It is at the reference level of any factor that drifts, and at the means of other columns.
+        """
+        slopes = [d for d in self.found.values() if d.number == number and d.column is not None]
+        self.add_one(number, None, None)
+        if not slopes:
+            return
+        assert self.prepared.rows is not None
+        rows = (self.prepared.rows, *self.prepared.rows.further)[number]
+        first = self.keys.layout.predictors[number].columns[0]
+        matrix = rows.matrix[:, [drift.column - first for drift in slopes]]
+        indicators = np.isin(matrix, (0, 1)).all(axis=0)
+        weights = rows.frequency * rows.size * ~matrix[:, indicators].any(axis=1)
+        means = np.average(matrix, 0, weights if weights.any() else None) * ~indicators
+        along = {
+            drift.name: mean for drift, mean in zip(slopes, means.tolist(), strict=True) if mean
+        }
+        self.found[self._name(number, None)].along = along
+
     def add_one(self, number: int, column: int | None, value: Any) -> None:
         name, rows = self._name(number, column), (self.study.rows, *self.study.rows.further)[number]
         if name in self.found:
@@ -131,7 +156,24 @@ class _Reader:
             elif value is None and column is None:
                 default = DEFAULT_DRIFT if self._is_testable(number) else UNTESTABLE_DRIFT
                 value = default.replace(per_sigma=per_sigma)
-            self.found[name] = Drift(name, number, values, column, _beliefs(value), pooled)
+            beliefs, limit = _beliefs(value), None
+            if not any(isinstance(each, Normal) for each in beliefs) and self._is_open(
+                number, column
+            ):
+                limit = Normal(0, WIDEST_DRIFT / size, per_sigma=per_sigma)
+            self.found[name] = Drift(name, number, values, column, beliefs, pooled, limit)
+
+    def _is_open(self, number: int, column: int | None) -> bool:
+        """Whether either study's rows all gain as the drift goes one way, as with no event."""
+        first = self.keys.layout.predictors[number].columns[:1]
+        for rows in filter(None, (self.study.rows, self.prepared.rows)):
+            side = self.family.sides(number, rows.response, rows.size).rising
+            if column is not None:
+                values = (rows, *rows.further)[number].matrix[:, column - first[0]]
+                side = (side * np.sign(values))[values != 0]
+            if len(side := side[~np.isnan(side)]) and abs(side.sum()) == len(side):
+                return True
+        return False
 
     def _is_testable(self, number: int) -> bool:
         """Not if the columns tell the two studies apart, as a single arm's column does."""

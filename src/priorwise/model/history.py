@@ -137,13 +137,17 @@ def _laid_out(model: Model, layout: Layout) -> Model:
 
 
 def _sites(drifts: Sequence[Drift], layout: Layout, model: Model) -> list[Site]:
-    given = Assignment()
+    given, limits = Assignment(), Assignment()
     for drift in drifts:
         weights = {
             layout.names.index(name): w for name, w in ({drift.name: 1.0} | drift.along).items()
         }
         given.beliefs += [(drift.name, weights, belief) for belief in drift.beliefs]
-    return belief_sites(given, layout, model.family)
+        if drift.limit:
+            own = {layout.names.index(drift.name): 1.0}
+            limits.beliefs.append((f"limit on {drift.name}", own, drift.limit))
+    defaults = (replace(site, default=True) for site in belief_sites(limits, layout, model.family))
+    return [*belief_sites(given, layout, model.family), *defaults]
 
 
 def _record(study: Earlier, drifts: Sequence[Drift], layout: Layout, by_trials: bool) -> Study:

@@ -42,6 +42,17 @@ def is_level(model: Model, weights: Floats) -> bool:
     return bool(np.isclose(matrix, own).all(axis=1).any())
 
 
+def is_typical_level(model: Model, weights: Floats) -> bool:
+    """Whether it is that of a row near the fitted ones, unlike an intercept at an age of zero."""
+    if not is_level(model, weights) or model.rows is None:
+        return is_level(model, weights)
+    number = predictor_of_key(model, weights) or 0
+    matrix = (model.rows, *model.rows.further)[number].matrix
+    low, high = matrix.min(axis=0), matrix.max(axis=0)
+    gap = np.abs(weights[model.predictors[number].columns] - (low + high) / 2)
+    return bool(np.all((gap <= high - low) | np.isclose(gap, 0)))
+
+
 def check_beta(model: Model, site: Site) -> None:
     """Refuse a Beta on a key that is no probability."""
     leaves = leaves_of(site.belief)
@@ -58,5 +69,5 @@ def check_beta(model: Model, site: Site) -> None:
     if not is_level(model, site.weights):
         raise PriorwiseError(
             f"{opening}: it is a change in log odds. Put the Beta on the log odds of one group, "
-            "such as Intercept, or arm[placebo] under `0 + arm`; or give this key a Normal."
+            "such as at(arm='placebo'); or give this key a Normal."
         )

@@ -43,6 +43,11 @@ def drift_sentence(conflict: Conflict) -> str:
     study = title_of(conflict.study)
     moved = conflict.key.removeprefix(f"drift[{conflict.study}]").removeprefix("drift").strip(":_")
     subject = f"its {moved or 'level'}"
+    if math.isnan(conflict.p_value) and conflict.verdict == "set aside":
+        return (
+            f"All the rows of one study have the same outcome, so there is no p-value. But {study} "
+            f"does not fit today's rows, and the fit lets go of {subject}."
+        )
     if math.isnan(conflict.p_value):
         return (
             f"Today's rows cannot be compared with {study} on {subject}, so the fit takes it on "
@@ -58,5 +63,5 @@ def drift_sentence(conflict: Conflict) -> str:
         misfit=conflict.misfit,
     )
     if not moved:
-        outcome += " Whatever has no drift of its own, such as a slope, is pooled without a check."
+        outcome += " Whatever has no drift of its own, such as a slope, is pooled."
     return f"In {study}, {subject} differs from today's by {gap}, and {allowed}. {outcome}"

@@ -55,7 +55,7 @@ def prior_notes(result: Result) -> list[str]:
     if site and (levels := baseline_levels(site, result.design)):
         notes.append(
             f"The belief about the intercept applies to {listing(levels, 20)}. If it is meant for "
-            "another level, make that the reference, as in C(factor, Treatment('level'))."
+            "another level, name that in its key, as in at(factor='level')."
         )
     for terms, covariance in correlated(model.groups):
         first, distance = (

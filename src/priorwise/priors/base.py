@@ -275,8 +275,8 @@ class Belief(Prior, ABC):
     def robustify(self, weight: float = 0.2, vague: Belief | str | None = None) -> Mixture:
         """The mixture that gives `weight` to a vague belief.
 
-        In a fit, None becomes one that is worth one observation: Normal(0, 2) in a logit model,
-        and otherwise centred on this belief.
+        In a fit, None becomes one that is worth one observation: Normal(0, 2) in a logit model
+        if this belief lies within ±8, and otherwise centred on it.
         """
         from priorwise.priors.mixture import with_vague_part
 

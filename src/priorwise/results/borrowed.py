@@ -14,6 +14,7 @@ from priorwise.model.keys import match
 from priorwise.model.model import Model, Study
 from priorwise.model.predictors import information_roots, whole_matrix
 from priorwise.numerics.arrays import Floats
+from priorwise.results.curves import typical_values
 from priorwise.results.events import Event
 from priorwise.results.predictor import mean_predictors
 from priorwise.results.quantities import CurvedAverage, MeanResponse
@@ -31,7 +32,7 @@ def history_worth(result: Result) -> tuple[float, ...]:
     """
     if "history" in result.stored or not result.model.history:
         return result.stored.get("history", ())
-    scales = np.median(result.posterior.hyperparameters, axis=(0, 1))
+    scales = typical_values(result)
     pairs = zip(result.model.history, earlier_rows(result.model), strict=True)
     return tuple(_worth(result, study, rows, scales) for study, rows in pairs)
 
@@ -47,14 +48,14 @@ def drift_worth(result: Result, key: str) -> float | None:
 def _worth(result: Result, study: Study, rows: Rows, scales: Floats) -> float:
     model = result.model
     columns = [at for at in study.drifts if not model.predictor_of[at]]
-    sites = [site for site in model.sites if site.weights[columns].any()]
+    sites = [site for site in model.sites if site.weights[columns].any() and not site.default]
     if not all(site.belief.shape.proper for site in sites):
         return np.nan
     prior = np.zeros((len(columns), len(columns)))
     for site in sites:
         own = site.weights[columns]
         prior += belief_information(site.belief, scales[0]) * np.outer(own, own)
-    roots = information_roots(rows, _information(result, rows, scales)[:1, :1])
+    roots = information_roots(rows, _information(result, rows, columns, scales)[:1, :1])
     plain = replace(model, further=(), ancillary=(), groups=model.groups[: len(rows.groups)])
     plain = replace(plain, names=tuple(model.names[at] for at in columns))
     rows = replace(rows, matrix=rows.matrix[:, columns], further=())
@@ -64,11 +65,13 @@ def _worth(result: Result, study: Study, rows: Rows, scales: Floats) -> float:
     return float(passed / np.square(roots).sum() * study.weight * study.observations)
 
 
-def _information(result: Result, rows: Rows, scales: Floats) -> Floats:
+def _information(result: Result, rows: Rows, drifts: list[int], scales: Floats) -> Floats:
+    """Each row's if the study fits, so with no drift; but observed information needs its own."""
     model, eta = result.model, mean_predictors(result, rows)
     if model.ancillary or rows.censored:
         log_scale = float(model.unconstrain(scales)[0])
         return model.family.information(eta, rows.response, rows.size, log_scale, True)[1]
+    eta[0] -= rows.matrix[:, drifts] @ result.posterior.coefficients[..., drifts].mean(axis=(0, 1))
     return model.family.expected_information(eta, rows.size, scales[0])
 
 
@@ -93,14 +96,11 @@ def needs_history(alone: Model, event: Event) -> bool:
         asked.append(weights)
     if np.array(asked)[:, length == 0].any():
         return True
-    main = np.setdiff1d(np.flatnonzero(length * (alone.predictor_of == 0)), _held(alone))
+    held = [column for block in alone.blocks for column in block.columns]
+    main = np.setdiff1d(np.flatnonzero(length * (alone.predictor_of == 0)), held)
     if not len(main) or (alone.rows and len(main) > alone.rows.frequency @ alone.rows.size):
         return False
     wanted = (np.array(asked)[:, main] / length[main]).T
     root = np.transpose(np.linalg.qr(matrix[:, main] / length[main], "r"))
     missed = wanted - root @ np.linalg.lstsq(root, wanted, _ROUNDING)[0]
     return bool((np.linalg.norm(missed, axis=0) > 1e-6 * np.linalg.norm(wanted, axis=0)).any())
-
-
-def _held(model: Model) -> list[int]:
-    return [column for block in model.blocks for column in block.columns]

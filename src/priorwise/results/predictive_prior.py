@@ -8,8 +8,8 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
-from priorwise.model.defaults.vague import LOGIT_VAGUE, vague_around
-from priorwise.model.log_odds import is_level, is_logit
+from priorwise.model.defaults.vague import LOGIT_VAGUE, has_logit_vague, vague_around
+from priorwise.model.log_odds import is_typical_level
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
 from priorwise.priors import Belief, Mixture, Normal
@@ -79,9 +79,9 @@ def _maximise(
 def _vague(model: Model, weights: Floats, belief: Belief, scale: float) -> Belief:
     """One observation's worth for a level, which needs no rows; else much wider than the belief."""
     family, own = model.family, model.hyperparameters[0]
-    if not is_level(model, weights):
+    if not is_typical_level(model, weights):
         return vague_around(belief, 0.0)
-    if is_logit(model, weights) and abs(belief.loc) + 2 * belief.scale < 2.5 * LOGIT_VAGUE.scale:
+    if has_logit_vague(model, weights, belief):
         return LOGIT_VAGUE
     if not model.single or (family.has_sigma and scale == 1 and not own.varies):  # known errors
         return vague_around(belief, 0.0)

@@ -18,13 +18,15 @@ from priorwise import priors
 from priorwise.errors import PriorwiseError
 from priorwise.families.hazards import LearnedBaseline
 from priorwise.model.assign import Keys
+from priorwise.model.averages import calls_in
 from priorwise.model.effects import effect_roots
-from priorwise.model.keys import combination, dense, match, quote
+from priorwise.model.keys import CONSTANT, combination, dense, match, quote
 from priorwise.model.predictors import predictor_of_terms
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors import Belief, Beta, LogNormal, Mixture, Prior
 from priorwise.priors.leaves import Compound
+from priorwise.results.curves import typical_values
 from priorwise.results.predictive_prior import robust_prior
 from priorwise.results.result import Result
 
@@ -52,7 +54,7 @@ def as_prior(
     keys, shaping = _curve_priors(result, keys, discount)
     if shaping and keys == []:
         return shaping
-    weights, roots = _quantities(result, keys), _between_groups(result, new_group)
+    (weights, calls), roots = _quantities(result, keys), _between_groups(result, new_group)
     mean, root = _moments(result, weights)
     between = [_mean_root(own) @ carriers @ weights.T for own, carriers in roots]
     root = np.linalg.qr(np.vstack([root.T, *between]), "r").T / np.sqrt(1 - discount)
@@ -64,7 +66,7 @@ def as_prior(
     for at, step in enumerate(steps):
         places = -np.floor(np.log10(rounding * sd[at] / spread[:at]))
         step[:at] = [round(x, int(n)) for x, n in zip(step[:at].tolist(), places, strict=True)]
-        key = _written(result.model.names, step @ weights, weights[at])
+        key = _key(result.model.names, step[: at + 1], weights, calls)
         belief = template.replace(loc=step @ mean, scale=sd[at], label=label)
         beliefs[key] = _in_its_shape(result, step @ weights, roots, belief) if shaped else belief
     return beliefs | shaping
@@ -99,7 +101,7 @@ def _in_its_shape(
     draws = (result.posterior.coefficients @ weights).ravel()
     variances = [np.square(carriers @ weights @ own).sum(axis=-1) for own, carriers in roots]
     between = np.sqrt(sum(variances, np.zeros(len(draws))))
-    scale = float(np.median(result.posterior.hyperparameters[..., 0]))
+    scale = float(typical_values(result)[0])
     return robust_prior(result.model, weights, draws, between, like, scale)
 
 
@@ -129,10 +131,14 @@ def _template(tails: Any) -> Belief:
     )
 
 
-def _quantities(result: Result, keys: Any) -> Floats:
-    """A row of weights for each. By default intercepts are last, so that no slope involves one."""
-    reader, width = Keys(result.design), len(result.model.names)
+def _quantities(result: Result, keys: Any) -> tuple[Floats, dict[int, str]]:
+    """A row of weights for each, and by row the keys that hold at(...).
+
+    By default intercepts are last, so that no slope involves one.
+    """
+    reader = Keys(result.design, prepared=None if result.model.curves else result.prepared)
     found: list[dict[int, float]] = []
+    width, calls = len(result.model.names), dict[int, str]()
     if keys is None:
         last = [int(each.columns[0]) for each in result.model.predictors[::-1] if each.intercept]
         hidden = reader.penalised.union(
@@ -144,6 +150,13 @@ def _quantities(result: Result, keys: Any) -> Floats:
         found = [{at: 1.0} for at in order if at not in hidden]
     for key in [] if keys is None else keys if isinstance(keys, list | tuple) else [keys]:
         read = reader.read(key) if isinstance(key, str) else ""
+        if not isinstance(read, str) and calls_in(key, result.design, result.model.names):
+            if CONSTANT in read:
+                raise PriorwiseError(
+                    f"{key} holds this study's offsets, which the next will not share. Set their "
+                    "columns so that they are zero, as in at(arm='placebo', years=1)."
+                )
+            calls[len(found)] = key.strip()
         found += [{at: 1.0} for at in reader.columns(key)] if isinstance(read, str) else [read]
     if not 0 < len(found) <= MOST_QUANTITIES:
         raise PriorwiseError(
@@ -153,7 +166,7 @@ def _quantities(result: Result, keys: Any) -> Floats:
     weights = np.array([dense(terms, width) for terms in found])
     if np.linalg.matrix_rank(weights / np.fmax(np.abs(weights).max(axis=0), 1e-300)) < len(found):
         raise PriorwiseError("Some of the keys repeat or follow from the others. Leave those out.")
-    return weights
+    return weights, calls
 
 
 def _moments(result: Result, weights: Floats) -> tuple[Floats, Floats]:
@@ -222,6 +235,20 @@ def _carrier(result: Result, term: int) -> Floats:
         f"The effects of ({group.name}) vary around no coefficient that could carry them. "
         f"Add {column} to the formula."
     )
+
+
+def _key(names: Sequence[str], step: Floats, weights: Floats, calls: dict[int, str]) -> str:
+    """step @ weights. An at(...) stays one, so that it names its arm under any reference level."""
+    last = len(step) - 1
+    if not any(step[at] for at in calls if at <= last):
+        return _written(names, step @ weights[: last + 1], weights[last])
+    parts = [calls.get(at) or _written(names, weights[at], weights[at]) for at in range(last + 1)]
+    others = (
+        f" {'-+'[x > 0]} {abs(x):.15g}*({parts[at]})"
+        for at, x in enumerate(step[:-1].tolist())
+        if x
+    )
+    return parts[last] + "".join(others)
 
 
 def _written(names: Sequence[str], weights: Floats, first: Floats) -> str:

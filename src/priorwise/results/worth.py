@@ -28,7 +28,7 @@ from priorwise.numerics.arrays import Floats
 from priorwise.priors import Belief
 from priorwise.priors.compound import parts_of
 from priorwise.priors.leaves import Compound
-from priorwise.results.curves import site_draws
+from priorwise.results.curves import site_draws, typical_values
 from priorwise.results.informing import count_triangle
 from priorwise.results.pointwise import can_refit, fitted_rows
 from priorwise.results.predictor import mean_predictors
@@ -50,7 +50,7 @@ def prior_sample_size(result: Result, key: str, source: int | str | None) -> flo
             f"{belief!r} is improper, so it has no expected information and no sample size. "
             "LPTN is robust and proper."
         )
-    scales = np.median(result.posterior.hyperparameters, axis=(0, 1))
+    scales = typical_values(result)
     if (exact := result.posterior.exact) is not None:
         for index in result.draws.learned.values():
             scales[index] = exact.scale(index).ppf(0.5)[0]
@@ -121,9 +121,9 @@ def _estimate(result: Result, site: Site, scales: Floats) -> tuple[float, float]
     # The rows count as they do in the first formula that the key speaks of.
     number, own = model.predictor_of[site.weights != 0].min(), roots.shape[::2]
     if (matrix := whitening(model, rows, scales)) is not None:
-        influence = roots[0, 0] * (matrix.T @ loadings[: len(rows.size)])
-        return np.square(loadings).sum(), count_rows(*informing, influence, 0)
-    influence = np.sum(roots[:, number] * loadings[: np.prod(own)].reshape(own), axis=0)
+        influence, number = roots[0, 0] * (matrix.T @ loadings[: len(rows.size)]), 0
+    else:
+        influence = np.sum(roots[:, number] * loadings[: np.prod(own)].reshape(own), axis=0)
     return np.square(loadings).sum(), count_rows(*informing, influence, number)
 
 

@@ -28,6 +28,8 @@ from priorwise.studies.verdicts import CONFLICT, WARNING, Evidence, holm, kept_s
 if TYPE_CHECKING:
     from priorwise.studies.without import Without
 
+LET_GO = 0.1  # of a drift's belief that is kept
+
 
 @dataclass(frozen=True)
 class Conflict:
@@ -83,6 +85,8 @@ class Conflict:
 
     @property
     def verdict(self) -> str:
+        if self.study is not None and math.isnan(self.p_value) and self.kept < LET_GO:
+            return "set aside"  # rows with one outcome give no p-value, but can refute a drift
         rival_kept = None if self.rival is None else self.rival.kept
         # Data that could check the default drift can check pooling.
         vagueness = (

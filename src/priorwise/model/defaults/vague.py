@@ -1,7 +1,8 @@
 """The vague part that `robustify` leaves to the model: a normal that is worth one observation.
 
-That is Normal(0, 2) on a logit scale. Otherwise it is centred on the belief, with the variance of
-the data's estimate times the observations that inform it (Kass and Wasserman 1995).
+That is Normal(0, 2) on a logit scale, if that covers the belief. Otherwise it is centred on the
+belief, with the variance of the data's estimate times the observations that inform it (Kass and
+Wasserman 1995).
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import numpy as np
 from priorwise.data.design.design import Design
 from priorwise.data.rows import Rows
 from priorwise.model.informing import count_rows
-from priorwise.model.log_odds import is_level, is_logit, predictor_of_key
+from priorwise.model.log_odds import is_logit, is_typical_level, predictor_of_key
 from priorwise.model.model import Model, Site
 from priorwise.model.predictors import on_link_scale
 from priorwise.numerics.arrays import Floats
@@ -22,9 +23,15 @@ from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors import Belief, Mixture, Normal
 
 LOGIT_VAGUE = Normal(0, 2)
+_REACH = 8.0  # log odds, beyond which that has no mass to offer data that contradict a belief
 _LEAST = 2.0  # times the belief's scale; if one observation says more than that, it is not vague
 _WIDER = 10.0  # times the belief's scale, where one observation is no guide
 _LOG_SCALES = np.arange(-6, 6, 0.25)  # among which a dispersion is chosen
+
+
+def has_logit_vague(model: Model, weights: Floats, belief: Belief) -> bool:
+    """Not a belief that lies far out, as one on a slope in small units or a far intercept can."""
+    return is_logit(model, weights) and abs(belief.loc) + 2 * belief.scale < _REACH
 
 
 def vague_around(belief: Belief, unit_sd: float) -> Normal:
@@ -70,7 +77,7 @@ class _Resolver:
     def site(self, site: Site) -> Site:
         if not isinstance(belief := site.belief, Mixture) or belief.is_resolved:
             return site
-        if is_logit(self.model, site.weights):
+        if has_logit_vague(self.model, site.weights, belief):
             return replace(site, belief=belief.resolved(lambda _: LOGIT_VAGUE))
         unit_sd, uses_response = self._unit_sd(site)
         belief = belief.resolved(lambda each: vague_around(each, unit_sd))
@@ -88,7 +95,7 @@ class _Resolver:
             return (sd, False) if site.belief.per_sigma else (sd * self._sigma, self.own.varies)
         assert model.rows is not None
         plain = model.single and not (self.own.varies or model.rows.censored)
-        level = site.loc if plain and is_level(model, site.weights) else None
+        level = site.loc if plain and is_typical_level(model, site.weights) else None
         return self._per_observation(site.weights, number, level), level is None
 
     @cached_property

@@ -28,6 +28,7 @@ from priorwise.studies.checks.dependence import autocorrelation, clustering
 from priorwise.studies.checks.finding import Finding
 from priorwise.studies.checks.hazards import baseline_hazard, proportional_hazards
 from priorwise.studies.checks.outliers import GROSS, LEANS, outliers
+from priorwise.studies.checks.pooling import pooling
 from priorwise.studies.checks.remedies import beside_a_structure
 from priorwise.studies.checks.sample import Samples
 from priorwise.studies.checks.variance import unequal_variance
@@ -99,7 +100,8 @@ def _check(result: Result) -> dict[str, Finding]:
     samples = Samples.of(result, result)
     found = _run(samples)
     believes = result.model.bounds or any(not site.default for site in result.model.sites)
-    if believes and (samples.failed or (samples.spread.count and samples.spread.lean > LEANS)):
+    failed = not all(each.passed for each in found.values())
+    if believes and (failed or (samples.spread.count and samples.spread.lean > LEANS)):
         return _run(Samples.of(_without_beliefs(result), result))
     return found
 
@@ -117,7 +119,7 @@ def _run(samples: Samples) -> dict[str, Finding]:
             found[name] = finding
             if not finding.passed:
                 samples.failed[name] = finding
-    return found
+    return found | pooling(samples)
 
 
 def _beside_clusters(name: str, finding: Finding) -> Finding:
