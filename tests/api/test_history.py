@@ -113,7 +113,7 @@ def test_each_study_has_a_verdict_and_a_worth():
     fit = pw.fit("r ~ arm", TRIAL, history=history, **BINARY)
     assert list(fit.conflicts().key) == ["drift[near]", "drift[2]"]
     assert fit.borrowed().verdict["2"] == "overrides data"
-    p = special.expit((fit.draws["Intercept"] + fit.draws["drift[near]"]).mean())
+    p = special.expit(fit.draws["Intercept"].mean())  # if it fits, so at today's level
     worth = 1 / (1 / 400 + 0.3**2 * p * (1 - p))
     assert fit.borrowed().worth.tolist() == pytest.approx([worth, 200], rel=0.02)
     assert fit.prior_sample_size("drift[near]") == fit.borrowed().worth["near"]

@@ -158,22 +158,17 @@ class _Reader:
                 value = default.replace(per_sigma=per_sigma)
             beliefs, limit = _beliefs(value), None
             if not any(isinstance(each, Normal) for each in beliefs) and self._is_open(
-                number, column
+                number, values
             ):
                 limit = Normal(0, WIDEST_DRIFT / size, per_sigma=per_sigma)
             self.found[name] = Drift(name, number, values, column, beliefs, pooled, limit)
 
-    def _is_open(self, number: int, column: int | None) -> bool:
-        """Whether either study's rows all gain as the drift goes one way, as with no event."""
-        first = self.keys.layout.predictors[number].columns[:1]
-        for rows in filter(None, (self.study.rows, self.prepared.rows)):
-            side = self.family.sides(number, rows.response, rows.size).rising
-            if column is not None:
-                values = (rows, *rows.further)[number].matrix[:, column - first[0]]
-                side = (side * np.sign(values))[values != 0]
-            if len(side := side[~np.isnan(side)]) and abs(side.sum()) == len(side):
-                return True
-        return False
+    def _is_open(self, number: int, values: Floats) -> bool:
+        """Whether the study's rows all gain as the drift goes one way, as they do with no event."""
+        rows = self.study.rows
+        side = self.family.sides(number, rows.response, rows.size).rising * np.sign(values)
+        side = side[(values != 0) & ~np.isnan(side)]
+        return 0 < len(side) == abs(side.sum())
 
     def _is_testable(self, number: int) -> bool:
         """Not if the columns tell the two studies apart, as a single arm's column does."""
