@@ -14,6 +14,7 @@ from priorwise.numerics.rows import plain
 
 _SETTLED = 1e-10  # the relative change in a step, below which a carried value is steady
 _ITERATIONS = 100  # at most, in solving for it
+_SHORTEST_STRETCH, _MOST_STOCKS = 8, 2**22  # points; and the numbers kept for a term, 32 MB
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,12 +80,33 @@ class Chain:
         _run(stages, plain(theta), x, plain(stocks), runs, point, scratch, out)
         return out
 
-    def stocks(self, given: CurveInput, theta: Floats, points: Integers) -> Floats:
+    def stocks(
+        self, given: CurveInput, theta: Floats, points: Integers, stocks: Floats | None = None
+    ) -> Floats:
         """(draws, points, curves): what each curve gives at these points, to resume from."""
         assert ((points >= 0) & (points < len(given.values))).all()
-        ends = range(1, len(self.curves) + 1)
+        given, ends = replace(given, point=points), range(1, len(self.curves) + 1)
         inner = (replace(self, curves=self.curves[:end], firsts=self.firsts[:end]) for end in ends)
-        return np.stack([own.apply(replace(given, point=points), theta) for own in inner], axis=-1)
+        return np.stack([own.apply(given, theta, stocks) for own in inner], axis=-1)
+
+    def in_stretches(
+        self, given: CurveInput, theta: Floats, stocks: Floats | None
+    ) -> tuple[CurveInput, Floats]:
+        """The same input with its series cut short, and the stocks from which the stretches resume.
+
+        A few rows then cost their own stretches, and not all that came before them.
+        """
+        size, count = len(given.values), len(theta) * len(self.curves)
+        step = max(_SHORTEST_STRETCH, size * count // _MOST_STOCKS)
+        cuts = np.setdiff1d(np.arange(0, size, step), given.bounds)
+        found, bounds = self.stocks(given, theta, cuts - 1, stocks), np.union1d(given.bounds, cuts)
+        resumes = np.full(len(bounds) - 1, -1)
+        resumes[np.searchsorted(bounds, cuts)] = np.arange(len(cuts))
+        if given.resumes is not None and stocks is not None:
+            own = np.where(given.resumes < 0, -1, given.resumes + len(cuts))
+            resumes[np.searchsorted(bounds, given.bounds[:-1])] = own
+            found = np.concatenate([found, stocks], axis=1)
+        return replace(given, bounds=bounds, resumes=resumes), found
 
     def steady(self, x: Floats, theta: Floats) -> Floats:
         """(draws, values): where the column settles if its input stays at each of these values."""

@@ -57,10 +57,10 @@ def is_plain(rows: Rows) -> Booleans:
 
 def linear_predictor(
     model: Model, rows: Rows, coefficients: Floats, effects: Sequence[Floats] = (), *,
-    values: Floats | None = None,
+    values: Floats | None = None, stocks: Stocks | None = None,
 ) -> Floats:  # fmt: skip
     """The same as a family takes it: with no axis for the predictors if there is only one."""
-    eta = linear_predictors(model, rows, coefficients, effects, values=values)
+    eta = linear_predictors(model, rows, coefficients, effects, values=values, stocks=stocks)
     return eta[..., 0, :] if model.single else with_strata(eta, rows)
 
 

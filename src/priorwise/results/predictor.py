@@ -14,6 +14,7 @@ from priorwise.model.effects import from_standard
 from priorwise.model.predictors import is_plain, linear_predictors, with_strata
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.results.result import Result
+from priorwise.results.stretches import Stretches
 
 CHUNK_VALUES = 2**16  # rows × draws in a chunk: small enough to stay in the processor's cache
 FEWEST_ROWS = 8
@@ -37,8 +38,9 @@ class PredictorDraws:
         scales = flat(posterior.hyperparameters)
         self.count, self._model = len(scales), result.model
         self.drawn = slice(None, None, step)  # which of all the draws
-        self._stocks = {k: v[self.drawn] for k, v in result.stored.get("stocks", {}).items()}
         self.values = np.ascontiguousarray(scales)  # of all the hyperparameters
+        saved = {name: own[self.drawn] for name, own in result.stored.get("stocks", {}).items()}
+        self._stretches = Stretches(result.model, self.values, saved)
         self.scale: Floats = np.ascontiguousarray(scales[:, 0])
         self._coefficients = np.asfortranarray(flat(posterior.coefficients))
         self._effects = [flat(effects).T for effects in posterior.effects]
@@ -62,14 +64,15 @@ class PredictorDraws:
                 rows = rows.with_groups(groups)
         count = 1 + len(rows.further) + len(self._model.ancillary)
         eta = np.empty((len(rows.offset), count, self.count))
-        given = self._model, rows, self._coefficients, effects, eta.T
-        linear_predictors(*given, values=self.values, stocks=self._stocks)
+        given = self._model, self._stretches.cut(rows), self._coefficients, effects, eta.T
+        linear_predictors(*given, values=self.values, stocks=self._stretches.stocks)
         return eta[:, 0] if self._model.single else with_strata(eta.T, rows).T
 
     def curved(self, curved: CurveRows, number: int = 0) -> Floats:
         """(rows, draws): what these curved columns add to the predictor of this number."""
         own = self._coefficients[:, self._model.predictor_of == number]
-        return curved_part(self._model, curved, own, self.values, self._stocks).T
+        curved = self._stretches.cut_columns(curved)
+        return curved_part(self._model, curved, own, self.values, self._stretches.stocks).T
 
     def means(self, rows: Rows, part: slice | Integers) -> Floats:
         """The mean response per trial, (rows in the part, draws)."""

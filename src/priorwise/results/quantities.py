@@ -31,6 +31,7 @@ from priorwise.results.events import Comparison, Event, parse_event
 from priorwise.results.intervals import describe_draws, describe_law
 from priorwise.results.predictor import CHUNK_VALUES, distinct, slices
 from priorwise.results.result import Result
+from priorwise.results.stretches import Stretches
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +53,10 @@ class MeanResponse:
         table = np.stack(np.broadcast_arrays(*columns), axis=-1)
         ends = np.cumsum([len(model.names), *map(len, effects)])
         coefficients, *groups, scales = np.split(table.reshape(-1, len(columns)), ends, axis=1)
-        total = np.zeros(len(scales))
+        total, stretches = np.zeros(len(scales)), Stretches(model, scales)
         for part in slices(len(self.share), max(CHUNK_VALUES // len(scales), 1)):
-            rows = self.rows.take(part)
-            eta = linear_predictor(model, rows, coefficients, groups, values=scales)
+            rows, stocks = stretches.cut(self.rows.take(part)), stretches.stocks
+            eta = linear_predictor(model, rows, coefficients, groups, values=scales, stocks=stocks)
             total += model.family.mean_response(eta, scales[:, :1], rows.size) @ self.share[part]
         return total.reshape(table.shape[:-1])
 

@@ -31,6 +31,7 @@ from priorwise.data.design.levels import Seen, translate
 from priorwise.data.design.outcomes import check_formula, response_levels, subject
 from priorwise.data.design.series import SeriesTerm
 from priorwise.data.design.timeline import Timeline, learn_ends, learn_times
+from priorwise.data.design.times import describe
 from priorwise.data.files.cells import looks_like_date, unreadable_dates
 from priorwise.data.formula.expressions import CENSORED, WHOLE_FACTORS, Node, column_node
 from priorwise.data.formula.parsing import Formula, Grouping
@@ -126,7 +127,9 @@ class Learner:
             states[node.label] = state | times
             parameters = {key: each for _, key, each in own} | parameters
             known = zip(state["names"], state["reference"], state["learned"], strict=True)
-            notes = (f"{name} is fixed at {v:g}." for name, v, learned in known if not learned)
+            notes = [f"{name} is fixed at {v:g}." for name, v, learned in known if not learned]
+            if times and (step := describe(times["clock"])) != "1":
+                notes.append(f"What is carried over decays once in each step of {step}.")
             self.notes += [note for note in notes if note not in self.notes]
         for grouping in recipe.formula.whole.groupings:
             for label in grouping.slope:
