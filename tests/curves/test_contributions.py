@@ -50,7 +50,7 @@ def test_a_plain_columns_return_is_its_slope():
 
 
 def test_a_response_curve_is_that_of_steady_spend(fit):
-    tv, d = response_curves(fit.result)[0], flat(fit)
+    tv, d = next(response_curves(fit.result, "tv")), flat(fit)
     assert (tv.variable, tv.grid[0], tv.fitted[1]) == ("tv", 0, DATA.tv.max())
     np.testing.assert_allclose(tv.draws, d[TERM][:, None] * emax(tv.grid, d["half(tv)"]), atol=1e-7)
 

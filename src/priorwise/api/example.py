@@ -12,6 +12,7 @@ from priorwise.examples import EXAMPLES, example_path
 def example(name: str = "poverty") -> pd.DataFrame:
     """`"poverty"`, `"election"`, `"investment"`, `"gasoline"`, `"stackloss"` or `"lung_cancer"`.
 
+    Those are real, and `"marketing"` is simulated.
     The frame's `attrs` describe it, and give its source and licence.
     """
     frame = pd.read_csv(example_path(name))

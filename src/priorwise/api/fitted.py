@@ -271,17 +271,18 @@ class Fit(Predicting):
         """A matplotlib figure. By default it shows the beliefs, or else the coefficients.
 
         The kinds are `"beliefs"`, `"coefficients"`, `"effects"`, `"predictive"` and `"traces"`;
-        `"residuals"`, against any columns; and `"sensitivity"`, with that method's arguments.
+        `"curves"`, of `adstock` and `saturate`; `"residuals"`, against any columns; and
+        `"sensitivity"`, with that method's arguments.
         """
         from priorwise.present.figures import draw
 
         if kind == "sensitivity":
             check_call("A figure of sensitivity", self.sensitivity, values, options)
             return draw("table", kind, (self.sensitivity(*values, **options),), {})
-        if kind in (None, "beliefs"):
+        if kind in (None, "beliefs", "curves"):
             found = self._cached(conflicts)
             kind = kind or ("beliefs" if found else "coefficients")
-            values = (found, *values) if kind == "beliefs" else values
+            values = values if kind == "coefficients" else (found, *values)
         return draw("fit", kind, (self.result, *values), options)
 
     @one_thread()

@@ -30,6 +30,7 @@ COMMANDS = {
     "r2": "Give the Bayesian R-squared of a saved fit.",
     "update": "Fit a saved model again, with another formula, prior or option.",
     "table": "Set saved fits side by side, as text, Markdown, LaTeX or HTML.",
+    "plot": "Draw a figure of a saved fit, as PNG, SVG or PDF.",
     "survival": "Give survival probabilities or restricted mean times from a saved fit.",
     "average": "Average over the models that have some of the terms.",
     "sensitivity": "Show how the conclusion moves with one belief's location, scale or tails.",

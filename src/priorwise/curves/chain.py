@@ -53,6 +53,13 @@ class Chain:
     def carries(self) -> bool:
         return any(curve.carries for curve in self.curves)
 
+    @property
+    def carrying(self) -> Chain:
+        """With only the curves that carry. It takes the same parameters."""
+        kept = [at for at, curve in enumerate(self.curves) if curve.carries]
+        curves, firsts = (tuple(own[at] for at in kept) for own in (self.curves, self.firsts))
+        return replace(self, curves=curves, firsts=firsts)  # type: ignore[arg-type]
+
     def apply(self, given: CurveInput, theta: Floats, stocks: Floats | None = None) -> Floats:
         """The column (draws, rows) at theta (draws, parameters).
 

@@ -1,8 +1,8 @@
-"""Real data sets that come with the package.
+"""Data sets that come with the package. All are real but `marketing`, which is simulated.
 
 All are in the public domain: the lung cancer trial as a work of the US government, the gasoline
-series as US national statistics, and the others by the word of statsmodels.datasets, from which
-they were taken. Some columns were left out, renamed or divided, and some codes were given labels.
+series as US national statistics, and the other real ones by the word of statsmodels.datasets, from
+which they were taken. Some columns were left out, renamed or divided, and some codes got labels.
 """
 
 from __future__ import annotations
@@ -59,6 +59,13 @@ EXAMPLES = {
         "US Veterans' Administration Lung Cancer Study, as printed by Kalbfleisch and Prentice, "
         "The Statistical Analysis of Failure Time Data, 1980 (veteran in R's survival package)",
         '"Surv(days, died) ~ treatment + age + strata(cell_type)" --family cox',
+    ),
+    "marketing": Example(
+        "Simulated, and from no real firm: 156 weeks of sales and of spend on television and "
+        "search, in thousands of dollars, the price in percent above list, and a December holiday.",
+        "simulated by benchmarks/market.py in priorwise's repository",
+        '"sales ~ saturate(adstock(tv, week)) + saturate(adstock(search, week)) + price + holiday"'
+        ' --prior "at(tv=90) - at(tv=60)=LPTN(44, 4)"',
     ),
 }
 

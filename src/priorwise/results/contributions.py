@@ -68,10 +68,16 @@ def contributions(
     )
 
 
+def adds_up(result: Result) -> bool:
+    """Whether the response does so over the rows: categories and times to an event do not."""
+    design, timed = result.design, is_timed(result.model.family)
+    return not (design.levels or (timed and design.recipe.formula.response.operation == "Surv"))
+
+
 def amount_of(result: Result, scale: str = "response") -> tuple[Means, str]:
     """The mean response, with any logarithm on the left side undone; and what it is the mean of."""
     design, family = result.design, result.model.family
-    if design.levels or (is_timed(family) and design.recipe.formula.response.operation == "Surv"):
+    if not adds_up(result):
         raise PriorwiseError(
             "This needs a response that adds up over the rows, and categories and times to an "
             "event do not. Compare two tables with contrast(average=True)."

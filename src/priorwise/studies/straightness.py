@@ -46,10 +46,7 @@ def _bending(chain: Chain) -> list[int]:
 
 
 def _straightened(term: CurveTerm) -> CurveTerm:
-    chain = term.chain
-    kept = [at for at, curve in enumerate(chain.curves) if curve.carries]
-    curves, firsts = tuple(chain.curves[at] for at in kept), tuple(chain.firsts[at] for at in kept)
-    return replace(term, chain=replace(chain, curves=curves, firsts=firsts))
+    return replace(term, chain=term.chain.carrying)
 
 
 def _score(result: Result, rows: Rows, eta: Floats, term: int) -> float:

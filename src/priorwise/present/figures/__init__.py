@@ -18,12 +18,14 @@ def draw(subject: str, kind: Any, values: Sequence[Any], options: Mapping[str, A
     """A figure of a "fit", an "average" or a "table", which is the first of the values."""
     require("matplotlib", "plot", "A figure")
     from priorwise.present.figures import beliefs, checks, curves, effects, estimates, residuals
+    from priorwise.present.figures.responses import responses
     from priorwise.present.figures.survival import survival
 
     kinds: dict[str, dict[str, Any]] = {
         "fit": {
             "beliefs": beliefs.beliefs,
             "coefficients": estimates.coefficients,
+            "curves": responses,
             "effects": effects.effects,
             "predictive": checks.predictive,
             "residuals": residuals.residuals,

@@ -13,6 +13,7 @@ from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Floats
 from priorwise.present.figures import observed, style
 from priorwise.present.words import listing, number
+from priorwise.results.carry_over import carrier
 from priorwise.results.extents import Extent, effect, extents, partners, varying
 from priorwise.results.intervals import percent
 from priorwise.results.observed import Observed, is_share
@@ -56,6 +57,8 @@ def effects(
     beyond = False
     for axes, panel in zip(grid, panels, strict=True):
         beyond |= _draw(axes, panel, known[panel.name], within)
+        if carrier(result.design, panel.name):
+            axes.set_xlabel(f"{axes.get_xlabel()}, held steady")
     scale = " (log scale)" * (grid[0].get_yscale() != "linear")
     for axes in grid[::2]:
         axes.set_ylabel(style.text(_quantity(result) + scale, 28))
@@ -104,6 +107,8 @@ def _about_data(data: Observed | None, panels: list[_Panel]) -> str:
     marks = {False: "dots are rows", True: "open marks are observed means"}
     words = " and ".join(marks[kind] for kind in sorted(kinds)).capitalize()
     words += ", adjusted likewise" * (len(data.known) > 1)
+    if any(carrier(data.result.design, each.name) for each in panels):
+        words += ". With carry-over, a row stands at the steady value that would give its stock"
     if len(data.table) < data.result.prepared.count:
         return f" {words}, from {len(data.table):,} rows across the stream."
     some = False in kinds and len(data.table) > observed.MOST_POINTS
@@ -123,7 +128,7 @@ def _panel(
         title = style.text(partner, 20, 1) + " (percentile)" * bool(known[partner].quantiles)
     elif design.levels:
         curves = np.moveaxis(effect(result, known, {name: grid}, prob), 2, 0)
-        lines = list(zip(map(_label, design.levels), curves, strict=True))
+        lines = list(zip(map(level_label, design.levels), curves, strict=True))
         title = style.text(design.response, 20, 1)
     else:
         lines = [("", effect(result, known, {name: grid}, prob))]
@@ -158,7 +163,7 @@ def _draw(axes: Axes, panel: _Panel, extent: Extent, within: tuple[float, float]
     cut = f" (first {len(grid)} of {len(extent.levels):,})" * (len(grid) < len(extent.levels))
     axes.set_xlabel(style.text(panel.name) + cut)
     if not extent.ends:
-        labels = [_label(level) for level in grid]
+        labels = [level_label(level) for level in grid]
         crowded = len(labels) * (max(map(len, labels)) + 1) > 42
         axes.set_xticks(range(len(grid)), labels, rotation=90 * crowded)
         axes.set_xlim(-0.6, len(grid) - 0.4)
@@ -170,18 +175,19 @@ def _draw(axes: Axes, panel: _Panel, extent: Extent, within: tuple[float, float]
 def _settings(extent: Extent) -> list[tuple[str, Any]]:
     """A partner's first levels or its quantiles, each with its label."""
     if not extent.ends:
-        return [(_label(level), level) for level in extent.grid[:MOST_LINES]]
+        return [(level_label(level), level) for level in extent.grid[:MOST_LINES]]
     if extent.quantiles:
         return [
-            (f"{_label(value)} ({100 * share:.4g}%)", value) for share, value in extent.quantiles
+            (f"{level_label(value)} ({100 * share:.4g}%)", value)
+            for share, value in extent.quantiles
         ]
     # A file from release 0.1.0 holds the median and the range. A long tail is on the far side.
     (low, high), middle = extent.ends, float(extent.typical)
     step = min(middle - low, high - middle) / 2 or (high - low) / 10
     values = np.unique(np.clip([middle - step, middle, middle + step], low, high)).tolist()
-    return [(_label(value), value) for value in values]
+    return [(level_label(value), value) for value in values]
 
 
-def _label(value: Any) -> str:
+def level_label(value: Any) -> str:
     rounded = isinstance(value, float) and not value.is_integer()
     return style.text(number(value) if rounded else str(value).removesuffix(".0"), 16, 1)

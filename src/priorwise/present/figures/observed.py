@@ -13,6 +13,7 @@ from priorwise.data.design.levels import places
 from priorwise.data.glimpse import spread
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.present.figures import style
+from priorwise.results.carry_over import steady_equivalents
 from priorwise.results.observed import Observed
 
 MOST_POINTS = 1000  # rows in a panel. With more, their means are drawn as well
@@ -80,7 +81,7 @@ def _places(data: Observed, name: str, levels: list[Any]) -> Floats | None:
     if (column := data.column(name)) is None:
         return None
     if data.known[name].ends:
-        return data.table.numbers(name)
+        return steady_equivalents(data.result, data.table, name)
     return places(as_labels(column), levels).astype(float)
 
 

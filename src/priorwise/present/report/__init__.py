@@ -73,7 +73,8 @@ def write_report(
             size = data.totals[0].get("observations") if result.design.has_formula else None
             parts = design_parts(design, event, threshold, size)
             chapters.append(("Design: simulated error rates", parts))
-        chapters += [("Estimates", _estimates(data)), *_contributions(data)]
+        chapters += [("Estimates", _estimates(data)), *_curves(result, found)]
+        chapters += _contributions(data)
         chapters.append(("Checks", _checks(result, effects)))
         chapters.append(("To repeat this analysis", _repeat(result)))
         heading = heading or f"Bayesian regression of {result.design.response}"
@@ -103,6 +104,16 @@ def _estimates(data: Data) -> Iterator[Part]:
             yield images.image("The mean response against each variable.", "fit", "effects", result)
         except PriorwiseError as error:  # a transform may be undefined between the data's values
             yield Paragraph(f"The effects cannot be drawn at typical values: {error}")
+
+
+def _curves(result: Result, found: Sequence[Conflict]) -> list[Chapter]:
+    if not result.design.curves:
+        return []
+    words = "What each curve's column adds to the response, with any lift tests and carry-over."
+    try:
+        return [("Response curves", [images.image(words, "fit", "curves", result, found)])]
+    except PriorwiseError:  # no one curve moves the mean, which the effects then show
+        return []
 
 
 def _contributions(data: Data) -> list[Chapter]:
