@@ -26,6 +26,7 @@ nav:
       - choosing-a-prior.md
       - guide-trial.md
       - guide-price.md
+      - guide-marketing.md
   - Models:
       - data.md
       - formulas.md
