@@ -20,10 +20,12 @@ from priorwise.errors import PriorwiseError, warn
 from priorwise.families import resolve
 from priorwise.families.base import Family
 from priorwise.families.censored import takes_times
+from priorwise.families.hazards import LearnedBaseline
 from priorwise.inference.clusters import clustered
 from priorwise.inference.solve import settle, solve
 from priorwise.model.build import build_model
 from priorwise.model.existence import check_existence
+from priorwise.model.existence.streamed import streaming
 from priorwise.model.history import borrow, for_all_times
 from priorwise.model.layout import Layout
 from priorwise.model.model import Model
@@ -112,6 +114,7 @@ def fit(
     with one_thread():
         kind: dict[str, Any] = {"binary": law.binary, "family": law, "reduce": law.gaussian}
         kind |= {"history": studies, "priors": priors, "peek": head_of}
+        kind["stream"] = not isinstance(law, LearnedBaseline)  # which all the times shape
         prepared = prepare(formula, data, **kind, **reading)
         check_size(prepared, draws, chains)
         prepared, law = for_all_times(prepared, law, priors)
@@ -119,6 +122,7 @@ def fit(
         model = build_model(prepared, law, priors=priors, sigma=sigma, bounds=bounds)
         check_total_weight(prepared, model.hyperparameters[0].varies)
         prepared, model = borrow(prepared, model)
+        prepared, model = streaming(prepared, model)
         check_existence(model)
         arguments = {"family": family, **beliefs, **reading, "draws": draws, "chains": chains}
         arguments |= {"history": [study.without_rows() for study in studies]} if studies else {}

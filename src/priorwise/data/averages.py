@@ -41,7 +41,7 @@ def shares(prepared: Prepared) -> Floats:
 def overall(prepared: Prepared, number: int) -> Floats:
     """The averages of one formula's columns and then of its offset; NaN for one that is lost."""
     design, rows = _formula(prepared, number), prepared.rows
-    if rows is not None:
+    if rows is not None and prepared.stream is None:
         own, share = (rows, *rows.further)[number], shares(prepared)
         return np.array([_average(column, share) for column in (*own.matrix.T, own.offset)])
     if prepared.averages:
@@ -178,7 +178,7 @@ def _check_names(settings: Settings, used: Iterable[str], design: Design) -> Non
 
 def _fitted(prepared: Prepared, settings: Settings, nodes: list[Node]) -> Evaluator | None:
     """For the fitted rows once their variables are set; None if the nodes need one that is lost."""
-    if prepared.rows is None:
+    if prepared.rows is None or prepared.stream is not None:
         return None
     table = with_matrix(prepared.design, prepared.rows, prepared.variables)
     needed = {*_variables(nodes)}.difference(settings).union(_variables(settings.values()))
@@ -284,7 +284,7 @@ def _is_straight(node: Node) -> bool:
 
 
 def _needs_rows(prepared: Prepared) -> PriorwiseError:
-    if prepared.rows is not None:
+    if prepared.rows is not None and prepared.stream is None:
         return PriorwiseError("It needs a variable that the saved file does not hold. Fit again.")
     return PriorwiseError(
         "It needs the fitted rows, which were streamed or were not saved. Fit a data frame in "

@@ -113,6 +113,12 @@ class DaskSource(FrameSource):
     def map(self, function: Callable[[Table], Any], names: Sequence[str]) -> Iterable[Any]:
         import dask
 
+        return dask.compute(*self.tasks(function, names))
+
+    def tasks(self, function: Callable[[Table], Any], names: Sequence[str]) -> list[Any]:
+        """The function on each partition, delayed."""
+        import dask
+
         # The function rides in a closure, so that Dask does not look for collections inside it.
         def work(frame: pd.DataFrame, number: int) -> Any:
             try:
@@ -122,7 +128,7 @@ class DaskSource(FrameSource):
 
         task = dask.delayed(work, pure=False)
         parts = self._select(names).to_delayed()
-        return dask.compute(*(task(part, number) for number, part in enumerate(parts)))
+        return [task(part, number) for number, part in enumerate(parts)]
 
 
 def check_columns(names: Iterable[str], columns: Sequence[str]) -> None:

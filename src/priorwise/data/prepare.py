@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,11 +27,13 @@ from priorwise.data.formula.parsing import Formula, parse_formula, words_in
 from priorwise.data.formula.spellings import RESERVED
 from priorwise.data.glimpse import Glimpse, glimpse
 from priorwise.data.history import Earlier, History, Joiner
+from priorwise.data.kept import Kept, keep
 from priorwise.data.opening import check_columns, open_source, quoting_advice
 from priorwise.data.rows import Rows
 from priorwise.data.selection import RowCounts, Weights, select
 from priorwise.data.sets import RowSets, cluster_column, clusters_in, without_blanks
 from priorwise.data.source import Source
+from priorwise.data.streams import Stream, columns_of, survey
 from priorwise.data.summaries import Moments
 from priorwise.data.table import Table, as_table
 from priorwise.data.triangle import ShiftedTriangle, Triangle
@@ -41,6 +43,8 @@ from priorwise.families.base import Family
 from priorwise.numerics.arrays import Floats
 
 BLOCK_CELLS = 4_000_000  # of the design matrix, held at once while streaming
+HELD_CELLS = 10_000_000  # a stream of no more is loaded after all, so that its fit keeps its rows
+MOST_STREAMED_COLUMNS = 300  # past which a coreset is nearly as large as the rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +64,8 @@ class Prepared:
     averages: tuple[Floats, ...] = ()  # of each formula's columns and offset, in a saved fit
     history: tuple[Earlier, ...] = ()  # until `model.history.borrow` takes it in
     curve_parameters: Mapping[str, Parameter] = field(default_factory=dict)  # by their keys
+    # For rows that are streamed and have no triangle. While a model is built, `rows` is its sample.
+    stream: Stream | None = field(default=None, metadata={"saved": False})
 
 
 def prepare(
@@ -76,6 +82,7 @@ def prepare(
     missing: str = "drop",
     sheet: str | int | None = None,
     reduce: bool = False,
+    stream: bool = False,
     history: Sequence[History] = (),
     priors: Any = None,
     peek: Callable[[Source, Any, list[str], bool], Any] | None = None,
@@ -85,8 +92,9 @@ def prepare(
     With `binary`, the response may be True/False or two labels, of which `event` counts as 1.
     If the `family` is one of categories, the response becomes each row's place among its levels.
     With `reduce`, the rows also become a triangle, and a large source is streamed, unless the
-    formula has further ones after semicolons. All the formulas get the same rows. Of `priors`,
-    only those on curves' parameters count here: they set the values at which columns are held.
+    formula has further ones after semicolons. With `stream`, any other large source of independent
+    rows becomes a `Stream`. All the formulas get the same rows. Of `priors`, only those on curves'
+    parameters count here: they set the values at which columns are held.
     """
     if missing not in ("drop", "raise"):
         raise PriorwiseError(f'missing= takes "drop" or "raise", not {missing!r}.')
@@ -98,7 +106,7 @@ def prepare(
     names = list(dict.fromkeys(variables))
     reduce = reduce and not parsed.further and parsed.response.operation not in CENSORED
     streamed = (
-        reduce
+        (reduce or stream)
         and not (parsed.groupings or parsed.series or curve_nodes(parsed) or cluster or history)
         and source.is_large(names)
     )
@@ -108,20 +116,19 @@ def prepare(
     sample = without_blanks(sample, cluster) if cluster else sample
     recipe = blank_recipe(parsed, weights, sample)
     passes = _Passes(recipe, missing == "raise", sample, source if streamed else None, names)
+    if streamed and not reduce:
+        passes.keep()
     joiner = Joiner(history, recipe, names, missing == "raise")
     learner = Learner(recipe, sample, joiner.joined(passes))
     recipe = learner.learn(binary, event, family)
     timeline, parameters = learner.learn_curves(passes.table, priors)
     design, earlier = joiner.encode(recipe, passes.table)
     design = replace(design, timeline=timeline)
-    rows = None if streamed else design.rows(Evaluator(passes.table, recipe.states, timeline))
-    digest = _digest(rows, reduce) if rows else passes(partial(_digest_blocks, design))
-    moments, shifted, *sampled = digest
-    triangle = shifted and shifted.triangle()
-    _check_magnitudes(design, moments, rows or triangle)
-    for other, own in zip(design.further.values(), rows.further if rows else (), strict=True):
-        if other.names:
-            _check_magnitudes(other, Moments.of(own.matrix, own.frequency), own)
+    width = columns_of(design)
+    if passes.kept and (passes.counts.used * width <= HELD_CELLS or width > MOST_STREAMED_COLUMNS):
+        passes.load()
+    found = _encoded(passes, design, family, reduce)
+    rows = found.rows
     dates = (
         f"`{name}` is a date: as a number, it counts days from 1970-01-01."
         for name, column in passes.table.columns.items()
@@ -129,9 +136,9 @@ def prepare(
         and name in (*parsed.inputs(parsed.predicting), *parsed.response.variables())
     )
     outcomes = design.recipe.outcomes or {}
-    counts = tuple(count_outcomes(parsed.response, rows, outcomes)) if rows else ()
-    if design.levels and rows:
-        counts = (count_levels(design.response, design.levels, rows),)
+    counts = tuple(count_outcomes(parsed.response, found.kinds, outcomes)) if found.kinds else ()
+    if design.levels and found.kinds:
+        counts = (count_levels(design.response, design.levels, found.kinds),)
     formulas = (
         zip((design, *design.further.values()), (rows, *rows.further), strict=True) if rows else ()
     )
@@ -139,11 +146,11 @@ def prepare(
     return Prepared(
         design,
         rows,
-        triangle,
+        found.triangle,
         passes.counts.used,
         passes.counts.incomplete,
-        moments.mean,
-        moments.sd(),
+        found.moments.mean,
+        found.moments.sd(),
         (
             *counts,
             *source.notes,
@@ -153,13 +160,48 @@ def prepare(
             *joiner.notes,
             *origins,
         ),
-        sampled[0].table if sampled else glimpse(passes.table),
+        found.glimpse,
         head,
         clusters_in(passes.table, cluster) if cluster else None,
-        beside_matrix(design, passes.table) if rows else None,
+        None if passes.stream else beside_matrix(design, passes.table),
+        found.averages,
         history=earlier,
         curve_parameters=parameters,
+        stream=found.stream,
     )
+
+
+class _Encoded(NamedTuple):
+    rows: Rows | None
+    triangle: Triangle | None
+    moments: Moments
+    glimpse: Table
+    kinds: Rows | None  # whose frequencies count each kind of response
+    averages: tuple[Floats, ...] = ()
+    stream: Stream | None = None
+
+
+def _encoded(passes: _Passes, design: Design, family: Family | None, reduce: bool) -> _Encoded:
+    """The rows in memory, or else a stream's sample or its triangle."""
+    if passes.kept:
+        assert family is not None
+        stream, moments, averages, kinds, seen = survey(
+            passes.kept, design, family, passes.counts.used
+        )
+        found = _Encoded(stream.sample.weighted, None, moments, seen, kinds, averages, stream)
+    elif passes.stream:
+        moments, shifted, sampled = passes(partial(_digest_blocks, design))
+        found = _Encoded(None, shifted.triangle(), moments, sampled.table, None)
+    else:
+        rows = design.rows(Evaluator(passes.table, design.recipe.states, design.timeline))
+        moments, shifted = _digest(rows, reduce)
+        found = _Encoded(rows, shifted and shifted.triangle(), moments, glimpse(passes.table), rows)
+    _check_magnitudes(design, moments, found.rows or found.triangle)  # type: ignore[arg-type]
+    further = found.rows.further if found.rows else ()
+    for other, own in zip(design.further.values(), further, strict=True):
+        if other.names:
+            _check_magnitudes(other, Moments.of(own.matrix, own.frequency), own)
+    return found
 
 
 def _check_magnitudes(design: Design, moments: Moments, held: Rows | Triangle) -> None:
@@ -221,12 +263,29 @@ class _Passes:
         )
         self.stream, self.names = stream, names
         self.table, self.counts = self.select(sample)
+        self.kept: Kept | None = None
         if stream is None:
             self.counts.require_rows()
+
+    def keep(self) -> None:
+        """Parse the stream once, for all the passes that follow."""
+        assert self.stream is not None
+        self.kept = keep(self.stream, self.select, self.names)
+        parts: list[Summaries] = [*self.kept.counts]
+        self.counts = RowCounts(*functools.reduce(_add, parts))
+        self.counts.require_rows()
+
+    def load(self) -> None:
+        """Hold the stream's rows after all."""
+        assert self.stream is not None
+        self.table, self.counts = self.select(as_table(self.stream.load(self.names), self.names))
+        self.stream = self.kept = None
 
     def __call__(self, function: Callable[[Table], Summaries]) -> Summaries:
         if self.stream is None:
             return function(self.table)
+        if self.kept:
+            return functools.reduce(_add, self.kept.map(lambda table, _: function(table)))
         usable = self.select
 
         def work(table: Table) -> tuple[Summaries, RowCounts]:  # for Dask's workers, so no `self`

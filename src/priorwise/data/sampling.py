@@ -11,12 +11,15 @@ import numpy as np
 from priorwise.data.chunks import Chunks
 from priorwise.data.history import stacked
 from priorwise.data.rows import Rows
+from priorwise.data.summaries import Moments
 from priorwise.families.base import Family
 from priorwise.families.levels import Levelled
 from priorwise.numerics.arrays import Floats
 
 _UNIFORM_ROWS, _ROWS_PER_COLUMN = 2000, 20  # of a first sample, drawn with equal chances
-_PER_DIRECTION = 8.0  # further rows in each chunk and stratum: all of a level that has no more
+# Further rows for each direction of the columns and each stratum: in all, and the range in a chunk.
+_PER_DIRECTION, _PER_CHUNK = 64, (4, 16)
+_MOST_STEPS = 12
 _SINGULAR = 1e-13  # of the largest eigenvalue, in columns of equal lengths
 
 
@@ -44,19 +47,42 @@ class WeightedRows:
 
 def first_sample(chunks: Chunks, family: Family, columns: int) -> WeightedRows:
     """A sample that needs no fit, and yet has the rare levels with each kind of their responses."""
-    rate = max(_UNIFORM_ROWS, _ROWS_PER_COLUMN * columns) / chunks.count
-    return WeightedRows.joined([*chunks.map(partial(_by_leverage, family, rate))])
+    chances = partial(by_leverage, family, chunks.count, _ROWS_PER_COLUMN * columns)
+
+    def draw(rows: Rows, number: int) -> WeightedRows:
+        return WeightedRows.drawn(rows, chances(rows), np.random.default_rng([0, number]))
+
+    return WeightedRows.joined([*chunks.map(draw)])
 
 
-def _by_leverage(family: Family, rate: float, rows: Rows, number: int) -> WeightedRows:
+def by_leverage(family: Family, count: int, uniform: int, rows: Rows) -> Floats:
+    """The chances in one chunk of `count` rows, of which so many are to have `uniform` ones."""
     strata = _strata(family, rows)
     formulas = (rows,) if isinstance(family, Levelled) else (rows, *rows.further)
-    chance = rate * rows.frequency / (rows.frequency.mean() or 1)
+    chance = max(uniform, _UNIFORM_ROWS) / count * rows.frequency / (rows.frequency.mean() or 1)
+    gain = np.clip(_PER_DIRECTION * len(chance) / count, *_PER_CHUNK)
     for stratum in np.flatnonzero(np.bincount(strata)):
         members = np.flatnonzero(strata == stratum)
         for own in formulas:
-            chance[members] += _PER_DIRECTION * _leverage(own.matrix.T.take(members, axis=1))
-    return WeightedRows.drawn(rows, chance, np.random.default_rng([0, number]))
+            chance[members] += gain * _leverage(own.matrix.T.take(members, axis=1))
+    return chance
+
+
+def with_means(sample: WeightedRows, moments: Sequence[Moments]) -> WeightedRows:
+    """Raked to the count, and to the column means of the first formulas, as far as it can be."""
+    rows, others = sample.rows, sample.weight - 1
+    formulas = zip((rows, *rows.further), moments, strict=False)
+    columns = [(own.matrix - m.mean) / np.where(m.sd() > 0, m.sd(), 1) for own, m in formulas]
+    table = np.column_stack([np.ones(len(others)), *columns]) * rows.frequency[:, None]
+    goal = np.eye(1, table.shape[1])[0] * moments[0].count
+    for _ in range(_MOST_STEPS):
+        products = (table.T * (others * sample.weight)) @ table
+        step = np.linalg.lstsq(products, goal - (1 + others) @ table, 1e-10)[0]
+        growth = sample.weight * (table @ step) * (others > 0)
+        others = others * np.exp(growth / max(largest := np.abs(growth).max(), 1))
+        if largest < 1e-6:
+            break
+    return WeightedRows(rows, 1 + others)
 
 
 def _strata(family: Family, rows: Rows) -> np.ndarray:

@@ -91,10 +91,9 @@ def coreset_size(model: Model) -> int:
 
 def takes_coreset(model: Model) -> bool:
     """Whether the rows are independent, and so many that a coreset is worth trying."""
-    if model.rows is None or model.triangle or model.groups or model.errors or model.curves:
-        return False
+    count = len(model.rows.size) if model.rows else model.stream.chunks.count if model.stream else 0
     least = max(thresholds.CORESET_FROM, thresholds.CORESET_GAIN * coreset_size(model))
-    return len(model.rows.size) >= least
+    return count >= least and not (model.triangle or model.groups or model.errors or model.curves)
 
 
 def small_terms(model: Model, room: float) -> list[int]:

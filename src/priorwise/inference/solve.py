@@ -16,6 +16,7 @@ from priorwise.inference.reductions.gaussian_approximation import stand_in
 from priorwise.inference.reductions.marginalise import marginalise
 from priorwise.model.curves import with_derived_scale
 from priorwise.model.model import Model
+from priorwise.model.streamed import NO_CORESET, read_in
 from priorwise.numerics.streams import generators_for
 
 _PILOT_DRAWS, _PILOT_CHAINS = 250, 4
@@ -32,6 +33,8 @@ def settle(model: Model) -> Model:
     if model.approximation is not None:
         scales = settle(as_plain(model)).hyperparameters[1:]
         return replace(model, hyperparameters=(model.hyperparameters[0], *scales))
+    if (whole := read_in(model, "A penalty's rule reads every row.")) is not model:
+        return replace(model, hyperparameters=settle(whole).hyperparameters)
     if can_tune(model):
         return tune(model, model)
     exact = plan.small_terms(model, thresholds.MOST_STAND_IN_LEVELS)
@@ -56,6 +59,8 @@ def solve(model: Model, draws: int, chains: int, seed: np.random.SeedSequence) -
 
         if posterior := sample_coreset(inner, sampler, draws * chains):
             return chosen.rewritten.restore(posterior)
+    if (whole := read_in(model, NO_CORESET)) is not model:
+        chosen = plan.plan(model := whole)
     found = _by_plan(chosen, draws, chains, seed)
     scales = with_derived_scale(model, found.coefficients, found.hyperparameters)
     return replace(found, hyperparameters=scales)

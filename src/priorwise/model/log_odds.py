@@ -7,6 +7,7 @@ import numpy as np
 from priorwise.errors import PriorwiseError
 from priorwise.model.describe import brief
 from priorwise.model.model import Model, Site
+from priorwise.model.streamed import on_sample
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.beta import Beta
 from priorwise.priors.leaves import leaves_of
@@ -27,6 +28,7 @@ def is_logit(model: Model, weights: Floats) -> bool:
 
 def is_level(model: Model, weights: Floats) -> bool:
     """Whether the key is the linear predictor of a possible row, and no slope or contrast."""
+    model = on_sample(model)
     if (number := predictor_of_key(model, weights)) is None:
         return False
     predictor = model.predictors[number]
@@ -44,6 +46,7 @@ def is_level(model: Model, weights: Floats) -> bool:
 
 def is_typical_level(model: Model, weights: Floats) -> bool:
     """Whether it is that of a row near the fitted ones, unlike an intercept at an age of zero."""
+    model = on_sample(model)
     if not is_level(model, weights) or model.rows is None:
         return is_level(model, weights)
     number = predictor_of_key(model, weights) or 0

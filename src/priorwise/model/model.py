@@ -5,13 +5,14 @@ Everything is on the scale on which it is reported. Engines centre and rescale f
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from priorwise.curves.chain import Chain
 from priorwise.data.curved import CurveRows
 from priorwise.data.rows import Rows
+from priorwise.data.streams import Stream
 from priorwise.data.triangle import Triangle
 from priorwise.families.base import Family
 from priorwise.model.approximation import Approximation
@@ -203,6 +204,8 @@ class Model:
     errors: Errors | None = None  # how they depend on each other. `triangle` then leaves that out
     history: tuple[Study, ...] = ()
     curves: tuple[CurveTerm, ...] = ()  # `triangle` has their columns at reference values
+    # Where there are neither rows nor a triangle: see `model.streamed`.
+    stream: Stream | None = field(default=None, metadata={"saved": False})
 
     @property
     def own_rows(self) -> Rows | None:

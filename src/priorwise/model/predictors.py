@@ -12,6 +12,7 @@ from priorwise.data.rows import Rows
 from priorwise.families.base import Family
 from priorwise.model.curves import Stocks, curved_part
 from priorwise.model.model import Model
+from priorwise.model.streamed import on_sample
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 
 
@@ -167,6 +168,7 @@ def column_centres(
 def _means(model: Model, number: int) -> Floats:
     if model.triangle is not None:
         return model.triangle.factor[0, :-1] / model.triangle.factor[0, 0]
-    assert model.rows is not None
-    rows = (model.rows, *model.rows.further)[number]
+    rows = on_sample(model).rows
+    assert rows is not None
+    rows = (rows, *rows.further)[number]
     return rows.frequency @ rows.matrix / rows.frequency.sum()

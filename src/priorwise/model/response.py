@@ -9,9 +9,11 @@ import numpy as np
 
 from priorwise.data import limits
 from priorwise.data.design.design import Design
+from priorwise.data.history import stacked
 from priorwise.data.prepare import Prepared
 from priorwise.data.rows import Rows
 from priorwise.data.selection import as_counts
+from priorwise.data.streams import Stream
 from priorwise.data.triangle import reduce_rows
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
@@ -34,6 +36,8 @@ def checked(prepared: Prepared, family: Family, observed: bool = True) -> Prepar
     prepared = replace(
         prepared, design=replace(prepared.design, ancillary=_named_apart(prepared, family))
     )
+    if prepared.stream is not None:
+        prepared = with_stream(prepared, _checked_stream(prepared.stream, family, prepared.design))
     assert prepared.rows is not None
     if family.discrete:
         prepared = with_response(prepared, as_counts(prepared.rows.response))
@@ -47,6 +51,29 @@ def checked(prepared: Prepared, family: Family, observed: bool = True) -> Prepar
         family, observed = family.main, False
     check_offsets(prepared, family, observed)
     return prepared
+
+
+def with_stream(prepared: Prepared, stream: Stream) -> Prepared:
+    """With its sample as the rows."""
+    return replace(prepared, rows=stream.sample.weighted, stream=stream)
+
+
+def _checked_stream(stream: Stream, family: Family, design: Design) -> Stream:
+    """Each chunk is checked beside the rows that some checks want to find somewhere."""
+    sample, label = stream.sample.rows, design.response
+    greatest = sample.take(np.array([sample.values.argmax(), sample.size.argmax()]))
+
+    def check(rows: Rows, _: int) -> bool:
+        both = stacked([replace(r, matrix=r.matrix[:, :0], further=()) for r in (rows, greatest)])
+        whole = _with_counts(both) if family.discrete else both
+        family.check(whole, label)
+        return family.discrete and not np.array_equal(whole.response, both.response)
+
+    return stream.changed(_with_counts) if any([*stream.chunks.map(check)]) else stream
+
+
+def _with_counts(rows: Rows) -> Rows:
+    return replace(rows, response=as_counts(rows.response))
 
 
 def with_levels(design: Design, family: Family) -> Family:

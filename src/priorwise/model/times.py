@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -12,11 +13,14 @@ import numpy as np
 from priorwise.data.columns import listing, number_in
 from priorwise.data.formula.parsing import Formula
 from priorwise.data.prepare import Prepared
+from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
 from priorwise.families.censored import Censored, takes_times
 from priorwise.families.censoring import Censorable, last_time
 from priorwise.families.hazards import LearnedBaseline, ShapedHazards
+from priorwise.model.response import with_stream
+from priorwise.numerics.arrays import Booleans
 from priorwise.priors.base import Spread
 
 _TIMED = 'family="cox", "weibull", "exponential", "lognormal" or "loglogistic"'
@@ -73,22 +77,34 @@ def _is_number(value: Any) -> bool:
 def _without_zero_times(prepared: Prepared) -> Prepared:
     """No continuous law has an event at zero, so that is read as too soon to be measured."""
     assert prepared.rows is not None
-    response = prepared.rows.response
-    zero, times = (response[:, :2] == 0).all(axis=1), response[:, :3]
+    zero, times = _is_zero(prepared.rows), prepared.rows.response[:, :3]
     positive = times[(times > 0) & (times < np.inf)]
     if not len(positive):
         raise PriorwiseError(f"No time in {prepared.design.response} is above zero. Check it.")
     if not zero.any():
         return prepared
-    response, soon = response.copy(), positive.min() / 2
-    response[zero, 1] = soon
-    count = prepared.rows.frequency[zero].sum()
+    soon, stream = positive.min() / 2, prepared.stream
+    count = sum(stream.chunks.map(_at_zero)) if stream else _at_zero(prepared.rows, 0)
     note = (
         f"{count:,.10g} event{'s' * int(count != 1)} at time 0 can only have come very soon: read "
         f"as before {soon:.4g}, which is half the shortest other time."
     )
-    rows = replace(prepared.rows, response=response)
-    return replace(prepared, rows=rows, notes=(*prepared.notes, note))
+    prepared = replace(prepared, rows=_before(soon, prepared.rows), notes=(*prepared.notes, note))
+    return with_stream(prepared, stream.changed(partial(_before, soon))) if stream else prepared
+
+
+def _is_zero(rows: Rows) -> Booleans:
+    return np.all(rows.response[:, :2] == 0, axis=1)
+
+
+def _at_zero(rows: Rows, _: int) -> float:
+    return float(rows.frequency @ _is_zero(rows))
+
+
+def _before(soon: float, rows: Rows) -> Rows:
+    response = rows.response.copy()
+    response[_is_zero(rows), 1] = soon
+    return replace(rows, response=response)
 
 
 def _shaped(family: ShapedHazards, priors: Any, has_formula: bool) -> Family:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from priorwise.data.rows import Rows
 from priorwise.results.result import Result
 
 _PACKAGES = ("priorwise", "numpy", "scipy", "numba", "pandas")
@@ -52,15 +53,26 @@ def _written(value: Any, family: bool = False) -> str:
 
 
 def _digest(result: Result) -> str:
-    """SHA-256 of the numbers that were fitted: the rows, or their triangle if they streamed."""
-    rows, triangle, digest = result.model.rows, result.model.triangle, hashlib.sha256()
-    arrays: list[np.ndarray] = [triangle.factor] if triangle else []
-    if rows is not None:
-        arrays = [*rows.matrix.T, rows.response, rows.offset, rows.size, rows.frequency]
-        arrays += [array for own in rows.further for array in (*own.matrix.T, own.offset)]
-        arrays += [array for group in rows.all_groups for array in (group.level, group.value)]
-    if result.prepared.clusters is not None:
-        arrays.append(result.prepared.clusters.member)
+    """SHA-256 of the numbers that were fitted: the rows, their triangle, or each chunk's digest."""
+    model = result.model
+    if model.stream is not None:
+        each = model.stream.chunks.map(lambda rows, _: _sha(_numbers(rows)))
+        return hashlib.sha256("".join(each).encode()).hexdigest()
+    arrays = (
+        _numbers(model.rows) if model.rows else [model.triangle.factor] if model.triangle else []
+    )
+    clusters = result.prepared.clusters
+    return _sha(arrays if clusters is None else [*arrays, clusters.member])
+
+
+def _numbers(rows: Rows) -> list[np.ndarray]:
+    arrays = [*rows.matrix.T, rows.response, rows.offset, rows.size, rows.frequency]
+    arrays += [array for own in rows.further for array in (*own.matrix.T, own.offset)]
+    return arrays + [array for group in rows.all_groups for array in (group.level, group.value)]
+
+
+def _sha(arrays: list[np.ndarray]) -> str:
+    digest = hashlib.sha256()
     for array in arrays:
         digest.update(np.ascontiguousarray(array, "<f8").data)
     return digest.hexdigest()

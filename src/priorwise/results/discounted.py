@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
 from priorwise.numerics.arrays import Floats, Integers
@@ -17,7 +20,7 @@ from priorwise.results.result import Result
 DRAWS = 400
 WEIGHT = 0.25  # a row with less than this share of a normal error's influence is discounted
 NEAR = 1.5  # a row whose mean residual is within this many sigmas has far more
-MANY, FEW_DRAWS = 5000, 16  # among so many rows, so few draws first clear those far above WEIGHT
+MANY, FEW_DRAWS = 2000, 16  # among so many rows, so few draws first clear those far above WEIGHT
 
 
 def discounts_rows(family: Family) -> bool:
@@ -34,7 +37,16 @@ def discounted(result: Result) -> pd.DataFrame:
             'continuous response, use family="lptn" or family="student".'
         )
 
-    rows, predictor = fitted_rows(result), PredictorDraws(result, DRAWS)
+    if (stream := result.model.stream) is None:
+        return _among(result, fitted_rows(result), 0)
+    prepared = replace(result.prepared, stream=None, head=None, glimpse=None)
+    light = replace(result, prepared=prepared, model=replace(result.model, stream=None))
+    found = pd.concat([*stream.chunks.map(partial(_among, light))])
+    return found.iloc[np.argsort(-np.abs(found["sigmas"].to_numpy()), kind="stable")]
+
+
+def _among(result: Result, rows: Rows, _: int) -> pd.DataFrame:
+    family, predictor = result.model.family, PredictorDraws(result, DRAWS)
     assert family.error_law is not None
     eta = mean_predictors(result, rows)
     law = family.error_law.errors_at(eta)

@@ -37,9 +37,8 @@ def fitted_rows(result: Result, advice: str = "") -> Rows:
 def can_refit(result: Result) -> bool:
     """Whether the likelihood is at hand. A fit that was saved without its rows may lack it."""
     model = result.model
-    return model.rows is not None or (
-        model.triangle is not None and not (model.groups or model.errors or model.curves)
-    )
+    reduced = model.triangle is not None and not (model.groups or model.errors or model.curves)
+    return model.rows is not None or model.stream is not None or reduced
 
 
 def refittable(result: Result) -> Result:

@@ -24,6 +24,7 @@ from priorwise.model.log_odds import is_level, is_logit
 from priorwise.model.model import Model, Site
 from priorwise.model.predictors import information_roots, predictor_of_terms, weighted_columns
 from priorwise.model.sources import with_own_default
+from priorwise.model.streamed import on_sample
 from priorwise.numerics.arrays import Floats
 from priorwise.priors import Belief
 from priorwise.priors.compound import parts_of
@@ -41,8 +42,10 @@ _NUDGE = 1e-4  # of a curve's parameter, over which a slope is taken
 
 def prior_sample_size(result: Result, key: str, source: int | str | None) -> float:
     """The number of observations like these that tell as much about the key as the belief does."""
-    result = replace(result, model=with_own_default(result.model, key))
-    model = result.model
+    model = with_own_default(result.model, key)
+    if model.stream is not None:  # whose coreset has the information of all its rows
+        model = on_sample(replace(model, rows=result.posterior.coreset))
+    result = replace(result, model=model)
     site = model.sites[result.find_site(key, source)]
     belief = site.belief
     if not belief.shape.proper:

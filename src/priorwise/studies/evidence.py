@@ -15,6 +15,7 @@ from priorwise.inference.solve import solve
 from priorwise.model.layout import each_formula
 from priorwise.model.model import Model
 from priorwise.model.sources import default_marginal
+from priorwise.model.streamed import read_in
 from priorwise.numerics.arrays import Floats
 from priorwise.results.pointwise import refittable
 from priorwise.results.result import Result
@@ -78,7 +79,9 @@ def log_evidence(result: Result) -> Evidence:
             f"The evidence can be estimated for up to {MOST_PARAMETERS} coefficients and group "
             f"effects, and this model has {size:,}. Compare the models by loo()."
         )
-    means = np.concatenate([own.column_mean for own in each_formula(result.prepared)])
+    model = read_in(model, "The evidence reads every row for each draw.")
+    formulas = each_formula(replace(result.prepared, rows=result.prepared.rows or model.rows))
+    means = np.concatenate([own.column_mean for own in formulas])
     axes, log_mass = _normalise(model, means)
     generator = np.random.default_rng(result.stream("evidence"))
     ordered, doubt = log_ordered_mass(model, generator) if cutpoints(model) else (0.0, 0.0)

@@ -17,6 +17,7 @@ from priorwise.inference.posterior import Posterior
 from priorwise.inference.reductions.expansion import working_rows
 from priorwise.model.model import Model
 from priorwise.model.predictors import linear_predictors, whole_matrix
+from priorwise.model.streamed import on_sample
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import Spread
 from priorwise.priors.lkj import SpreadRatio
@@ -69,7 +70,7 @@ def negligible_for(model: Model, posterior: Posterior, keys: Floats) -> list[boo
 
     It uses the likelihood's curvature at the posterior mean, so the model must have no groups.
     """
-    model = replace(model, rows=posterior.coreset or model.rows)
+    model = on_sample(replace(model, rows=posterior.coreset or model.rows))
     (root, centre), rows = _standardised(model), model.rows
     if not len(root) or rows is None:
         return [True] * len(keys)

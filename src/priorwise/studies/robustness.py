@@ -56,9 +56,16 @@ def effort_for(result: Result) -> Effort:
         work = chains * draws * columns**2
     else:
         reduced = model.triangle is not None and not (model.groups or model.errors)
-        rows = columns if reduced else len((model.rows or fitted_rows(result)).matrix)
+        rows = columns if reduced else _rows_in(result)
         work = chains * draws * rows * (columns + 10 * len(model.groups))  # many passes for a term
     return Effort(sum(work > limit for limit in (CHEAP, DEAR, VERY_DEAR)))
+
+
+def _rows_in(result: Result) -> int:
+    model = result.model
+    return (
+        model.stream.chunks.count if model.stream else len((model.rows or fitted_rows(result)).size)
+    )
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ measured at the posterior's draws, and the draws are kept only if it is negligib
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ from priorwise.inference.coresets.selection import select
 from priorwise.inference.plan import coreset_size
 from priorwise.inference.posterior import Posterior
 from priorwise.model.model import Model
+from priorwise.model.streamed import NO_CORESET, read_in
 
 _MOST_PASSES, _MOST_TRIES = 8, 3  # in search of the mode; of sampling and checking
 _CALIBRATED = 0.06  # of the error that is aimed at, for what calibration may leave
@@ -49,14 +51,16 @@ class _Sample(NamedTuple):
 
 
 def chunks_of(model: Model) -> Chunks:
-    assert model.rows is not None
-    return HeldChunks(model.rows)
+    if model.rows is not None:
+        return HeldChunks(model.rows)
+    assert model.stream is not None
+    return model.stream.chunks
 
 
 def on_coreset(model: Model, posterior: Posterior) -> Model:
     """The model, which must have no groups, with the rows that its posterior was sampled on."""
     if posterior.coreset is None:
-        return model
+        return read_in(model, NO_CORESET)
     return replace(model, rows=posterior.coreset, history=())
 
 
@@ -67,7 +71,8 @@ def sample_coreset(
     chunks, tolerance = chunks_of(model), thresholds.CORESET_BIAS / np.sqrt(draws)
     size, aim = coreset_size(model), tolerance  # the remainders overstate the error several times
     most = int(thresholds.CORESET_SHARE * chunks.count)
-    first = first_sample(chunks, model.family, len(model.names))
+    held = model.stream.sample if model.stream and model.rows is None else None
+    first = held or first_sample(chunks, model.family, len(model.names))
     found = _at_the_mode(model, chunks, first, size, aim, most)
     for attempt in range(1, _MOST_TRIES + 1):
         if found is None or has_rival(found.located, found.sample):
@@ -88,19 +93,16 @@ def _at_the_mode(
     model: Model, chunks: Chunks, first: WeightedRows, size: int, aim: float, most: int
 ) -> _Sample | None:
     """A coreset whose mode is where it was drawn. Far from there, no error is aimed at."""
-    try:
-        with np.errstate(all="ignore"):
-            found, rough = _Sample.of(model, first), True
-            for _ in range(_MOST_PASSES):
-                point = found.located.point
-                better = _drawn(found, chunks, point, size, np.inf if rough else aim, most)
-                if better is None:
-                    break
-                if better.located.distance(point) < thresholds.SETTLED_MODE and not rough:
-                    return better
-                found, rough = better, False
-    except (PriorwiseError, np.linalg.LinAlgError):  # a sample may have no mode where all rows do
-        pass
+    found = None
+    with _trying():
+        found = _Sample.of(model, first)
+    for passes in range(_MOST_PASSES):
+        if found is None:
+            break
+        point = found.located.point
+        found = _drawn(found, chunks, point, size, aim if passes else np.inf, most)
+        if passes and found and found.located.distance(point) < thresholds.SETTLED_MODE:
+            return found
     return None
 
 
@@ -108,8 +110,16 @@ def _drawn(
     before: _Sample, chunks: Chunks, point: Point, size: int, aim: float, most: int
 ) -> _Sample | None:
     with np.errstate(all="ignore"):
-        if (selected := select(chunks, point, before.sample, size, aim, most)) is None:
-            return None
-        return _Sample.of(
-            before.model, calibrate(point, *selected, min(_CALIBRATED * aim, _ROUGHLY))
-        )
+        selected = select(chunks, point, before.sample, size, aim, most)
+    if selected is not None:
+        with _trying():
+            sample = calibrate(point, *selected, min(_CALIBRATED * aim, _ROUGHLY))
+            return _Sample.of(before.model, sample)
+    return None
+
+
+@contextmanager
+def _trying() -> Iterator[None]:
+    """A sample may have no mode where all the rows do. If they have none either, they say so."""
+    with np.errstate(all="ignore"), suppress(PriorwiseError, np.linalg.LinAlgError):
+        yield

@@ -83,7 +83,7 @@ def _step(model: Model, coefficients: Floats, log_scale: float, direction: Float
 
 def without_rows(model: Model) -> Model:
     """All that a pass needs of a model."""
-    return replace(model, rows=None, sites=(), blocks=())
+    return replace(model, rows=None, stream=None, sites=(), blocks=())
 
 
 class Quadratic(NamedTuple):

@@ -19,6 +19,7 @@ from priorwise.families.roles import Role
 from priorwise.model.assign import Assignment
 from priorwise.model.defaults.coefficients import WIDTH, open_columns, sites_on_columns
 from priorwise.model.model import Bound, Model, Predictor, Site
+from priorwise.model.streamed import on_sample
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.priors import Normal
 
@@ -56,6 +57,7 @@ def further_sites(
 
 def default_in_place_of(model: Model, site: Site) -> Site | None:
     """The whole default's marginal on a key, if its predictor has no posterior without a prior."""
+    model = on_sample(model)
     number, *others = np.unique(model.predictor_of[site.weights != 0]).tolist()
     if others or not 0 < number <= len(model.further) or model.rows is None:
         return None

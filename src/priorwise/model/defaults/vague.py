@@ -18,6 +18,7 @@ from priorwise.model.informing import count_rows
 from priorwise.model.log_odds import is_logit, is_typical_level, predictor_of_key
 from priorwise.model.model import Model, Site
 from priorwise.model.predictors import on_link_scale
+from priorwise.model.streamed import on_sample
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors import Belief, Mixture, Normal
@@ -42,7 +43,7 @@ def vague_around(belief: Belief, unit_sd: float) -> Normal:
 
 def with_vague_parts(model: Model, design: Design) -> Model:
     """The model with every vague part filled in."""
-    resolver = _Resolver(model, design)
+    resolver = _Resolver(on_sample(model), design)
     return replace(model, sites=tuple(map(resolver.site, model.sites)))
 
 

@@ -31,6 +31,7 @@ from priorwise.model.existence.scales import check_scales
 from priorwise.model.existence.separated import separated_rows
 from priorwise.model.existence.span import factor_of, listed
 from priorwise.model.model import Model
+from priorwise.model.streamed import on_sample
 from priorwise.numerics.arrays import Floats, Integers
 
 __all__ = ["check_existence", "is_unlimited", "prior_driven"]
@@ -38,6 +39,7 @@ __all__ = ["check_existence", "is_unlimited", "prior_driven"]
 
 def check_existence(model: Model) -> None:
     """Raise NoPosteriorError, with a prior that mends it, unless the posterior exists."""
+    model = on_sample(model)
     if isinstance(model.family, Levelled):
         _check_categories(model)
         return
@@ -132,6 +134,7 @@ def _unlimited(model: Model, columns: Integers, proviso: str, cause: str) -> NoP
 
 def is_unlimited(model: Model, weights: Floats) -> bool:
     """Whether the data and the proper priors leave weights @ β free to go to infinity."""
+    model = on_sample(model)
     model = as_binary(model) if isinstance(model.family, Levelled) else model
     if not model.single:
         own = (weights[predictor.columns] for predictor in model.predictors)
@@ -144,6 +147,7 @@ def is_unlimited(model: Model, weights: Floats) -> bool:
 
 def prior_driven(model: Model) -> tuple[str, ...]:
     """Sentences on what only the priors identify."""
+    model = on_sample(model)
     if isinstance(model.family, Levelled):
         role, some = model.family.role(0), among_present(model, some_rows(model))
         driven = _prior_driven(some, role) and _prior_driven(among_present(model), role)

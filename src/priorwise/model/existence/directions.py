@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -128,17 +129,35 @@ def separation(model: Model, freedom: Freedom) -> tuple[Integers, Integers]:
 
     They are slopes, unless none takes part.
     """
+    if (found := _rising(model, freedom)) is None:
+        return freedom.columns[:0], freedom.columns[:0]
+    moving = freedom.columns[found.standard != 0]
+    return moving[1:] if len(moving) > 1 and has_intercept(model, moving) else moving, found.rows
+
+
+def rising_change(model: Model, freedom: Freedom) -> tuple[Floats, Integers] | None:
+    """That direction in the free coefficients, if there is one, and its rows."""
+    found = _rising(model, freedom)
+    return found and (combine(found.to_original, found.standard[:, None])[:, 0], found.rows)
+
+
+class _Rising(NamedTuple):
+    standard: Floats  # the direction, in standardised columns
+    to_original: Floats
+    rows: Integers
+
+
+def _rising(model: Model, freedom: Freedom) -> _Rising | None:
     rows, columns = model.rows, freedom.columns
-    none = columns[:0], columns[:0]
     if rows is None or not len(columns):
-        return none
+        return None
     for some in samples_of(model):
-        if not (_null(some, freedom).size or len(separation(some, freedom)[1])):
-            return none
+        if not (_null(some, freedom).size or _rising(some, freedom)):
+            return None
     used = rows.frequency * rows.size > 0
     side = model.family.open_side(rows.response, rows.size)[used]
     if not side.any():
-        return none
+        return None
     matrix, intercept = rows.matrix[np.ix_(used, columns)], has_intercept(model, columns)
     standard, to_original = _standardise(matrix, intercept)
     basis = np.eye(len(columns))
@@ -146,17 +165,16 @@ def separation(model: Model, freedom: Freedom) -> tuple[Integers, Integers]:
         basis = Span(triangle_of(standard[side == 0], intercept), intercept).null()
     basis = restrict(basis, combine(freedom.held, to_original))
     if not basis.size:
-        return none
+        return None
     basis = linalg.orth(basis)
     opened = (standard[side != 0] * side[side != 0, None]) @ basis
     opened[np.abs(opened) < 1e-11] = 0
     direction = rising_direction(np.vstack([opened, freedom.limits(to_original @ basis)]))
     if direction is None or (rise := opened @ direction).max() <= 0:
-        return none
-    size = np.abs(basis @ direction)
-    moving = columns[size > 1e-6 * size.max()]
-    moving = moving[1:] if len(moving) > 1 and has_intercept(model, moving) else moving
-    return moving, np.flatnonzero(used)[side != 0][rise > 1e-6 * rise.max()]
+        return None
+    change = basis @ direction
+    change[np.abs(change) <= 1e-6 * np.abs(change).max()] = 0
+    return _Rising(change, to_original, np.flatnonzero(used)[side != 0][rise > 1e-6 * rise.max()])
 
 
 def _standardise(matrix: Floats, intercept: bool) -> tuple[Floats, Floats]:

@@ -28,9 +28,9 @@ def as_binary(model: Model, part: Integers | slice = slice(None), empty: bool = 
     rows, present = model.rows.take(part), _counts(model) > 0
     rows = rows.take(np.flatnonzero(rows.frequency > 0))
     differences = _of_cutpoints if model.ancillary else _of_categories
-    matrix = differences(model, rows, present | empty)
+    matrix, places = differences(model, rows, present | empty)
     ones = np.ones(len(matrix))
-    binary = Rows(matrix, ones, 0 * ones, ones, ones, np.arange(len(ones)))
+    binary = Rows(matrix, ones, 0 * ones, ones, ones, rows.position[places])
     plain = replace(model, further=(), ancillary=(), groups=(), intercept=False)
     return replace(plain, family=Binomial(), rows=binary)
 
@@ -116,16 +116,16 @@ def _counts(model: Model) -> Floats:
     return model.family.counts(model.rows.response, model.rows.frequency)
 
 
-def _of_categories(model: Model, rows: Rows, levels: Booleans) -> Floats:
+def _of_categories(model: Model, rows: Rows, levels: Booleans) -> tuple[Floats, Integers]:
+    """The differences, and the row that each comes from."""
     matrix, owner = whole_matrix(model, rows), (model.predictor_of + 1) % len(levels)
     own = 1.0 * (rows.response[:, None] == owner)
-    return np.vstack([
-        (matrix * (own - (owner == other)))[rows.response != other]
-        for other in np.flatnonzero(levels)
-    ])  # fmt: skip
+    places = {other: np.flatnonzero(rows.response != other) for other in np.flatnonzero(levels)}
+    parts = [(matrix * (own - (owner == other)))[at] for other, at in places.items()]
+    return np.vstack(parts), np.concatenate([*places.values()])
 
 
-def _of_cutpoints(model: Model, rows: Rows, levels: Booleans) -> Floats:
+def _of_cutpoints(model: Model, rows: Rows, levels: Booleans) -> tuple[Floats, Integers]:
     """With a last row for each gap, which must not close."""
     eta, cuts = whole_matrix(model, rows), np.flatnonzero(levels)[:-1]
     eta[:, list(model.ancillary)] = 0
@@ -133,7 +133,9 @@ def _of_cutpoints(model: Model, rows: Rows, levels: Booleans) -> Floats:
     place = np.searchsorted(cuts, rows.response)
     capped, floored = place < len(cuts), place > 0
     upper, lower = unit[place[capped]] - eta[capped], eta[floored] - unit[place[floored] - 1]
-    return np.vstack([upper, lower, np.diff(unit, axis=0)])
+    gaps = np.diff(unit, axis=0)
+    places = np.flatnonzero(capped), np.flatnonzero(floored), np.zeros(len(gaps), np.int64)
+    return np.vstack([upper, lower, gaps]), np.concatenate(places)
 
 
 def _emptying(model: Model, level: int) -> Floats:

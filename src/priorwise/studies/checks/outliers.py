@@ -41,12 +41,16 @@ def outliers(samples: Samples) -> Finding | None:
         return _in_any_column(sample.of(every)) if inflated or sample.lean > LEANS else found
     if not inflated:
         return found
+    family = sample.result.model.family
+    spread = "sigma" if family.has_sigma else "The model's spread"
     misfit = (
-        f"sigma is {square**-0.5:,.1f} times the spread of the first {sample.count:,} residuals, "
-        "which alone were kept. Later rows hold outliers, or vary more."
+        f"{spread} is {square**-0.5:,.1f} times the spread of the first {sample.count:,} "
+        "residuals, which alone were kept. Later rows hold outliers, or vary more."
     )
-    advice = 'Look for a code such as -99.99 there, or load the data and use family="lptn".'
-    return Finding(float(square**-0.5), float(p_value), {}, misfit, 'family="lptn"', advice)
+    remedy = 'family="lptn"' if family.gaussian else ""
+    rather = f", or load the data and use {remedy}" * bool(remedy)
+    advice = f"Look for a code such as -99.99 there{rather}."
+    return Finding(float(square**-0.5), float(p_value), {}, misfit, remedy, advice)
 
 
 def _in_any_column(sample: Sample) -> Finding:
