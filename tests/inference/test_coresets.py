@@ -28,6 +28,7 @@ def table():
         "wild": generator.standard_cauchy(ROWS),
         "count": generator.negative_binomial(2, 0.4, ROWS),
         "amount": generator.gamma(2, size=ROWS),
+        "ward": pd.Categorical(generator.integers(25, size=ROWS)),
     })  # fmt: skip
 
 
@@ -61,6 +62,7 @@ CASES = [
     pytest.param("I(x + wild) ~ x + amount", "lptn", {}, marks=slow),
     pytest.param("I(x + noise) ~ x", pw.families.Student(pw.Gamma(2, 0.1)), {}, marks=slow),
     pytest.param("I(noise * amount) ~ x; sigma ~ log(amount)", "gaussian", {}, marks=slow),
+    pytest.param("count ~ ward", "poisson", {}, marks=slow),
     pytest.param("amount ~ x", "gamma", {}, marks=slow),
     pytest.param("I(amount / (1 + amount)) ~ x", "beta", {}, marks=slow),
     pytest.param("count ~ x; zero ~ year", "hurdle_negative_binomial", {}, marks=slow),

@@ -33,7 +33,8 @@ from priorwise.model.model import Model
 from priorwise.model.streamed import NO_CORESET, read_in
 
 _MOST_PASSES, _MOST_TRIES = 8, 3  # in search of the mode; of sampling and checking
-_CALIBRATED = 0.06  # of the error that is aimed at, for what calibration may leave
+_OVERSTATED = 3.0  # the remainders' error over the real one, at least: calibration removes the rest
+_CALIBRATED = 0.03  # of the error that is aimed at, for what calibration may leave
 _ROUGHLY = 0.02  # nats, the same while the mode is still sought
 
 
@@ -69,7 +70,7 @@ def sample_coreset(
 ) -> Posterior | None:
     """What the sampler gives for a coreset; None if no small one passes for so many draws."""
     chunks, tolerance = chunks_of(model), thresholds.CORESET_BIAS / np.sqrt(draws)
-    size, aim = coreset_size(model), tolerance  # the remainders overstate the error several times
+    size, aim = coreset_size(model), _OVERSTATED * tolerance
     most = int(thresholds.CORESET_SHARE * chunks.count)
     held = model.stream.sample if model.stream and model.rows is None else None
     first = held or first_sample(chunks, model.family, len(model.names))
@@ -101,7 +102,8 @@ def _at_the_mode(
             break
         point = found.located.point
         found = _drawn(found, chunks, point, size, aim if passes else np.inf, most)
-        if passes and found and found.located.distance(point) < thresholds.SETTLED_MODE:
+        # The limit grows, since among kinks a mode is found only roughly. The check decides.
+        if found and found.located.distance(point) < passes * thresholds.SETTLED_MODE:
             return found
     return None
 

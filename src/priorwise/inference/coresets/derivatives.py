@@ -182,9 +182,11 @@ def derivatives(point: Point, rows: Rows) -> Derivatives:
 
     # What the quadratic misses at each probe: in the value, and in the predictors' slopes.
     own = np.einsum("kki->ki", second)
-    missed = np.abs(odd - first * steps) + np.abs(even - own * steps**2 / 2)
+    missed = (np.abs(odd - first * steps) + np.abs(even - own * steps**2 / 2)).sum(axis=0)
     bent = np.abs(slope[up][predictors:] + slope[down][predictors:] - 2 * slope[0])
-    remainder = _CUBIC * (missed.sum(axis=0) + (bent * steps[:predictors]).sum(axis=(0, 1)) / 2)
+    missed += (bent * steps[:predictors]).sum(axis=(0, 1)) / 2
+    # A cubic is far smaller at typical draws. What rivals the quadratic term is a kink, and is not.
+    remainder = missed * np.clip((missed / (np.abs(even).sum(axis=0) + 1e-300)) ** 2, _CUBIC, 1)
     if (lost := ~np.isfinite(remainder + second.sum(axis=(0, 1)))).any():
         first[:, lost], second[..., lost], remainder[lost] = 0, 0, np.inf
     given = (part * rows.frequency for part in (first, second))
