@@ -85,6 +85,11 @@ def test_the_command_line_draws_a_fit_that_was_saved_without_rows(fit, tmp_path,
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.svg", "mix.pw"]
 
 
+def test_a_wrong_option_is_answered_with_those_that_users_can_give(fit):
+    with pytest.raises(pw.PriorwiseError, match=r"It takes: variables, scale, prob\."):
+        fit.plot("curves", keys="tv")
+
+
 def test_a_model_without_curves_says_so():
     with pytest.raises(pw.PriorwiseError, match="no adstock"):
         pw.fit("y ~ tv", DATA).plot("curves")

@@ -51,11 +51,11 @@ def check_call(name: str, function: Callable[..., Any], values: Any, options: An
     try:
         signature.bind(*values, **options)
     except TypeError as error:
-        known = signature.parameters
+        known = [n for n, p in signature.parameters.items() if p.kind != p.POSITIONAL_ONLY]
         problem = f"{name}: {error}."
-        for option in sorted(options.keys() - known.keys())[:1]:
+        for option in sorted(options.keys() - known)[:1]:
             problem = f"{name} has no option {option!r}.{checks.suggestion(option, known)}"
-        raise PriorwiseError(f"{problem} It takes: {', '.join(known)}.") from None
+        raise PriorwiseError(f"{problem} It takes: {', '.join(known) or 'nothing'}.") from None
 
 
 class Prior:
