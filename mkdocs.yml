@@ -22,12 +22,12 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - Guides:
+  - Follow a guide:
       - choosing-a-prior.md
       - guide-trial.md
       - guide-price.md
       - guide-marketing.md
-  - Models:
+  - State a model:
       - data.md
       - formulas.md
       - families.md
@@ -37,23 +37,22 @@ nav:
       - defaults.md
       - shrinkage.md
       - averaging.md
-  - Results:
+  - Read and check a fit:
       - results.md
       - conflicts.md
-      - sensitivity.md
       - comparing.md
-      - reusing.md
-      - simulating.md
       - figures.md
       - saving.md
-  - Interfaces:
+  - Borrow, design and decide:
+      - sensitivity.md
+      - reusing.md
+      - simulating.md
+  - Look something up:
+      - reference.md
       - command-line.md
-      - scikit-learn.md
-  - reference.md
-  - Inside:
-      - closed-forms.md
-      - sampler.md
+      - methods.md
       - speed.md
+  - Change it:
       - architecture.md
       - extending.md
       - contributing.md

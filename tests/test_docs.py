@@ -63,8 +63,9 @@ def test_commands_are_told_from_their_output():
 def test_every_page_is_in_the_navigation():
     listed = re.findall(r"[\w-]+\.md", (ROOT / "mkdocs.yml").read_text(encoding="utf-8"))
     assert sorted(listed) == sorted(page.name for page in PAGES[1:])
+    assert len(listed) <= 30  # the manual stays short
 
 
 def test_the_reference_has_every_public_name():
     listed = re.findall(r"^::: priorwise\.(\w+)", (ROOT / "docs/reference.md").read_text(), re.M)
-    assert {*listed, *priorwise.priors.__all__} - {"priors"} == set(pw.__all__)
+    assert {*listed, *priorwise.priors.__all__} - {"priors", "sklearn"} == set(pw.__all__)
