@@ -101,9 +101,46 @@ def test_an_update_never_uses_rows_that_changed_since(data, tmp_path):
     data.loc[0, "y"] = 50
     data.to_csv(path, index=False)
     for fit in fits:
-        assert_same(fit.update(), fit)
+        with pytest.warns(pw.PriorwiseWarning, match="rows as they were"):
+            assert_same(fit.update(), fit)
         with pytest.raises(pw.PriorwiseError, match="have changed"):
             fit.update(". ~ . + z")
+
+
+def test_an_update_keeps_its_reference_level_and_what_its_dot_meant(data):
+    data = data[["y", "x", "g"]].astype({"g": "category"})
+    dotted, plain = (pw.fit(formula, data, seed=1) for formula in ("y ~ .", "y ~ g"))
+    assert_same(dotted.update(), dotted)
+    data["fitted"] = plain.predict(data)["mean"] + data.y
+    with pytest.warns(pw.PriorwiseWarning, match="rows as they were"):
+        assert_same(dotted.update(), dotted)
+    data["g"] = data.g.cat.reorder_categories([*"dcba"])
+    with pytest.warns(pw.PriorwiseWarning, match="rows as they were"):
+        assert_same(plain.update(), plain)
+
+
+def test_a_copy_holds_no_other_column_and_says_which_rows_it_lacks(data, tmp_path):
+    data = data.assign(name="Confidential", z=data.z.mask(data.index < 9))
+    with pytest.warns(pw.PriorwiseWarning, match="Dropped 9"):
+        fit = pw.fit("y ~ x + z", data, seed=1)
+    assert b"Confidential" not in pickle.dumps(fit)
+    assert fit.update(". ~ . - z").result.prepared.count == 200
+    with pytest.warns(pw.PriorwiseWarning, match="only its 191 complete rows"):
+        reloaded(fit, tmp_path).update(". ~ . - z")
+
+
+def test_an_update_never_uses_a_history_that_changed_since(data, tmp_path):
+    (old := data[100:].copy()).to_csv(path := tmp_path / "old.csv", index=False)
+    held, filed = (
+        pw.fit("y ~ x", data[:100], history=pw.History(s, 0), seed=1) for s in (old, path)
+    )
+    assert_same(filed.update(), filed)
+    old.loc[:, "y"] += 5 * old.x
+    old.to_csv(path, index=False)
+    assert_same(held.update(), held)
+    for fit in (filed, pickle.loads(pickle.dumps(filed))):
+        with pytest.raises(pw.PriorwiseError, match="history="):
+            fit.update()
 
 
 def test_another_family_loses_the_formulas_that_the_old_one_implied(data):

@@ -51,7 +51,11 @@ def test_a_conflict_in_what_is_pooled_is_laid_at_its_study(formula, family, chan
     assert fit.check()["remedy"]["pooling[1]"].startswith(remedy)
     assert fit.check()["passed"]["pooling[2]"]
     assert fit.borrowed()["verdict"]["1"] == "overrides data"
-    assert "The pooling[1] check failed" in " ".join(str(fit).split())
+    assert fit.conflicts().set_index("key")["verdict"]["drift[1]"] == "overrides data"
+    assert fit.borrowed()["verdict"]["2"] != "overrides data"
+    assert "The pooling[1] check failed" in (text := " ".join(str(fit).split()))
+    assert "Today's rows contradict the history '1' on what has no drift" in text
+    assert "allowing for the pooling" not in text
 
 
 @pytest.mark.parametrize(
@@ -122,3 +126,26 @@ def test_a_carried_arm_is_the_same_arm_under_another_reference():
     with pytest.raises(pw.PriorwiseError, match="offsets"):
         counts.as_prior(keys[0])
     assert list(counts.as_prior("at(arm='new', age=1)")) == ["at(arm='new', age=1)"]
+
+
+def test_a_drift_is_shown_by_its_normal_core():
+    history = pw.History(patients(100, 1))
+    text = str(pw.fit("yes ~ arm", TODAY, family="binomial", history=history, **QUICK))
+    assert "belief (80% interval)" in text
+    assert "1.00 (0.774 to 1.29)" in text  # exp(1.28 × 0.2)
+
+
+@pytest.mark.parametrize(("responders", "verdict"), [(20, "set aside"), (0, "untestable")])
+def test_an_arm_with_one_outcome_can_refute_a_robust_belief(responders, verdict):
+    arms = {"drug": [0, 1], "n": [20, 40], "y": [responders, 20]}
+    priors = {"Intercept": pw.Beta(11, 32).robustify()}
+    fit = pw.fit("y ~ drug", arms, family="binomial", trials="n", priors=priors, **QUICK)
+    assert fit.conflicts()["verdict"].item() == verdict
+    assert ("they rule out" in " ".join(str(fit).split())) == bool(responders)
+
+
+def test_a_contradicted_history_feigns_no_misfit_in_todays_rows():
+    today = {"arm": ["control", "new"], "n": [150, 150], "y": [45, 44]}
+    history = pw.History(today | {"n": [900, 900], "y": [270, 540]})
+    fit = pw.fit("y ~ arm", today, family="binomial", trials="n", history=history, **QUICK)
+    assert fit.check().query("not passed").index.tolist() == ["pooling"]

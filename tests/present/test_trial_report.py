@@ -120,7 +120,8 @@ def test_a_history_is_counted_apart_and_tips_on_its_weight():
     assert numbers(lead, text) == pytest.approx(lows, abs=0.001)
     exact = (4 * (stats.norm.ppf(0.99) / 0.5) ** 2 - 40) / 200
     assert numbers("study's weight is about #;", text) == pytest.approx([exact], abs=0.006)
-    assert "is pooled with today's. No verdict checks that" in text
+    assert "depend on the default prior" not in text
+    assert "is pooled with today's, however far its level drifts" in text
 
     fit.save("fit.pw")
     text = words(pw.load("fit.pw"))
@@ -136,7 +137,7 @@ def test_a_single_arm_has_no_effect_without_its_history():
     assert "this trial|new|20|" in text
     assert "earlier|control|50|" in text
     assert "Without, it cannot be given: today's rows alone cannot estimate that." in text
-    assert "No verdict checks" not in text
+    assert "however far its level drifts" not in text
 
 
 @settings(max_examples=8, deadline=None, derandomize=True)

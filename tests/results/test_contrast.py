@@ -116,3 +116,20 @@ def test_a_ratio_of_plain_amounts_is_of_their_means(left, amount):
 def test_a_ratio_is_refused_under_any_other_transform(left):
     with pytest.raises(pw.PriorwiseError, match="only a logarithm"):
         ratio(left)
+
+
+@pytest.mark.parametrize("family", ["poisson", "exponential"])
+def test_an_average_gives_each_new_group_its_own_effect(family):
+    generator, group = np.random.default_rng(0), np.arange(120) // 10
+    rate = np.exp(1 + generator.normal(size=12)[group] / 2)
+    data = pd.DataFrame({"g": group, "x": np.arange(120) % 2, "seen": 1})
+    data = data.assign(y=generator.poisson(rate), time=generator.exponential(1 / rate))
+    left = "y" if family == "poisson" else "Surv(time, seen)"
+    fit = pw.fit(f"{left} ~ x + (1 | g)", data, family=family, draws=300, chains=2, seed=1)
+    new = pd.DataFrame({"g": 100 + np.arange(200), "x": 0})
+    one, other = (fit.predict_draws(new.assign(x=x)) for x in (1, 0))
+    found = fit.contrast(new.assign(x=1), new, average=True).iloc[0]
+    assert found["sd"] == pytest.approx((one - other).mean(axis=1).std(), rel=0.01)
+    if family == "exponential":
+        alive = np.exp(-0.3 / other).mean(axis=1)
+        assert fit.survival(new, 0.3, average=True)["sd"].item() == pytest.approx(alive.std(), 0.01)

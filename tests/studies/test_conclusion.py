@@ -9,6 +9,7 @@ from scipy import stats
 
 import priorwise as pw
 from priorwise.cli import main
+from priorwise.studies.conclusion import without_borrowing
 
 CHILD = ("y ~ 1", {"y": [-2.0]})
 ADULTS = pw.LPTN(1.44, 0.36)
@@ -104,3 +105,50 @@ def test_the_command_line_concludes_without_a_report(command, tmp_path, capsys):
     found = json.loads(capsys.readouterr().out)["conclusion"]
     assert found["probability"] == pytest.approx(chance_above(0), abs=4 * found["mcse"])
     assert found["without_beliefs"]["probability"] == pytest.approx(stats.norm.cdf(-2 / 1.4))
+
+
+def test_an_arm_with_no_events_has_an_answer_under_the_default_priors(tmp_path):
+    arms = {"drug": [0, 1], "n": [6, 24], "y": [0, 5]}
+    priors = {"Intercept": pw.Beta(11, 32).robustify()}
+    fit = pw.fit("y ~ drug", arms, family="binomial", trials="n", priors=priors, seed=1)
+    wanted = fit.update(priors=None).conclusion("drug > 0").iloc[0]
+    found = fit.conclusion("drug > 0").loc["without beliefs"]
+    assert found.probability == pytest.approx(wanted.probability, abs=5 * wanted.mcse)
+    fit.report(tmp_path / "page.html", event="drug > 0", threshold=0.9)
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "So the conclusion is reversed by borrowing." in page
+    assert "depend on the default prior" in page
+    fit.save(tmp_path / "fit.pw", rows=True)
+    assert pw.load(tmp_path / "fit.pw").conclusion("drug > 0").equals(fit.conclusion("drug > 0"))
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "key", "others", "borrows"),
+    [
+        ("yes ~ x + z + w", "binomial", "at(x=0)", {"z": "Flat()", "w": pw.Ridge(1)}, False),
+        ("count ~ x + z", "poisson", "x", {"*": pw.Flat()}, True),
+        ("count ~ x + z; zero ~ w", "zero_inflated_poisson", "zero~w", {}, True),
+        ("Surv(time, yes) ~ x + z", "weibull", "shape", {}, False),
+        ("Surv(time, yes) ~ x + z", "cox", "x", {}, False),
+        ("level ~ x + z", "ordinal", "x", {}, True),
+        ("level ~ x + z", "categorical", "x", {}, True),
+        ("yes ~ saturate(time) + x", "binomial", "saturate(time)", {}, False),
+    ],
+)
+def test_without_borrowing_has_the_priors_of_a_plain_fit(formula, family, key, others, borrows):
+    generator = np.random.default_rng(2)
+    data = pd.DataFrame(generator.normal(3, 1, (120, 3)), columns=[*"xzw"])
+    data = data.assign(yes=data.index % 2, level=data.index % 3, count=generator.poisson(1, 120))
+    data["time"] = generator.exponential(size=120)
+    quick = {"family": family, "draws": 300, "chains": 2, "seed": 1}
+    plain = pw.fit(formula, data[:80], priors=others, **quick)
+    history = [pw.History(data[80:])] * borrows
+    fit = plain.update(priors={key: pw.Normal(0, 1), **others}, history=history)
+    found, wanted = without_borrowing(fit.result).model, plain.result.model
+    places = [found.names.index(name) for name in wanted.names]
+    sites = [site for site in found.sites if site.weights[places].any()]
+    for site, other in zip(sites, wanted.sites, strict=True):
+        own = np.append(site.weights[places], site.belief.loc) / site.belief.scale
+        plain = np.append(other.weights, other.belief.loc) / other.belief.scale
+        assert own * np.sign(own @ plain) == pytest.approx(plain)
+    assert [block.label for block in found.blocks] == [block.label for block in wanted.blocks]

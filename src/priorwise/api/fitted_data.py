@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ import numpy as np
 import pandas as pd
 
 from priorwise.data.columns import listing
-from priorwise.data.opening import load_columns
+from priorwise.data.history import History, studies_in
+from priorwise.data.opening import load_columns, open_source
 from priorwise.data.selection import select
 from priorwise.data.table import Table, as_table
 from priorwise.data.variables import as_frame, with_matrix
@@ -21,26 +23,35 @@ from priorwise.errors import PriorwiseError
 from priorwise.results.pointwise import fitted_rows
 from priorwise.results.result import Result
 
+Stamp = tuple[int, int] | None  # a file's size, and when it was written
+
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """What was given to `fit`. It is never copied, saved or pickled."""
+    """What was given to `fit`. It is never saved or pickled, and only a history is copied."""
 
     data: Any
-    history: Any
-    stamp: tuple[int, int] | None  # a file's size, and when it was written
+    history: tuple[History, ...]
+    stamps: Mapping[Path, Stamp]
 
     @classmethod
     def of(cls, data: Any, history: Any) -> Origin:
-        if not isinstance(data, str | os.PathLike):
-            return cls(data, history, None)
-        path = Path(os.path.expanduser(data)).absolute()  # noqa: PTH111, as in `open_file`
-        return cls(path, history, _stamp(path))
+        data = _absolute(data)
+        studies = tuple(replace(s, data=_absolute(_copy(s.data))) for s in studies_in(history))
+        paths = (each for each in (data, *(s.data for s in studies)) if isinstance(each, Path))
+        return cls(data, studies, {path: _stamp(path) for path in paths})
+
+    def has_history(self) -> bool:
+        """Whether none of the earlier studies' files has changed."""
+        return all(self._same_file(s.data) for s in self.history if isinstance(s.data, Path))
+
+    def _same_file(self, path: Path) -> bool:
+        return self.stamps[path] is not None and self.stamps[path] == _stamp(path)
 
     def is_unchanged(self, result: Result) -> bool:
         """Whether it still gives the rows that were fitted. A Dask frame cannot be changed."""
         if isinstance(self.data, Path):
-            return self.stamp is not None and self.stamp == _stamp(self.data)
+            return self._same_file(self.data)
         if result.model.own_rows is None:
             return True
         kept, recipe = _kept(result), result.design.recipe
@@ -51,6 +62,17 @@ class Origin:
             same = (_same(now, kept, name) for name in names)
             return np.array_equal(now.position, kept.position) and all(same)
         return False
+
+    def widens_dot(self, result: Result) -> bool:
+        """Whether a dot in the fit's formula would now take in a column that it did not."""
+        formula = result.design.recipe.formula
+        dots = [own.dot for own in (formula, *formula.further.values()) if own.dot is not None]
+        if not dots or isinstance(self.data, Path):
+            return False
+        known = {*formula.response.variables(), *formula.variables(formula.factors)}.union(*dots)
+        known.update(result.design.variables, result.design.recipe.weights.names)
+        new = set(open_source(self.data, header=known).columns) - known
+        return any(n != result.arguments["cluster"] and not n.startswith("Unnamed: ") for n in new)
 
 
 def kept_columns(result: Result, origin: Origin | None, names: Sequence[str]) -> pd.DataFrame:
@@ -83,10 +105,24 @@ def _kept(result: Result) -> Table:
 def _same(one: Table, other: Table, name: str) -> bool:
     if isinstance(other.columns[name], np.ndarray):
         return np.array_equal(one.numbers(name), other.numbers(name), equal_nan=True)
-    return as_frame(one, [name]).equals(as_frame(other, [name]))
+    now, then = (as_frame(table, [name])[name] for table in (one, other))
+    orders = [list(getattr(column.dtype, "categories", ())) for column in (now, then)]
+    return now.equals(then) and orders[0] == orders[1]  # the first level is the reference
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def _absolute(data: Any) -> Any:
+    if not isinstance(data, str | os.PathLike):
+        return data
+    return Path(os.path.expanduser(data)).absolute()  # noqa: PTH111, as in `open_file`
+
+
+def _copy(data: Any) -> Any:
+    """Of the kinds of table that are changed in place."""
+    changeable = isinstance(data, pd.DataFrame | pd.Series | dict | list | np.ndarray)
+    return copy.deepcopy(data) if changeable else data
+
+
+def _stamp(path: Path) -> Stamp:
     with suppress(OSError):
         return (status := path.stat()).st_size, status.st_mtime_ns
     return None

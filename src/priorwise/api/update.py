@@ -8,16 +8,18 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import pandas as pd
+
 from priorwise.api.estimates import refit_estimates
 from priorwise.api.fit import fit
 from priorwise.api.fitted import Fit
 from priorwise.api.fitted_data import Origin, kept_columns
 from priorwise.api.options import refuse_unknown
 from priorwise.data.formula.parsing import parse_formula, words_in
-from priorwise.errors import PriorwiseError
+from priorwise.errors import PriorwiseError, warn
+from priorwise.results.options import options_of
 from priorwise.results.result import Result
 from priorwise.results.syntax import split_outside
-from priorwise.storage.options import options_of
 
 _DOT = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|(?P<dot>(?<![\w.])\.(?![\w.]))""")
 _COLUMNS = ("trials", "freq_weights", "var_weights", "cluster")  # options that name one
@@ -31,30 +33,44 @@ def update(
     if not result.design.has_formula:
         return _of_estimates(result, options, formula is not None or data is not None, changes)
     refuse_unknown(fit, changes.keys() - inspect.signature(fit).parameters.keys())
-    if origin:
+    options.pop("history", None)
+    if origin and origin.has_history():
         options["history"] = origin.history
-    elif result.model.history and not (
-        "history" in options and all(study.data is not None for study in options["history"])
-    ):
-        options.pop("history", None)
+    elif origin and "history" not in changes:
+        raise PriorwiseError("A history's file has changed since the fit. Name it with history=.")
+    elif result.model.history:
         _need(changes, ["history"])
     _need(options | dict(changes), ["family", "priors", "sigma", "bounds"])
     text = _as_written(result) if formula is None else _merged(_as_written(result), formula)
-    if data is None and origin and origin.is_unchanged(result):
-        data = origin.data
-    else:
-        options["sheet"] = None
-    options |= changes
-    if data is None:
-        if (timeline := result.design.timeline) and len(timeline.table) > result.prepared.count:
-            raise PriorwiseError(
-                "What is carried over needs the rows that were not fitted too, and the data are "
-                "gone or have changed. Name them with data=."
-            )
-        parsed, named = parse_formula(text), filter(None, map(options.get, _COLUMNS))
-        names = [*parsed.response.variables(), *parsed.variables(parsed.factors), *map(str, named)]
-        data = kept_columns(result, origin, names)
-    return fit(text, data, **options)
+    if data is None and origin and origin.is_unchanged(result) and not origin.widens_dot(result):
+        return fit(text, origin.data, **(options | dict(changes)))
+    options |= {"sheet": None, **changes}
+    return fit(text, _kept_rows(result, origin, text, options) if data is None else data, **options)
+
+
+def _kept_rows(
+    result: Result, origin: Origin | None, text: str, options: Mapping[str, Any]
+) -> pd.DataFrame:
+    """The fitted rows, with a warning where the caller's data might have given another fit."""
+    if (timeline := result.design.timeline) and len(timeline.table) > result.prepared.count:
+        raise PriorwiseError(
+            "What is carried over needs the rows that were not fitted too, and the data are "
+            "gone or have changed. Name them with data=."
+        )
+    parsed, named = parse_formula(text), filter(None, map(options.get, _COLUMNS))
+    names = [*parsed.response.variables(), *parsed.variables(parsed.factors), *map(str, named)]
+    kept = kept_columns(result, origin, names)
+    if origin:
+        warn(
+            "The data have changed since the fit, so this is a fit of the rows as they were. For "
+            "the data as they are now, name them with data=."
+        )
+    elif result.prepared.dropped and parsed.dot is None and set(kept.columns) - set(names):
+        warn(
+            f"The fit kept only its {len(kept):,} complete rows, and fewer columns may leave more "
+            "complete. To use those too, name the data with data=."
+        )
+    return kept
 
 
 def _of_estimates(

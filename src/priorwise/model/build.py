@@ -17,20 +17,11 @@ from priorwise.families.base import Family
 from priorwise.model.assign import Assignment, Keys, as_spread, assign, spread_key
 from priorwise.model.bounds import read_bounds
 from priorwise.model.columns import ModelColumns
-from priorwise.model.defaults.ancillary import ancillary_sites
-from priorwise.model.defaults.coefficients import default_sites
 from priorwise.model.defaults.covariances import covariance_of
-from priorwise.model.defaults.curves import (
-    apart_from,
-    check_priors,
-    curve_terms,
-    curved_coefficients,
-    with_curve_defaults,
-)
-from priorwise.model.defaults.further import further_sites
-from priorwise.model.defaults.levels import level_sites
+from priorwise.model.defaults.curves import check_priors, curve_terms, with_curve_defaults
+from priorwise.model.defaults.sites import all_default_sites
 from priorwise.model.defaults.spreads import default_spread, further_spread
-from priorwise.model.defaults.times import shape_blocks, timed_sites
+from priorwise.model.defaults.times import shape_blocks
 from priorwise.model.defaults.vague import with_vague_parts
 from priorwise.model.defaults.weights import row_shares
 from priorwise.model.describe import brief
@@ -85,7 +76,6 @@ def build_model(
     limits = read_bounds(keys, bounds)
     builder.add_logarithms(limits)
     builder.blocks += shape_blocks(family, layout, given.named)
-    named = set(given.named)
     model = Model(
         names=layout.names,
         intercept=prepared.design.intercept,
@@ -93,7 +83,7 @@ def build_model(
         rows=prepared.rows,
         triangle=prepared.triangle if family.gaussian else None,
         hyperparameters=_named_apart([own, *builder.scales, *structure], layout.names),
-        sites=(*sites, *builder.default_sites(limits)),
+        sites=(*sites, *all_default_sites(builder.formulas, layout, family, given, limits)),
         blocks=tuple(builder.blocks),
         groups=groups,
         bounds=limits,
@@ -102,7 +92,7 @@ def build_model(
         errors=errors,
         curves=curves,
     )
-    return with_whole_beliefs(with_curve_defaults(model, named), prepared.design)
+    return with_whole_beliefs(with_curve_defaults(model, given.named), prepared.design)
 
 
 def with_whole_beliefs(model: Model, design: Design) -> Model:
@@ -234,30 +224,6 @@ class _Builder:
                 Group(t.name, t.levels, at, joint) for at, t in enumerate(terms, joint.first)
             ]
         return tuple(groups)
-
-    def default_sites(self, bounds: tuple[Bound, ...]) -> list[Site]:
-        """Curved coefficients have no part in these, and get their own once the model is whole."""
-        places = curved_coefficients(self.formulas[0].rows, self.layout.predictors)
-        self.given.named.update(curved := [place.at for place in places])
-        sites = self._plain_defaults(bounds)
-        return [apart_from(site, curved) for site in sites] if curved else sites
-
-    def _plain_defaults(self, bounds: tuple[Bound, ...]) -> list[Site]:
-        if self.formulas[0].design.levels:
-            return level_sites(self.formulas[0], self.layout, self.given, bounds)
-        main, width = self.layout.predictors[0].columns, len(self.layout.names)
-        if len(main) == width and len(self.formulas) == 1:
-            return default_sites(self.formulas[0], self.family, self.given, bounds)
-        limits = tuple(bound for bound in bounds if bound.column < len(main))
-        sites = default_sites(self.formulas[0], self.family.main, self.given.on(main), limits)
-        sites = [replace(s, weights=np.pad(s.weights, (0, width - len(main)))) for s in sites]
-        sites = timed_sites(sites, self.formulas[0], self.family, self.layout)
-        for number, predictor in enumerate(self.layout.predictors[1:], 1):
-            formulas, role = (self.formulas[0], self.formulas[number]), self.family.role(number)
-            sites += further_sites(*formulas, predictor, role, self.given, bounds, width)
-        if self.layout.ancillary:
-            sites += ancillary_sites(self.formulas[0], self.family, self.layout, self.given)
-        return sites
 
     def _add_block(
         self, key: str, columns: tuple[int, ...], label: str, part: Part, scale: int | None

@@ -13,6 +13,7 @@ from priorwise.present.ratios import belief_ratios
 from priorwise.present.words import listing, number, p_value, plus_minus, rounded
 from priorwise.priors.leaves import Compound
 from priorwise.studies.checks.finding import Finding
+from priorwise.studies.checks.pooling import POOLING
 from priorwise.studies.conflicts import Conflict
 from priorwise.studies.verdicts import CONFLICT, URGENCY
 
@@ -96,8 +97,10 @@ def conflict_warning(found: Sequence[Conflict], checked: Mapping[str, Finding]) 
         outcome = (
             ". This fit was saved before models were checked: fit it again to allow for misfit."
         )
+    elif misfits := [name for name in failed if not name.startswith(POOLING)]:
+        outcome = f", even allowing for the {listing(misfits)}."
     elif failed:
-        outcome = f", even allowing for the {listing(failed)}."
+        outcome = ". But a history is pooled where it does not fit: mend that, and check again."
     elif sound := passed(checked):
         outcome = (
             f". The model passed its check{'s' * (len(sound) > 1)} for {listing(sound)}. No check "
@@ -187,6 +190,12 @@ def _strained(conflict: Conflict) -> str:
 
 def _set_aside(conflict: Conflict) -> str:
     check = "Check that its source measured the same thing, in the same units and population."
+    if math.isnan(conflict.p_value):
+        return (
+            "The data give no p-value, as when an arm's rows all have one outcome, but they rule "
+            f"out {_believed(conflict)}. The estimate rests on the belief's vague part or tails. "
+            f"{check}"
+        )
     if conflict.rival is not None and conflict.rival.kept > 0.5 and conflict.kept < 0.1:
         return (
             f"{_rivalry(conflict, conflict.rival)} The data say {_otherwise(conflict)}, and the "
@@ -248,6 +257,7 @@ def _unused(conflict: Conflict) -> str:
 def _untestable(conflict: Conflict) -> str:
     if math.isnan(conflict.p_value):
         reason = "Nothing else limits this quantity, so the estimate rests on the belief."
+        reason += f" Only {conflict.kept:.0%} of its core still acts." * (conflict.kept < 0.5)
     else:
         reason = (
             f"The data say only {_otherwise(conflict)}, too vague to check {_believed(conflict)}, "

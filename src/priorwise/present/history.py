@@ -39,7 +39,17 @@ def history_facts(result: Result) -> str:
 
 
 def drift_sentence(conflict: Conflict) -> str:
-    """What happened to one drift, and what to do next."""
+    """What happened to one drift, and to what its study pools; and what to do next."""
+    if not conflict.pooling_fails:
+        return _drift_alone(conflict)
+    return (
+        f"Today's rows contradict {title_of(conflict.study)} on what has no drift and so is "
+        "pooled, which biases the fit: the failed pooling check gives the remedy. The verdict on "
+        f"this drift alone would be {conflict.own_verdict!r}."
+    )
+
+
+def _drift_alone(conflict: Conflict) -> str:
     study = title_of(conflict.study)
     moved = conflict.key.removeprefix(f"drift[{conflict.study}]").removeprefix("drift").strip(":_")
     subject = f"its {moved or 'level'}"

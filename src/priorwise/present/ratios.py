@@ -12,6 +12,7 @@ from scipy import special
 
 from priorwise.present.document import Paragraph, Table
 from priorwise.present.words import beside, listing
+from priorwise.priors import LPTN, Belief
 from priorwise.results.intervals import percent
 from priorwise.studies.conflicts import Conflict
 
@@ -59,14 +60,27 @@ def with_ratios(
     return [Table(header, rows), *legend]
 
 
+def core_share(belief: Belief) -> float:
+    """That of the interval that shows a belief. An LPTN's would be vast once it left its core."""
+    return min(belief.rho, 0.95) if isinstance(belief, LPTN) else 0.95
+
+
+def core_levels(belief: Belief) -> Sequence[float]:
+    """Of its median and that interval's ends."""
+    return 0.5, (1 - core_share(belief)) / 2, (1 + core_share(belief)) / 2
+
+
 def belief_ratios(shown: Sequence[tuple[str, Conflict]]) -> list[Table]:
     """A row for each belief on a ratio. `shown` pairs each with its title."""
-    rows = [
-        (title, each.ratio, ratio_phrase(_believed(each)), _otherwise(each))
-        for title, each in shown
-        if each.ratio
-    ]
-    header = ("", "as a ratio", "belief (95% interval)", "without it (about 95%)")
+    ratios = [(title, each) for title, each in shown if each.ratio]
+    shares = [f"{core_share(each.belief):.0%}" for _, each in ratios]
+    mixed, rows = len(set(shares)) > 1, []
+    for (title, each), share in zip(ratios, shares, strict=True):
+        believed = ratio_phrase(_believed(each, core_levels(each.belief)))
+        believed = believed.replace("(", f"({share}: ") if mixed else believed
+        rows.append((title, str(each.ratio), believed, _otherwise(each)))
+    interval = "interval" if mixed or not shares else f"{shares[0]} interval"
+    header = ("", "as a ratio", f"belief ({interval})", "without it (about 95%)")
     return [Table(header, rows, 2)] if rows else []
 
 
@@ -78,12 +92,12 @@ def belief_record(conflict: Conflict) -> dict[str, Any] | None:
     return {"name": conflict.ratio, "belief": ratio_record(_believed(conflict)), "without": without}
 
 
-def _believed(conflict: Conflict) -> list[float]:
+def _believed(conflict: Conflict, levels: Sequence[float] = _LEVELS) -> list[float]:
     """As `from_interval` takes it: an improper belief by its core."""
     belief = conflict.belief
     if not belief.shape.proper:
         return (belief.loc + conflict.scale * _NORMAL).tolist()
-    return belief.ppf(_LEVELS, sigma=conflict.scale / belief.scale).tolist()
+    return belief.ppf(levels, sigma=conflict.scale / belief.scale).tolist()
 
 
 def _without(conflict: Conflict) -> list[float]:

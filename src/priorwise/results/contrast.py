@@ -34,17 +34,14 @@ def contrast(
     if not isinstance(kind, str) or kind not in (*KINDS, "hazard_ratio"):
         raise PriorwiseError(f'kind must be "difference" or "ratio"; it is {kind!r}.')
     labels = [*description_labels(prob), "probability_greater"]
-    pairs, family = (
-        pair_up(result.design, data, baseline, average, names_in(by)),
-        result.model.family,
-    )
+    pairs, family = pair_up(result, data, baseline, average, names_in(by)), result.model.family
     rows, base, complete, index = pairs.rows, pairs.base, pairs.complete, pairs.index
     if kind == "hazard_ratio":
         check_hazard_ratio(family, rows, base, pairs.split is not None)
     levels = result.design.levels
     each = len(levels) or 1
     if pairs.split is not None:
-        values = _averaged(result, pairs, pairs.split, kind, prob)
+        values = _averaged(pairs, pairs.split, kind, prob)
     else:
         values = np.full((len(complete) * each, len(labels)), np.nan)
         if complete.any():
@@ -113,8 +110,8 @@ def _row_by_row(result: Result, rows: Rows, base: Rows, kind: str, prob: float) 
     return np.concatenate(parts)
 
 
-def _averaged(result: Result, pairs: Pairs, split: Split, kind: str, prob: float) -> Floats:
-    rows, base, shares = pairs.rows, pairs.base, pairs.shares
+def _averaged(pairs: Pairs, split: Split, kind: str, prob: float) -> Floats:
+    result, rows, base, shares = pairs.result, pairs.rows, pairs.base, pairs.shares
     if (exact := closed_form(result, kind)) is not None:
         own, other = (np.column_stack([side.matrix, side.offset]) for side in (rows, base))
         # In this order it is exactly zero for equal sides.

@@ -17,6 +17,8 @@ from priorwise.data.table import as_table
 from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.results.intervals import describe_draws
+from priorwise.results.new_groups import with_new_groups
+from priorwise.results.result import Result
 from priorwise.results.splits import Split
 
 KINDS = ("difference", "ratio")
@@ -26,6 +28,7 @@ KINDS = ("difference", "ratio")
 class Pairs:
     """`index` and `extrapolated` have an entry for each pair, or for each average of them."""
 
+    result: Result  # which, for an average, has an effect for each new group
     rows: Rows  # of the complete pairs
     base: Rows
     complete: Booleans
@@ -36,9 +39,10 @@ class Pairs:
 
 
 def pair_up(
-    design: Design, data: Any, baseline: Any, average: bool, by: Sequence[str] = ()
+    result: Result, data: Any, baseline: Any, average: bool, by: Sequence[str] = ()
 ) -> Pairs:
     """Rows are paired in order, and a single row with all the others."""
+    design = result.design
     one, other = (design.encode(table) for table in (data, baseline))
     lengths = len(one.complete), len(other.complete)
     if lengths[0] != lengths[1] and 1 not in lengths:
@@ -48,9 +52,10 @@ def pair_up(
         )
     complete = one.complete & other.complete
     rows, base = (_paired(side.rows, side.complete, complete) for side in (one, other))
-    rows, base = _number_new_groups(design, (data, baseline), rows, base)
     outside = one.extrapolated | other.extrapolated
     if average or by:
+        result, rows = with_new_groups(result, rows, data)
+        result, base = with_new_groups(result, base, baseline)
         counts = _observations(design, (data, baseline), complete)
         split = Split.whole(len(rows.size), "average")
         if by:
@@ -61,9 +66,10 @@ def pair_up(
         shares, outside = np.array([*map(split.shares, counts)]), split.holds(outside[complete])
         if np.isnan(shares).any():
             raise PriorwiseError("A value of by= has weight in one table only. Drop its rows.")
-        return Pairs(rows, base, complete, split.index, outside, shares, split)
+        return Pairs(result, rows, base, complete, split.index, outside, shares, split)
+    rows, base = _number_new_groups(design, (data, baseline), rows, base)
     index = one.index if lengths[0] == len(complete) else other.index
-    return Pairs(rows, base, complete, index, outside, np.zeros((2, 0)))
+    return Pairs(result, rows, base, complete, index, outside, np.zeros((2, 0)))
 
 
 def _paired(rows: Rows, own: Booleans, both: Booleans) -> Rows:

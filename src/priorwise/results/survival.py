@@ -58,7 +58,7 @@ def _table(
         )
     if not isinstance(kind, str) or kind not in KINDS:
         raise PriorwiseError(f'kind must be "difference" or "ratio"; it is {kind!r}.')
-    pairs = pair_up(result.design, data, data if baseline is None else baseline, average)
+    pairs = pair_up(result, data, data if baseline is None else baseline, average)
     if len(pairs.index) * len(times) > MOST_CELLS:
         raise PriorwiseError(
             f"{len(pairs.index):,} rows at {len(times):,} times are more than {MOST_CELLS:,} "
@@ -66,7 +66,9 @@ def _table(
         )
     labels = description_labels(prob) + ["probability_greater"] * (baseline is not None)
     cells = np.full((len(pairs.index), len(times), len(labels)), np.nan)
-    curves = _Curves(result, law, measure, pairs, kind if baseline is not None else None, prob)
+    curves = _Curves(
+        pairs.result, law, measure, pairs, kind if baseline is not None else None, prob
+    )
     for part in slices(len(times), _TIMES_AT_ONCE):
         if average:
             cells[0, part] = curves.averaged(times[part])

@@ -10,15 +10,17 @@ import pandas as pd
 
 from priorwise.errors import PriorwiseError
 from priorwise.inference.solve import solve
-from priorwise.model.existence import check_existence
+from priorwise.model.defaults.sites import with_default_priors
+from priorwise.model.existence import check_existence, has_posterior
 from priorwise.model.history import without_history
 from priorwise.model.model import Model
 from priorwise.results.borrowed import needs_history
 from priorwise.results.events import Event
+from priorwise.results.options import options_of
 from priorwise.results.pointwise import can_refit
 from priorwise.results.probability import event_of, probability_and_error
 from priorwise.results.result import Result
-from priorwise.studies.without import without_sites
+from priorwise.studies.without import drop_sites, without_sites
 
 WITH, WITHOUT = "with beliefs", "without beliefs"
 ABOVE, BELOW, TOO_CLOSE = "above", "below", "too close to tell"
@@ -48,17 +50,25 @@ def borrows(model: Model) -> bool:
 
 
 def without_borrowing(result: Result) -> Result | str:
-    """The fit with no belief and no history, or the reason why there is none."""
+    """The fit with default priors for its beliefs and no history, or why there is none."""
     if not can_refit(result):
         return "the fit was saved without its rows"
     beliefs = [number for number, site in enumerate(result.model.sites) if not site.default]
-    model = without_history(result.prepared, without_sites(result.model, beliefs))
+    model, priors = drop_sites(result.model, beliefs), options_of(result).get("priors")
     try:
+        model = with_default_priors(result.prepared, model, priors) if beliefs else model
+        model = without_history(result.prepared, model)
         check_existence(model)
         return _refit(result, model, 1, WITHOUT)
     except PriorwiseError as error:
         reason = str(error).partition(". ")[0].removesuffix(".")  # its cure is to state a prior
         return reason[0].lower() + reason[1:]
+
+
+def needs_defaults(result: Result) -> bool:
+    """Whether the fit without borrowing would have no posterior under flat priors."""
+    flat = without_sites(result.model, range(len(result.model.sites)))
+    return not has_posterior(without_history(result.prepared, flat))
 
 
 def only_history_tells(result: Result, event: Event) -> bool:

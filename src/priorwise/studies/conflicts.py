@@ -15,6 +15,7 @@ from priorwise.inference.importance.tails import p_value_of_normal
 from priorwise.model.describe import brief
 from priorwise.model.drifts import DEFAULT_DRIFT, POOLED_WIDTH
 from priorwise.model.model import Site
+from priorwise.priors import Mixture
 from priorwise.priors.base import Belief
 from priorwise.priors.leaves import Compound
 from priorwise.results.curves import site_draws
@@ -23,12 +24,13 @@ from priorwise.results.ratios import Ratios
 from priorwise.results.result import Result
 from priorwise.studies.checks import failures
 from priorwise.studies.checks.finding import UNDERSTATES
+from priorwise.studies.checks.pooling import check_name
 from priorwise.studies.verdicts import CONFLICT, WARNING, Evidence, holm, kept_share, verdict
 
 if TYPE_CHECKING:
     from priorwise.studies.without import Without
 
-LET_GO = 0.1  # of a drift's belief that is kept
+LET_GO = 0.1  # of a belief's prior weight that is kept
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Conflict:
     misfit: str = ""  # the check that asks for it
     study: str | None = None  # the label of the earlier study, if this is about its drift
     pooled: bool = False  # whether the belief stands for a drift of exactly zero
+    pooling_fails: bool = False  # whether today's rows contradict what its study pools
     ratio: str | None = None  # what exp(the quantity) is called, if it is a ratio
 
     @property
@@ -85,8 +88,14 @@ class Conflict:
 
     @property
     def verdict(self) -> str:
-        if self.study is not None and math.isnan(self.p_value) and self.kept < LET_GO:
-            return "set aside"  # rows with one outcome give no p-value, but can refute a drift
+        """A study's first drift also answers for all that the study pools."""
+        return "overrides data" if self.pooling_fails else self.own_verdict
+
+    @property
+    def own_verdict(self) -> str:
+        given = 1 - self.belief.weight if isinstance(self.belief, Mixture) else 1
+        if math.isnan(self.p_value) and self.kept < LET_GO * given:
+            return "set aside"  # rows with one outcome give no p-value, but can refute a belief
         rival_kept = None if self.rival is None else self.rival.kept
         # Data that could check the default drift can check pooling.
         vagueness = (
@@ -125,6 +134,10 @@ def conflicts(result: Result) -> tuple[Conflict, ...]:
         for key, sites in by_key.items()
         for each in _judge(result, sites, without[key], ratios.name(sites[0].weights))
     ]
+    for study in result.model.history:
+        own = [at for at, each in enumerate(found) if each.study == study.label]
+        if own and check_name(study) in failures(result):
+            found[own[0]] = replace(found[own[0]], pooling_fails=True)
     adjusted = holm(np.array([each.p_value for each in found]))
     return tuple(
         replace(each, p_adjusted=float(p)) for each, p in zip(found, adjusted, strict=True)

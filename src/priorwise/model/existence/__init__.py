@@ -145,6 +145,15 @@ def is_unlimited(model: Model, weights: Floats) -> bool:
     return bool(np.any(np.abs(weights @ basis) > 1e-7 * (np.abs(weights) @ np.abs(basis))))
 
 
+def has_posterior(model: Model) -> bool:
+    """`check_existence`, as an answer."""
+    try:
+        check_existence(model)
+    except NoPosteriorError:
+        return False
+    return True
+
+
 def prior_driven(model: Model) -> tuple[str, ...]:
     """Sentences on what only the priors identify."""
     model = on_sample(model)

@@ -19,7 +19,7 @@ from priorwise.results.result import Result
 PATIENTS, OBSERVATIONS = "patients", "observations"
 MOST_LEVELS = 6  # of a categorical response, that get a column each
 _CLINICAL = re.compile(r"(?<![a-z])(arm|patient|placebo|drug|responder|therap\w+)s?(?![a-z])")
-_TREATED = re.compile(r"(?<![a-z])(trt|treat)")
+_TREATED = re.compile(r"(?<![a-z])(trt|treat|rx\b)")
 
 
 def unit_of(result: Result, arms: Arms | None, given: str | None, planned: bool) -> str:

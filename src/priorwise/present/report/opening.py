@@ -33,6 +33,7 @@ from priorwise.studies.conclusion import (
     BELOW,
     NEEDS_HISTORY,
     borrows,
+    needs_defaults,
     only_history_tells,
     without_borrowing,
 )
@@ -83,7 +84,8 @@ def opening(
         given = f"Given {data.phrase()}, and the priors{history} below"
         yield from conclusion_section(conclusion, given, "Without borrowing" * trial).parts
         if {ABOVE, BELOW} <= set(conclusion.get("decision", ())):
-            yield Lead(f"So the conclusion rests on {subject}.")
+            verb = "rests on" if conclusion["decision"].iloc[0] == ABOVE else "is reversed by"
+            yield Lead(f"So the conclusion {verb} {subject}.")
     if len(estimates) > 1:
         yield _table(estimates, subject)
     if estimates:
@@ -91,6 +93,12 @@ def opening(
     if not isinstance(alone, str) and convergence_warning(alone.posterior.convergence):
         words = f"The draws without {subject} did not converge, so do not rely on those estimates."
         yield Paragraph(words, warning=True)
+    if any(each.alone for each in estimates) and needs_defaults(result):
+        yield Paragraph(
+            f"Without {subject} the data leave a coefficient unlimited, as an arm with no events "
+            "does, so those estimates depend on the default prior's width. A ratio depends on it "
+            "most."
+        )
     caveats = knock_on_caveat(found), approximation_sentence(result)
     yield from map(Paragraph, filter(None, [_beliefs(found), *borrowed, *caveats]))
     if conflict := conflict_warning(found, findings(result)):
@@ -141,7 +149,8 @@ def _legend(result: Result, estimates: Sequence[_Estimate], subject: str) -> str
             text += f" Those of {own}'s formula are on the {family.role(number).link} scale."
     if any(each.alone for each in estimates):
         dropped = "every earlier study and " * bool(result.model.history)
-        text += f' "Without {subject}" leaves out {dropped}every stated belief about a coefficient.'
+        text += f' "Without {subject}" leaves out {dropped}every stated belief about a coefficient'
+        text += ", and has the default priors there."
     return text
 
 

@@ -18,6 +18,7 @@ from priorwise.present.beliefs import by_urgency, title
 from priorwise.present.document import Facts, Paragraph, Table
 from priorwise.present.overview import priors_section
 from priorwise.present.page import Heading, Part
+from priorwise.present.ratios import core_levels, core_share
 from priorwise.present.report.counts import Data
 from priorwise.present.report.sensitivity import Sensitivity, natural, source_of
 from priorwise.present.words import beside, number
@@ -80,7 +81,7 @@ class Priors:
             if arms and len(own) > 1 and not any(arms.variable in name for name in moved):
                 yield (
                     f"The effect of {arms.variable} in {title_of(study.label)} is pooled with "
-                    "today's. No verdict checks that, and the worth above leaves it out."
+                    "today's, however far its level drifts, and the worth above leaves that out."
                 )
 
     def parts(self) -> Iterator[Part]:
@@ -110,7 +111,7 @@ class Priors:
         else:
             yield "Prior", _in_full(conflict)
         if belief.shape.proper and not conflict.pooled:
-            yield "Median (95% interval)", self._spread(conflict, belief)
+            yield f"Median ({core_share(belief):.0%} interval)", self._spread(conflict, belief)
         improper = "undefined, since the prior is improper" * (not belief.shape.proper)
         yield "Worth", worth or improper
         if conflict.study is not None:
@@ -137,7 +138,7 @@ class Priors:
 
     def _spread(self, conflict: Conflict, belief: Belief) -> str:
         sigma = conflict.scale / conflict.belief.scale
-        ends = belief.ppf([0.5, 0.025, 0.975], sigma=sigma).tolist()
+        ends = belief.ppf(core_levels(belief), sigma=sigma).tolist()
         text = "{} ({} to {})".format(*(beside(end, (ends[2] - ends[1]) / 4) for end in ends))
         own = [natural(self.result, conflict, end) for end in ends]
         kind = conflict.ratio or "probability"

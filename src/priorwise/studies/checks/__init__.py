@@ -14,8 +14,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from priorwise.errors import NoPosteriorError
 from priorwise.families.zeros import ExtraZeros
+from priorwise.model.existence import has_posterior
+from priorwise.model.history import without_history
 from priorwise.model.model import Model
 from priorwise.priors.beliefs import Normal
 from priorwise.results.curves import site_draws
@@ -28,7 +29,7 @@ from priorwise.studies.checks.dependence import autocorrelation, clustering
 from priorwise.studies.checks.finding import Finding
 from priorwise.studies.checks.hazards import baseline_hazard, proportional_hazards
 from priorwise.studies.checks.outliers import GROSS, LEANS, outliers
-from priorwise.studies.checks.pooling import pooling
+from priorwise.studies.checks.pooling import check_name, pooling
 from priorwise.studies.checks.remedies import beside_a_structure
 from priorwise.studies.checks.sample import Samples
 from priorwise.studies.checks.variance import unequal_variance
@@ -102,8 +103,19 @@ def _check(result: Result) -> dict[str, Finding]:
     believes = result.model.bounds or any(not site.default for site in result.model.sites)
     failed = not all(each.passed for each in found.values())
     if believes and (failed or (samples.spread.count and samples.spread.lean > LEANS)):
-        return _run(Samples.of(_without_beliefs(result), result))
-    return found
+        found = _run(Samples.of(_without_beliefs(result), result))
+    return _apart_from_history(result, found)
+
+
+def _apart_from_history(result: Result, found: dict[str, Finding]) -> dict[str, Finding]:
+    """A history that fails its pooling check bends them too, so the other checks leave it out."""
+    pooled = {name: found[name] for name in map(check_name, result.model.history) if name in found}
+    if all(each.passed for each in pooled.values()):
+        return found
+    alone = replace(result, model=without_history(result.prepared, result.model))
+    if not has_posterior(alone.model):  # as for a single arm
+        return found
+    return _run(Samples.of(_without_beliefs(alone), result)) | pooled
 
 
 def _run(samples: Samples) -> dict[str, Finding]:
@@ -131,15 +143,12 @@ def _beside_clusters(name: str, finding: Finding) -> Finding:
 
 def _without_beliefs(result: Result) -> Result:
     from priorwise.inference.solve import solve
-    from priorwise.model.existence import check_existence
     from priorwise.studies.without import drop_sites
 
     given = result.model
     numbers = [number for number, site in enumerate(given.sites) if not site.default]
     model = replace(drop_sites(given, numbers), bounds=())
-    try:
-        check_existence(model)
-    except NoPosteriorError:
+    if not has_posterior(model):
         vague = []
         for site in (given.sites[number] for number in numbers):
             values = site_draws(result, site)

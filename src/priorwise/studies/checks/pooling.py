@@ -35,6 +35,7 @@ from priorwise.studies.checks.finding import (
 )
 from priorwise.studies.checks.sample import Sample, Samples, copies_of, is_tabulated, spread_rows
 
+POOLING = "pooling"
 _PULL = 1.0  # in today's standard errors: a shift that matters, as in a belief's verdict
 _MOST_COLUMNS = 300  # beyond which the priors settle the slopes, and the test would be slow
 _ENOUGH = 30  # rows, whose residuals' size is more than a conflict in one term could account for
@@ -52,7 +53,7 @@ class _Expansion(NamedTuple):
 
 def check_name(study: Study) -> str:
     """That of the study's row among the checks."""
-    return "pooling" + f"[{study.label}]" * bool(study.label)
+    return POOLING + f"[{study.label}]" * bool(study.label)
 
 
 def pooling(samples: Samples) -> dict[str, Finding]:
