@@ -15,6 +15,7 @@ import numpy as np
 from priorwise.inference.mcmc.dense.conditional_chains import CoreChains
 from priorwise.inference.mcmc.groups.chains import GroupChains
 from priorwise.inference.mcmc.groups.common_shift import CommonShift
+from priorwise.inference.mcmc.groups.cross_products import CrossProductChains, takes_cross_products
 from priorwise.inference.mcmc.shrinkage.conditional_chains import ConditionalShrinkage
 from priorwise.inference.mcmc.updates import Conditional, GibbsState
 from priorwise.inference.modes.separation import Separation
@@ -60,7 +61,8 @@ class Gibbs(Conditional):
         core = keep_columns(keep_groups(model, []), inner)
         numbers = {int(model.predictor_of[block.columns[0]]) for block in shrunk}
         outer = [ConditionalShrinkage(state, core, inner, k) for k in sorted(numbers)]
-        groups = [GroupChains(state, k) for k in sorted(set(predictor_of_terms(model.rows)))]
+        kind = CrossProductChains if not shrunk and takes_cross_products(state) else GroupChains
+        groups = [kind(state, k) for k in sorted(set(predictor_of_terms(model.rows)))]
         owned = {index for update in groups for index in update.scales}.union(
             *(u.scales for u in outer)
         )

@@ -55,6 +55,7 @@ class CoreChains(Conditional):
     """`core` has the state's `inner` columns, then one for each direction that is `shared`.
 
     Chains start at the core's modes, given the first one's state, unless they are to stay `apart`.
+    If the core has a triangle, the state's eta is for the rows of that.
     """
 
     method = MultimodalChains.method
@@ -63,14 +64,8 @@ class CoreChains(Conditional):
         self, state: GibbsState, core: Model, inner: Integers, shared: Floats, apart: Booleans
     ) -> None:
         super().__init__(state)
-        assert core.rows is not None
         self.inner, self.shared = inner, shared
-        own = np.append(state.coefficients[0, inner], shared @ state.draw[0])
-        eta = linear_predictors(core, core.rows, own)
-        eta += curve_shifts(core, Parameters(own, state.log_scales[0])) if core.curves else 0
-        offset = state.eta[0] - state.levelled(eta)
-        offset = offset[: len(core.predictors)] + offsets(core.rows)
-        core = replace(core, rows=with_offsets(core.rows, offset))
+        core = core if core.triangle else self._with_offsets(core)
         self.problem = problem = pose(core, (), state.log_scales[0])
         self.learned = np.flatnonzero([scale.varies for scale in core.hyperparameters])
         self.owned = problem.target.derived[COUNT:].copy()
@@ -118,6 +113,17 @@ class CoreChains(Conditional):
 
     def adapt(self, history: list[Floats]) -> bool:
         return self.chains.adapt_moves([self.thetas(window) for window in history])
+
+    def _with_offsets(self, core: Model) -> Model:
+        """What the other updates add to the first chain's eta."""
+        state, inner, shared = self.state, self.inner, self.shared
+        assert core.rows is not None
+        own = np.append(state.coefficients[0, inner], shared @ state.draw[0])
+        eta = linear_predictors(core, core.rows, own)
+        eta += curve_shifts(core, Parameters(own, state.log_scales[0])) if core.curves else 0
+        offset = state.eta[0] - state.levelled(eta)
+        offset = offset[: len(core.predictors)] + offsets(core.rows)
+        return replace(core, rows=with_offsets(core.rows, offset))
 
     def _lifts(self) -> Floats:
         """For each point, the affine map from the likelihood's gradient there to t."""

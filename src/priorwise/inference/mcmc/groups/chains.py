@@ -49,7 +49,7 @@ _CORRELATED = 0.3  # with a spread, for the coefficients to follow it
 
 
 @kernel
-def _step(target: GroupTarget, followers: Followers, chain: GroupChain) -> None:
+def step_nest(target: GroupTarget, followers: Followers, chain: GroupChain) -> None:
     nest, depth, position = target.nest, len(target.nest.terms), target.by_level[POSITION]
     copy(chain.eta, target.points[0, ETA])
     scatter(nest, depth, -1.0, chain.effects, chain.eta)
@@ -129,7 +129,7 @@ class GroupChains(Conditional):
             if not state.model.single:
                 self.target.others[0] = self.target.likelihood.pack(state.eta[number])
             for target in self.targets:
-                _step(target, self.followers, chain)
+                step_nest(target, self.followers, chain)
         if following:
             moved = core.problem.to_model(thetas).coefficients
             state.coefficients[:, core.inner] = moved[:, : len(core.inner)]

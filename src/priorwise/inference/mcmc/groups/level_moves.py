@@ -47,15 +47,15 @@ def _aim(target: GroupTarget, chain: GroupChain, own: int) -> None:
         slopes = nest.priors.tables[CHAIN, place]
         precision, end = 1 / slopes[place], place + nest.priors.layout[LEFT, place]
         for q in range(nest.span[place, 0], nest.span[place, 1]):
-            move = 1 / math.sqrt(nest.factor[q, own]) if place == own else 0.0
+            move = 1 / math.sqrt(nest.factor[own, q]) if place == own else 0.0
             for later in range(place + 1, own + 1):
-                move -= nest.factor[q, later] * work[TRIAL, nest.ancestor[q, later]]
+                move -= nest.factor[later, q] * work[TRIAL, nest.ancestor[later, q]]
             work[TRIAL, q], effect = move, chain.effects[q]
             for later in range(place + 1, end):  # the prior sees what its regression leaves
-                move -= slopes[later] * work[TRIAL, nest.ancestor[q, later]]
-                effect -= slopes[later] * chain.effects[nest.ancestor[q, later]]
-            work[GAIN, nest.ancestor[q, own]] -= precision * move * effect
-            work[BACK, nest.ancestor[q, own]] += precision * move * move
+                move -= slopes[later] * work[TRIAL, nest.ancestor[later, q]]
+                effect -= slopes[later] * chain.effects[nest.ancestor[later, q]]
+            work[GAIN, nest.ancestor[own, q]] -= precision * move * effect
+            work[BACK, nest.ancestor[own, q]] += precision * move * move
     clear(target.points[0, DIRECTION])
     scatter(nest, own + 1, 1.0, work[TRIAL], target.points[0, DIRECTION])
 
@@ -71,7 +71,7 @@ def _propose_steps(target: GroupTarget, chain: GroupChain, own: int) -> None:
         force, noise, kind = work[FORCE, q] + work[GAIN, q], work[POSITION, q], uniform(stream)
         work[STEP, q] = min(max(force, -_STRONGEST), _STRONGEST) + noise
         if kind < _WALKS:  # anything from the level's own sd to the prior's
-            work[STEP, q] = 2 * noise * (sd * math.sqrt(nest.factor[q, own])) ** (kind / _WALKS)
+            work[STEP, q] = 2 * noise * (sd * math.sqrt(nest.factor[own, q])) ** (kind / _WALKS)
             work[POSITION, q] = math.nan
         work[FORCE, q] = work[GAIN, q] - work[BACK, q] * work[STEP, q]
         work[GAIN, q] = work[STEP, q] * (work[GAIN, q] - 0.5 * work[BACK, q] * work[STEP, q])
@@ -105,4 +105,4 @@ def move_levels(target: GroupTarget, chain: GroupChain, own: int) -> None:
                 point[row, i] = trial[row, i]
     for moved in range(own + 1):
         for q in range(nest.span[moved, 0], nest.span[moved, 1]):
-            chain.effects[q] += step[nest.ancestor[q, own]] * work[TRIAL, q]
+            chain.effects[q] += step[nest.ancestor[own, q]] * work[TRIAL, q]

@@ -17,6 +17,7 @@ import numpy as np
 from priorwise.inference.mcmc.groups.effect_priors import CHAIN, LEFT, EffectPriors, chain_set
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import kernel, routine
+from priorwise.numerics.elementary import log
 
 
 class Terms(NamedTuple):
@@ -29,7 +30,7 @@ class Terms(NamedTuple):
 
 
 class Nest(NamedTuple):
-    """The listed terms' fields; then arrays by level, and by a term's place in the nest."""
+    """The listed terms' fields; then arrays by a term's place in the nest, and by level."""
 
     terms: Integers
     level: Integers
@@ -39,6 +40,7 @@ class Nest(NamedTuple):
     ancestor: Integers
     information: Floats  # Z'WZ between a level and that ancestor, or itself
     factor: Floats  # D at the level's own place, L beyond it, and last the solution of L x = Z'Wy
+    means: Floats  # room, by level
 
 
 def find_nests(terms: Terms) -> list[Nest]:
@@ -56,9 +58,9 @@ def find_nests(terms: Terms) -> list[Nest]:
                 members.append(term)
         uncovered -= set(members)
         at = np.sort(members)
-        room = ancestor.take(at, 1), np.zeros((levels, len(at))), np.zeros((levels, len(at) + 1))
+        room = ancestor.T.take(at, 0), np.zeros((len(at), levels)), np.zeros((len(at) + 1, levels))
         own = terms.level[at], terms.value[at], terms.span[at], terms.priors.take(at)
-        nests.append(Nest(at, *own, *room))
+        nests.append(Nest(at, *own, *room, np.zeros(levels)))
     return nests
 
 
@@ -67,7 +69,24 @@ def inform(nest: Nest, curvature: Floats) -> None:
     nest.information[:] = 0
     for fine, coarse in zip(*np.triu_indices(len(nest.terms)), strict=True):
         products = curvature * nest.value[fine] * nest.value[coarse]
-        nest.information[:, coarse] += np.bincount(nest.level[fine], products, len(nest.factor))
+        nest.information[coarse] += np.bincount(nest.level[fine], products, nest.factor.shape[1])
+
+
+@routine
+def _factorise_alone(
+    nest: Nest, error_precision: float, gradients: Floats, log_scales: Floats
+) -> tuple[float, float]:
+    """`factorise` for a nest of one term, in a loop that is vectorised."""
+    chain_set(nest.priors, 0, log_scales)
+    first, variance = nest.span[0, 0], nest.priors.tables[CHAIN, 0, 0]
+    weights, pulls = nest.information[0, first:], gradients[first:]
+    diagonal, solution, volume, fit = nest.factor[0, first:], nest.factor[1, first:], 0.0, 0.0
+    for q in range(nest.span[0, 1] - first):
+        growth = 1 + variance * error_precision * weights[q]
+        diagonal[q], solution[q] = growth / variance, error_precision * pulls[q]
+        volume -= 0.5 * log(growth)
+        fit += 0.5 * solution[q] ** 2 * variance / growth
+    return volume, fit
 
 
 @routine
@@ -79,11 +98,13 @@ def factorise(
     Returns -log |Σ D| / 2, and what the law's mean adds to that to give the log evidence.
     """
     depth, factor = len(nest.terms), nest.factor
+    if depth == 1:
+        return _factorise_alone(nest, error_precision, gradients, log_scales)
     for own in range(depth):
         for q in range(nest.span[own, 0], nest.span[own, 1]):
             for place in range(own, depth):
-                factor[q, place] = error_precision * nest.information[q, place]
-            factor[q, depth] = error_precision * gradients[q]
+                factor[place, q] = error_precision * nest.information[place, q]
+            factor[depth, q] = error_precision * gradients[q]
     volume, fit, product, end = 0.0, 0.0, 1.0, 0
     for own in range(depth):
         if own == end:
@@ -91,21 +112,21 @@ def factorise(
         end, slopes = own + nest.priors.layout[LEFT, own], nest.priors.tables[CHAIN, own]
         variance = slopes[own]
         for q in range(nest.span[own, 0], nest.span[own, 1]):
-            information = max(factor[q, own], 0.0)
+            information = max(factor[own, q], 0.0)
             growth = 1 + variance * information
             inverse = variance / growth
-            factor[q, own] = growth / variance
-            fit += 0.5 * inverse * factor[q, depth] ** 2
+            factor[own, q] = growth / variance
+            fit += 0.5 * inverse * factor[depth, q] ** 2
             for place in range(own + 1, depth):
-                above, loading = nest.ancestor[q, place], factor[q, place] * inverse
+                above, loading = nest.ancestor[place, q], factor[place, q] * inverse
                 if place < end:  # with v = 0, this effect's information passes to the later ones
                     loading -= slopes[place] / growth
-                    passed = (information * slopes[place] + factor[q, place]) / growth
+                    passed = (information * slopes[place] + factor[place, q]) / growth
                     for later in range(place, end):
-                        factor[above, later] += passed * slopes[later]
+                        factor[later, above] += passed * slopes[later]
                 for later in range(place, depth + 1):
-                    factor[above, later] -= loading * factor[q, later]
-                factor[q, place] = loading
+                    factor[later, above] -= loading * factor[later, q]
+                factor[place, q] = loading
             product *= growth
             if product > 1e100:  # one logarithm serves many levels
                 volume, product = volume - 0.5 * math.log(product), 1.0
@@ -117,14 +138,19 @@ def convert(nest: Nest, position: Floats, effects: Floats, to_effects: bool) -> 
     """Put the effects at a position, which is standard normal under the factored law; or back."""
     depth, factor = len(nest.terms), nest.factor
     for own in range(depth - 1, -1, -1):
-        for q in range(nest.span[own, 0], nest.span[own, 1]):
-            mean = factor[q, depth] / factor[q, own]
-            for place in range(own + 1, depth):
-                mean -= factor[q, place] * effects[nest.ancestor[q, place]]
-            if to_effects:
-                effects[q] = mean + position[q] / math.sqrt(factor[q, own])
-            else:
-                position[q] = (effects[q] - mean) * math.sqrt(factor[q, own])
+        first, count = nest.span[own, 0], nest.span[own, 1] - nest.span[own, 0]
+        diagonal, solution = factor[own, first:], factor[depth, first:]
+        noise, values, mean = position[first:], effects[first:], nest.means[first:]
+        for q in range(count):
+            mean[q] = solution[q] / diagonal[q]
+        for place in range(own + 1, depth):
+            loading, above = factor[place, first:], nest.ancestor[place, first:]
+            for q in range(count):
+                mean[q] -= loading[q] * effects[above[q]]
+        for q in range(count if to_effects else 0):
+            values[q] = mean[q] + noise[q] / math.sqrt(diagonal[q])
+        for q in range(0 if to_effects else count):
+            noise[q] = (values[q] - mean[q]) * math.sqrt(diagonal[q])
 
 
 @kernel

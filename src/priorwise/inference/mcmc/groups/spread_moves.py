@@ -146,12 +146,14 @@ def move_non_centred(target: GroupTarget, followers: Followers, chain: GroupChai
     """Move the spreads. Leaves the nest factored for them and, unless `exact`, the point filled."""
     nest, log_scales, work, point = target.nest, chain.scales[0], target.by_level, target.points[0]
     stream, rest = chain.stream, target.points[1, DIRECTION]
-    _gradients(target, chain.eta)
+    if len(chain.eta):
+        _gradients(target, chain.eta)
     value, fit = _factorise(target, log_scales)
     if not target.exact:
         copy(chain.effects, work[TRIAL])
         convert(nest, work[POSITION], chain.effects, False)
     value += fit if target.exact else _log_joint(target, chain.effects, point, log_scales)
+    factored = True
     for h in target.moved:
         index, walk = (
             target.proposals[h]["column"],
@@ -163,7 +165,8 @@ def move_non_centred(target: GroupTarget, followers: Followers, chain: GroupChai
         if not target.exact:
             log_ratio += _follow(target, followers, chain, h, old, log_scales[index])
         proposed = _try_spread(target, rest, log_scales)
-        if not decide(target.tally, SCALES + 2 * h + walk, proposed - value + log_ratio, stream):
+        factored = decide(target.tally, SCALES + 2 * h + walk, proposed - value + log_ratio, stream)
+        if not factored:
             remember(target.proposals, h, chain.scales, True)
             continue
         value = proposed
@@ -173,7 +176,8 @@ def move_non_centred(target: GroupTarget, followers: Followers, chain: GroupChai
             copy(followers.work[0], chain.theta)
             for kept in range(SPARE):
                 copy(target.points[1, kept], point[kept])
-    _factorise(target, log_scales)
+    if not factored:
+        _factorise(target, log_scales)
 
 
 @routine

@@ -48,6 +48,11 @@ class GroupTarget(NamedTuple):
     points: Floats  # (2, 5, rows): the chain's, and a proposal
     by_level: Floats
 
+    def without_rows(self) -> GroupTarget:
+        """For an `exact` one whose GRADIENTS are filled by its caller."""
+        level, value = self.nest.level[:, :0].copy(), self.nest.value[:, :0].copy()
+        return self._replace(nest=self.nest._replace(level=level, value=value))
+
 
 class GroupChain(NamedTuple):
     """One chain's part of the Gibbs state."""
@@ -75,7 +80,7 @@ def group_targets(
     likelihood, count = family.likelihood(rows.response, rows.size, rows.frequency), len(rows.size)
     given = family.gaussian, likelihood, k, np.zeros((2, likelihood.length))
     spreads = tables, np.where(learned, logs[scales], np.nan), proposals, axes, tally
-    room = np.zeros((2, DIRECTION + 1, count)), np.zeros((GAIN + 1, len(nests[0].factor)))
+    room = np.zeros((2, DIRECTION + 1, count)), np.zeros((GAIN + 1, nests[0].factor.shape[1]))
     expansion = family.error_power, np.zeros(count), np.zeros(count), np.zeros(count)
     tries = learned * np.array([1 + family.gaussian + (not t.covariance) for t in owners.values()])
     found = []
