@@ -12,6 +12,7 @@ import numpy as np
 
 from priorwise.inference.mcmc.dense.collapsed_moves import DenseChain, advance, redraw_labels
 from priorwise.inference.mcmc.dense.multimodal_chains import MultimodalChains
+from priorwise.inference.mcmc.dense.repeated_rows import repeated_rows
 from priorwise.inference.mcmc.updates import Conditional, GibbsState, curve_shifts
 from priorwise.inference.modes.search import find_modes
 from priorwise.inference.modes.separation import survey_dense
@@ -24,18 +25,24 @@ from priorwise.inference.target.conditional_normal import (
 )
 from priorwise.inference.target.density import COUNT, Target, evaluate, log_likelihood, vary
 from priorwise.inference.target.problem import pose
-from priorwise.inference.target.varying import PREPARE
+from priorwise.inference.target.varying import ADDRESS, DENSITY, PREPARE
 from priorwise.model.model import Model
 from priorwise.model.predictors import linear_predictors, offsets, with_offsets
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.numerics.compiler import kernel
+from priorwise.numerics.dispatch import specialised
+from priorwise.numerics.foreign import call
 
 
 @kernel
 def _resume(
-    target: Target, law: ConditionalNormal, swept: Integers, chain: DenseChain, lifts: Floats
-) -> None:
-    """Fit the expansions to the target's offset, and draw the components and the point given θ."""
+    target: Target, law: ConditionalNormal, swept: Integers, chain: DenseChain, lifts: Floats,
+    rows: Floats,
+) -> None:  # fmt: skip
+    """Fit the expansions to the target's offset, and draw the components and the point given θ.
+
+    `rows` is the memory of `RepeatedRows`, or empty.
+    """
     gradient = chain.states[1, GRADIENT]
     width = len(target.columns)
     for a in range(len(law.points)):
@@ -43,6 +50,8 @@ def _resume(
             gradient[i] = 0.0
         vary(target, PREPARE, law.points[a], gradient)
         log_likelihood(target, law.points[a], gradient)
+        if len(rows):
+            call(int(rows[ADDRESS]), (DENSITY, rows, rows, law.points[a], gradient, rows, rows))
         for i in range(width):
             total = lifts[a, i, width]
             for c in range(width):
@@ -74,12 +83,20 @@ class CoreChains(Conditional):
         starts, self.gaps = survey_dense(modes, len(apart))
         self.chains = MultimodalChains(modes, starts, *judge_sites(modes), state.generators)
         self.lifts, before = self._lifts(), self.thetas(state.draw)
+        self.contributions, self.rows, self.saving = problem.contributions, np.zeros(0), 0.0
+        levels = [members.level for members in state.model.rows.groups] if state.model.rows else []
+        lone = len(self.lifts) == 1 and not core.triangle  # `log_share` counts the target's rows
+        if lone and (rows := repeated_rows(problem, levels)):
+            self.chains.target = rows.within(self.chains.target)
+            self.contributions, self.rows, self.saving = rows.contributions, rows.own, rows.saving
+        self.resume, self.advance_chain = specialised(_resume), specialised(advance)
         found = np.array([chain.states[0, THETA] for chain in self.chains.chains])
         self.move(before, np.where(apart[:, None], before, found))
 
     @property
     def cost(self) -> float:
-        return self.chains.cost + (2 + len(self.lifts)) * self.problem.cost
+        whole = self.chains.cost + (2 + len(self.lifts)) * self.problem.cost
+        return whole * (1 - self.saving / self.problem.cost)
 
     def thetas(self, draws: Floats) -> Floats:
         coefficients = np.concatenate([draws[..., self.inner], draws @ self.shared.T], axis=-1)
@@ -87,19 +104,20 @@ class CoreChains(Conditional):
 
     def move(self, before: Floats, after: Floats) -> None:
         """Bring the state from one θ to another, for each chain."""
-        state, (coefficients, log_scales, _) = self.state, self.problem.to_model(after)
-        parts = self.problem.contributions
+        state, parts = self.state, self.contributions
+        (earlier, coefficients), (_, log_scales), _ = self.problem.to_model(
+            np.array([before, after])
+        )
         step = parts(after) - parts(before) if self.problem.curved else parts(after - before)
         state.eta += state.levelled(step)
-        change = coefficients[:, len(self.inner) :] - state.draw @ self.shared.T
-        state.draw += change @ self.shared
+        state.draw += (coefficients - earlier)[:, len(self.inner) :] @ self.shared
         state.coefficients[:, self.inner] = coefficients[:, : len(self.inner)]
         state.log_scales[:, self.learned] = log_scales[:, self.learned]
 
     def step(self) -> None:
         chains, before = self.chains, self.thetas(self.state.draw)
         target, after = chains.target, np.empty_like(before)
-        offset = self.state.eta - self.state.levelled(self.problem.contributions(before))
+        offset = self.state.eta - self.state.levelled(self.contributions(before))
         for number, chain in enumerate(chains.chains):
             target.offset[:], chain.states[0, THETA] = (
                 offset[number, : len(target.offset)],
@@ -107,8 +125,10 @@ class CoreChains(Conditional):
             )
             if len(self.owned):
                 target.derived[COUNT:] = self.owned + self.state.outside[number]
-            _resume(target, chains.law, chains.moves.swept, chain, self.lifts)
-            advance(target, chains.law, chains.moves, chain, 1, after[number : number + 1])
+            self.resume(target, chains.law, chains.moves.swept, chain, self.lifts, self.rows)
+            self.advance_chain(
+                target, chains.law, chains.moves, chain, 1, after[number : number + 1]
+            )
         self.move(before, after)
 
     def adapt(self, history: list[Floats]) -> bool:

@@ -43,13 +43,14 @@ from priorwise.model.model import Model
 from priorwise.model.predictors import predictor_of_terms
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.compiler import kernel
+from priorwise.numerics.dispatch import specialised
 from priorwise.numerics.streams import fill_normal, stream_of
 
 _CORRELATED = 0.3  # with a spread, for the coefficients to follow it
 
 
 @kernel
-def step_nest(target: GroupTarget, followers: Followers, chain: GroupChain) -> None:
+def _step(target: GroupTarget, followers: Followers, chain: GroupChain) -> None:
     nest, depth, position = target.nest, len(target.nest.terms), target.by_level[POSITION]
     copy(chain.eta, target.points[0, ETA])
     scatter(nest, depth, -1.0, chain.effects, chain.eta)
@@ -90,6 +91,7 @@ class GroupChains(Conditional):
         self.target, self.scales = self.targets[0], self.targets[0].proposals["column"].tolist()
         self.effects = state.draw[:, state.span(self.own[0]).start : state.span(self.own[-1]).stop]
         self.streams = [stream_of(generator) for generator in state.generators]
+        self.step_nest = specialised(_step)
         self._expand_over(state.draw[:1])
 
     @property
@@ -129,7 +131,7 @@ class GroupChains(Conditional):
             if not state.model.single:
                 self.target.others[0] = self.target.likelihood.pack(state.eta[number])
             for target in self.targets:
-                step_nest(target, self.followers, chain)
+                self.step_nest(target, self.followers, chain)
         if following:
             moved = core.problem.to_model(thetas).coefficients
             state.coefficients[:, core.inner] = moved[:, : len(core.inner)]

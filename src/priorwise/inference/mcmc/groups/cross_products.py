@@ -17,7 +17,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from priorwise.data.triangle import reduce_rows
-from priorwise.inference.mcmc.groups.chains import GroupChains, step_nest
+from priorwise.inference.mcmc.groups.chains import GroupChains
 from priorwise.inference.mcmc.groups.target import GRADIENTS, GroupChain
 from priorwise.inference.mcmc.updates import GibbsState
 from priorwise.model.model import Model
@@ -85,7 +85,7 @@ class CrossProductChains(GroupChains):
             for number, gradients in enumerate(self.gradients[at] - by_columns - pull):
                 target.by_level[GRADIENTS] = gradients
                 own = self.effects[number], none, none, state.log_scales[number : number + 1]
-                step_nest(target, self.followers, GroupChain(self.streams[number], *own))
+                self.step_nest(target, self.followers, GroupChain(self.streams[number], *own))
         self._renew_eta(pull)
 
     def _split(self, products: sparse.coo_array) -> None:

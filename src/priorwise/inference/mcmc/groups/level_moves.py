@@ -87,8 +87,9 @@ def move_levels(target: GroupTarget, chain: GroupChain, own: int) -> None:
     clear(work[FORCE])
     gather(level, direction, point[SLOPE], work[FORCE])
     _propose_steps(target, chain, own)
+    eta, moved_eta = point[ETA], trial[ETA]
     for i in range(len(level)):
-        trial[ETA, i] = point[ETA, i] + step[level[i]] * direction[i]
+        moved_eta[i] = eta[i] + step[level[i]] * direction[i]
     evaluate(target, chain.scales[0, 0], trial)
     for i in range(len(level)):
         gain[level[i]] += trial[DENSITY, i] - point[DENSITY, i]
@@ -99,7 +100,7 @@ def move_levels(target: GroupTarget, chain: GroupChain, own: int) -> None:
             gain[q] += 0.5 * (work[POSITION, q] ** 2 - noise_back**2)
         if uniform(chain.stream) >= acceptance(gain[q]):
             step[q] = 0.0
-    for i in range(len(level)):
+    for i in range(len(level) if own + 1 < len(nest.terms) else 0):  # for the next term
         if step[level[i]] != 0:
             for row in range(SPARE):
                 point[row, i] = trial[row, i]

@@ -30,7 +30,10 @@ class Terms(NamedTuple):
 
 
 class Nest(NamedTuple):
-    """The listed terms' fields; then arrays by a term's place in the nest, and by level."""
+    """The listed terms' fields; then arrays by a term's place in the nest, and by level.
+
+    Levels are unsigned, so an index needs no test for wrap-around.
+    """
 
     terms: Integers
     level: Integers
@@ -58,8 +61,17 @@ def find_nests(terms: Terms) -> list[Nest]:
                 members.append(term)
         uncovered -= set(members)
         at = np.sort(members)
-        room = ancestor.T.take(at, 0), np.zeros((len(at), levels)), np.zeros((len(at) + 1, levels))
-        own = terms.level[at], terms.value[at], terms.span[at], terms.priors.take(at)
+        room = (
+            ancestor.T.take(at, 0).astype(np.uint32),
+            np.zeros((len(at), levels)),
+            np.zeros((len(at) + 1, levels)),
+        )
+        own = (
+            terms.level[at].astype(np.uint32),
+            terms.value[at],
+            terms.span[at],
+            terms.priors.take(at),
+        )
         nests.append(Nest(at, *own, *room, np.zeros(levels)))
     return nests
 

@@ -145,7 +145,10 @@ def _follow(
 def move_non_centred(target: GroupTarget, followers: Followers, chain: GroupChain) -> None:
     """Move the spreads. Leaves the nest factored for them and, unless `exact`, the point filled."""
     nest, log_scales, work, point = target.nest, chain.scales[0], target.by_level, target.points[0]
-    stream, rest = chain.stream, target.points[1, DIRECTION]
+    stream, following = chain.stream, False
+    for share in followers.shares:
+        following |= share > 0
+    rest = target.points[1, DIRECTION] if following else chain.eta
     if len(chain.eta):
         _gradients(target, chain.eta)
     value, fit = _factorise(target, log_scales)
@@ -162,7 +165,7 @@ def move_non_centred(target: GroupTarget, followers: Followers, chain: GroupChai
         old, log_ratio = log_scales[index], -_log_prior(target, h, log_scales)
         log_ratio += propose_along(target.proposals, target.axes, h, walk, stream, chain.scales)
         log_ratio += _log_prior(target, h, log_scales)
-        if not target.exact:
+        if following:
             log_ratio += _follow(target, followers, chain, h, old, log_scales[index])
         proposed = _try_spread(target, rest, log_scales)
         factored = decide(target.tally, SCALES + 2 * h + walk, proposed - value + log_ratio, stream)
@@ -170,10 +173,11 @@ def move_non_centred(target: GroupTarget, followers: Followers, chain: GroupChai
             remember(target.proposals, h, chain.scales, True)
             continue
         value = proposed
-        if not target.exact:
-            copy(work[TRIAL], chain.effects)
+        if following:
             copy(rest, chain.eta)
             copy(followers.work[0], chain.theta)
+        if not target.exact:
+            copy(work[TRIAL], chain.effects)
             for kept in range(SPARE):
                 copy(target.points[1, kept], point[kept])
     if not factored:
