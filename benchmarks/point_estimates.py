@@ -6,6 +6,7 @@ To add a job, put a `Job` in `JOBS`.
 
 import argparse
 import os
+import re
 import time
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 import priorwise as pw
+from benchmarks import lme4
 from benchmarks.workloads import _predictors
 
 SLOPES = 10
@@ -24,6 +26,8 @@ AGREEMENT, WIDTHS = (
     0.15,
     0.1,
 )  # in standard errors, and in the ratio of sds: about 6 of Monte Carlo's
+# lme4's errors take the spreads as known, and its maximum for a spread is below the mean.
+MIXED_WIDTHS, SPREADS = 0.35, 2.0  # the latter in posterior sds
 
 Answer = tuple[pd.Series, pd.Series]  # estimates, and their standard errors
 
@@ -31,7 +35,7 @@ Answer = tuple[pd.Series, pd.Series]  # estimates, and their standard errors
 class Job(NamedTuple):
     data: Callable[[int, float], pd.DataFrame]  # from a seed, and a share of the full size
     ours: Callable[[pd.DataFrame], Callable[[], Answer]]  # only the outer call is timed
-    theirs: Callable[[pd.DataFrame], Callable[[], Answer]]
+    theirs: Callable[[pd.DataFrame], Callable[[], Answer]] | tuple[str, str]  # or lme4's model
     peer: str
     target: float  # our time over theirs
 
@@ -80,6 +84,20 @@ def predict_with_statsmodels(data: pd.DataFrame) -> Callable[[], Answer]:
     return lambda: (found["predicted"], found["se"])
 
 
+def beside_lme4(name: str, formula: str, family: str) -> Job:
+    def data(seed: int, share: float) -> pd.DataFrame:
+        table = lme4.data_set(name).sample(frac=share, random_state=seed).sort_index()
+        return table.assign(r2=(table.r2 == "Y") * 1) if "r2" in table else table
+
+    def ours(table: pd.DataFrame) -> Callable[[], Answer]:
+        fit = pw.fit(formula, table, family=family, seed=1)
+        assert fit.converged
+        as_in_r = partial(re.sub, r"\[T\.(.*)\]", r"\1")
+        return lambda: tuple(fit.summary()[column].rename(as_in_r) for column in ("mean", "sd"))
+
+    return Job(data, ours, (formula, family), "lmer" if family == "gaussian" else "glmer", 1.0)
+
+
 JOBS = {
     "predict": Job(
         partial(simulated, "binomial"),
@@ -90,11 +108,18 @@ JOBS = {
     ),
     "logistic": beside_statsmodels("binomial", "logit"),
     "negative-binomial": beside_statsmodels("negative_binomial", "negativebinomial"),
+    "InstEval": beside_lme4("InstEval", "y ~ service + (1 | s) + (1 | d) + (1 | dept)", "gaussian"),
+    "VerbAgg": beside_lme4(
+        "VerbAgg", "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)", "binomial"
+    ),
 }
 
 
-def timed(job: Job, side: Callable, seed: int, share: float) -> tuple[float, Answer]:
-    side(job.data(seed + 1, share / 20))
+def timed(job: Job, side: Callable | tuple, seed: int, share: float) -> tuple[float, Answer]:
+    if isinstance(side, tuple):
+        found = lme4.fit(*side, job.data(seed, share))
+        return found["seconds"].iloc[0], (found["estimate"], found["error"])
+    side(job.data(seed + 1, share if isinstance(job.theirs, tuple) else share / 20))
     data, start = job.data(seed, share), time.process_time()
     answer = side(data)
     return time.process_time() - start, answer()
@@ -103,11 +128,15 @@ def timed(job: Job, side: Callable, seed: int, share: float) -> tuple[float, Ans
 def compare(name: str, seed: int, share: float) -> bool:
     """Print one line. True if the answers agree."""
     job = JOBS[name]
+    if (mixed := isinstance(job.theirs, tuple)) and lme4.missing():
+        print(f"{name}: skipped, as {lme4.missing()}.")
+        return True
     ours, (mean, sd) = timed(job, job.ours, seed, share)
     theirs, (estimate, error) = timed(job, job.theirs, seed, share)
     mean, sd, error = (each[estimate.index] for each in (mean, sd, error))
     gap, width = np.max(np.abs((mean - estimate) / error)), np.max(np.abs(sd / error - 1))
-    agree = bool(gap < AGREEMENT and width < WIDTHS)
+    spreads = np.all(np.abs((mean - estimate) / sd)[error.isna()] < SPREADS)
+    agree = bool(gap < AGREEMENT and width < (MIXED_WIDTHS if mixed else WIDTHS) and spreads)
     print(
         f"{name}: {ours:.2f} s, and {theirs:.2f} s for {job.peer}: {ours / theirs:.2f} of it, for "
         f"a target of {job.target:g}. Estimates differ by up to {gap:.2f} standard errors, and "

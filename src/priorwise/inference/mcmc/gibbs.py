@@ -28,6 +28,7 @@ from priorwise.inference.reductions.columns import (
     untied,
 )
 from priorwise.inference.reductions.effect_bases import turn_effects, whiten_terms
+from priorwise.inference.reductions.equal_rows import merge_equal_rows
 from priorwise.model.levels import in_every_level
 from priorwise.model.model import Block, Model
 from priorwise.model.predictors import predictor_of_terms
@@ -47,7 +48,7 @@ class Gibbs(Conditional):
         generators: list[np.random.Generator],
     ) -> None:
         self.written, terms = model, range(len(model.groups))
-        model = replace(whiten_terms(model, terms), triangle=None)
+        model = merge_equal_rows(replace(whiten_terms(model, terms), triangle=None))
         model, self.centres = centre_columns(model, curved_places(model))
         assert model.rows is not None
         centred = [

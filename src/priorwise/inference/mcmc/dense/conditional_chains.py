@@ -132,7 +132,7 @@ class CoreChains(Conditional):
         self.move(before, after)
 
     def adapt(self, history: list[Floats]) -> bool:
-        return self.chains.adapt_moves([self.thetas(window) for window in history])
+        return self.chains.adapt_moves([self.thetas(window) for window in history], dear=True)
 
     def _with_offsets(self, core: Model) -> Model:
         """What the other updates add to the first chain's eta."""

@@ -31,6 +31,7 @@ from priorwise.inference.target.problem import Problem
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 
 _MOST_JUMPS = 16.0  # tried in one iteration, on average
+_WELL_FITTED = 0.75  # the share accepted of independent proposals that more warm-up would not mend
 
 
 class MultimodalChains(TargetChains):
@@ -107,8 +108,11 @@ class MultimodalChains(TargetChains):
             self.law.expansions[0] = expand(self.problem, eta.mean(axis=0), point, True)
         return self.adapt_moves(history) and not left
 
-    def adapt_moves(self, history: list[Floats]) -> bool:
-        """Adapt the HMC steps, the size of a sweep's block, and the scales' proposals."""
+    def adapt_moves(self, history: list[Floats], dear: bool = False) -> bool:
+        """Adapt the HMC steps, the size of a sweep's block, and the scales' proposals.
+
+        If iterations are `dear`, proposals that already fit well get no further windows.
+        """
         moves, accepted = self.moves, acceptance_rates([chain.tally for chain in self.chains])
         steps = adapt_steps(moves.steps, accepted[HMC])
         block = -(-moves.block // (2 if accepted[SWEEP] < 0.5 else 1))
@@ -122,7 +126,10 @@ class MultimodalChains(TargetChains):
             adapt_proposals(moves.proposals, later_half(history)[:, learned], accepted)
         enough = steps <= moves.steps and turn.steps <= moves.joint.steps
         settled = (enough and block == moves.block) or len(history) >= 10
-        return settled and len(history) >= (5 if len(moves.proposals) else 3)
+        fitted = not len(moves.proposals) or (
+            dear and not len(moves.jumps) and well_fitted(accepted)
+        )
+        return settled and len(history) >= (3 if fitted else 5)
 
 
 def acceptance_rates(tallies: list[Floats]) -> Floats:
@@ -131,6 +138,11 @@ def acceptance_rates(tallies: list[Floats]) -> Floats:
     for tally in tallies:
         tally[:] = 0
     return (accepted + 0.5) / (tried + 1)
+
+
+def well_fitted(accepted: Floats, tried: Integers | slice = slice(None)) -> bool:
+    """Whether these proposals are, from the acceptance rates."""
+    return bool(np.all(accepted[SCALES::2][tried] > _WELL_FITTED))
 
 
 def _first_rates(problem: Problem, swept: Booleans) -> Floats:

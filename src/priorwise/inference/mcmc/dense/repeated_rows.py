@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from priorwise.inference.reductions.equal_rows import distinct_rows
 from priorwise.inference.target import varying
 from priorwise.inference.target.density import CHUNK, Target
 from priorwise.inference.target.problem import Problem
@@ -217,8 +218,7 @@ def _by_indicators(columns: Floats) -> Integers:
     """The distinct patterns of the columns that have two values."""
     high = columns == columns.max(axis=1, keepdims=True)
     binary = np.all(high | (columns == columns.min(axis=1, keepdims=True)), axis=1)
-    patterns = np.packbits(high * binary[:, None], axis=0).T.copy()
-    return np.unique(patterns.view(f"V{patterns.shape[1]}").ravel(), return_inverse=True)[1]
+    return distinct_rows(np.packbits(high[binary], axis=0).T)[1] if binary.any() else 0 * high[0]
 
 
 def _dealt(level: Integers) -> Integers:

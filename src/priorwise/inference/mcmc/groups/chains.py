@@ -9,7 +9,11 @@ from __future__ import annotations
 import numpy as np
 
 from priorwise.inference.mcmc.dense.conditional_chains import CoreChains
-from priorwise.inference.mcmc.dense.multimodal_chains import acceptance_rates, adapt_proposals
+from priorwise.inference.mcmc.dense.multimodal_chains import (
+    acceptance_rates,
+    adapt_proposals,
+    well_fitted,
+)
 from priorwise.inference.mcmc.groups.effect_priors import LEFT, effect_priors
 from priorwise.inference.mcmc.groups.level_moves import move_levels
 from priorwise.inference.mcmc.groups.nested_cholesky import (
@@ -56,7 +60,9 @@ def _step(target: GroupTarget, followers: Followers, chain: GroupChain) -> None:
     scatter(nest, depth, -1.0, chain.effects, chain.eta)
     move_non_centred(target, followers, chain)
     if target.exact:
-        fill_normal(chain.stream, position, len(position))
+        for own in range(depth):
+            first, end = nest.span[own, 0], nest.span[own, 1]
+            fill_normal(chain.stream, position[first:], end - first)
         convert(nest, position, chain.effects, True)
     else:
         for own in range(depth):
@@ -141,7 +147,8 @@ class GroupChains(Conditional):
         coefficients, log_scales, _ = self.state.parameters(later_half(history))
         log_spreads, problem = log_scales[:, self.scales], self.core.problem
         along = fit_axes(self.target.proposals, self.target.axes, log_spreads)
-        adapt_proposals(self.target.proposals, along, acceptance_rates([self.target.tally]))
+        accepted = acceptance_rates([self.target.tally])
+        adapt_proposals(self.target.proposals, along, accepted)
         if not self.target.exact:
             self._expand_over(a_few(history[-1], len(self.target.centre)))
             slopes, inner = np.zeros((len(self.scales), problem.width)), self.core.inner
@@ -152,7 +159,8 @@ class GroupChains(Conditional):
             main = (problem.model.predictor_of == 0) & (self.target.predictor == 0)
             main &= not problem.curved  # whose columns differ from chain to chain
             self.followers = make_followers(problem, slopes * main)
-        return len(history) >= 4
+        tried = np.concatenate([target.moved for target in self.targets])
+        return len(history) >= (3 if well_fitted(accepted, tried) else 4)
 
     def _expand_over(self, draws: Floats) -> None:
         """Take each row's average gradient and curvature."""

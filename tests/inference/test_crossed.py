@@ -1,0 +1,160 @@
+"""The Gibbs sampler's shorter forms of the rows, each against the rows themselves."""
+
+import numba
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import priorwise as pw
+from priorwise.inference.driver import warm_up
+from priorwise.inference.mcmc import gibbs
+from priorwise.inference.mcmc.dense import conditional_chains, repeated_rows
+from priorwise.inference.mcmc.groups import chains as group_chains
+from priorwise.inference.mcmc.groups.cross_products import CrossProductChains
+from priorwise.inference.modes.approximation import approximate_modes
+from priorwise.inference.plan import using
+from priorwise.inference.reductions.equal_rows import merge_equal_rows
+from priorwise.inference.target.density import evaluate
+from priorwise.model.predictors import linear_predictors
+from priorwise.numerics.streams import generators_for
+from tests.inference.test_groups import gram, log_normal, marginals, simulate
+from tests.oracles import LIMIT, assert_matches, misses
+
+pytestmark = pytest.mark.filterwarnings("ignore::priorwise.PriorwiseWarning")
+
+
+def model_of(formula, data, **options):
+    """Without waiting for its chains."""
+
+    def stop(chosen, *_):
+        raise StopIteration(chosen.rewritten.model)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("priorwise.inference.solve._by_plan", stop)
+        with pytest.raises(StopIteration) as stopped:
+            pw.fit(formula, data, **options)
+    return stopped.value.value
+
+
+def sampler(model):
+    generators = generators_for(np.random.SeedSequence(1), 2)
+    return gibbs.Gibbs(
+        model, [], [approximate_modes(model, generators[0])[0].start] * 2, generators
+    )
+
+
+def crossed(family, seed=0, rows=600):
+    data, rng = simulate(family, 60, rows, 0.7, seed), np.random.default_rng(seed)
+    more = {"k": rng.integers(45, size=rows), "item": np.arange(rows) * 12 // rows}
+    return data.assign(**more, w=rng.random(rows) + 0.5, n=rng.integers(3, size=rows) + 1)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    ["(1 | k) + (1 | h)", "(1 | top) + (1 | item) + (1 | g:item)", "(x | k)", "(0 + w | g)"],
+)
+def test_cross_products_keep_the_residuals_of_the_rows(terms):
+    data = crossed("gaussian").assign(y=lambda d: d.y + 1e6)
+    with using("by_level"):
+        formula = f"y ~ x + z + offset(w) + (1 | g) + {terms}"
+        chains = sampler(model_of(formula, data, var_weights="w", freq_weights="n"))
+    core, groups = chains.updates
+    assert isinstance(groups, CrossProductChains)
+    for _ in range(20):
+        chains.step()
+    state, rows = chains.state, chains.state.model.rows
+    errors = rows.response - state.predictors(state.draw)[:, 0]
+    triangle, matrix = core.problem.model.triangle, core.problem.model.rows.matrix
+    short = triangle.factor[:, -1] - state.eta[:, 0]
+    weight = rows.size * rows.frequency
+    assert np.allclose(np.square(short).sum(axis=1), errors**2 @ weight, rtol=1e-8)
+    assert np.allclose(short @ triangle.factor[:, :-1], errors * weight @ matrix, atol=1e-4)
+
+
+def test_effects_far_above_the_errors_keep_their_rows():
+    data = crossed("gaussian")
+    data["y"] += 1e7 * data.z
+    chains = sampler(model_of("y ~ x + (1 | g) + (1 | k)", data))
+    assert not isinstance(chains.updates[1], CrossProductChains)
+    warm_up(chains)
+    assert np.all(np.abs(chains.state.log_scales[:, 0]) < 0.15)
+
+
+def test_three_crossed_terms_and_sigma_match_the_marginal_likelihood():
+    data = simulate("gaussian", 16, 48, 1.0).assign(k=np.arange(48) % 7)
+    slope, sd, sigma = np.linspace(-3, 3, 121), np.geomspace(1e-4, 5, 50), np.geomspace(0.4, 3, 45)
+    known, first = 1 + gram(data, "h") / 4 + gram(data, "k"), gram(data, "g")
+    y, z, unit = data.y.to_numpy(), data.z.to_numpy(), np.eye(48)
+    total = [
+        [log_normal(y, z, slope, known + a * a * first + b * b * unit) for b in sigma] for a in sd
+    ]
+    total = total - 0.5 * (slope**2 + sd[:, None, None] ** 2)
+    priors = dict.fromkeys(("Intercept", "z"), pw.Normal(0, 1))
+    priors |= {"sd(g)": pw.HalfNormal(1), "sd(h)": 0.5, "sd(k)": 1.0}
+    with using("by_level"):
+        fit = pw.fit("y ~ z + (1 | g) + (1 | h) + (1 | k)", data, priors=priors, seed=1)
+    right, wrong = (
+        dict(zip(("sd(g)", "sigma", "z"), marginals(logs, a=sd, b=sigma, c=slope), strict=True))
+        for power in (1, 5)  # Jeffreys's prior, and four rows too many
+        for logs in [total - power * np.log(sigma)[:, None]]
+    )
+    assert_matches(fit.draws, right)
+    assert misses(fit.draws, wrong)["sigma"] > LIMIT
+
+
+@pytest.mark.parametrize("family", ["binomial", "negative_binomial"])
+def test_repeated_rows_give_the_density_and_the_draws_of_all_columns(family, monkeypatch):
+    options = {"family": family, "freq_weights": "n", "bounds": {"x": (-1, None)}}
+    model, found = model_of("y ~ x + z + (1 | g) + (1 | item)", crossed(family), **options), []
+    monkeypatch.setattr(repeated_rows, "_LOOK_UP", 1)
+    for least in (np.inf, 0):
+        monkeypatch.setattr(repeated_rows, "_LEAST_SAVING", least)
+        chains = sampler(model)
+        core = chains.updates[0]
+        assert bool(len(core.rows)) == (least == 0)
+        chains.advance(out := np.empty((2, 5, chains.shape[1])), 1)
+        assert np.allclose(chains.state.eta, chains.state.predictors(chains.state.draw))
+        component = core.chains.chains[0].components[0]
+        found.append((out, *evaluate(core.chains.target, core.thetas(out[0]), component)))
+    for whole, short in zip(*found, strict=True):
+        assert np.allclose(whole, short, atol=1e-6)
+
+
+@settings(derandomize=True, max_examples=5, deadline=None)
+@given(st.integers(0, 99))
+def test_merged_rows_have_the_same_likelihood(seed):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(rng.integers(2, size=(900, 6)), columns=["y", "x", "z", "t", "n", "v"])
+    data = data.assign(g=rng.integers(3, size=900), n=data.n + 1)
+    with using("by_level"):
+        formula = "y ~ x + offset(t) + (0 + v | g); zero ~ z"
+        model = model_of(formula, data, family="zero_inflated_poisson", freq_weights="n")
+    merged, beta, effects = merge_equal_rows(model), rng.normal(size=4), [rng.normal(size=3)]
+    assert len(merged.rows.size) <= 96
+    totals = [
+        model.family.evaluate(eta[None], rows.response, rows.size, np.zeros(1))[0] @ rows.frequency
+        for rows in (model.rows, merged.rows)
+        for eta in [linear_predictors(model, rows, beta, effects)]
+    ]
+    assert totals[0] == pytest.approx(totals[1])
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_specialised_kernels_always_get_the_same_types(family, monkeypatch):
+    made = []
+
+    def checked(kernel):
+        made.append(kinds := set())
+        return lambda *given: kinds.add(tuple(map(numba.typeof, given))) or kernel(*given)
+
+    for module in (conditional_chains, group_chains):
+        monkeypatch.setattr(module, "specialised", checked)
+    chains = sampler(
+        model_of("y ~ x + (x | g) + (1 | k) + (1 | item)", crossed(family), family=family)
+    )
+    for _ in range(3):
+        chains.advance(out := np.empty((2, 3, chains.shape[1])), 1)
+        chains.adapt([out])
+    assert [len(kinds) for kinds in made] == [1, 1, 1]
