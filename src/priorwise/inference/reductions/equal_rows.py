@@ -22,7 +22,7 @@ def merge_equal_rows(model: Model) -> Model:
     """Rows that a curve or the errors put in sequence stay as they are."""
     if (rows := model.rows) is None or model.curves or model.errors:
         return model
-    columns = [rows.response, rows.size]
+    columns: list[np.ndarray] = [rows.response, rows.size]
     columns += [each for own in (rows, *rows.further) for each in (own.matrix, own.offset)]
     columns += [each for members in rows.all_groups for each in (members.level, members.value)]
     first, which = distinct_rows(np.column_stack(columns))

@@ -36,11 +36,11 @@ class Nest(NamedTuple):
     """
 
     terms: Integers
-    level: Integers
+    level: np.ndarray
     value: Floats
     span: Integers
     priors: EffectPriors
-    ancestor: Integers
+    ancestor: np.ndarray
     information: Floats  # Z'WZ between a level and that ancestor, or itself
     factor: Floats  # D at the level's own place, L beyond it, and last the solution of L x = Z'Wy
     means: Floats  # room, by level
