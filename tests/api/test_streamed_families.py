@@ -100,8 +100,29 @@ def test_a_streamed_fit_is_saved_with_its_answers_and_none_of_its_rows(pair, tab
     assert str(loaded) == str(pair[0])
     assert loaded.result.model.stream is loaded.result.prepared.stream is None
     pd.testing.assert_frame_equal(loaded.predict(table[:5]), pair[0].predict(table[:5]))
-    with pytest.raises(pw.PriorwiseError, match="streamed"):
-        pair[0].loo()
+
+
+def test_answers_about_each_row_read_the_stream_in(pair, tmp_path):
+    streamed, held = pair
+    ours, theirs = (fit.residuals() for fit in pair)
+    assert ours.index.equals(theirs.index)
+    assert np.corrcoef(ours, theirs)[0, 1] > 0.999
+    ours, theirs = (fit.slopes("x", by="g") for fit in pair)
+    assert_allclose(ours["mean"], theirs["mean"], atol=0.2 * theirs["sd"].max())
+    streamed.save(tmp_path / "fit.pw", rows=True)
+    rows = pw.load(tmp_path / "fit.pw").result.model.rows
+    assert_allclose(rows.matrix, held.result.model.rows.matrix)
+    assert streamed.result.model.rows is None
+
+
+@slow
+def test_a_stream_is_compared_and_averaged_as_in_memory(pair):
+    table = pw.compare(dict(zip("ab", pair, strict=True)))
+    assert np.ptp(table["elpd"]) < 1
+    assert pair[0].r2()["mean"] == pytest.approx(pair[1].r2()["mean"], abs=2e-3)
+    event = "mean(g='a') > mean(g='c')"
+    assert pair[0].probability(event) == pytest.approx(pair[1].probability(event), abs=0.05)
+    assert pair[0].plot("residuals").axes
 
 
 def test_text_is_parsed_once_and_its_copy_goes_with_the_fit(table, tmp_path, monkeypatch):

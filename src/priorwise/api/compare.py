@@ -35,7 +35,7 @@ def compare(fits: Mapping[Any, Fit], *, refit: int = 10, jobs: int = 1) -> pd.Da
         raise PriorwiseError(
             'compare takes two or more fits by name, as in compare({"small": one, "large": other}).'
         )
-    results = {name: fit.result for name, fit in fits.items()}
+    results = {name: fit.result.with_rows() for name, fit in fits.items()}
     check_comparable(results)
     sets = common_sets(results)
     loos = {name: fit._loo(refit, jobs, sets) for name, fit in fits.items()}
@@ -43,6 +43,6 @@ def compare(fits: Mapping[Any, Fit], *, refit: int = 10, jobs: int = 1) -> pd.Da
         if loo.unreliable:
             warn(f"{name}: {loo.caveat}")
     table = by_loo(loos)
-    ranked = {name: fits[name].result for name in table.index}
+    ranked = {name: results[name] for name in table.index}
     factors, errors, notes = by_evidence(ranked, lambda name: fits[name]._evidence())
     return table.assign(log_bayes_factor=factors, bayes_factor_mcse=errors, note=notes)

@@ -79,8 +79,9 @@ class Predicting:
         """
         from priorwise.results.slopes import slopes
 
-        columns = partial(fitted_columns, self.result, self._origin)
-        return slopes(self.result, variable, by, bool(elasticity), data, scale, prob, columns)
+        result = self.result.with_rows(data is None)
+        columns = partial(fitted_columns, result, self._origin)
+        return slopes(result, variable, by, bool(elasticity), data, scale, prob, columns)
 
     @one_thread()
     def contributions(
@@ -94,8 +95,9 @@ class Predicting:
         """
         from priorwise.results.contributions import contributions
 
-        columns = partial(fitted_columns, self.result, self._origin)
-        return contributions(self.result, by, scale, prob, columns)
+        result = self.result.with_rows()
+        columns = partial(fitted_columns, result, self._origin)
+        return contributions(result, by, scale, prob, columns)
 
     @one_thread()
     def survival(
