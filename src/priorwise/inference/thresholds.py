@@ -71,6 +71,8 @@ CLOSE_COLUMNS = 0.7  # a correlation at which single steps stall: it calls for s
 
 # The shrinkage sampler's collapsed update, by the single steps that cross the posterior.
 CROWDED, LOOSE = 10, 6  # for a typical column and for sigma; about its cost in sweeps
+MOST_FACTORED = 500  # columns, whose precision then takes milliseconds to factor
+FEWEST_ACCEPTED = 0.1  # of its proposals from an expansion, for them to repay their cost
 
 # The posterior without a belief, by importance sampling in place of a refit.
 FEWEST_EFFECTIVE = 0.6  # of the draws, for the weights to be trusted

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
-from scipy.linalg import cython_blas
+from scipy.linalg import cython_blas, cython_lapack
 
 from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Floats
@@ -18,14 +18,15 @@ from priorwise.numerics.compiler import inlined
 
 
 def blas_address(name: str) -> int:
-    """The address of one of SciPy's BLAS routines, to which kernels pass 32-bit integers."""
-    declaration = repr(cython_blas.__pyx_capi__[name])  # a capsule is named by its C signature
+    """The address of one of SciPy's BLAS or LAPACK routines, which must take 32-bit integers."""
+    module = cython_blas if name in cython_blas.__pyx_capi__ else cython_lapack
+    declaration = repr(module.__pyx_capi__[name])  # a capsule is named by its C signature
     if not re.search(r"[( ]int \*", declaration):
         raise PriorwiseError(
             "This SciPy's BLAS takes 64-bit integers (ILP64), and priorwise calls it with 32-bit "
             "ones. Install a standard build of SciPy, from PyPI or conda-forge."
         )
-    return int(get_cython_function_address(cython_blas.__name__, name))
+    return int(get_cython_function_address(module.__name__, name))
 
 
 GEMV = blas_address("dgemv")

@@ -9,6 +9,7 @@ import numpy as np
 from priorwise.inference import thresholds
 from priorwise.inference.mcmc.shrinkage.collapsed_update import CollapsedUpdate
 from priorwise.inference.mcmc.shrinkage.iteration import advance
+from priorwise.inference.mcmc.shrinkage.precision_update import PrecisionUpdate
 from priorwise.inference.mcmc.shrinkage.target import new_chain, shrinkage_target
 from priorwise.inference.mcmc.shrinkage.tuning import set_curvature, tune
 from priorwise.inference.mcmc.updates import TargetChains, a_few
@@ -34,7 +35,9 @@ class ShrinkageChains(TargetChains):
         problem, self.target = shrinkage_target(model, shrunk, starts[0].log_scales, predictor)
         super().__init__(problem, generators)
         self.thetas = np.array([problem.from_model(*start[:2]) for start in starts])
-        self.collapsed: CollapsedUpdate | None = None
+        self.by_rows: CollapsedUpdate | None = None
+        self.by_precision: PrecisionUpdate | None = None
+        self.collapsed: CollapsedUpdate | PrecisionUpdate | None = None  # the one that is in use
         self.period, self.window_thin = 1.0, 2  # the first is the iterations for a collapsed update
         set_curvature(problem, self.target, self.thetas, eta)
         self.moves = tune(problem, self.target, self.thetas)
@@ -67,25 +70,55 @@ class ShrinkageChains(TargetChains):
             self.problem, self.target, a_few(history[-1], len(self.target.curvature)), eta
         )
         self.moves = tune(self.problem, self.target, thetas)
-        if self.target.normal:
-            self._choose_collapsed(thetas)
+        self._choose_collapsed(thetas, a_few(history[-1], len(self.target.curvature)), eta)
+        if isinstance(self.collapsed, PrecisionUpdate):
+            self.window_thin = round(self.period)
+            return len(history) >= 5
         self.window_thin = max(2, round(self.period / 2) * bool(self.collapsed))
         return len(history) >= (6 if self.collapsed else 4)  # sigma may have a long way to go
 
-    def _choose_collapsed(self, thetas: Floats) -> None:
+    def follow_rows(self) -> None:
+        """Call this after the target's columns or response have been rewritten."""
+        if isinstance(self.collapsed, PrecisionUpdate):
+            self.collapsed.follow_rows()
+
+    def _choose_collapsed(self, thetas: Floats, few: Floats, eta: Floats | None) -> None:
         """Spend on collapsed updates if single steps are far shorter than the posterior is wide."""
         problem, target = self.problem, self.target
         # To cross its posterior, a typical column needs about this many steps, and sigma that many.
         variance = thetas.var(axis=0)
         column = np.quantile(variance[: problem.width] * target.priors["information"], 0.9)
         sigma = 2 * len(target.curvature) * variance[target.dense.sigma]
-        collapsed = self.collapsed or CollapsedUpdate(target)
-        collapsed.adapt()
+        crowded = column > thresholds.CROWDED
+        loose = target.normal and problem.width > len(target.curvature) and sigma > thresholds.LOOSE
+        self.collapsed = None
+        if not (crowded or loose):
+            return
+        collapsed = self._cheaper_update(loose)
+        if isinstance(collapsed, PrecisionUpdate):
+            local_scales = np.array([chain.local_scales for chain in self.chains])
+            collapsed.adapt(self.moves.swaps, local_scales, few, eta)
+        elif collapsed:
+            collapsed.adapt()
+        else:
+            return
         ratio = collapsed.cost / self._sweep_cost()
-        crowded = column > thresholds.CROWDED and 2 * column > ratio
-        loose = problem.width > len(target.curvature) and sigma > thresholds.LOOSE
+        crowded = crowded and 2 * column > ratio
         self.collapsed = collapsed if crowded or loose else None
         self.period = max(1.0, ratio / 8 if crowded else ratio)
+        if self.collapsed is self.by_precision and target.normal:  # it does the work of these
+            rate = self.moves.block_rate if problem.heavy.any() else 0.1
+            self.moves = self.moves._replace(swaps=self.moves.swaps[:0], block_rate=rate)
+
+    def _cheaper_update(self, loose: bool) -> CollapsedUpdate | PrecisionUpdate | None:
+        """Only the one by rows moves sigma, and only the other takes errors that are not normal."""
+        if self.target.normal:
+            self.by_rows = self.by_rows or CollapsedUpdate(self.target)
+        if loose or not thresholds.WHOLE_BLOCK < self.problem.width <= thresholds.MOST_FACTORED:
+            return self.by_rows
+        self.by_precision = self.by_precision or PrecisionUpdate(self.problem, self.target)
+        cheaper = self.by_rows is None or self.by_precision.cost < self.by_rows.cost
+        return self.by_precision if cheaper and self.by_precision.useful else self.by_rows
 
     def _sweep_cost(self) -> float:
         (width, length), moves = self.target.columns.shape, self.moves

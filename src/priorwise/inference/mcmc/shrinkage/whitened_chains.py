@@ -119,6 +119,7 @@ class WhitenedChains(TargetChains):
             self.whitened.table(self.problem, theta, self.table)
             columns.target.columns[:, :length] = self.table[:-1]
             columns.target.dense.likelihood.response[:, 0] = self.table[-1]
+            columns.follow_rows()
             columns.advance_chain(number, out, _ITERATIONS)
 
     def _take_columns(self) -> None:

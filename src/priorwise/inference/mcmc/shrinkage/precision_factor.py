@@ -1,0 +1,126 @@
+"""The coefficients' normal law given all variances, by a Cholesky factor of its precision (Rue 2001).
+
+    R'R = X'WX + Σ_sites w a a' + diag(d),   R β - t ~ N(0, I)
+
+The members, whose variances are to move, come last. So the corner of R is the factor of their
+precision with every other coefficient integrated out.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorwise.inference.mcmc.shrinkage.state import add_multiple, precision_of, site_stretch
+from priorwise.inference.mcmc.shrinkage.target import ShrinkageChain, ShrinkageTarget
+from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.compiler import routine
+from priorwise.numerics.foreign import PROJECT, call, multiply
+
+_FEW_DIGITS = 1e-12  # of its diagonal entry, that a pivot must keep
+_LOWER = ord("L")  # LAPACK sees a row-major matrix transposed
+
+
+class Quadratic(NamedTuple):
+    """The rows' expansion, -Σ weight (working - eta)²/2 at a sigma of 1, and room to factor it."""
+
+    potrf: int  # the addresses of these two routines
+    ger: int
+    weight: Floats
+    working: Floats
+    gram: Floats  # [X'WX, X'W (working - offset)]
+    order: Integers  # the columns, with the members last
+    place: Integers  # of each column in that order
+    roots: Floats  # [R, t], and a proposal's
+    covariance: Floats  # of the members
+    mean: Floats  # in that order too
+    work: Floats
+    failed: NDArray[np.int32]  # LAPACK's `info`
+
+
+@routine
+def _add_sites(
+    target: ShrinkageTarget, chain: ShrinkageChain, place: Integers, root: Floats
+) -> float:
+    """Add their components to [R'R, R't]. Returns their log density at β = 0."""
+    sites, entries, level = target.dense.sites, target.dense.entries, 0.0
+    for s in range(len(sites)):
+        own, stretch = (
+            target.dense.components[chain.component[s]],
+            site_stretch(sites, chain.scale, s),
+        )
+        weight, value = (
+            own["precision"] * stretch**2,
+            sites[s]["location"] + own["centre"] / stretch,
+        )
+        level -= 0.5 * weight * value * value
+        for e in range(sites[s]["start"], sites[s]["stop"]):
+            i, factor = place[entries[e]["column"]], weight * entries[e]["weight"]
+            root[i, len(root)] += factor * value
+            for c in range(sites[s]["start"], sites[s]["stop"]):
+                root[i, place[entries[c]["column"]]] += factor * entries[c]["weight"]
+    return level
+
+
+@routine
+def factorise(target: ShrinkageTarget, chain: ShrinkageChain, law: Quadratic, root: Floats) -> float:
+    """Fill [R, t]. Returns the log mass with β integrated out.
+
+    That is short by what depends on sigma alone, and is -inf where rounding leaves no answer.
+    """
+    width, order, diagonal, sigma = len(root), law.order, law.work, target.dense.sigma
+    factor = math.exp(target.powers[sigma] * chain.theta[sigma])
+    for i in range(width):
+        row, given, later = root[i, i:], law.gram[order[i]], order[i:]
+        for c in range(len(later)):
+            row[c] = factor * given[np.uint64(later[c])]
+        row[len(later)] = factor * given[width]
+    log_mass, shift = _add_sites(target, chain, law.place, root), law.mean
+    for i in range(width):
+        shift[i] = precision_of(target.priors, chain.scale, order[i], chain.local_scales[order[i]])
+        root[i, i] = diagonal[i] = root[i, i] + shift[i]
+    size, stride = (np.int32(width),), (np.int32(width + 1),)
+    call(law.potrf, ((np.uint8(_LOWER),), size, root, stride, law.failed))
+    if law.failed[0]:
+        return -math.inf
+    for i in range(width):
+        if not root[i, i] ** 2 > _FEW_DIGITS * diagonal[i]:
+            return -math.inf
+        log_mass += 0.5 * math.log((shift[i] or 1.0) / root[i, i] ** 2)
+        shift[i] = root[i, width]
+    for i in range(width):
+        root[i, width] = shift[i] / root[i, i]
+        log_mass += 0.5 * root[i, width] ** 2
+        add_multiple(shift[i + 1 :], -root[i, width], root[i, i + 1 : width])
+    return log_mass
+
+
+@routine
+def back_substitute(root: Floats, first: int, values: Floats) -> None:
+    """Turn ξ into the β for which R β - t = ξ, from entry `first` on."""
+    width = len(root)
+    for i in range(width - 1, first - 1, -1):
+        row, solved, total = root[i, i + 1 :], values[i + 1 :], root[i, width] + values[i]
+        for c in range(width - i - 1):
+            total -= row[c] * solved[c]
+        values[i] = total / root[i, i]
+
+
+@routine
+def invert_corner(gemv: int, root: Floats, count: int, covariance: Floats) -> None:
+    """The covariance of the last `count` coefficients (Takahashi, Fagan and Chen 1973)."""
+    first, stride = len(root) - count, len(covariance)
+    for m in range(count - 1, -1, -1):
+        given, row, rest = root[first + m, first + m :], covariance[m, m:], count - m - 1
+        if rest:
+            below = (covariance[m + 1, m + 1 :], rest, rest, stride)
+            multiply(gemv, PROJECT, *below, given[1:], 0.0, row[1:])
+        unit = total = 1 / given[0]
+        for c in range(1, rest + 1):
+            row[c] *= -unit
+            covariance[m + c, m] = row[c]
+            total -= given[c] * row[c]
+        row[0] = total * unit
