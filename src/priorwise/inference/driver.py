@@ -120,7 +120,8 @@ def converge(
         room = int(min(_MOST_STEPS, budget / (total * update.cost)) // thin)
         if not converged and thin == 1:
             room = max(room, 4)  # however dear an iteration is
-        shortfall = max(_WISH * total / fewest, badness.max(initial=0))
+        wish = min(_WISH * total / fewest, _WISH_WORK / (total * thin * update.cost))
+        shortfall = max(wish, badness.max(initial=0))
         hopeless = max(others.values(), default=0) > _HOPELESS * room
         hopeless |= not converged and thin * shortfall > patience
         if shortfall <= 1 or room < 2 or hopeless:

@@ -163,7 +163,9 @@ def is_wide(model: Model) -> bool:
         for b in blocks
     )
     many = load > 1 or (load > 0 and len(model.names) > thresholds.MOST_COLUMNS)
-    return many or any(block.shape.pole for block in blocks)
+    poles = sum(len(block.columns) for block in blocks if block.shape.pole)
+    in_core = bool(model.groups) and not (model.errors or _capped(model))
+    return many or poles > thresholds.POLE_COLUMNS * in_core
 
 
 def is_dense(model: Model) -> bool:

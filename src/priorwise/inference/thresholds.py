@@ -10,6 +10,7 @@ from priorwise.model import limits
 FEW_LEVELS = 40  # of group terms in all, which cost less as columns than the Gibbs loop does
 CURVE_LEVELS = 80  # the same beside curves, which that loop works out again at each turn
 HEAVY_COLUMNS, NORMAL_COLUMNS = 80, 200  # shrunk ones; past these, columns³ for a move loses
+POLE_COLUMNS = 24  # of a horseshoe beside groups, which do better in the Gibbs loop's dense core
 MOST_COLUMNS = limits.MOST_COLUMNS  # of the dense sampler
 MOST_MARGINAL_ROWS = 600  # each is a dense site, so more cost more than the Gibbs loop
 # Correlated effects are marginalised beside so many columns, or while effects × columns² is small.
@@ -45,6 +46,9 @@ MOST_SINGLY, JOINT_LEVELS = (
     40,
 )  # past these hyperparameters or levels, they move by their gradient
 STEADY = 40.0  # that of a correlation, which then no longer sets the coefficients' widths
+
+# Sets of outliers are searched in so few rows, and rows to a coefficient: see `modes.outlier_sets`.
+SET_ROWS, SET_RATIO = 100, 4  # with more, no one row's leverage is likely to make a mode
 
 # Many rows as a coreset: see `coresets`.
 CORESET_FROM = 30_000  # rows; fewer are sampled in the time that it takes to make one

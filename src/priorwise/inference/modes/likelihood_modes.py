@@ -13,8 +13,10 @@ import numpy as np
 from scipy import linalg
 
 from priorwise.families.starts import Start
+from priorwise.inference import thresholds
 from priorwise.inference.modes import ascent
 from priorwise.inference.modes.ascent import CONTESTED, Peaks, climb
+from priorwise.inference.modes.outlier_sets import outlier_starts
 from priorwise.inference.reductions.expansion import working_factor, working_rows
 from priorwise.inference.target.chances import FREE, KEEP
 from priorwise.inference.target.conditional_normal import (
@@ -28,7 +30,7 @@ from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats, Integers
 
 _NEGLIGIBLE = 16.0  # nats below the best mode
-_MOST_POINTS, _MOST_HELD, _MOST_PARTS = 8, 6, 16
+_MOST_POINTS, _MOST_HELD, _MOST_PARTS, _MOST_SETS = 8, 6, 16, 24
 _DROP = 0.0  # beside a sweep's choices: the site is left out of it, at its widest
 
 
@@ -66,12 +68,27 @@ def likelihood_modes(problem: Problem, generator: np.random.Generator) -> Condit
             # A further predictor that keeps a belief is seen by no expansion made elsewhere.
             found += peaks if model.further else peaks[-1:]
     found += _at_other_parts(problem, starts[0], max(found, key=lambda peak: peak.score[0]))
-
     found.sort(key=lambda peak: -peak.score[0])
+    more = outlier_starts(problem, found, _MOST_SETS) if _has_outlier_sets(problem) else []
+    found += [_refine(problem, start, dropped, [])[-1] for start in more]
+    return _law_at(problem, sorted(found, key=lambda peak: -peak.score[0]), _MOST_POINTS + len(more))
+
+
+def _has_outlier_sets(problem: Problem) -> bool:
+    """Whether errors are heavy-tailed, and rows so few that each sways the fit."""
+    model, rows = problem.model, problem.target.columns.shape[1]
+    heavy = model.family.location_scale and not model.family.log_concave
+    few = problem.width < rows <= min(thresholds.SET_ROWS, thresholds.SET_RATIO * problem.width)
+    return heavy and few and model.single and not problem.parts
+
+
+def _law_at(problem: Problem, found: list[Peaks], most: int) -> ConditionalNormal:
+    """The law with an expansion at each of these peaks, best first, that is apart from the rest."""
+    target = problem.target
     points: list[Floats] = []
     expansions: list[Floats] = []
     for (theta,), _, (score,), *_ in found:
-        if points and (score < found[0].score[0] - _NEGLIGIBLE or len(points) == _MOST_POINTS):
+        if points and (score < found[0].score[0] - _NEGLIGIBLE or len(points) == most):
             break
         if all(_apart(problem, *known, theta) for known in zip(expansions, points, strict=True)):
             points.append(theta)
