@@ -63,9 +63,9 @@ class Update(ABC):
 Warmed = TypeVar("Warmed", bound=Update)
 
 
-def warm_up(update: Warmed) -> Warmed:
-    """Adapt window by window. Nothing adapts afterwards."""
-    (chains, size), history = update.shape, []
+def warm_up(update: Warmed, history: list[Floats] | None = None) -> Warmed:
+    """Adapt window by window, adding each to the `history`. Nothing adapts afterwards."""
+    (chains, size), history = update.shape, [] if history is None else history
     for window in _WINDOWS:
         history.append(np.empty((chains, -(-(window + update.extra_window) // chains), size)))
         _fill(update, history[-1], update.window_thin)

@@ -17,6 +17,7 @@ from priorwise.inference.reductions.marginalise import marginalise
 from priorwise.model.curves import with_derived_scale
 from priorwise.model.model import Model
 from priorwise.model.streamed import NO_CORESET, read_in
+from priorwise.numerics.arrays import Floats
 from priorwise.numerics.streams import generators_for
 
 _PILOT_DRAWS, _PILOT_CHAINS = 250, 4
@@ -128,7 +129,10 @@ def _sample_large(
         update = gibbs = Gibbs(model, blocks, starts, generators)
         gaps += gibbs.gaps
     replaceable, patience = plan.fallback(chosen.rewritten.original, bool(gaps))
-    drawn, check = sample(warm_up(update), draws, gaps, patience)
+    warm_up(update, history := list[Floats]())
+    if isinstance(update, ShrinkageChains):  # screening overrates modes among collinear columns
+        gaps = [gap.unless_left(update.parameters(history[1])) for gap in gaps]
+    drawn, check = sample(update, draws, gaps, patience)
     if replaceable and not check.converged:
         second = plan.collapsed(chosen.rewritten.original)
         return second, _sample_dense(second, draws, generators)

@@ -3,7 +3,8 @@
 Two modes are told apart by the one quantity on which their Laplace approximations overlap least.
 A two-state Markov chain that crosses C times has C / (4 p (1 - p)) effective draws of the share p
 (Raftery and Lewis 1992). That share is the draws' or Laplace's, so a mode that was never visited
-counts too. Laplace's gives way only if a chain began in the mode, left it, and long stayed away.
+counts too. Laplace's gives way only if a chain began in the mode, left it, and long stayed away,
+or if it left at once.
 """
 
 from __future__ import annotations
@@ -46,12 +47,24 @@ class Separation(NamedTuple):
 
     def shortfall(self, drawn: Parameters, effective: float, thin: int) -> float:
         """The factor by which these draws are too few, for this many effective ones."""
-        sides = _sides(np.concatenate(drawn[:2], axis=-1) @ self.weights - self.origin)
+        sides = self._sides_of(drawn)
         seen = np.array([np.mean(sides < 0), np.mean(sides > 0)])
         crossings = sum(np.count_nonzero(np.diff(chain[chain != 0])) for chain in sides)
         rate = effective / (crossings + 1)
         laplace = rate * np.fmax(seen, self.shares * np.exp(-_SLACK)).min()
         return float(max(rate * seen.min(), min(laplace, _LONG / thin if self.started else np.inf)))
+
+    def unless_left(self, early: Parameters) -> Separation:
+        """With no share for a mode that its chains had all left by these early draws.
+
+        It is then light, unless they return far more slowly than they left. Visits still count.
+        """
+        sides = self._sides_of(early)
+        visited = np.array([np.any(sides < 0), np.any(sides > 0)])
+        return self._replace(shares=self.shares * visited) if self.started else self
+
+    def _sides_of(self, drawn: Parameters) -> Floats:
+        return _sides(np.concatenate(drawn[:2], axis=-1) @ self.weights - self.origin)
 
 
 def survey_dense(modes: Modes, chains: int) -> tuple[list[int], list[Separation]]:
