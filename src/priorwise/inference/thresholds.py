@@ -10,7 +10,7 @@ from priorwise.model import limits
 FEW_LEVELS = 40  # of group terms in all, which cost less as columns than the Gibbs loop does
 CURVE_LEVELS = 80  # the same beside curves, which that loop works out again at each turn
 HEAVY_COLUMNS, NORMAL_COLUMNS = 80, 200  # shrunk ones; past these, columns³ for a move loses
-POLE_COLUMNS = 24  # of a horseshoe beside groups, which do better in the Gibbs loop's dense core
+POLE_COLUMNS = 32  # of a horseshoe beside groups, which do better in the Gibbs loop's dense core
 MOST_COLUMNS = limits.MOST_COLUMNS  # of the dense sampler
 MOST_MARGINAL_ROWS = 600  # each is a dense site, so more cost more than the Gibbs loop
 # Correlated effects are marginalised beside so many columns, or while effects × columns² is small.
@@ -76,7 +76,8 @@ CLOSE_COLUMNS = 0.7  # a correlation at which single steps stall: it calls for s
 # The shrinkage sampler's collapsed update, by the single steps that cross the posterior.
 CROWDED, LOOSE = 10, 6  # for a typical column and for sigma; about its cost in sweeps
 MOST_FACTORED = 500  # columns, whose precision then takes milliseconds to factor
-FEWEST_ACCEPTED = 0.1  # of its proposals from an expansion, for them to repay their cost
+# Shares of proposals from that factor: for them to repay their cost, and to replace other moves.
+FEWEST_ACCEPTED, OFTEN_ACCEPTED = 0.1, 0.3
 
 # The posterior without a belief, by importance sampling in place of a refit.
 FEWEST_EFFECTIVE = 0.6  # of the draws, for the weights to be trusted

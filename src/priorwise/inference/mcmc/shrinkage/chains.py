@@ -89,36 +89,38 @@ class ShrinkageChains(TargetChains):
         variance = thetas.var(axis=0)
         column = np.quantile(variance[: problem.width] * target.priors["information"], 0.9)
         sigma = 2 * len(target.curvature) * variance[target.dense.sigma]
-        crowded = column > thresholds.CROWDED
+        crowded = column > thresholds.CROWDED and problem.width > thresholds.WHOLE_BLOCK
         loose = target.normal and problem.width > len(target.curvature) and sigma > thresholds.LOOSE
-        self.collapsed = None
-        if not (crowded or loose):
-            return
-        collapsed = self._cheaper_update(loose)
-        if isinstance(collapsed, PrecisionUpdate):
-            local_scales = np.array([chain.local_scales for chain in self.chains])
-            collapsed.adapt(self.moves.swaps, local_scales, few, eta)
-        elif collapsed:
-            collapsed.adapt()
-        else:
+        self.collapsed = collapsed = self._cheaper_update(loose) if crowded or loose else None
+        if collapsed is None:
             return
         ratio = collapsed.cost / self._sweep_cost()
         crowded = crowded and 2 * column > ratio
-        self.collapsed = collapsed if crowded or loose else None
         self.period = max(1.0, ratio / 8 if crowded else ratio)
-        if self.collapsed is self.by_precision and target.normal:  # it does the work of these
-            rate = self.moves.block_rate if problem.heavy.any() else 0.1
-            self.moves = self.moves._replace(swaps=self.moves.swaps[:0], block_rate=rate)
+        if not (crowded or loose):
+            self.collapsed = None
+        elif isinstance(collapsed, PrecisionUpdate):
+            self._lean_on(collapsed, few, eta)
+        else:
+            collapsed.adapt()
 
     def _cheaper_update(self, loose: bool) -> CollapsedUpdate | PrecisionUpdate | None:
         """Only the one by rows moves sigma, and only the other takes errors that are not normal."""
         if self.target.normal:
             self.by_rows = self.by_rows or CollapsedUpdate(self.target)
-        if loose or not thresholds.WHOLE_BLOCK < self.problem.width <= thresholds.MOST_FACTORED:
+        if loose or self.problem.width > thresholds.MOST_FACTORED:
             return self.by_rows
-        self.by_precision = self.by_precision or PrecisionUpdate(self.problem, self.target)
-        cheaper = self.by_rows is None or self.by_precision.cost < self.by_rows.cost
-        return self.by_precision if cheaper and self.by_precision.useful else self.by_rows
+        own = self.by_precision = self.by_precision or PrecisionUpdate(self.problem, self.target)
+        cheaper = self.by_rows is None or own.cost < self.by_rows.cost
+        return own if cheaper and own.acceptance > thresholds.FEWEST_ACCEPTED else self.by_rows
+
+    def _lean_on(self, update: PrecisionUpdate, few: Floats, eta: Floats | None) -> None:
+        """Adapt it. If it is often accepted, it does the work of the swaps and the block moves."""
+        moves, local_scales = self.moves, np.array([chain.local_scales for chain in self.chains])
+        if update.acceptance > thresholds.OFTEN_ACCEPTED:
+            rate = moves.block_rate if self.problem.heavy.any() else 0.1
+            self.moves = moves._replace(swaps=moves.swaps[:0], block_rate=rate)
+        update.adapt(moves.swaps, local_scales, few, eta)
 
     def _sweep_cost(self) -> float:
         (width, length), moves = self.target.columns.shape, self.moves

@@ -8,18 +8,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from priorwise.inference import thresholds
 from priorwise.inference.mcmc.shrinkage.precision_factor import Quadratic
-from priorwise.inference.mcmc.shrinkage.precision_moves import WALK, PrecisionMoves, propose
+from priorwise.inference.mcmc.shrinkage.precision_members import NEW, PrecisionMoves
+from priorwise.inference.mcmc.shrinkage.precision_moves import WALK, propose
 from priorwise.inference.mcmc.shrinkage.target import ShrinkageChain, ShrinkageTarget
 from priorwise.inference.reductions.expansion import row_curvatures
 from priorwise.inference.target.density import Records
 from priorwise.inference.target.problem import Problem
-from priorwise.numerics.arrays import Floats
+from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.foreign import blas_address
 
 _LARGE, _OTHERS = 14, 18  # members on average: for their λ, and for having often been large
-_TRIES = 12  # swaps between two visits
+_MATCHINGS = 4  # and so the most partners of a column
+_HEAVY = 4.0  # times `large`: a prior that lets a λ reach it has tails that can give way to τ
+_LONGEST = 4.0  # step in a log scale
 
 
 class PrecisionUpdate:
@@ -36,7 +38,7 @@ class PrecisionUpdate:
         )  # fmt: skip
         places = target.dense.scales["place"]
         moved = target.scale_moves[:, places].any(axis=0) & (places != target.dense.sigma)
-        self.walks = np.array([(h, 0.5, 0, 0) for h in np.flatnonzero(moved)], WALK)
+        self.walks = np.array([(h, 0.5, 0, 0, 0) for h in np.flatnonzero(moved)], WALK)
         self.accepted = self.tried = 0.0
 
     @property
@@ -45,9 +47,9 @@ class PrecisionUpdate:
         return 6e4 + width * (700 + 0.6 * length + 3 * width + 0.06 * width**2) + 20 * length
 
     @property
-    def useful(self) -> bool:
-        """Whether the expansion is good enough, as far as is known."""
-        return self.accepted + 1 > thresholds.FEWEST_ACCEPTED * self.tried
+    def acceptance(self) -> float:
+        """Since the last adaptation; 1 until it has been tried."""
+        return (self.accepted + 1) / (self.tried + 1)
 
     def adapt(self, swaps: Records, local_scales: Floats, thetas: Floats, eta: Floats | None) -> None:
         """Fit the steps to their tally, the members to the chains' λ, and the expansion to draws."""
@@ -58,8 +60,12 @@ class PrecisionUpdate:
             sizes = local_scales[:, local] / priors["typical"][local]
             large[local] = priors["typical"][local] * np.quantile(sizes, max(1 - _LARGE / count, 0.5))
             presence = np.minimum(_OTHERS * share / share.sum(), 1)
-        self.moves = PrecisionMoves(presence, large, swaps, min(len(swaps), _TRIES), walks)
+        heavy = priors["owner"][local_scales.max(axis=0) > _HEAVY * large]
+        walks["yielding"] = np.isin(self.target.dense.scales["place"][walks["scale"]], heavy)
+        room = np.zeros(4, np.int64), np.zeros((4, NEW + 1))
+        self.moves = PrecisionMoves(presence, large, _matchings(swaps, len(priors)), walks, *room)
         walks["step"] *= np.exp(3 * ((walks["accepted"] + 0.3) / (walks["tried"] + 1) - 0.3))
+        walks["step"] = np.minimum(walks["step"], _LONGEST)
         walks["accepted"] = walks["tried"] = self.accepted = self.tried = 0
         if not self.target.normal:
             self._expand(thetas, self.problem.predictors(thetas) if eta is None else eta)
@@ -87,3 +93,15 @@ class PrecisionUpdate:
         gradient, law.weight[:] = unit @ found[0], unit @ found[1]
         step = np.divide(gradient, law.weight, out=np.zeros(len(gradient)), where=law.weight > 0)
         law.working[:] = eta[:, target.predictor].mean(axis=0) + step
+
+
+def _matchings(swaps: Records, width: int) -> Integers:
+    """Greedy edge colouring of the pairs, among which each column's closest partners come first."""
+    partners, first = np.tile(np.arange(width), (_MATCHINGS, 1)), swaps["first"]
+    starts = np.flatnonzero(np.diff(first, prepend=-1))
+    rank = np.arange(len(swaps)) - np.repeat(starts, np.diff(starts, append=len(swaps)))
+    for j, k in swaps[["first", "second"]][np.lexsort((first, rank // 2))].tolist():
+        free = (partners[:, j] == j) & (partners[:, k] == k)
+        if free.any() and k not in partners[:, j]:
+            partners[free.argmax(), [j, k]] = k, j
+    return partners
