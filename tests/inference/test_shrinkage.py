@@ -15,7 +15,7 @@ from priorwise.inference.diagnostics import diagnose
 from priorwise.inference.driver import warm_up
 from priorwise.inference.mcmc.shrinkage.chains import ShrinkageChains
 from priorwise.inference.modes.approximation import approximate_modes
-from priorwise.inference.plan import is_wide, shrunk, using
+from priorwise.inference.plan import is_wide, plan, shrunk, using
 from priorwise.model.build import build_model
 from priorwise.numerics.streams import generators_for
 from tests.oracles import LIMIT
@@ -106,6 +106,56 @@ def test_many_groups_beside_shrunk_columns():
     data, level = table(150, 6), np.arange(150) % 50
     data = data.assign(g=level.astype(str), y=data.y + np.sin(level**2))
     assert_agree(*by_both_engines(data, pw.Lasso(), " + (1 | g)"))
+
+
+def grouped(levels):
+    """Columns that vary mostly between the groups, in which x0's slope varies too."""
+    generator, level = np.random.default_rng(0), np.arange(6 * levels) % levels
+    x = generator.normal(size=(levels, 3))[level] + 0.2 * generator.normal(size=(len(level), 3))
+    effects = generator.normal(size=(2, levels))[:, level]
+    y = (1 + 0.4 * effects[0]) * x[:, 0] + effects[1] + 0.3 * generator.normal(size=len(level))
+    return pd.DataFrame(x).add_prefix("x").assign(y=y, g=level.astype(str))
+
+
+@pytest.mark.parametrize(
+    ("levels", "term"),
+    [
+        (12, "(x0 | g)"),
+        pytest.param(50, "(1 | g)", marks=pytest.mark.slow),
+        pytest.param(50, "(x0 | g)", marks=pytest.mark.slow),
+    ],
+)
+def test_a_slab_too_wide_to_matter_changes_nothing_beside_groups(levels, term):
+    priors = pw.Horseshoe(slab=1e4), pw.Horseshoe()
+    capped, plain = (fit(grouped(levels), prior, f" + {term}") for prior in priors)
+    assert "by columns" in capped.to_dict()["method"]
+    assert "by columns" not in plain.to_dict()["method"]
+    assert_agree(capped, plain)
+
+
+@pytest.mark.parametrize(("prior", "method"), [(None, "by_level"), (2, "shrinkage")])
+def test_a_small_horseshoe_beside_groups_joins_the_dense_core(prior, method):
+    data, law = grouped(50).assign(y=lambda data: data.y > 0), resolve("binomial")
+    prepared = prepare(formula(data) + " + (1 | g)", data, binary=True)
+    assert plan(build_model(prepared, law, priors=pw.Horseshoe(slab=prior))).method == method
+
+
+@pytest.mark.parametrize(
+    "prior", [pw.Horseshoe(), pytest.param(pw.Lasso(), marks=pytest.mark.slow)]
+)
+def test_spectra_mix_within_a_few_iterations(prior):
+    """Smooth curves at 40 wavelengths, and a response that follows a second difference."""
+    generator, grid = np.random.default_rng(0), np.linspace(0, 1, 40)
+    peaks = np.exp(-0.5 * ((grid - np.linspace(0, 1, 12)[:, None]) / 0.12) ** 2)
+    x = generator.normal(size=(100, 12)) @ peaks + 1e-3 * generator.normal(size=(100, 40))
+    y = 20 * (x[:, 12] - 2 * x[:, 15] + x[:, 18]) + 0.3 * generator.normal(size=100)
+    model = model_of(pd.DataFrame(x).add_prefix("x").assign(y=y), prior)
+    generators = generators_for(np.random.SeedSequence(1), 4)
+    starts = [approximate_modes(model, generators[0])[0].start] * 4
+    chains = warm_up(ShrinkageChains(model, shrunk(model), starts, generators))
+    assert chains.collapsed is chains.by_precision is not None
+    chains.advance(out := np.empty((4, 500, chains.shape[1])), 1)
+    assert 2000 / diagnose(out[..., :43])["ess_bulk"].min() < 25
 
 
 def test_a_belief_beside_a_horseshoe_has_its_row_in_the_conflict_table():

@@ -10,10 +10,12 @@ from scipy import special, stats
 import priorwise as pw
 from priorwise.data.prepare import prepare
 from priorwise.families import resolve
+from priorwise.inference.diagnostics import diagnose
 from priorwise.inference.driver import warm_up
 from priorwise.inference.mcmc.gibbs import Gibbs
 from priorwise.inference.mcmc.shrinkage.chains import ShrinkageChains
 from priorwise.inference.mcmc.shrinkage.collapsed_update import CollapsedUpdate
+from priorwise.inference.mcmc.shrinkage.precision_update import PrecisionUpdate
 from priorwise.inference.modes.approximation import approximate_modes
 from priorwise.inference.plan import shrunk, using
 from priorwise.inference.solve import solve
@@ -89,6 +91,19 @@ def without_small_moves(moves):
     return moves._replace(**{n: getattr(moves, n)[:0] for n in ("order", "swaps", "trades")})
 
 
+def by_precision_alone(chains):
+    """Only sigma and the sites' components are left to the other moves."""
+    chains.advance(pilot := np.empty((4, 10, chains.shape[1])), 5)
+    target, local_scales = chains.target, np.array([c.local_scales for c in chains.chains])
+    chains.collapsed, chains.period = PrecisionUpdate(chains.problem, target), 1
+    chains.collapsed.adapt(chains.moves.swaps, local_scales, np.vstack(list(pilot)), None)
+    chains.collapsed.walks[["step", "yielding"]] = 1, 1
+    of_sigma = target.scale_moves[target.scale_moves[:, target.dense.sigma] == 1][:1]
+    chains.target = target._replace(scale_moves=of_sigma)
+    chains.moves = without_small_moves(chains.moves)._replace(block_rate=0.0)
+    return 6
+
+
 def one_kind_of_move(chains, engine):
     """Switch off all but the moves under test. Returns the iterations for each draw."""
     chains.collapsed = None
@@ -96,6 +111,8 @@ def one_kind_of_move(chains, engine):
         chains.moves = chains.moves._replace(block_rate=0.0)
     if engine == "block alone":
         chains.moves = without_small_moves(chains.moves)
+    if engine == "precision":
+        return by_precision_alone(chains)
     if engine not in ("collapsed", "mixed"):
         return 20
     chains.collapsed, chains.period = CollapsedUpdate(chains.target), 1
@@ -121,9 +138,8 @@ def draw(engine, data, priors, family="gaussian", draws=2000, **options):
         kind = Gibbs if engine == "gibbs" else ShrinkageChains
         chains = warm_up(kind(model, shrunk(model), starts, generators))
         thin = 3 if engine == "gibbs" else one_kind_of_move(chains, engine)
-        out = np.empty(
-            (4, draws // {"gibbs": 2, "collapsed": 8, "mixed": 8}.get(engine, 1), chains.shape[1])
-        )
+        fewer = {"gibbs": 2, "collapsed": 8, "mixed": 8, "precision": 4}.get(engine, 1)
+        out = np.empty((4, draws // fewer, chains.shape[1]))
         chains.advance(out, thin)
         coefficients, log_scales, _ = chains.parameters(out)
         scales = np.exp(log_scales)
@@ -161,9 +177,10 @@ def test_other_families_are_exact_on_few_rows(family, prior, engine):
     assert_matches(draw(engine, table(family), prior, family), truth(prior, family), 0.4)
 
 
+@pytest.mark.parametrize("engine", ["block", pytest.param("precision", marks=SLOW)])
 @pytest.mark.parametrize("wrong", [pw.Lasso(), pw.Horseshoe(slab=2), pw.DoublePareto(1, None)])
-def test_a_wrong_target_fails(wrong):
-    found = draw("block", table("gaussian"), wrong)
+def test_a_wrong_target_fails(wrong, engine):
+    found = draw(engine, table("gaussian"), wrong)
     assert max(misses(found, truth(pw.Horseshoe()), 0.4).values()) > 2 * LIMIT
 
 
@@ -209,6 +226,67 @@ def test_data_that_press_on_a_bound():
 
 def test_the_collapsed_update_takes_turns_with_the_other_moves():
     assert_matches(draw("mixed", table("gaussian"), POLES[0]), truth(POLES[0]))
+
+
+@pytest.mark.parametrize(
+    ("family", "prior"),
+    [
+        ("gaussian", POLES[1]),
+        ("poisson", POLES[0]),
+        *(pytest.param("gaussian", prior, marks=SLOW) for prior in [*SMOOTH, POLES[0]]),
+        pytest.param("binomial", POLES[1], marks=SLOW),
+        pytest.param("student", SMOOTH[0], marks=SLOW),
+    ],
+    ids=repr,
+)
+def test_the_update_by_precision_is_exact(family, prior):
+    assert_matches(draw("precision", table(family), prior, family), truth(prior, family), 0.1)
+
+
+@SLOW
+def test_the_update_by_precision_keeps_beliefs_and_bounds():
+    data, belief, prior = table("gaussian"), pw.LPTN(0.4, 0.2), pw.Horseshoe()
+    found = draw("precision", data, {"a": belief, "b": prior})
+    assert_matches(found, quadrature(data, belief, prior))
+    found = draw("precision", data, prior, bounds={"a": (None, 1)})
+    assert_matches(found, quadrature(data, prior, prior, below=1), 0.1)
+
+
+@SLOW
+def test_a_difference_of_collinear_columns_passes_between_pairs():
+    """Against importance sampling of the variances from their prior, with a known sigma of 1."""
+    generator = np.random.default_rng(2)
+    x = np.cumsum(generator.standard_normal((30, 6)) * [1, *[0.1] * 5], axis=1)
+    x /= x.std(axis=0, ddof=1)
+    y = 5 * (x[:, 1] - x[:, 4]) + generator.standard_normal(30)
+    log_scale, log_local = (np.log(np.abs(generator.standard_cauchy((400_000, k)))) for k in (1, 6))
+    sd = np.exp(log_scale + log_local)
+    precision, pull = np.eye(6) + sd[:, None] * (x.T @ x) * sd[..., None], sd * (x.T @ y)
+    squares = np.vecdot(pull, np.linalg.solve(precision, pull[..., None])[..., 0])
+    weight = special.softmax(0.5 * (squares - np.linalg.slogdet(precision)[1]))
+
+    data = pd.DataFrame(x).add_prefix("x").assign(y=y)
+    prepared = prepare("y ~ 0 + " + " + ".join(data.columns[:-1]), data, reduce=True)
+    model = build_model(prepared, resolve("gaussian"), priors=pw.Horseshoe(), sigma=1.0)
+    generators = generators_for(np.random.SeedSequence(1), 4)
+    starts = [approximate_modes(model, generators[0])[0].start] * 4
+    chains = warm_up(ShrinkageChains(model, shrunk(model), starts, generators))
+    by_precision_alone(chains)
+    chains.collapsed.moves.large[:], chains.collapsed.moves.presence[:] = (
+        1,
+        np.linspace(0.2, 0.9, 6),
+    )
+    found, out = np.empty((4, 10_000, 7)), np.empty((4, 1, chains.shape[1]))
+    for at in range(found.shape[1]):
+        chains.advance(out, 2)
+        found[:, at, 0] = chains.parameters(out).log_scales[:, 0, -1]
+        found[:, at, 1:] = np.log([chain.local_scales for chain in chains.chains])
+    for cut in (-1, 0, 1, 2):
+        ours, theirs = 1.0 * (found < cut), np.hstack([log_scale, log_local]) < cut
+        expected = weight @ theirs
+        error = np.hypot(diagnose(ours)["mcse_mean"], np.sqrt(weight**2 @ (theirs - expected) ** 2))
+        assert np.all(np.abs(ours.mean(axis=(0, 1)) - expected) < LIMIT * error)
+        assert error.max() < 0.007
 
 
 @pytest.mark.parametrize("prior", [pw.Lasso(), pw.DoublePareto(0.3), pw.DoublePareto(40), POLES[0]])

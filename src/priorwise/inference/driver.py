@@ -116,17 +116,20 @@ def converge(
         badness = np.append(own, list(others.values()))
         fewest = float(effective.min(initial=np.inf))
         converged = bool(np.all(badness <= 1))
-        budget = _WISH_WORK if converged else _MOST_WORK
-        room = int(min(_MOST_STEPS, budget / (total * update.cost)) // thin)
+        spare, most = (
+            int(min(_MOST_STEPS, work / (total * update.cost)) // thin)
+            for work in (_WISH_WORK, _MOST_WORK)
+        )
+        room = spare if converged else most
         if not converged and thin == 1:
             room = max(room, 4)  # however dear an iteration is
-        wish = min(_WISH * total / fewest, _WISH_WORK / (total * thin * update.cost))
-        shortfall = max(wish, badness.max(initial=0))
+        shortfall = max(_WISH * total / fewest, badness.max(initial=0))
         hopeless = max(others.values(), default=0) > _HOPELESS * room
         hopeless |= not converged and thin * shortfall > patience
         if shortfall <= 1 or room < 2 or hopeless:
             break
-        factor = min(math.ceil(min(1.2 * shortfall, 8)), room)
+        allowed = max(spare, 2, math.ceil(min(1.2 * np.nanmax(badness, initial=0), 8)))
+        factor = min(math.ceil(min(1.2 * shortfall, 8)), room, allowed)
         kept, thin = draws // factor, thin * factor
         out[:, :kept] = out[:, draws - 1 - factor * np.arange(kept)[::-1]]
         _fill(update, out[:, kept:], thin)

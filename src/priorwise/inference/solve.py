@@ -128,10 +128,11 @@ def _sample_large(
     else:
         update = gibbs = Gibbs(model, blocks, starts, generators)
         gaps += gibbs.gaps
-    replaceable, patience = plan.fallback(chosen.rewritten.original, bool(gaps))
     warm_up(update, history := list[Floats]())
     if isinstance(update, ShrinkageChains):  # screening overrates modes among collinear columns
         gaps = [gap.unless_left(update.parameters(history[1])) for gap in gaps]
+    separate = any(not gap.left for gap in gaps)
+    replaceable, patience = plan.fallback(chosen.rewritten.original, separate)
     drawn, check = sample(update, draws, gaps, patience)
     if replaceable and not check.converged:
         second = plan.collapsed(chosen.rewritten.original)

@@ -71,7 +71,9 @@ def likelihood_modes(problem: Problem, generator: np.random.Generator) -> Condit
     found.sort(key=lambda peak: -peak.score[0])
     more = outlier_starts(problem, found, _MOST_SETS) if _has_outlier_sets(problem) else []
     found += [_refine(problem, start, dropped, [])[-1] for start in more]
-    return _law_at(problem, sorted(found, key=lambda peak: -peak.score[0]), _MOST_POINTS + len(more))
+    return _law_at(
+        problem, sorted(found, key=lambda peak: -peak.score[0]), _MOST_POINTS + len(more)
+    )
 
 
 def _has_outlier_sets(problem: Problem) -> bool:

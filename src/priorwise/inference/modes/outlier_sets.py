@@ -1,7 +1,7 @@
 """Sets of rows that heavy-tailed errors may call outliers together (Box and Tiao 1968).
 
-With few rows to a coefficient, leaving one out moves the fit and shrinks sigma, so that others become
-outliers. Dozens of sets may then each be a mode. A beam search adds, removes and exchanges rows
+With few rows to a coefficient, leaving one out moves the fit and shrinks sigma, so that others
+become outliers. Many sets may then each be a mode. A beam search adds, removes and exchanges rows
 (Hawkins 1994), and weighs each set by Laplace's method at the normal fit to the rest:
 
     log mass = Σ log g(z) - rows × log sigma + log prior(γ) - ½ log |precision|
@@ -77,9 +77,13 @@ def _fit(problem: Problem, best: Peaks, outliers: Booleans) -> _Fits:
     count, sites = len(rows.size), target.sites
     own = target.components[np.minimum(best.component[0, :-1], sites["last"] - 1)]
     stretch = np.exp(-theta[sites["sigma"]] - theta[sites["owner"]])
-    root = np.append(np.sqrt(rows.size) / np.exp(theta[target.sigma]), own["precision"] ** 0.5 * stretch)
+    root = np.append(
+        np.sqrt(rows.size) / np.exp(theta[target.sigma]), own["precision"] ** 0.5 * stretch
+    )
     basis = np.linalg.qr(np.vstack([target.columns.T, problem.site_weights]) * root[:, None])[0]
-    values = np.append(rows.response - target.offset[0], sites["location"] + own["centre"] / stretch)
+    values = np.append(
+        rows.response - target.offset[0], sites["location"] + own["centre"] / stretch
+    )
     kept, weights = rows.frequency * ~outliers, np.ones((len(outliers), len(root)))
     learned = target.sigma < problem.free
     lowest = target.scales["floor"][target.scales["place"] == target.sigma].max(initial=-np.inf)

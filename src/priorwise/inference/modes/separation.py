@@ -44,6 +44,7 @@ class Separation(NamedTuple):
     origin: float
     shares: Floats  # of the posterior near each, by Laplace's method
     started: bool  # whether a chain begins at the second
+    left: bool = False  # whether one of the two was at once left by all chains
 
     def shortfall(self, drawn: Parameters, effective: float, thin: int) -> float:
         """The factor by which these draws are too few, for this many effective ones."""
@@ -51,17 +52,16 @@ class Separation(NamedTuple):
         seen = np.array([np.mean(sides < 0), np.mean(sides > 0)])
         crossings = sum(np.count_nonzero(np.diff(chain[chain != 0])) for chain in sides)
         rate = effective / (crossings + 1)
-        laplace = rate * np.fmax(seen, self.shares * np.exp(-_SLACK)).min()
+        laplace = rate * np.fmax(seen, self.shares * np.exp(-_SLACK) * (not self.left)).min()
         return float(max(rate * seen.min(), min(laplace, _LONG / thin if self.started else np.inf)))
 
     def unless_left(self, early: Parameters) -> Separation:
-        """With no share for a mode that its chains had all left by these early draws.
+        """Laplace's share gives way if all chains had left a mode by these early draws.
 
-        It is then light, unless they return far more slowly than they left. Visits still count.
+        It is then light, as they return far more slowly than they left. Any visits still count.
         """
         sides = self._sides_of(early)
-        visited = np.array([np.any(sides < 0), np.any(sides > 0)])
-        return self._replace(shares=self.shares * visited) if self.started else self
+        return self._replace(left=self.started and bool(np.any(sides < 0) != np.any(sides > 0)))
 
     def _sides_of(self, drawn: Parameters) -> Floats:
         return _sides(np.concatenate(drawn[:2], axis=-1) @ self.weights - self.origin)

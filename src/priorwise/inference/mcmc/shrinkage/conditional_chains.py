@@ -2,7 +2,7 @@
 
 It moves every coefficient of that predictor, which carries a belief along with its shrunk
 neighbours; or, if a site spans this predictor and another, only those outside the core.
-Beside random effects it also moves the directions that they share with its columns, as the core does.
+Like the core, it also moves the directions that random effects share with its columns.
 A derived sigma learns of its priors through Σ β² × precision × sigma².
 """
 
@@ -102,7 +102,10 @@ class ConditionalShrinkage(Conditional):
         state.eta[:, self.k] += (thetas - before)[:, : problem.width] @ problem.target.columns
         (coefficients, log_scales, _), count = problem.to_model(thetas), len(self.columns)
         state.draw += (coefficients[:, count:] - state.draw @ self.shared.T) @ self.shared
-        state.coefficients[:, self.columns], state.log_scales[:] = coefficients[:, :count], log_scales
+        state.coefficients[:, self.columns], state.log_scales[:] = (
+            coefficients[:, :count],
+            log_scales,
+        )
         if state.model.hyperparameters[0].weights is not None:
             priors, sigma = self.chains.target.priors, problem.target.sigma
             local_scales = np.array([chain.local_scales for chain in self.chains.chains])

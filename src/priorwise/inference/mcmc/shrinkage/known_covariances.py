@@ -16,7 +16,7 @@ from priorwise.numerics.arrays import Floats
 
 
 def with_plain_blocks(model: Model) -> Model:
-    """Each covariance gives way to a root with room for any, whose largest entries name its rows."""
+    """Each covariance gives way to a full root, in which a row's largest entry names it."""
 
     def plain(block: Block) -> Block:
         if not (own := block.covariance):

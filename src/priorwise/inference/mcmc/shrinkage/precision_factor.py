@@ -1,4 +1,4 @@
-"""The coefficients' normal law given all variances, by a Cholesky factor of its precision (Rue 2001).
+"""The coefficients' law given all variances, by the Cholesky factor of its precision (Rue 2001).
 
     R'R = X'WX + Σ_sites w a a' + diag(d),   R β - t ~ N(0, I)
 
@@ -66,7 +66,9 @@ def _add_sites(
 
 
 @routine
-def factorise(target: ShrinkageTarget, chain: ShrinkageChain, law: Quadratic, root: Floats) -> float:
+def factorise(
+    target: ShrinkageTarget, chain: ShrinkageChain, law: Quadratic, root: Floats
+) -> float:
     """Fill [R, t]. Returns the log mass with β integrated out.
 
     That is short by what depends on sigma alone, and is -inf where rounding leaves no answer.

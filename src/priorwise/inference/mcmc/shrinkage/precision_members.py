@@ -83,7 +83,12 @@ def _revise(law: Quadratic, count: int, m: int, old: float, new: float) -> float
 
 @routine
 def _visit(
-    target: ShrinkageTarget, moves: PrecisionMoves, chain: ShrinkageChain, law: Quadratic, count: int, m: int
+    target: ShrinkageTarget,
+    moves: PrecisionMoves,
+    chain: ShrinkageChain,
+    law: Quadratic,
+    count: int,
+    m: int,
 ) -> float:
     """Redraw member m's λ, given its cavity. Returns the change in the log mass."""
     j, variance = law.order[len(law.order) - count + m], law.covariance[m, m]

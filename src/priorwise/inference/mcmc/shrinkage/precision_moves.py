@@ -10,7 +10,11 @@ import math
 
 import numpy as np
 
-from priorwise.inference.mcmc.shrinkage.precision_factor import Quadratic, back_substitute, factorise
+from priorwise.inference.mcmc.shrinkage.precision_factor import (
+    Quadratic,
+    back_substitute,
+    factorise,
+)
 from priorwise.inference.mcmc.shrinkage.precision_members import (
     PrecisionMoves,
     draw_members,
@@ -44,7 +48,9 @@ def _remainder(target: ShrinkageTarget, chain: ShrinkageChain, law: Quadratic) -
     value = 0.0 if target.normal else chain.levels[0] + 0.5 * factor * squares
     for s in range(len(dense.sites)):
         z = site_stretch(dense.sites, chain.scale, s) * chain.eta[rows + s]
-        value += look_up_site(dense.tables, dense.sites[s]["table"], dense.sites[s]["compound"], z)[0]
+        value += look_up_site(dense.tables, dense.sites[s]["table"], dense.sites[s]["compound"], z)[
+            0
+        ]
     for j in range(len(target.priors)):
         if not target.priors[j]["low"] <= chain.theta[j] <= target.priors[j]["high"]:
             return -math.inf
@@ -84,7 +90,10 @@ def _move_scale(
     first: int, log_mass: float, root: Floats,
 ) -> tuple[float, bool]:  # fmt: skip
     """A random walk of one log scale. Returns the log mass, and whether it is now `root`'s."""
-    walk, noise = moves.walks[int(uniform(chain.stream) * len(moves.walks))], normal_pair(chain.stream)
+    walk, noise = (
+        moves.walks[int(uniform(chain.stream) * len(moves.walks))],
+        normal_pair(chain.stream),
+    )
     step = math.copysign(walk["step"], noise[0]) * (1 + _SPREAD * noise[1])
     log_ratio = _shift(target, moves, chain, law, first, walk, step)
     proposed = factorise(target, chain, law, root)

@@ -51,14 +51,18 @@ class PrecisionUpdate:
         """Since the last adaptation; 1 until it has been tried."""
         return (self.accepted + 1) / (self.tried + 1)
 
-    def adapt(self, swaps: Records, local_scales: Floats, thetas: Floats, eta: Floats | None) -> None:
-        """Fit the steps to their tally, the members to the chains' λ, and the expansion to draws."""
+    def adapt(
+        self, swaps: Records, local_scales: Floats, thetas: Floats, eta: Floats | None
+    ) -> None:
+        """Fit the steps to their tally, the members to the chains' λ, and the rows' expansion."""
         priors, walks = self.target.priors, self.walks
         local, share = priors["table"] >= 0, priors["large_rate"] ** 2 * (priors["table"] >= 0)
         presence, large = np.zeros(len(priors)), np.full(len(priors), np.inf)
         if count := np.count_nonzero(local):
             sizes = local_scales[:, local] / priors["typical"][local]
-            large[local] = priors["typical"][local] * np.quantile(sizes, max(1 - _LARGE / count, 0.5))
+            large[local] = priors["typical"][local] * np.quantile(
+                sizes, max(1 - _LARGE / count, 0.5)
+            )
             presence = np.minimum(_OTHERS * share / share.sum(), 1)
         heavy = priors["owner"][local_scales.max(axis=0) > _HEAVY * large]
         walks["yielding"] = np.isin(self.target.dense.scales["place"][walks["scale"]], heavy)
