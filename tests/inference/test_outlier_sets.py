@@ -1,7 +1,5 @@
 """Heavy-tailed errors on few rows, where many sets of outliers are each a mode."""
 
-from itertools import combinations
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -22,18 +20,18 @@ PRESSURE = np.array([
 GRID = np.linspace(-1, 1, 19)
 
 
-def log_sigma_by_importance_sampling(x, y, count=150_000):
-    """Draws and weights under flat priors. The proposal mixes normal fits without any few rows."""
+def log_sigma_by_importance_sampling(x, y, count=100_000):
+    """Draws and weights under flat priors. The proposal mixes normal fits to all subsets."""
     generator, (rows, width) = np.random.default_rng(0), x.shape
-    sets = [own for size in range(5) for own in combinations(range(rows), size)]
-    kept = np.array([~np.isin(range(rows), own) for own in sets])
-    gram = (x.T * kept[:, None]) @ x
+    kept = (np.arange(2**rows)[:, None] >> np.arange(rows)) % 2 == 1
+    kept = kept[kept.sum(axis=1) >= width + 2]
+    gram = (kept @ (x[:, :, None] * x[:, None]).reshape(rows, -1)).reshape(-1, width, width)
     centre = np.linalg.solve(gram, ((kept * y) @ x)[..., None])[..., 0]
     spare, squares = kept.sum(axis=1) - width, np.sum(kept * (y - centre @ x.T) ** 2, axis=1)
     sigma, volume = np.sqrt(squares / spare), np.linalg.slogdet(gram)[1]
-    mass = log_rows("lptn", y, centre @ x.T, sigma[:, None]).sum(axis=1)
-    mass += width * np.log(sigma) - volume / 2
-    best = np.argsort(-mass)[:150]
+    z = np.fmax(np.abs(y - centre @ x.T) / sigma[:, None], 3 * ~kept)
+    mass = log_rows("lptn", z, 0).sum(axis=1) - (rows - width) * np.log(sigma) - volume / 2
+    best = np.argsort(-mass)[:400]
     share, df = special.softmax(0.7 * mass[best]), 0.6 * spare[best]
     upper, scale = np.linalg.cholesky(gram[best]).mT / 1.15, sigma[best]
 
@@ -54,7 +52,7 @@ def log_sigma_by_importance_sampling(x, y, count=150_000):
 def test_a_smooth_with_nearly_no_errors_mixes_between_its_sets_of_outliers(seed):
     data = pd.DataFrame({"x": 180 * (GRID + 1), "y": PRESSURE})
     fit = pw.fit("y ~ s(x)", data, family="lptn", seed=seed)
-    assert fit.to_dict()["convergence"]["thin"] <= 5
+    assert fit.result.posterior.convergence.steps_per_draw <= 5
 
 
 @pytest.mark.slow

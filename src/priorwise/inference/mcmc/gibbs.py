@@ -61,9 +61,12 @@ class Gibbs(Conditional):
         inner = untied(model, model.sites, shrunk)
         core = keep_columns(keep_groups(model, []), inner)
         numbers = {int(model.predictor_of[block.columns[0]]) for block in shrunk}
-        outer = [ConditionalShrinkage(state, core, inner, k) for k in sorted(numbers)]
         kind = CrossProductChains if not shrunk and takes_cross_products(state) else GroupChains
         groups = [kind(state, k) for k in sorted(set(predictor_of_terms(model.rows)))]
+        shares = {update.target.predictor: update.share for update in groups}
+        outer = [
+            ConditionalShrinkage(state, core, inner, k, shares.get(k)) for k in sorted(numbers)
+        ]
         owned = {index for update in groups for index in update.scales}.union(
             *(u.scales for u in outer)
         )

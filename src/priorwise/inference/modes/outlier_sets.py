@@ -50,7 +50,7 @@ def outlier_starts(problem: Problem, peaks: list[Peaks], most: int) -> list[Star
             break
         opened, seen = opened + parents, seen.union(found)
         both = zip(fits, _fit(problem, peaks[0], np.array(fresh)), strict=True)
-        fits = _Fits(*map(np.concatenate, both))
+        fits = _Fits._make(map(np.concatenate, both))
     wanted = fits.stable & (fits.mass > fits.mass.max() - _DEPTH)
     wanted[: len(known)] = False
     best = np.flatnonzero(wanted)[np.argsort(-fits.mass[wanted])][:most]

@@ -16,6 +16,7 @@ from priorwise.inference.mcmc.updates import TargetChains, a_few
 from priorwise.inference.posterior import Parameters
 from priorwise.model.model import Block, Model
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.dispatch import specialised
 
 
 class ShrinkageChains(TargetChains):
@@ -38,6 +39,7 @@ class ShrinkageChains(TargetChains):
         self.by_rows: CollapsedUpdate | None = None
         self.by_precision: PrecisionUpdate | None = None
         self.collapsed: CollapsedUpdate | PrecisionUpdate | None = None  # the one that is in use
+        self.iterate = specialised(advance)  # between two of its updates
         self.period, self.window_thin = 1.0, 2  # the first is the iterations for a collapsed update
         set_curvature(problem, self.target, self.thetas, eta)
         self.moves = tune(problem, self.target, self.thetas)
@@ -61,7 +63,7 @@ class ShrinkageChains(TargetChains):
         for draw, _ in np.ndindex(len(out), turns):
             if generator.random() < thin / (turns * self.period):
                 self.collapsed.update(chain, generator)
-            advance(self.target, self.moves, chain, round(thin / turns), out[draw, None])
+            self.iterate(self.target, self.moves, chain, round(thin / turns), out[draw, None])
 
     def adapt(self, history: list[Floats], eta: Floats | None = None) -> bool:
         """`eta` is that of `a_few` of the last draws, if others add to it."""

@@ -22,7 +22,7 @@ def with_plain_blocks(model: Model) -> Model:
         if not (own := block.covariance):
             return block
         root = np.kron(1 + np.eye(own.size), np.eye(len(block.columns) // own.size))
-        return replace(block, root=root, covariance=None)
+        return replace(block, root=root.astype(float), covariance=None)
 
     return replace(model, blocks=tuple(map(plain, model.blocks)))
 

@@ -101,10 +101,10 @@ def factorise(
 
 
 @routine
-def back_substitute(root: Floats, first: int, values: Floats) -> None:
-    """Turn ξ into the β for which R β - t = ξ, from entry `first` on."""
+def back_substitute(root: Floats, count: int, values: Floats) -> None:
+    """Turn ξ into the β for which R β - t = ξ, in the last `count` entries."""
     width = len(root)
-    for i in range(width - 1, first - 1, -1):
+    for i in range(width - 1, width - count - 1, -1):
         row, solved, total = root[i, i + 1 :], values[i + 1 :], root[i, width] + values[i]
         for c in range(width - i - 1):
             total -= row[c] * solved[c]

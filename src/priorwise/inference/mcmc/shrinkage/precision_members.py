@@ -174,7 +174,7 @@ def move_members(
     invert_corner(target.dense.gemv, root, count, law.covariance)
     for i in range(first, len(root)):
         law.mean[i] = 0.0
-    back_substitute(root, first, law.mean)
+    back_substitute(root, count, law.mean)
     for m in range(count + 1):
         leaders = 0
         for j in law.order[first:]:

@@ -140,7 +140,7 @@ def propose(
     if log_mass == -math.inf:
         return 0.0
     fill_normal(chain.stream, law.mean, len(law.mean))
-    back_substitute(law.roots[now], np.int64(0), law.mean)
+    back_substitute(law.roots[now], len(law.mean), law.mean)
     for i in range(len(law.mean)):
         chain.theta[law.order[i]] = law.mean[i]
     return acceptance(log_ratio + _remainder(target, chain, law))

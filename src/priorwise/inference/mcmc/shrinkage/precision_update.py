@@ -16,6 +16,7 @@ from priorwise.inference.reductions.expansion import row_curvatures
 from priorwise.inference.target.density import Records
 from priorwise.inference.target.problem import Problem
 from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.dispatch import specialised
 from priorwise.numerics.foreign import blas_address
 
 _LARGE, _OTHERS = 14, 18  # members on average: for their λ, and for having often been large
@@ -40,6 +41,7 @@ class PrecisionUpdate:
         moved = target.scale_moves[:, places].any(axis=0) & (places != target.dense.sigma)
         self.walks = np.array([(h, 0.5, 0, 0, 0) for h in np.flatnonzero(moved)], WALK)
         self.accepted = self.tried = 0.0
+        self.propose = specialised(propose)
 
     @property
     def cost(self) -> float:
@@ -84,7 +86,7 @@ class PrecisionUpdate:
 
     def update(self, chain: ShrinkageChain, generator: np.random.Generator) -> None:
         before = chain.theta.copy(), chain.local_scales.copy()
-        chance = propose(self.target, self.moves, chain, self.law)
+        chance = self.propose(self.target, self.moves, chain, self.law)
         self.accepted, self.tried = self.accepted + chance, self.tried + 1
         if generator.random() >= chance:
             chain.theta[:], chain.local_scales[:] = before
