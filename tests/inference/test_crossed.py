@@ -113,7 +113,7 @@ def test_repeated_rows_give_the_density_and_the_draws_of_all_columns(family, mon
         monkeypatch.setattr(repeated_rows, "_LEAST_SAVING", least)
         chains = sampler(model)
         core = chains.updates[0]
-        assert bool(len(core.rows)) == (least == 0)
+        assert bool(core.repeated) == (least == 0)
         chains.advance(out := np.empty((2, 5, chains.shape[1])), 1)
         assert np.allclose(chains.state.eta, chains.state.predictors(chains.state.draw))
         component = core.chains.chains[0].components[0]
@@ -158,3 +158,25 @@ def test_specialised_kernels_always_get_the_same_types(family, monkeypatch):
         chains.advance(out := np.empty((2, 3, chains.shape[1])), 1)
         chains.adapt([out])
     assert [len(kinds) for kinds in made] == [1, 1, 1]
+
+
+def test_only_spreads_that_mix_well_are_tried_once():
+    groups = sampler(
+        model_of("y ~ (1 | g) + (1 | k)", crossed("poisson"), family="poisson")
+    ).updates[1]
+    noise = np.random.default_rng(0).normal(size=(2, 2, 100))
+    groups._choose_tries(np.stack([noise[0], noise[1].cumsum(axis=1)], axis=-1))
+    assert np.bincount(np.concatenate([t.moved for t in groups.targets])).tolist() == [1, 2]
+
+
+def test_cross_products_take_more_columns_than_rows():
+    data, fits = simulate("gaussian", 6, 12, 1.0), []
+    data = data.join(pd.DataFrame(np.random.default_rng(0).normal(size=(12, 12))).add_prefix("v"))
+    priors = {f"v{at}": pw.Normal(0, 0.2) for at in range(12)}
+    formula = f"y ~ {' + '.join(priors)} + (1 | g) + (1 | h)"
+    for method in ("dense", "by_level"):
+        with using(method):
+            fit = pw.fit(formula, data, priors=priors, sigma=1.0, draws=400, seed=1)
+        fits.append(fit.summary(effects=True))
+    error = np.hypot(fits[0]["mcse_mean"], fits[1]["mcse_mean"])
+    assert np.all(np.abs(fits[0]["mean"] - fits[1]["mean"]) < LIMIT * error)

@@ -83,12 +83,11 @@ class CoreChains(Conditional):
         starts, self.gaps = survey_dense(modes, len(apart))
         self.chains = MultimodalChains(modes, starts, *judge_sites(modes), state.generators)
         self.lifts, before = self._lifts(), self.thetas(state.draw)
-        self.contributions, self.rows, self.saving = problem.contributions, np.zeros(0), 0.0
         levels = [members.level for members in state.model.rows.groups] if state.model.rows else []
         lone = len(self.lifts) == 1 and not core.triangle  # `log_share` counts the target's rows
-        if lone and (rows := repeated_rows(problem, levels)):
-            self.chains.target = rows.within(self.chains.target)
-            self.contributions, self.rows, self.saving = rows.contributions, rows.own, rows.saving
+        self.repeated = repeated_rows(problem, levels) if lone else None
+        if self.repeated:
+            self.chains.target = self.repeated.within(self.chains.target)
         self.resume, self.advance_chain = specialised(_resume), specialised(advance)
         found = np.array([chain.states[0, THETA] for chain in self.chains.chains])
         self.move(before, np.where(apart[:, None], before, found))
@@ -96,7 +95,7 @@ class CoreChains(Conditional):
     @property
     def cost(self) -> float:
         whole = self.chains.cost + (2 + len(self.lifts)) * self.problem.cost
-        return whole * (1 - self.saving / self.problem.cost)
+        return whole * (1 - self.repeated.saving / self.problem.cost if self.repeated else 1)
 
     def thetas(self, draws: Floats) -> Floats:
         coefficients = np.concatenate([draws[..., self.inner], draws @ self.shared.T], axis=-1)
@@ -104,12 +103,15 @@ class CoreChains(Conditional):
 
     def move(self, before: Floats, after: Floats) -> None:
         """Bring the state from one θ to another, for each chain."""
-        state, parts = self.state, self.contributions
+        state, parts = self.state, self.problem.contributions
         (earlier, coefficients), (_, log_scales), _ = self.problem.to_model(
             np.array([before, after])
         )
-        step = parts(after) - parts(before) if self.problem.curved else parts(after - before)
-        state.eta += state.levelled(step)
+        if self.repeated:
+            self.repeated.add(after - before, state.eta)
+        else:
+            step = parts(after) - parts(before) if self.problem.curved else parts(after - before)
+            state.eta += state.levelled(step)
         state.draw += (coefficients - earlier)[:, len(self.inner) :] @ self.shared
         state.coefficients[:, self.inner] = coefficients[:, : len(self.inner)]
         state.log_scales[:, self.learned] = log_scales[:, self.learned]
@@ -117,15 +119,19 @@ class CoreChains(Conditional):
     def step(self) -> None:
         chains, before = self.chains, self.thetas(self.state.draw)
         target, after = chains.target, np.empty_like(before)
-        offset = self.state.eta - self.state.levelled(self.contributions(before))
+        offset, rows = self.state.eta, self.repeated.own if self.repeated else np.zeros(0)
+        if not self.repeated:
+            offset = offset - self.state.levelled(self.problem.contributions(before))
         for number, chain in enumerate(chains.chains):
             target.offset[:], chain.states[0, THETA] = (
                 offset[number, : len(target.offset)],
                 before[number],
             )
+            if self.repeated:
+                self.repeated.origin[:] = before[number, : self.problem.width]
             if len(self.owned):
                 target.derived[COUNT:] = self.owned + self.state.outside[number]
-            self.resume(target, chains.law, chains.moves.swept, chain, self.lifts, self.rows)
+            self.resume(target, chains.law, chains.moves.swept, chain, self.lifts, rows)
             self.advance_chain(
                 target, chains.law, chains.moves, chain, 1, after[number : number + 1]
             )

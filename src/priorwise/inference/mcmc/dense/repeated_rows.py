@@ -1,6 +1,6 @@
 """The core's likelihood, where many of its columns are constant within groups of rows:
 
-    eta = offset + X γ + Σ_partitions (T γ)[level].
+    eta = offset + X δ + Σ_partitions (T δ)[level],  δ = γ - origin.
 
 So are the indicators of a factor or of small group terms, group-level covariates, and the
 directions shared with the effects. A partition costs a row one look-up, whatever its columns.
@@ -17,6 +17,7 @@ from priorwise.inference.target import varying
 from priorwise.inference.target.density import CHUNK, Target
 from priorwise.inference.target.problem import Problem
 from priorwise.inference.target.varying import (
+    ADDRESS,
     DENSITY,
     HEADER,
     LENGTH,
@@ -26,8 +27,8 @@ from priorwise.inference.target.varying import (
     Varying,
 )
 from priorwise.numerics.arrays import Floats, Integers
-from priorwise.numerics.compiler import routine
-from priorwise.numerics.foreign import COMBINE, GEMV, PROJECT, multiply
+from priorwise.numerics.compiler import kernel, routine
+from priorwise.numerics.foreign import COMBINE, GEMV, PROJECT, call, multiply
 from priorwise.numerics.pointers import ahead, numbers_at
 from priorwise.numerics.rows import Likelihood, log_rows
 from priorwise.numerics.views import as_array
@@ -36,13 +37,13 @@ _LOOK_UP = 5  # columns that cost a row as much
 _LEAST_SAVING = 1e5  # columns × rows: 25 µs a gradient, which repays compiling the callback
 _LONG_RUN, _LANES = 32, 4  # rows. Sums into one place wait for each other, so such runs are dealt
 
-_ADD = varying.OWN_JOBS  # the job that adds eta, less the offset, to the gradient's place
+_ADD = varying.OWN_JOBS  # the job that adds a step's change of eta to the gradient's place
 # Whole numbers after the header: sizes, addresses, and where arrays start. `_PARTS` has a row for
 # the plain columns and one for each partition: its first column, the end, its levels and its table.
 (
     _ROWS, _WIDTH, _COUNT, _SIGMA, _GEMV, _KERNEL, _OFFSET, _RESPONSE_WIDTH,
-    _OPTIONS, _RESPONSE, _SIZE, _FREQUENCY, _ORDER, _PARTS, _LEVEL, _WORK, _LONGEST, _END,
-) = range(HEADER, HEADER + 18)  # fmt: skip
+    _OPTIONS, _RESPONSE, _SIZE, _FREQUENCY, _ORDER, _PARTS, _LEVEL, _ORIGIN, _WORK, _LONGEST, _END,
+) = range(HEADER, HEADER + 19)  # fmt: skip
 # The rows of the work. Then each part has two: its levels' values, and their sums of slopes.
 _GAMMA, _BY_GAMMA, _ETA, _DENSITY, _SLOPE, _SPARE, _LEVELS = range(7)
 
@@ -112,7 +113,8 @@ def _callback(
     whole = as_array(memory, (int(memory[LENGTH]),))
     layout = _Layout(integers[_GEMV], whole, parts, levels, work)
     for i in range(integers[_WIDTH]):
-        work[_GAMMA, i], work[_BY_GAMMA, i] = theta[order[i]], 0.0
+        origin = memory[integers[_ORIGIN] + order[i]] if job == DENSITY else 0.0
+        work[_GAMMA, i], work[_BY_GAMMA, i] = theta[order[i]] - origin, 0.0
     for k in range(1, count):
         for q in range(parts[k, 2]):
             work[_LEVELS + 2 * k, q] = work[_LEVELS + 2 * k + 1, q] = 0.0
@@ -132,8 +134,14 @@ def _callback(
         gradient[order[i]] += work[_BY_GAMMA, i]
 
 
+@kernel
+def _add_steps(own: Floats, steps: Floats, eta: Floats) -> None:
+    for chain in range(len(steps)):
+        call(int(own[ADDRESS]), (_ADD, own, own, steps[chain], eta[chain], own, own))
+
+
 class RepeatedRows(Varying):
-    """Stands for a problem's rows, and reads its target's offset.
+    """Stands for a problem's rows, and takes its target's offset as eta at the `origin`.
 
     Each of `parts` is the rows' levels, and the columns that are constant within them.
     """
@@ -165,7 +173,7 @@ class RepeatedRows(Varying):
         edges, sizes = np.cumsum([0, *map(len, columns)]), [table.shape[1] for table in tables]
         parts = np.column_stack([edges[:-1], edges[1:], sizes, [*map(arrays.add, tables)]])
         longest = int(max(CHUNK, width, *sizes[1:]))
-        held = *likelihood[3:], np.concatenate(columns), parts, np.array(levels)
+        held = *likelihood[3:], np.concatenate(columns), parts, np.array(levels), width
         head = [rows, width, len(parts), target.sigma, GEMV, likelihood.kernel]
         head += [target.offset.ctypes.data, likelihood.response.shape[1]]
         head += [*map(arrays.add, held), arrays.add((_LEVELS + 2 * len(parts)) * longest), longest]
@@ -175,13 +183,12 @@ class RepeatedRows(Varying):
         """That target with this part, first, in place of its rows."""
         memory = np.append(self.own, target.varying)
         self.own = memory[: len(self.own)]
+        self.origin = memory[memory.view(np.int64)[_ORIGIN] :][: len(target.columns)]
         return target._replace(columns=np.zeros((len(target.columns), 0)), varying=memory)
 
-    def contributions(self, thetas: Floats) -> Floats:
-        """As the problem's, for each row of `thetas`."""
-        eta = np.zeros((len(thetas), *self.problem.target.offset.shape))
-        varying.run_job([self.own], [_ADD], thetas, eta, self.problem.records)
-        return eta
+    def add(self, steps: Floats, eta: Floats) -> None:
+        """Change eta (chains, 1, rows) by each chain's step of θ."""
+        _add_steps(self.own, steps, eta)
 
 
 def repeated_rows(problem: Problem, levels: list[Integers]) -> RepeatedRows | None:

@@ -51,6 +51,9 @@ from priorwise.numerics.dispatch import specialised
 from priorwise.numerics.streams import fill_normal, stream_of
 
 _CORRELATED = 0.3  # with a spread, for the coefficients to follow it
+# Past so many rows a second try of a spread costs as much as it gains, if the spreads' draws are
+# no more correlated than this.
+_DEAR_ROWS, _MIXING = 5000, 0.35
 
 
 @kernel
@@ -97,6 +100,7 @@ class GroupChains(Conditional):
         self.target, self.scales = self.targets[0], self.targets[0].proposals["column"].tolist()
         self.effects = state.draw[:, state.span(self.own[0]).start : state.span(self.own[-1]).stop]
         self.streams = [stream_of(generator) for generator in state.generators]
+        self.tries = [target.moved for target in self.targets]
         self.step_nest = specialised(_step)
         self._expand_over(state.draw[:1])
 
@@ -159,8 +163,17 @@ class GroupChains(Conditional):
             main = (problem.model.predictor_of == 0) & (self.target.predictor == 0)
             main &= not problem.curved  # whose columns differ from chain to chain
             self.followers = make_followers(problem, slopes * main)
-        tried = np.concatenate([target.moved for target in self.targets])
-        return len(history) >= (3 if well_fitted(accepted, tried) else 4)
+            if len(self.target.centre) > _DEAR_ROWS and len(history) > 1:
+                self._choose_tries(self.state.parameters(history[-1]).log_scales[..., self.scales])
+        return len(history) >= (3 if well_fitted(accepted, np.concatenate(self.tries)) else 4)
+
+    def _choose_tries(self, log_spreads: Floats) -> None:
+        """Try once those that mixed well in this window (chains, draws, spreads)."""
+        jumps = np.square(np.diff(log_spreads, axis=1)).mean(axis=(0, 1))
+        slow = jumps < 2 * (1 - _MIXING) * log_spreads.var(axis=(0, 1))
+        for at, (target, moved) in enumerate(zip(self.targets, self.tries, strict=True)):
+            kept = slow[moved] | (np.arange(len(moved)) < len(np.unique(moved)))
+            self.targets[at] = target._replace(moved=moved[kept])
 
     def _expand_over(self, draws: Floats) -> None:
         """Take each row's average gradient and curvature."""
