@@ -13,8 +13,11 @@ from priorwise.curves.base import Curve, Parameter
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.elementary import exp, log
 from priorwise.priors import Beta, LogNormal, checks
+from priorwise.priors.spreads import LogNormalPareto
 
 # Of log half: within a factor of 7 of the column's median, and wider if its values range wider.
+# The bend is in proportion to 1 / half. The upper tail puts a pole at no bend, so that intervals
+# reach the straight line however precise the data are. A density that is level there falls short.
 _HALF_SD, _WIDEST_HALF_SD = 1.0, 3.0
 _HILL_SD = 0.6  # of log hill: from 0.3 to 3.2
 
@@ -64,7 +67,7 @@ class Saturate(Curve):
         logs = np.log(x[x > 0])
         low, median, high = np.quantile(logs, [0.16, 0.5, 0.84])
         sd = min(math.hypot(_HALF_SD, (high - low) / 2), _WIDEST_HALF_SD)
-        half = Parameter("half", LogNormal(float(median), sd))
+        half = Parameter("half", LogNormalPareto(float(median), sd))
         return (half, Parameter("hill", LogNormal(0, _HILL_SD))) if self.hill else (half,)
 
     @property

@@ -5,19 +5,93 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from priorwise.data.curved import CurveRows, added_up
 from priorwise.data.rows import Rows
 from priorwise.data.triangle import reduce_rows
-from priorwise.model.model import Model, Site
-from priorwise.numerics.arrays import Floats
+from priorwise.model.model import Model, Predictor, Site
+from priorwise.numerics.arrays import Floats, Integers
 
 Stocks = Mapping[str, Floats]  # by term, (draws, ends, curves): what new rows may resume from
+
+# A column's sd counts this much of its mean, and then a trace, so that it is never zero.
+OF_MEAN, LEAST_VARIANCE = 1e-6, 1e-300
+_CELLS = 2**20  # draws × rows at a time
+
+
+class CurvedCoefficient(NamedTuple):
+    """One whose column follows a learned curve."""
+
+    formula: int
+    column: int  # in that formula
+    at: int  # among the model's coefficients
+
+
+def curved_coefficients(
+    rows: Rows | None, predictors: Sequence[Predictor]
+) -> Iterator[CurvedCoefficient]:
+    for number, own in enumerate((rows, *rows.further) if rows else ()):
+        for column in own.curved.places if own.curved else ():
+            yield CurvedCoefficient(number, column, int(predictors[number].columns[column]))
+
+
+def curved_places(model: Model) -> Integers:
+    """Theirs among the model's coefficients."""
+    found = curved_coefficients(model.rows, model.predictors) if model.curves else ()
+    return np.array([each.at for each in found], np.int64)
+
+
+def curved_formulas(model: Model) -> Iterator[CurveRows]:
+    """Each formula's curved columns, numbered as coefficients."""
+    assert model.rows is not None
+    for predictor, rows in zip(model.predictors, (model.rows, *model.rows.further), strict=True):
+        if rows.curved:
+            yield rows.curved.moved(predictor.columns)
+
+
+def per_sd(model: Model, site: Site) -> int | None:
+    """The coefficient, if this is the default on a curved one, times its column's sd.
+
+    That is a prior on the coefficient given the curve, so its density has the sd as a factor. The
+    site's weight is the sd at the reference values.
+    """
+    if not (site.default and model.curves and site.key in model.names):
+        return None
+    return at if (at := model.names.index(site.key)) in curved_places(model) else None
+
+
+def sd_shares(rows: Rows) -> Floats:
+    """What each row counts in the sd of a curved column."""
+    weights = own if (own := rows.frequency * rows.size).any() else np.ones(len(own))
+    return weights / weights.sum()
+
+
+def column_sd(entries: Floats, shares: Floats) -> Floats:
+    mean = entries @ shares
+    variance = np.square(entries - mean[..., None]) @ shares
+    return np.sqrt(variance + np.square(OF_MEAN * mean) + LEAST_VARIANCE)
+
+
+def sd_ratio(model: Model, at: int, values: Floats) -> Floats:
+    """A curved coefficient's column's sd at these values, over that at the reference."""
+    assert model.rows is not None
+    (own,) = (
+        replace(curved, columns=(each,))
+        for curved in curved_formulas(model)
+        for each in curved.columns
+        if each.column == at
+    )
+    shares = sd_shares(model.rows)
+    flat = np.vstack([values.reshape(-1, values.shape[-1]), reference_values(model)])
+    parts = np.array_split(flat, min(len(flat), 1 + len(flat) * len(shares) // _CELLS))
+    sds = np.concatenate([column_sd(next(curved_columns(model, own, p))[1], shares) for p in parts])
+    return np.reshape(sds[:-1] / sds[-1], values.shape[:-1])
 
 
 def curve_scales(model: Model) -> list[int]:
@@ -76,8 +150,14 @@ def fixed_weights(model: Model, site: Site) -> Floats:
     return np.where(np.abs(fixed) > 1e-9 * np.abs(curved), fixed, 0.0)
 
 
+def follows_curve(model: Model, site: Site) -> bool:
+    return site.curved is not None or per_sd(model, site) is not None
+
+
 def weights_of(model: Model, site: Site, values: Floats) -> Floats:
     """A site's weights (..., coefficients), or its one set of them if they follow no curve."""
+    if (at := per_sd(model, site)) is not None:
+        return sd_ratio(model, at, values)[..., None] * site.weights
     if site.curved is None:
         return site.weights
     return fixed_weights(model, site) + summed_weights(model, site.curved, values)
@@ -85,7 +165,7 @@ def weights_of(model: Model, site: Site, values: Floats) -> Floats:
 
 def key_values(model: Model, site: Site, coefficients: Floats, values: Floats) -> Floats:
     """weights @ β, without the site's offset, for draws of both."""
-    if site.curved is None:
+    if not follows_curve(model, site):
         used = np.flatnonzero(site.weights)
         return coefficients[..., used] @ site.weights[used]
     return np.sum(coefficients * weights_of(model, site, values), axis=-1)

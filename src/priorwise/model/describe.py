@@ -12,7 +12,7 @@ import numpy as np
 from priorwise.data.design.design import Design
 from priorwise.families.hazards import LearnedBaseline, ShapedHazards
 from priorwise.families.levels import Levelled
-from priorwise.model.averages import has_calls
+from priorwise.model.averages import curved_places, has_calls
 from priorwise.model.defaults import AT_MEANS, is_joint_default
 from priorwise.model.effects import correlated
 from priorwise.model.levels import is_fixed
@@ -45,7 +45,7 @@ def effective_priors(model: Model, design: Design) -> list[tuple[str, str]]:
 
 def _each_prior(model: Model, design: Design) -> Iterator[tuple[str, str]]:
     learned = model.family if isinstance(model.family, LearnedBaseline) else None
-    baseline = set(design.ancillary)
+    baseline, curved = set(design.ancillary), {model.names[at] for at in curved_places(design)}
     for site in model.sites:
         if design.levels and site.default and site.key.endswith(AT_MEANS):
             level = any(
@@ -59,6 +59,7 @@ def _each_prior(model: Model, design: Design) -> Iterator[tuple[str, str]]:
             yield site.key, "0 (pooled)"
         elif not is_joint_default(site):
             text = f"fixed at {site.belief.loc:.12g}" if is_fixed(site) else brief(site.belief)
+            text += " per sd of its column" * (site.default and site.key in curved)
             yield _site_title(site, model, design), _marked(text, site.default)
     joint, owner = _joint_columns(model), model.predictor_of * (not design.title)
     for number in range(len(model.predictors)):

@@ -15,6 +15,7 @@ from priorwise.model.layout import Layout
 from priorwise.present.approximation import approximation_words
 from priorwise.present.history import history_facts
 from priorwise.present.words import count, listing
+from priorwise.results.curves import with_rises
 from priorwise.results.result import Result
 from priorwise.studies.influence import default_influence
 
@@ -69,7 +70,7 @@ def prior_notes(result: Result) -> list[str]:
                 f"rests on that origin. Centre the columns, or leave out {first.spread} and "
                 f"{covariance.key}."
             )
-    outweighed, moved = default_influence(model, result.posterior)
+    outweighed, moved = default_influence(model, with_rises(result))
     cure = "State a prior that you can defend, and try it with another scale."
     if outweighed:
         notes.append(f"The default prior outweighs the data on {listed(outweighed)}. {cure}")

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from priorwise.data.rows import Rows
-from priorwise.model.curves import Stocks, key_values, rows_with
+from priorwise.inference.posterior import Posterior
+from priorwise.model.curves import Stocks, key_values, per_sd, rows_with, sd_ratio
 from priorwise.model.model import Site
 from priorwise.numerics.arrays import Floats
 from priorwise.results.result import Result
@@ -18,6 +21,18 @@ def site_draws(result: Result, site: Site) -> Floats:
     posterior = result.posterior
     given = posterior.coefficients, posterior.hyperparameters
     return key_values(result.model, site, *given) + site.offset
+
+
+def with_rises(result: Result) -> Posterior:
+    """The draws as the defaults see them: each curved coefficient's, for its reference column."""
+    model, posterior = result.model, result.posterior
+    if not model.curves:
+        return posterior
+    found = result.stored.get("rises", posterior.coefficients).copy()
+    for at in (per_sd(model, site) for site in model.sites):
+        if at is not None:
+            found[..., at] *= sd_ratio(model, at, posterior.hyperparameters)
+    return replace(posterior, coefficients=found)
 
 
 def typical_values(result: Result) -> Floats:

@@ -12,7 +12,7 @@ from priorwise.data.curved import CurveRows
 from priorwise.data.design.curves import chain_of, is_learned, order_of
 from priorwise.data.design.timeline import Timeline, without_dates
 from priorwise.model.model import Model
-from priorwise.results.curves import final_stocks, site_draws
+from priorwise.results.curves import final_stocks, site_draws, with_rises
 from priorwise.results.result import Result
 from priorwise.storage.checks import need, need_numbers, need_places
 
@@ -26,12 +26,13 @@ def with_curves_kept(bare: Result, whole: Result) -> Result:
     if not model.curves:
         return bare
     keys = {site.key: site_draws(whole, site) for site in model.sites if site.curved}
+    rises = {**bare.stored, "rises": with_rises(whole).coefficients}
     sites = tuple(replace(s, curved=s.curved and CurveRows((), ())) for s in model.sites)
     return replace(
         bare,
         prepared=replace(bare.prepared, triangle=None),
         model=replace(model, sites=sites, triangle=None),
-        stored={**bare.stored, "stocks": final_stocks(whole), "curved keys": keys},
+        stored={**rises, "stocks": final_stocks(whole), "curved keys": keys},
     )
 
 
@@ -67,6 +68,8 @@ def check_curves(result: Result) -> None:
                 )
     for draws in result.stored.get("curved keys", {}).values():
         need_numbers(draws, sample, "curves")
+    if (rises := result.stored.get("rises")) is not None:
+        need_numbers(rises, result.posterior.coefficients.shape, "curves")
     for site in model.sites:
         _check_rows(model, site.curved, len(model.names), None)
     for rows in (model.rows, *model.rows.further) if model.rows else ():

@@ -53,6 +53,7 @@ from priorwise.priors.base import Powered
 from priorwise.priors.beta import LogitBeta
 from priorwise.priors.correlations import HaarPartial, LogRatio, Truncated, Uniform
 from priorwise.priors.lkj import PartialCorrelation, SpreadRatio
+from priorwise.priors.spreads import LogNormalPareto
 from priorwise.results.averaging import Averaging
 from priorwise.results.extents import Extent
 from priorwise.results.last_rows import LastRows
@@ -124,6 +125,7 @@ _CLASSES: dict[str, type] = {
     "prior Truncated": Truncated,
     "prior HaarPartial": HaarPartial,
     "prior LogRatio": LogRatio,
+    "prior LogNormalPareto": LogNormalPareto,
     "prior Powered": Powered,
     "prior LogitBeta": LogitBeta,
     "prior PartialCorrelation": PartialCorrelation,

@@ -6,6 +6,7 @@ the evidence Z solves  Σ_posterior Z q / (f + Z q) = Σ_proposal f / (f + Z q).
 
 from __future__ import annotations
 
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from priorwise.inference.exact.scalars import log_prior
 from priorwise.inference.importance.prior import Axes
 from priorwise.inference.importance.proposal import Coordinates, Proposal
 from priorwise.inference.posterior import Posterior
+from priorwise.model.curves import per_sd, sd_ratio
 from priorwise.model.effects import log_volume, to_standard
 from priorwise.model.errors import log_innovations
 from priorwise.model.factors import factors_of, outside
@@ -106,8 +108,10 @@ def log_joint(model: Model, draws: Posterior) -> Floats:
     coefficients, scales = draws.coefficients, draws.hyperparameters
     total = _log_likelihood(model, draws)
     total += sum(block.log_determinant for block in model.blocks)
-    for factor in factors_of(model):
+    curved = [per_sd(model, site) for site in model.sites]
+    for factor, at in zip_longest(factors_of(model), curved):
         width = factor.width * scales[:, factor.scales].prod(axis=1)
+        width /= 1 if at is None else sd_ratio(model, at, scales)
         z = (coefficients @ factor.weights - factor.loc) / width
         total += factor.shape.log_density(z) - np.log(width)
     for standard in to_standard(model, scales, draws.effects):

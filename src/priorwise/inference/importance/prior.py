@@ -15,6 +15,7 @@ import numpy as np
 from priorwise.errors import PriorwiseError
 from priorwise.families.levels import Levelled
 from priorwise.inference.exact.spectrum import column_lengths
+from priorwise.model.curves import per_sd
 from priorwise.model.defaults import AT_MEANS
 from priorwise.model.errors import proper_prior
 from priorwise.model.existence.directions import Freedom
@@ -47,6 +48,9 @@ def check_prior(model: Model) -> None:
         if site.default and site.uses_response and site.key in model.names:
             cure = "Give it a prior of your own, such as Normal(0, 100)."
             raise _refusal(f"the default prior on {site.key} follows the response", cure)
+        if (at := per_sd(model, site)) is not None and not _is_whole_or_half(model, at):
+            cure = "Give that coefficient a prior of your own, such as Normal(0, 10)."
+            raise _refusal(f"the bound on {site.key} cuts off an unknown share of its prior", cure)
         if not site.belief.shape.proper:
             raise _refusal(f"{site.belief!r} on {site.key} is improper", "Use LPTN, which is not.")
         if site.uses_response:
@@ -77,6 +81,12 @@ def check_prior(model: Model) -> None:
         if isinstance(model.family, Levelled):
             cure = "Leave it to the default, or give a proper prior, such as Normal(0, 2.5)."
         raise _refusal(f"the prior on {listed(flat)} is flat", cure)
+
+
+def _is_whole_or_half(model: Model, at: int) -> bool:
+    """Whether a coefficient has no bound but zero, which cuts as much off a normal of any width."""
+    ends = [end for own in model.bounds if own.column == at for end in (own.low, own.high)]
+    return all(end == 0 or np.isinf(end) for end in ends)
 
 
 def flat_columns(model: Model) -> list[int]:

@@ -13,9 +13,8 @@ import numpy as np
 
 from priorwise.inference.driver import Update
 from priorwise.inference.posterior import Parameters
-from priorwise.inference.target.curved import curved_formulas
 from priorwise.inference.target.problem import Problem
-from priorwise.model.curves import curved_columns, reference_values
+from priorwise.model.curves import curved_columns, curved_formulas, reference_values
 from priorwise.model.model import Model
 from priorwise.model.predictors import linear_predictors, predictor_of_terms
 from priorwise.numerics.arrays import Floats
@@ -127,7 +126,7 @@ def curve_shifts(model: Model, drawn: Parameters) -> Floats:
     count = len(model.predictors) + len(model.ancillary)
     shifts = np.zeros((*drawn.coefficients.shape[:-1], count, len(model.rows.size)))
     both = model.constrain(drawn.log_scales), reference_values(model)
-    for curved, _ in curved_formulas(model):
+    for curved in curved_formulas(model):
         for (at, now), (_, old) in zip(
             *(curved_columns(model, curved, v) for v in both), strict=True
         ):

@@ -9,6 +9,7 @@ import numpy as np
 
 from priorwise.data.curved import CurveRows
 from priorwise.data.rows import Rows
+from priorwise.model.curves import curved_places as curved_places
 from priorwise.model.model import Block, Group, Model, Site
 from priorwise.model.predictors import Centres, column_centres
 from priorwise.numerics.arrays import Floats, Integers
@@ -45,15 +46,6 @@ def centring(
         return found * (np.abs(found) > _ROUNDING * (np.abs(weights) + on_levels * sizes))
 
     return centres, moved
-
-
-def curved_places(model: Model) -> Integers:
-    """The coefficients whose columns follow a curve."""
-    own = (
-        zip(model.predictors, (model.rows, *model.rows.further), strict=True) if model.rows else ()
-    )
-    found = [p.columns[at] for p, rows in own if rows.curved for at in rows.curved.places]
-    return np.array(found, np.int64)
 
 
 def untied(model: Model, sites: Iterable[Site], shrunk: list[Block]) -> Integers:

@@ -15,15 +15,16 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from priorwise.inference.target.varying import DENSITY, FACTOR, HEADER
+from priorwise.inference.target.varying import DENSITY, FACTOR, HEADER, VALUE
+from priorwise.model.curves import LEAST_VARIANCE, OF_MEAN
 from priorwise.numerics.compiler import routine
 from priorwise.numerics.foreign import PROJECT, call, multiply
 from priorwise.numerics.pointers import address_of, ahead, integers_at, numbers_at
 
 # The entries of the directory, and of each kind of record. Upper-case plurals are counts.
-CLOCK, STAGES, COLUMNS, SUMS, REDUCTIONS, WIDTH, FIRST_RECORD = range(7)
-STAGE, COLUMN, SUM, REDUCTION = 10, 8, 4, 19  # the records' lengths
-STAMP = 0  # of a stage or a column
+CLOCK, STAGES, COLUMNS, SUMS, SPREADS, REDUCTIONS, WIDTH, FIRST_RECORD = range(8)
+STAGE, COLUMN, SUM, SPREAD, REDUCTION = 10, 7, 4, 5, 19  # the records' lengths
+STAMP = 0  # of a stage, a column or a spread
 LOG, LOGIT, KNOWN = range(3)  # a parameter's transform
 
 _ROUNDING = 1e-14  # of a column's square, that the others may leave when it depends on them
@@ -49,7 +50,7 @@ def _run_stage(stage: Any, theta: Any, now: int) -> None:
 
 @routine
 def _fill_column(column: Any, now: int) -> None:
-    """(stamp, rows, multiplier, out, inputs, each one's stage and points, level, total)."""
+    """(stamp, rows, multiplier, out, inputs, each one's stage and points, total)."""
     inputs, stale = integers_at(column[5]), False
     for k in range(column[4]):
         stale |= integers_at(inputs[2 * k])[STAMP] > column[STAMP]
@@ -58,12 +59,12 @@ def _fill_column(column: Any, now: int) -> None:
     source, out, total = numbers_at(column[2]), numbers_at(column[3]), 0.0
     for k in range(column[4]):
         y, point = numbers_at(integers_at(inputs[2 * k])[5]), integers_at(inputs[2 * k + 1])
-        level, total = numbers_at(column[6])[0] if k == column[4] - 1 else 0.0, 0.0
+        total = 0.0
         for i in range(column[1]):
-            out[i] = source[i] * y[point[i]] + level
+            out[i] = source[i] * y[point[i]]
             total += out[i]
         source = out
-    column[STAMP], numbers_at(column[7])[0] = now, total
+    column[STAMP], numbers_at(column[6])[0] = now, total
 
 
 @routine
@@ -73,6 +74,26 @@ def _write_weights(sums: Any, count: int) -> None:
         own = ahead(sums, n * SUM)
         entry, given = numbers_at(own[0]), numbers_at(own[2])
         entry[0] = (given[0] if own[3] else entry[0]) + given[1] * numbers_at(own[1])[0]
+
+
+@routine
+def _write_spread(spread: Any) -> float:
+    """(stamp, a column, the rows' shares, a default's entry, numbers). See `model.curves.per_sd`.
+
+    The numbers are the entry and the sd at the reference, and the log of their ratios to those,
+    which is returned.
+    """
+    column, shares, given = integers_at(spread[1]), numbers_at(spread[2]), numbers_at(spread[4])
+    if spread[STAMP] != column[STAMP]:
+        x, mean, variance = numbers_at(column[3]), 0.0, LEAST_VARIANCE
+        for i in range(column[1]):
+            mean += shares[i] * x[i]
+        for i in range(column[1]):
+            variance += shares[i] * (x[i] - mean) * (x[i] - mean)
+        ratio = math.sqrt(variance + (OF_MEAN * mean) ** 2) / given[1]
+        spread[STAMP], given[2] = column[STAMP], math.log(ratio)
+        numbers_at(spread[3])[0] = given[0] * ratio
+    return given[2]
 
 
 @routine
@@ -193,7 +214,10 @@ def callback(
         _fill_column(record, now)
         record = ahead(record, COLUMN)
     _write_weights(record, head[SUMS])
-    record = ahead(record, SUM * head[SUMS])
+    record, memory[VALUE] = ahead(record, SUM * head[SUMS]), 0.0
+    for _ in range(head[SPREADS]):
+        memory[VALUE] += _write_spread(record)
+        record = ahead(record, SPREAD)
     for n in range(head[REDUCTIONS]):
         base, own = numbers_at(record[n]), integers_at(record[n])
         if _reduce(base, own, own):

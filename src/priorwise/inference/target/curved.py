@@ -3,7 +3,8 @@
 Given φ the model is linear, so the part only rewrites what holds a curve: the likelihood's columns,
 the sites' weights, and the least-squares triangle. The collapsed moves then change φ with the
 coefficients integrated out, as variable projection does in optimisation (Golub and Pereyra 1973).
-The part adds no gradient, so φ never moves by one.
+It adds the normalisers of the defaults on curved coefficients, but no gradient, so φ never moves
+by one.
 """
 
 from __future__ import annotations
@@ -19,7 +20,16 @@ from priorwise.data.curved import CurvedColumn, CurveRows
 from priorwise.data.rows import Rows
 from priorwise.inference.target import curve_kernels as kernels
 from priorwise.inference.target.varying import FACTOR, HEADER, Memory, Places, Varying, run_job
-from priorwise.model.curves import curve_scales, curved_columns, fixed_weights, reference_values
+from priorwise.model.curves import (
+    column_sd,
+    curve_scales,
+    curved_columns,
+    curved_formulas,
+    fixed_weights,
+    per_sd,
+    reference_values,
+    sd_shares,
+)
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.foreign import GEMV
@@ -59,12 +69,12 @@ class Curved(Varying):
         self.model, self.held = model, list[np.ndarray]()
         self.shaping = curve_scales(model)
         self.formulas = list(curved_formulas(model))
-        own = [curved for curved, _ in self.formulas]
-        own += [site.curved for site in model.sites if site.curved]
+        own = [*self.formulas, *(site.curved for site in model.sites if site.curved)]
         self.counts = (
             sum(len(model.curves[each.term].chain.curves) for c in own for each in c.inputs),
             sum(len(curved.columns) for curved in own),
             sum(len(site.curved.columns) for site in model.sites if site.curved),
+            sum(per_sd(model, site) is not None for site in model.sites),
         )
         length = sum(len(each.multiplier) for curved in own for each in curved.columns)
         self.density_cost = 10 * sum(self.counts)
@@ -83,16 +93,20 @@ class Curved(Varying):
     def bind(self, problem: Problem) -> None:
         """Write the records, while the target has its columns at their reference values."""
         reductions = self.whitened.reductions(problem) if self.whitened else []
-        sizes = np.multiply(self.counts, [kernels.STAGE, kernels.COLUMN, kernels.SUM])
+        lengths = kernels.STAGE, kernels.COLUMN, kernels.SUM, kernels.SPREAD
+        sizes = np.multiply(self.counts, lengths)
         starts = kernels.FIRST_RECORD + np.cumsum([0, *sizes])
         self.head = head = np.zeros(starts[-1] + len(reductions), np.int64)
         head[kernels.STAGES : kernels.WIDTH] = *self.counts, len(reductions)
         head[kernels.WIDTH] = problem.width * (not reductions)
         self.stages = iter(head[starts[0] : starts[1]].reshape(-1, kernels.STAGE))
         self.columns = iter(head[starts[1] : starts[2]].reshape(-1, kernels.COLUMN))
-        self.sources = dict(self._bind_columns(problem, in_target=not reductions))
+        found = list(self._bind_columns(problem, in_target=not reductions))
+        self.sources = {at: record for at, record, _ in found}
         head[starts[2] : starts[3]] = np.ravel(list(self._bind_sites(problem)))
-        head[starts[3] :] = [self._hold(self._laid_out(*each)) for each in reductions]
+        entries = {at: own for at, _, own in found}
+        head[starts[3] : starts[4]] = np.ravel(list(self._bind_defaults(problem, entries)))
+        head[starts[4] :] = [self._hold(self._laid_out(*each)) for each in reductions]
         problem.target.varying.view(np.int64)[HEADER] = head.ctypes.data
 
     def with_ones(self, problem: Problem) -> Floats:
@@ -130,16 +144,27 @@ class Curved(Varying):
         self.held.append(np.ascontiguousarray(values, kind))
         return self.held[-1].ctypes.data
 
-    def _bind_columns(self, problem: Problem, in_target: bool) -> Iterator[tuple[int, int]]:
-        """Each curved coefficient, and the address of its column's record."""
+    def _bind_columns(self, problem: Problem, in_target: bool) -> Iterator[tuple[int, int, Floats]]:
+        """Each curved coefficient, the address of its column's record, and the column.
+
+        It is never centred, which would cost its digits where the curve makes it small.
+        """
         place, values = np.argsort(problem.order), reference_values(self.model)
-        for curved, matrix in self.formulas:
+        for curved in self.formulas:
             ends = [self._bind_input(each) for each in curved.inputs]
             found = curved_columns(self.model, curved, values)
-            for each, (column, plain), own in zip(curved.columns, found, matrix.T, strict=True):
-                out = problem.target.columns[place[column]] if in_target else own.copy()
-                level = np.mean(out - plain)  # what centring has taken
-                yield column, self._bind_column(curved, each, ends, out, level).ctypes.data
+            for each, (at, own) in zip(curved.columns, found, strict=True):
+                out = problem.target.columns[place[at]] if in_target else own.copy()
+                yield at, self._bind_column(curved, each, ends, out).ctypes.data, own
+
+    def _bind_defaults(self, problem: Problem, columns: dict[int, Floats]) -> Iterator[list[int]]:
+        assert self.model.rows is not None
+        shares = sd_shares(self.model.rows)
+        for record, number in zip(problem.target.sites, problem.source.tolist(), strict=True):
+            if number >= 0 and (at := per_sd(self.model, self.model.sites[number])) is not None:
+                entry = problem.target.entries["weight"][record["start"] :]
+                given = self._hold([entry[0], column_sd(columns[at], shares), 0])
+                yield [0, self.sources[at], self._hold(shares), entry.ctypes.data, given]
 
     def _bind_sites(self, problem: Problem) -> Iterator[tuple[int, ...]]:
         target, place = problem.target, np.argsort(problem.order)
@@ -150,7 +175,7 @@ class Curved(Varying):
             entries, seen = target.entries[record["start"] : record["stop"]], set[int]()
             ends = [self._bind_input(each) for each in curved.inputs]
             for each in curved.columns:
-                total = self._bind_column(curved, each, ends, 0 * each.multiplier, 0.0)[-1]
+                total = self._bind_column(curved, each, ends, 0 * each.multiplier)[-1]
                 at = int(np.flatnonzero(entries["column"] == place[each.column])[0])
                 given = self._hold(np.array([fixed[each.column], 1]) / site.belief.scale)
                 yield entries["weight"][at:].ctypes.data, total, given, at not in seen
@@ -178,12 +203,12 @@ class Curved(Varying):
         return before
 
     def _bind_column(
-        self, curved: CurveRows, column: CurvedColumn, ends: list[int], out: Floats, level: float
+        self, curved: CurveRows, column: CurvedColumn, ends: list[int], out: Floats
     ) -> Integers:
         inputs = [(ends[k], self._hold(curved.inputs[k].point, np.int64)) for k in column.inputs]
         record, rows = next(self.columns), (self._hold(column.multiplier), self._hold(out))
         factors = len(inputs), self._hold(inputs, np.int64)
-        record[1:] = len(out), *rows, *factors, self._hold([level]), self._hold([0])
+        record[1:] = len(out), *rows, *factors, self._hold([0])
         return record
 
     def _laid_out(self, own: Reduction, destinations: Integers) -> Floats:
@@ -198,11 +223,3 @@ class Curved(Varying):
         sizes = length, count, terms, levels.shape[0], len(own.basis), levels.nnz
         record = np.array([GEMV, *sizes, *map(memory.add, arrays)], np.int64)
         return np.concatenate([record.view(float), *memory.parts])
-
-
-def curved_formulas(model: Model) -> Iterator[tuple[CurveRows, Floats]]:
-    """Each formula's curved columns, numbered as coefficients, and what its matrix holds there."""
-    assert model.rows is not None
-    for predictor, rows in zip(model.predictors, (model.rows, *model.rows.further), strict=True):
-        if rows.curved:
-            yield rows.curved.moved(predictor.columns), rows.matrix[:, rows.curved.places]

@@ -23,6 +23,7 @@ from priorwise.inference.target.mixtures import Rounded
 from priorwise.inference.target.scales import first_scales, scale_records, sites_scaled_by
 from priorwise.inference.target.sides import lay_out
 from priorwise.inference.target.varying import Places, Varying
+from priorwise.model.curves import curved_places
 from priorwise.model.factors import PriorFactor, factors_of
 from priorwise.model.model import Model
 from priorwise.model.predictors import Centres, column_centres, offsets, whole_matrix
@@ -246,7 +247,7 @@ def pose(
     if model.curves and model.rows:
         model = replace(model, triangle=None)
         parts = [Curved(model), *parts]
-    width, centres = len(model.names), column_centres(model)
+    width, centres = len(model.names), column_centres(model, kept=curved_places(model))
     joined = (LevelRows.of_block(block, width) for block in model.blocks if block.covariance)
     parts = [*(LevelBlocks(model, rows) for rows in joined), *parts]
     parts.sort(key=lambda part: not isinstance(part, Curved))

@@ -23,7 +23,7 @@ from priorwise.inference.target.curved import Curved, Reduction
 from priorwise.inference.target.problem import Problem, pose
 from priorwise.inference.target.scales import first_scales
 from priorwise.inference.target.varying import Memory, Places, Varying, split
-from priorwise.model.curves import curve_scales
+from priorwise.model.curves import curve_scales, curved_places
 from priorwise.model.effects import correlated, level_bases
 from priorwise.model.errors import series_of
 from priorwise.model.model import Group, Model
@@ -286,7 +286,8 @@ class Whitened:
 
 def whiten(model: Model, dense: bool = True) -> Whitened:
     """Only a `dense` one can give the triangle of its rows."""
-    triangle, (centred, centres) = model.triangle, centre_columns(replace(model, triangle=None))
+    triangle = model.triangle
+    centred, centres = centre_columns(replace(model, triangle=None), curved_places(model))
     assert triangle is not None
     rows = WhitenedRows(centred, dense)
     none = Triangle(triangle.factor[:0], triangle.count, triangle.constant)

@@ -1,39 +1,38 @@
 """The parameters of a model's curves, and the default on each curved coefficient.
 
-That default is proper in every family. Under a flat one there is no posterior: as `decay` nears 1
-the column shrinks with 1 - decay, and the coefficient's range grows to make up for it.
+That default is on the coefficient times its column's sd, given the curve. One of a fixed width
+would favour the curves whose columns are small, so that a channel with no effect would seem to
+have a long carry-over. And it would cut off the straight line, whose coefficient is infinite.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from priorwise.data.design.curves import chain_of, default_of
 from priorwise.data.prepare import Prepared
-from priorwise.data.rows import Rows
 from priorwise.errors import NoPosteriorError, PriorwiseError
 from priorwise.families.censoring import is_timed
-from priorwise.model.curves import curved_scale
-from priorwise.model.defaults.weights import row_shares
-from priorwise.model.model import CurveTerm, Hyperparameter, Model, Predictor, Site
+from priorwise.model.curves import (
+    CurvedCoefficient,
+    curved_coefficients,
+    curved_formulas,
+    curved_scale,
+    sd_shares,
+)
+from priorwise.model.model import CurveTerm, Hyperparameter, Model, Site
 from priorwise.model.predictors import on_link_scale
 from priorwise.numerics.arrays import Floats
-from priorwise.priors import Gamma, LogNormal, Normal, Spread
+from priorwise.priors import Belief, Gamma, LogNormal, Normal, Spread
+from priorwise.priors.spreads import LogNormalPareto
 
-# The change over one sd of the column at its reference. A line is a `half` far beyond the data,
-# with a coefficient to match: a tenth of this width bends precise data that lie on a line.
+# The change over one sd of the column.
 WIDTH = 100.0  # in sds of the response
 UNITLESS_WIDTH = 10.0  # where the linear predictor has no units, and effects are a fraction of 1
-
-
-class _Place(NamedTuple):
-    formula: int
-    column: int  # in that formula
-    at: int  # among the model's coefficients
 
 
 def curve_terms(
@@ -58,39 +57,45 @@ def curve_terms(
     return tuple(terms), list(scales.values())
 
 
-def curved_coefficients(rows: Rows | None, predictors: Sequence[Predictor]) -> Iterator[_Place]:
-    """Each column that follows a learned curve."""
-    for number, own in enumerate((rows, *rows.further) if rows else ()):
-        for column in own.curved.places if own.curved else ():
-            yield _Place(number, column, int(predictors[number].columns[column]))
-
-
 def with_curve_defaults(model: Model, named: Collection[int] = ()) -> Model:
-    """With the default on each curved coefficient that is not `named` and has no prior alone."""
+    """With the default on each curved coefficient that has no proper prior alone.
+
+    But one that is `named` and has no belief stays flat.
+    """
     if not model.curves:
         return model
-    rows, held = model.own_rows, {*named, *_with_own_prior(model)}
+    flat = {*named} - {at for at, _ in _beliefs_alone(model)}
+    rows, held = model.own_rows, {*flat, *_with_own_prior(model)}
     places = (each for each in curved_coefficients(rows, model.predictors) if each.at not in held)
-    return replace(model, sites=(*model.sites, *(_default(model, each) for each in places)))
+    model = replace(model, sites=(*model.sites, *(_default(model, each) for each in places)))
+    scales = list(model.hyperparameters)
+    for at in (at for _, own in _flat_coefficients(model) for at in own):
+        if scales[at].default and isinstance(prior := scales[at].prior, LogNormalPareto):
+            scales[at] = replace(scales[at], prior=LogNormal(prior.mean, prior.sd))
+    return replace(model, hyperparameters=tuple(scales))
+
+
+def _beliefs_alone(model: Model) -> Iterator[tuple[int, Belief]]:
+    for site in model.sites:
+        if site.curved is None and np.count_nonzero(site.weights) == 1:
+            yield int(site.weights.nonzero()[0][0]), site.belief
 
 
 def _with_own_prior(model: Model) -> set[int]:
-    alone = (s for s in model.sites if s.curved is None and np.count_nonzero(s.weights) == 1)
-    held = {int(site.weights.nonzero()[0][0]) for site in alone}
+    held = {at for at, belief in _beliefs_alone(model) if belief.shape.proper}
     return held.union(*(block.columns.tolist() for block in model.blocks))
 
 
-def _default(model: Model, place: _Place) -> Site:
-    rows, family = model.own_rows, model.family.main
+def _default(model: Model, place: CurvedCoefficient) -> Site:
+    rows, family, width = model.own_rows, model.family.main, UNITLESS_WIDTH
     assert rows is not None
-    column, width = (rows, *rows.further)[place.formula].matrix[:, place.column], UNITLESS_WIDTH
     if follows := not place.formula and family.has_sigma and not is_timed(family):
         linked = on_link_scale(replace(rows, further=()), family)
         width = WIDTH * _size(linked.values - linked.offset, linked.frequency)
-    share = rows.frequency if place.formula or family.has_sigma else row_shares(rows, family)
-    belief, weights = Normal(0, width / _size(column, share)), np.zeros(len(model.names))
-    weights[place.at] = 1
-    return Site(model.names[place.at], weights, belief, default=True, uses_response=follows)
+    column = (rows, *rows.further)[place.formula].matrix[:, place.column]
+    weights, name = np.zeros(len(model.names)), model.names[place.at]
+    weights[place.at] = _size(column, sd_shares(rows))
+    return Site(name, weights, Normal(0, width), default=True, uses_response=follows)
 
 
 def _size(values: Floats, weights: Floats) -> float:
@@ -129,28 +134,29 @@ def check_priors(model: Model) -> None:
     _check_flat(model)
 
 
+def _flat_coefficients(model: Model) -> Iterator[tuple[int, list[int]]]:
+    """Each curved one with no proper prior, and the places of its curves' parameters."""
+    bounded = (bound for bound in model.bounds if np.isfinite([bound.low, bound.high]).all())
+    held = _with_own_prior(model).union(bound.column for bound in bounded)
+    for curved in curved_formulas(model):
+        for each in (each for each in curved.columns if each.column not in held):
+            terms = [model.curves[curved.inputs[at].term] for at in each.inputs]
+            yield each.column, [at for term in terms for at in term.scales if at >= 0]
+
+
 def _check_flat(model: Model) -> None:
     """Refuse a curved coefficient with no proper prior, unless its curve's tails allow that.
 
     As `half` grows the coefficient's range grows in proportion, which a light tail makes up for.
+    So the default on `half` is then a plain LogNormal. Nothing makes up for `decay` near 1.
     """
-    assert model.rows is not None
-    bounded = (bound for bound in model.bounds if np.isfinite([bound.low, bound.high]).all())
-    held = _with_own_prior(model).union(bound.column for bound in bounded)
-    for predictor, rows in zip(model.predictors, (model.rows, *model.rows.further), strict=True):
-        for each in rows.curved.columns if rows.curved else ():
-            assert rows.curved is not None
-            terms = [model.curves[rows.curved.inputs[at].term] for at in each.inputs]
-            scales = [model.hyperparameters[at] for term in terms for at in term.scales if at >= 0]
-            if (at := int(predictor.columns[each.column])) not in held and not _allows_flat(scales):
-                raise NoPosteriorError(
-                    f"With a flat prior on {model.names[at]} there may be no posterior, as its "
-                    f"column can shrink to nothing with {scales[0].name}. Leave it its default, "
-                    "which is weak, or give it a prior such as Normal(0, 1000)."
-                )
-
-
-def _allows_flat(scales: list[Hyperparameter]) -> bool:
-    prior = scales[0].prior
-    light = isinstance(prior, LogNormal) or (isinstance(prior, Gamma) and prior.shape > 1)
-    return len(scales) == 1 and light and scales[0].name.startswith("half(")
+    for at, places in _flat_coefficients(model):
+        first = model.hyperparameters[places[0]]
+        prior = first.prior
+        light = type(prior) is LogNormal or (isinstance(prior, Gamma) and prior.shape > 1)
+        if not (len(places) == 1 and light and first.name.startswith("half(")):
+            raise NoPosteriorError(
+                f"With a flat prior on {model.names[at]} there may be no posterior, as its "
+                f"column can shrink to nothing with {first.name}. Leave it its default, "
+                "which is weak, or give it a prior such as Normal(0, 1000)."
+            )

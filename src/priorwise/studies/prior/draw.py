@@ -17,7 +17,7 @@ from priorwise.data.columns import listing
 from priorwise.errors import PriorwiseError
 from priorwise.families.levels import Levelled
 from priorwise.inference.posterior import Posterior
-from priorwise.model.curves import key_values, with_derived_scale
+from priorwise.model.curves import follows_curve, key_values, per_sd, sd_ratio, with_derived_scale
 from priorwise.model.effects import from_standard
 from priorwise.model.errors import new_responses, proper_prior
 from priorwise.model.factors import PriorFactor, factors_of, outside
@@ -131,16 +131,17 @@ class _Law:
     factors: tuple[PriorFactor, ...]
     line: Line | None = None
     curved: Callable[[Floats, Floats], Floats] | None = None  # the quantity, if it follows a curve
+    ratio: Callable[[Floats], Floats] | None = None  # that divides a curved coefficient's default
 
     @property
-    def rank(self) -> tuple[bool, bool, float]:
+    def rank(self) -> tuple[bool, bool, bool, float]:
         """Those that are hardest to meet by rejection come first."""
         pole = any(factor.shape.pole for factor in self.factors)
         width = min(map(narrowest, self.factors), default=np.inf)
         if self.line is not None:  # bounds may be narrower
             width = min(width, float(self.line.grid[-1] - self.line.grid[0]))
         scaled = any(factor.scales for factor in self.factors)
-        return not pole, not scaled, width / np.linalg.norm(self.weights)
+        return not self.ratio, not pole, not scaled, width / np.linalg.norm(self.weights)
 
     def draw(self, scales: Floats, generator: np.random.Generator) -> Floats:
         count = len(scales)
@@ -148,6 +149,7 @@ class _Law:
             return self.line.draw(count, generator)
         (factor,) = self.factors
         width, shape = _width(factor, scales), factor.shape
+        width = width / self.ratio(scales) if self.ratio else width
         if shape.pole:  # the variance is 1 / (1/(s λ)² + 1/(cap × sigma)²)
             width = width * np.exp(_mixing(shape).draw(count, generator))
             cap = shape.cap * (scales[:, 0] if factor.per_sigma else 1)
@@ -207,7 +209,12 @@ def _curved(model: Model) -> list[_Law]:
 
 def _merged(model: Model) -> list[_Law]:
     laws, alike = [], defaultdict(list)
-    for factor in factors_of(replace(model, sites=tuple(s for s in model.sites if not s.curved))):
+    for site in model.sites:
+        if (at := per_sd(model, site)) is not None:
+            own = next(iter(factors_of(replace(model, sites=(site,)))))
+            laws.append(_Law(site.key, site.weights, (own,), ratio=partial(sd_ratio, model, at)))
+    plain = tuple(site for site in model.sites if not follows_curve(model, site))
+    for factor in factors_of(replace(model, sites=plain)):
         if factor.scales or factor.shape.pole:
             laws.append(_Law(factor.key, factor.weights, (factor,)))
             continue
