@@ -57,11 +57,6 @@ def _check_fit(result: Result) -> None:
             "probability_of_success has no law for how this response would be censored. Write "
             "times as Surv(time, event)."
         )
-    if carried := [term.chain.label for term in result.model.curves if term.chain.carries]:
-        raise PriorwiseError(
-            f"probability_of_success cannot add rows to the series of {carried[0]}. Use simulate "
-            "on all the weeks, with the response blank in those still to come."
-        )
     if result.model.rows is None:
         raise PriorwiseError(
             "probability_of_success needs the fitted rows, which this fit does not hold. Save it "

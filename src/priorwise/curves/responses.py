@@ -16,8 +16,8 @@ from priorwise.priors import Beta, LogNormal, checks
 from priorwise.priors.spreads import LogNormalPareto
 
 # Of log half: within a factor of 7 of the column's median, and wider if its values range wider.
-# The bend is in proportion to 1 / half. The upper tail puts a pole at no bend, so that intervals
-# reach the straight line however precise the data are. A density that is level there falls short.
+# The bend is in proportion to 1 / half, which the upper tail makes uniform down to the straight
+# line, however precise the data are. A heavier tail would swamp the means of an ordinary trial.
 _HALF_SD, _WIDEST_HALF_SD = 1.0, 3.0
 _HILL_SD = 0.6  # of log hill: from 0.3 to 3.2
 

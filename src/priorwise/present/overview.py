@@ -84,7 +84,7 @@ def caveats(result: Result) -> list[str]:
     sentences += [
         f"The data cannot tell {label} from a straight line. So {listing(names)} and the "
         "coefficient rest on their priors, and so does any prediction beyond the fitted values. "
-        "Within those, the effect is estimated as a line's would be."
+        "Within those, the effect is estimated much as a line's would be."
         for label, names in straight_terms(result)
     ]
     if discounts_rows(result.model.family):

@@ -155,16 +155,13 @@ class LogNormal(Spread):
 
 @prior
 class LogNormalPareto(LogNormal):
-    """A LogNormal that goes on smoothly as p(x) ∝ x^(-3/2) above exp(mean + sd²/2).
-
-    It is a composite law of Scollnik (2007), and has no mean.
-    """
+    """A LogNormal that goes on smoothly as p(x) ∝ 1/x² above exp(mean + sd²) (Scollnik 2007)."""
 
     def log_density(self, log_scale: Floats) -> Floats:
-        joint = self.mean + self.sd**2 / 2
-        mass = special.ndtr(self.sd / 2) + 2 * np.exp(super().log_density(np.array(joint)))
+        joint = self.mean + self.sd**2
+        mass = special.ndtr(self.sd) + np.exp(super().log_density(np.array(joint)))
         body = super().log_density(np.minimum(log_scale, joint))
-        return body - np.maximum(log_scale - joint, 0) / 2 - math.log(mass)
+        return body - np.maximum(log_scale - joint, 0) - math.log(mass)
 
 
 @prior

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from priorwise.data.design.curves import source
 from priorwise.data.design.design import Design
 from priorwise.data.rows import Rows
 from priorwise.data.variables import with_matrix
@@ -129,7 +130,10 @@ def _inputs(result: Result, rows: Rows, terms: list[str]) -> Floats:
 
 
 def _input_of(design: Design, term: str) -> str | None:
-    """The one variable of a term that is it, or a curve of it, times any factors."""
+    """The one variable of a term that is it, or a curve of it, times any factors.
+
+    Of spend per head, as in `saturate(tv / people)`, it is the spend.
+    """
     recipe = design.recipe
     labels = design.term_factors.get(term, ())
     nodes = [
@@ -137,5 +141,6 @@ def _input_of(design: Design, term: str) -> str | None:
     ]
     if len(nodes) != 1 or nodes[0].operation not in ("column", "curve"):
         return None
-    names = set(nodes[0].inputs())
+    node = source(nodes[0]) if nodes[0].operation == "curve" else nodes[0]
+    names = set((node.arguments[0] if node.operation == "/" else node).inputs())
     return names.pop() if len(names) == 1 else None

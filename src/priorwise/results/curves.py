@@ -5,13 +5,16 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from priorwise.data.rows import Rows
 from priorwise.inference.posterior import Posterior
 from priorwise.model.curves import Stocks, key_values, per_sd, rows_with, sd_ratio
-from priorwise.model.model import Site
+from priorwise.model.model import Model, Site
 from priorwise.numerics.arrays import Floats
 from priorwise.results.result import Result
+
+_LONG_TAIL = 1.5  # the sd, over half the width of the middle 68%. A Student on 3 degrees has 1.45
 
 
 def site_draws(result: Result, site: Site) -> Floats:
@@ -21,6 +24,22 @@ def site_draws(result: Result, site: Site) -> Floats:
     posterior = result.posterior
     given = posterior.coefficients, posterior.hyperparameters
     return key_values(result.model, site, *given) + site.offset
+
+
+def has_long_tail(model: Model, values: Floats) -> bool:
+    """As a curved coefficient has where the data allow a line. Its sd then says nothing."""
+    return bool(model.curves) and bool(values.std() > _LONG_TAIL * _half_range(values))
+
+
+def centre_and_spread(model: Model, values: Floats) -> tuple[float, float]:
+    """The mean and sd of these draws; with a long tail, a normal's with the same middle."""
+    if has_long_tail(model, values):
+        return float(np.median(values)), _half_range(values)
+    return float(values.mean()), float(values.std(ddof=1))
+
+
+def _half_range(values: Floats) -> float:
+    return float(np.ptp(np.quantile(values, special.ndtr([-1, 1])))) / 2
 
 
 def with_rises(result: Result) -> Posterior:

@@ -9,7 +9,7 @@ import numpy as np
 from priorwise.data.curved import CurveRows
 from priorwise.data.rows import GroupRows, Rows
 from priorwise.inference.posterior import Marginals
-from priorwise.model.curves import curved_part
+from priorwise.model.curves import curved_columns, curved_part
 from priorwise.model.effects import from_standard
 from priorwise.model.predictors import is_plain, linear_predictors, with_strata
 from priorwise.numerics.arrays import Floats, Integers
@@ -40,7 +40,7 @@ class PredictorDraws:
         self.drawn = slice(None, None, step)  # which of all the draws
         self.values = np.ascontiguousarray(scales)  # of all the hyperparameters
         saved = {name: own[self.drawn] for name, own in result.stored.get("stocks", {}).items()}
-        self._stretches = Stretches(result.model, self.values, saved)
+        self._saved, self._stretches = saved, Stretches(result.model, self.values, saved)
         self.scale: Floats = np.ascontiguousarray(scales[:, 0])
         self._coefficients = np.asfortranarray(flat(posterior.coefficients))
         self._effects = [flat(effects).T for effects in posterior.effects]
@@ -74,6 +74,16 @@ class PredictorDraws:
         curved = self._stretches.cut_columns(curved)
         return curved_part(self._model, curved, own, self.values, self._stretches.stocks).T
 
+    def mean_curved(self, curved: CurveRows, number: int = 0) -> Floats:
+        """The mean of that over the draws. A few draws at a time run through whole series."""
+        own = self._coefficients[:, self._model.predictor_of == number]
+        total = np.zeros(len(curved.columns[0].multiplier))
+        for part in slices(self.count, max(CHUNK_VALUES // max(len(total), 1), FEWEST_ROWS)):
+            stocks = {name: each[part] for name, each in self._saved.items()}
+            for at, entries in curved_columns(self._model, curved, self.values[part], stocks):
+                total += own[part, at] @ entries
+        return total / self.count
+
     def means(self, rows: Rows, part: slice | Integers) -> Floats:
         """The mean response per trial, (rows in the part, draws)."""
         return self._model.family.mean_response(self(rows, part), self.scale, rows.size[part, None])
@@ -94,9 +104,8 @@ def mean_predictors(result: Result, rows: Rows) -> Floats:
         means[each.columns] *= is_plain(own)
     eta = linear_predictors(model, as_one_new_group(rows), means, effects)
     for number, own in enumerate(formulas):
-        for part in predictor.chunks(len(rows.size)) if own.curved else ():
-            assert own.curved is not None
-            eta[number, part] += predictor.curved(own.curved.take(part), number).mean(axis=1)
+        if own.curved:
+            eta[number] += predictor.mean_curved(own.curved, number)
     return eta
 
 

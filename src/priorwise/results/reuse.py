@@ -18,7 +18,7 @@ from priorwise import priors
 from priorwise.errors import PriorwiseError
 from priorwise.families.hazards import LearnedBaseline
 from priorwise.model.assign import Keys
-from priorwise.model.averages import calls_in
+from priorwise.model.averages import calls_in, curved_places
 from priorwise.model.effects import effect_roots
 from priorwise.model.keys import CONSTANT, combination, dense, match, quote
 from priorwise.model.predictors import predictor_of_terms
@@ -28,6 +28,7 @@ from priorwise.priors import Belief, Beta, LogNormal, Mixture, Prior
 from priorwise.priors.leaves import Compound
 from priorwise.results.curves import typical_values
 from priorwise.results.predictive_prior import robust_prior
+from priorwise.results.quantities import reader_of
 from priorwise.results.result import Result
 
 MOST_QUANTITIES = 300
@@ -55,7 +56,7 @@ def as_prior(
     if shaping and keys == []:
         return shaping
     (weights, calls), roots = _quantities(result, keys), _between_groups(result, new_group)
-    mean, root = _moments(result, weights)
+    mean, root = _moments(result, weights, values := _values(result, weights, calls))
     between = [_mean_root(own) @ carriers @ weights.T for own, carriers in roots]
     root = np.linalg.qr(np.vstack([root.T, *between]), "r").T / np.sqrt(1 - discount)
     sd, spread = np.abs(np.diag(root)), np.linalg.norm(root, axis=1)
@@ -68,7 +69,8 @@ def as_prior(
         step[:at] = [round(x, int(n)) for x, n in zip(step[:at].tolist(), places, strict=True)]
         key = _key(result.model.names, step[: at + 1], weights, calls)
         belief = template.replace(loc=step @ mean, scale=sd[at], label=label)
-        beliefs[key] = _in_its_shape(result, step @ weights, roots, belief) if shaped else belief
+        own = step @ weights, values @ step
+        beliefs[key] = _in_its_shape(result, *own, roots, belief) if shaped else belief
     return beliefs | shaping
 
 
@@ -95,10 +97,9 @@ def _is_mixture(tails: Any) -> bool:
 
 
 def _in_its_shape(
-    result: Result, weights: Floats, roots: list[tuple[Floats, Floats]], like: Belief
+    result: Result, weights: Floats, draws: Floats, roots: list[tuple[Floats, Floats]], like: Belief
 ) -> Mixture:
     """The robust mixture for one key, whose informative part has this belief's loc and scale."""
-    draws = (result.posterior.coefficients @ weights).ravel()
     variances = [np.square(carriers @ weights @ own).sum(axis=-1) for own, carriers in roots]
     between = np.sqrt(sum(variances, np.zeros(len(draws))))
     scale = float(typical_values(result)[0])
@@ -136,7 +137,7 @@ def _quantities(result: Result, keys: Any) -> tuple[Floats, dict[int, str]]:
 
     By default intercepts are last, so that no slope involves one.
     """
-    reader = Keys(result.design, prepared=None if result.model.curves else result.prepared)
+    reader = Keys(result.design, prepared=result.prepared)
     found: list[dict[int, float]] = []
     width, calls = len(result.model.names), dict[int, str]()
     if keys is None:
@@ -164,14 +165,35 @@ def _quantities(result: Result, keys: Any) -> tuple[Floats, dict[int, str]]:
             "Name those that matter with keys=."
         )
     weights = np.array([dense(terms, width) for terms in found])
-    if np.linalg.matrix_rank(weights / np.fmax(np.abs(weights).max(axis=0), 1e-300)) < len(found):
-        raise PriorwiseError("Some of the keys repeat or follow from the others. Leave those out.")
+    own = np.delete(weights, [*_through_curves(result, weights, calls)], axis=0)
+    unit = np.fmax(np.abs(weights).max(axis=0), 1e-300)
+    _check_rank(own / unit)
     return weights, calls
 
 
-def _moments(result: Result, weights: Floats) -> tuple[Floats, Floats]:
-    """The quantities' posterior means, and a square root of their covariance."""
+def _check_rank(rows: Floats) -> None:
+    if len(rows) and np.linalg.matrix_rank(rows) < len(rows):
+        raise PriorwiseError("Some of the keys repeat or follow from the others. Leave those out.")
+
+
+def _through_curves(result: Result, weights: Floats, calls: dict[int, str]) -> dict[int, str]:
+    """The keys with at(...) whose weights follow a curve, and so hold only at its reference."""
+    curved = [*curved_places(result.design)]
+    return {at: key for at, key in calls.items() if weights[at, curved].any()}
+
+
+def _values(result: Result, weights: Floats, calls: dict[int, str]) -> Floats:
+    """(draws, quantities)."""
     values = result.posterior.coefficients.reshape(-1, weights.shape[1]) @ weights.T
+    if curved := _through_curves(result, weights, calls):
+        for at, key in curved.items():
+            values[:, at] = reader_of(result).quantity(key).margin(result.draws).ravel()
+        _check_rank(values[: 10 * len(weights)].T / np.abs(values).max(axis=0)[:, None])
+    return values
+
+
+def _moments(result: Result, weights: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """The quantities' posterior means, and a square root of their covariance."""
     exact, count = result.posterior.exact, len(weights)
     if len(values) <= count * (1 if exact else 10):
         raise PriorwiseError(

@@ -14,7 +14,6 @@ import numpy as np
 from priorwise.curves.chain import Chain
 from priorwise.data.rows import Rows
 from priorwise.model.curves import rows_with
-from priorwise.model.model import CurveTerm
 from priorwise.numerics.arrays import Floats
 from priorwise.results.curves import typical_values
 from priorwise.results.predictor import PredictorDraws, mean_predictors
@@ -45,17 +44,13 @@ def _bending(chain: Chain) -> list[int]:
     return [at for curve, first, end in spans if not curve.carries for at in range(first, end)]
 
 
-def _straightened(term: CurveTerm) -> CurveTerm:
-    return replace(term, chain=term.chain.carrying)
-
-
 def _score(result: Result, rows: Rows, eta: Floats, term: int) -> float:
     predictor, formulas = PredictorDraws(result, _DRAWS), (rows, *rows.further)
     added = np.zeros((len(formulas), len(rows.size)))
     for number, curved in enumerate(own.curved for own in formulas):
         if curved and (alone := curved.of_term(term)).columns:
-            for part in predictor.chunks(len(rows.size)):
-                added[number, part] = predictor.curved(alone.take(part), number).mean(axis=1)
-    terms = (_straightened(t) if at == term else t for at, t in enumerate(result.model.curves))
+            added[number] = predictor.mean_curved(alone, number)
+    terms = list(result.model.curves)
+    terms[term] = replace(terms[term], chain=terms[term].chain.carrying)
     lines = rows_with(replace(result.model, curves=tuple(terms)), rows, typical_values(result))
     return Sandwich(result, lines, eta, result).score_of(added)

@@ -24,6 +24,7 @@ from priorwise.model.model import Model, Site
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import Belief
 from priorwise.priors.leaves import Compound, leaves_of
+from priorwise.results.curves import centre_and_spread, has_long_tail
 from priorwise.studies.influence import negligible_for
 
 if TYPE_CHECKING:
@@ -158,8 +159,8 @@ def _refit(
     values = key_values(model, sites[0], posterior.coefficients, posterior.hyperparameters)
     values = values.ravel() + offset
     sigma = posterior.hyperparameters[..., 0].ravel()
-    p_values = tuple(_sampled_p_value(values, sigma, belief) for belief in beliefs)
-    return Without(float(values.mean()), float(values.std()), p_values)
+    p_values = tuple(_sampled_p_value(model, values, sigma, belief) for belief in beliefs)
+    return Without(*centre_and_spread(model, values), p_values)
 
 
 def _exact_p_value(exact: Exact, site: Site) -> float:
@@ -177,7 +178,11 @@ def _exact_p_value(exact: Exact, site: Site) -> float:
     return two_sided(shares, np.array(tails))
 
 
-def _sampled_p_value(values: Floats, sigma: Floats, belief: Belief) -> float:
+def _sampled_p_value(model: Model, values: Floats, sigma: Floats, belief: Belief) -> float:
+    if has_long_tail(model, values):  # only the belief's own side may say how far out it lies
+        gaps = values - (median := np.median(values))
+        near = np.resize(gaps[gaps * (belief.loc - median) >= 0], len(gaps) // 2)
+        values = median + np.resize([*near, *-near], len(gaps))
     if isinstance(belief, Compound):
         return p_value_of_draws(belief, values, np.full(len(values), 1 / len(values)), sigma)
     scale = belief.scale * sigma**belief.per_sigma

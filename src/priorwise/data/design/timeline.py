@@ -30,6 +30,10 @@ from priorwise.numerics.arrays import Floats, Integers
 if TYPE_CHECKING:
     from priorwise.data.design.evaluate import Evaluator
 
+_AT_NEW_YEAR = (
+    " If the times are codes that jump or start again with each year, give dates instead."
+)
+
 
 class _Points(NamedTuple):
     level: Integers
@@ -117,6 +121,8 @@ class Timeline:
             f"without `{name}`, between {ends[0]} and {ends[1]} (a step is {describe(step)}). What "
             f"is carried over needs every {time}. Add a row for each, with `{name}` 0 if nothing "
             "was spent; its response may be empty."
+            + _AT_NEW_YEAR
+            * (step["unit"] == "period" or (step["unit"] == "number" and count > 40))
         )
 
     def _resumed(self, node: Node, evaluator: Evaluator, first: _Points) -> int:
@@ -256,6 +262,7 @@ def _repeated(node: Node, table: Table, one: int, other: int, is_new: bool = Fal
     (time, *keys), (first, second) = order_of(node), sorted([int(one), int(other)])
     more = ":".join([*(key.label for key in keys), "product" if keys else "region"])
     cure = f"Add such rows up, or name what tells them apart after a bar: {time.label} | {more}."
+    cure += _AT_NEW_YEAR
     if is_new:
         cure = f"They differ in `{source(node).label}`. Predict each plan in a call of its own."
     return PriorwiseError(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,8 @@ _YEAR_FIRST, _QUARTER = re.compile(r"\d{4}-\d\d"), re.compile(r"[- ]?Q([1-4])$")
 _MONTH = re.compile(r"^(\d{4})(?:[- ]?M|/)(\d\d?)$")
 _WEEK = re.compile(r"(\d{4})[-/ ]?W(\d\d?)")
 _NAMED_MONTH = re.compile(r"^([A-Za-z]{3,9})[- ](\d{4})$")
-_PERIODS = {4: "quarter", 12: "month", 52: "week", 53: "week"}
+_PERIODS = {4: "quarter", 12: "month", 52: "week"}
+_YEARS = range(1800, 2200)  # that a code may start with
 _SECONDS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 
 
@@ -70,8 +72,7 @@ def in_steps(times: Any, clock: Clock) -> Floats:
         if is_date(times):
             return np.full(len(times), np.nan)
         if unit == "period":
-            year, period = np.divmod(np.rint(times * clock["shift"]), clock["base"])
-            times = year * clock["periods"] + period
+            times = _counted_periods(times, clock)
         return times / clock["step"]
     dates = _dates(times, local=unit != "second")
     days = dates.astype("M8[D]")
@@ -156,12 +157,32 @@ def _periods(times: Floats) -> Iterator[dict[str, Any]]:
     """A year followed by its quarter, month or week, as in 202412 or 2024.4."""
     for shift, base in ((1, 10), (10, 10), (1, 100), (100, 100)):
         codes = np.rint(times * shift)
-        if 1800 * base < codes.min() and codes.max() < 2200 * base:
-            year, period = np.divmod(codes, base)
-            whole = np.abs(times * shift - codes).max() < 1e-6
-            if whole and np.ptp(year) and period.min() == 1 and period.max() in _PERIODS:
-                coding = {"shift": shift, "base": base, "periods": int(period.max())}
-                yield {"unit": "period", "step": 1.0, **coding}
+        year, period = np.divmod(codes, base)
+        if np.abs(times * shift - codes).max() >= 1e-6 or not np.isin(year, _YEARS).all():
+            continue
+        clock = {"unit": "period", "step": 1.0, "shift": shift, "base": base}
+        turns = np.ptp(year) and period.min() == 1
+        if turns and period.max() in (4, 12):
+            yield clock | {"periods": int(period.max())}
+        elif period.min() >= 1 and (51 if np.ptp(year) else 12) < period.max() <= 53:
+            yield clock | {"periods": 52, "long": _long_years(year, period)}
+
+
+def _long_years(year: Floats, week: Floats) -> list[int]:
+    """Those that have a week 53: as in ISO 8601, unless these weeks show another calendar."""
+    seen = {int(each) for each in year[week == 53]}
+    iso = {each for each in _YEARS if date(each, 12, 28).isocalendar().week == 53}
+    ended = seen.union(range(int(year.min()), int(year.max())))
+    return sorted(iso if iso & ended == seen else seen)
+
+
+def _counted_periods(times: Floats, clock: Clock) -> Floats:
+    """NaN for a period that its year does not have."""
+    year, period = np.divmod(np.rint(times * clock["shift"]), clock["base"])
+    long = clock.get("long", ())
+    counted = year * clock["periods"] + np.searchsorted(long, year) + period
+    exists = (period >= 1) & (period <= clock["periods"] + np.isin(year, long))
+    return np.where(exists, counted, np.nan)
 
 
 def _common_step(gaps: Floats) -> float | None:

@@ -27,7 +27,7 @@ from priorwise.model.curves import (
 from priorwise.model.model import CurveTerm, Hyperparameter, Model, Site
 from priorwise.model.predictors import on_link_scale
 from priorwise.numerics.arrays import Floats
-from priorwise.priors import Belief, Gamma, LogNormal, Normal, Spread
+from priorwise.priors import Belief, Gamma, LogNormal, Mixture, Normal, Spread
 from priorwise.priors.spreads import LogNormalPareto
 
 # The change over one sd of the column.
@@ -82,7 +82,8 @@ def _beliefs_alone(model: Model) -> Iterator[tuple[int, Belief]]:
 
 
 def _with_own_prior(model: Model) -> set[int]:
-    held = {at for at, belief in _beliefs_alone(model) if belief.shape.proper}
+    own = _beliefs_alone(model)
+    held = {at for at, belief in own if isinstance(belief, Mixture) or belief.shape.proper}
     return held.union(*(block.columns.tolist() for block in model.blocks))
 
 
