@@ -1,11 +1,14 @@
 """Every answer takes each draw's own curve. The oracle works it out from the draws by hand."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 import priorwise as pw
+from priorwise.studies.simulation.predictive import completed_study
 from tests.curves.market import FORMULA, LIFT, QUICK, TERM, emax, eta, flat, stock, weekly
 
 pytestmark = pytest.mark.filterwarnings("ignore:The sampler did not converge")
@@ -140,3 +143,21 @@ def test_a_new_curve_is_one_class():
     d = flat(fit)
     assert abs(d["reach(tv)"].mean() - 70) < 3 * d["reach(tv)"].std() < 10
     assert_predicts(fit.predict(DATA), d[term][:, None] * shape(d["decay(tv)"], d["reach(tv)"]))
+
+
+def test_a_posterior_carries_a_lift_to_the_next_study(fit):
+    ((key, belief),), drawn = fit.as_prior(LIFT).items(), lift(fit)
+    assert (key, belief.loc, belief.scale) == pytest.approx((LIFT, drawn.mean(), drawn.std(ddof=1)))
+    assert len(fit.as_prior([LIFT, "at() - at(tv=0)"])) == 2
+    with pytest.raises(pw.PriorwiseError, match="follow from the others"):
+        fit.as_prior([LIFT, "at() - at(tv=1.2*tv)"])
+
+
+def test_the_rest_of_a_study_carries_the_stock_forward(fit):
+    source, analysis = completed_study(fit.result, fit.result.design.encode(FUTURE).rows)
+    known = replace(source, hyperparameters=source.hyperparameters[:1] * [1e-9, 1, 1, 1, 1])
+    known = replace(known, coefficients=source.coefficients[:1])
+    (found,) = known.responses(analysis.model(), 1, np.random.default_rng(0))
+    np.testing.assert_allclose(found[len(DATA) :], eta(fit, WHOLE)[0, LATER])
+    options = {"success": "decay(tv) > 0.3", "threshold": 0.9, "studies": 2}
+    assert fit.probability_of_success(FUTURE, **options) == 1

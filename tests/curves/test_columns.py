@@ -164,3 +164,31 @@ def test_mistakes_are_named_with_their_cure(term, data, priors, message):
 def test_averaging_refuses_a_curve():
     with pytest.raises(pw.PriorwiseError, match="needs fixed columns"):
         pw.average("y ~ radio + saturate(tv)", DATA)
+
+
+MONDAYS = pd.date_range("2019-01-07", periods=170, freq="7D")  # 2020 has 53 weeks
+ISO = MONDAYS.strftime("%G%V").astype(int)
+
+
+@pytest.mark.parametrize(
+    ("codes", "fitted"),
+    [
+        *((ISO, part) for part in (slice(45), slice(90), slice(60, 120), slice(160))),
+        (ISO / 100, slice(120)),
+        (201901 + np.arange(170) // 52 * 100 + np.arange(170) % 52, slice(120)),
+    ],
+)
+def test_week_codes_run_on_through_the_new_year(codes, fitted):
+    data = pd.DataFrame({"code": codes, "date": MONDAYS, "tv": np.arange(170) % 7.0, "y": 1.0})
+    found, known = (
+        prepare(f"y ~ adstock(tv, {time})", data[fitted], family=resolve("gaussian"))
+        .design.encode(data[fitted.stop :])
+        .rows.matrix
+        for time in ("code", "date")
+    )
+    np.testing.assert_allclose(found, known)
+
+
+def test_other_codes_are_refused_with_the_cure():
+    with pytest.raises(pw.PriorwiseError, match="give dates instead"):
+        built("y ~ adstock(tv, week)", pd.DataFrame({"week": ISO % 10_000, "tv": 1.0, "y": ISO}))

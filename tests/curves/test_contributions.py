@@ -66,3 +66,9 @@ def test_the_command_line_gives_them(tmp_path, capsys):
     out = str(tmp_path / "out.csv")
     assert main(["contributions", str(tmp_path / "f.pw"), "--by", "region", "-o", out]) == 0
     assert pd.read_csv(out).groupby("term")["contribution"].sum()[TERM] == pytest.approx(total)
+
+
+def test_spend_per_head_returns_per_unit_of_spend():
+    data = DATA.assign(people=1 + (DATA.region == "north"))
+    found = pw.fit("y ~ saturate(tv / people)", data, **QUICK).contributions()
+    assert found["units"].iloc[1] == pytest.approx(data.tv.sum())

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special, stats
+from scipy import signal, special, stats
 
 import priorwise as pw
 from priorwise.cli import main
@@ -316,3 +316,24 @@ def update(row, folder):
     again = pw.load(folder / "fit.pw").update()
     pd.testing.assert_frame_equal(again.summary(), usual(row).summary())
     assert all(name in pw.table({"again": again}) for name in row.truth)
+
+
+@cell
+def curves(row, folder):
+    """Carry-over and saturation are found, and of two lift tests the stale one is set aside."""
+    spend = np.random.default_rng(3).gamma(2, 60, ROWS) * (np.arange(ROWS) // 6 % 2)
+
+    def added(tv):
+        stock = signal.lfilter([0.4], [1, -0.6], np.broadcast_to(tv, ROWS))
+        return 1.5 * stock / (stock + 50)
+
+    data = row.data(lambda data: added(spend) - 0.7).assign(tv=spend, week=range(ROWS))
+    term, at = "saturate(adstock(tv, week))", row.key("at")
+    right, stale = (f"{at}(tv={high}) - {at}(tv=0)" for high in (100, 30))
+    priors = {right: pw.LPTN(added(100).mean(), 0.2), stale: pw.LPTN(-3, 0.02)}
+    fit = row.fit(f" + {term}", priors, data)
+    assert_near(fit, {row.key("x"): SLOPE, "decay(tv)": 0.6})
+    assert list(fit.conflicts()["verdict"]) == ["agrees", "set aside"]
+    fit.save(folder / "fit.pw")
+    later = data[:5].assign(week=ROWS + np.arange(5))
+    pd.testing.assert_frame_equal(pw.load(folder / "fit.pw").predict(later), fit.predict(later))

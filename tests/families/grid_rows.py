@@ -250,6 +250,31 @@ class Times(Row):
         assert mean == pytest.approx(model.fit_.predict(data, intervals=False)["mean"])
 
 
+@dataclass(frozen=True, eq=False)
+class Curved(Row):
+    """With an Emax curve in `dose` as well."""
+
+    def __str__(self):
+        return f"curved {super().__str__()}"
+
+    @cached_property
+    def truth(self):
+        return Row.truth.func(self) | {"saturate(dose)": -2.0, "half(dose)": 1.0}
+
+    def data(self, added=lambda data: 0):
+        dose = np.resize([0, 0.3, 1, 3, 10, 30, 0], ROWS)
+        return super().data(lambda data: added(data) - 2 * dose / (dose + 1)).assign(dose=dose)
+
+    def formula(self, terms=""):
+        return super().formula(" + saturate(dose)" + terms)
+
+    def proper(self):
+        options = super().proper()
+        options["priors"] |= {"saturate(dose)": pw.Normal(0, 2)}
+        return options
+
+
+NO_CLUSTERS = {"clusters": "cluster= cannot go with a curve"}
 NO_VARIANCE = {"variance_weights": "var_weights has no meaning"}
 TRIALS = NO_VARIANCE | {"scikit_learn": "trials="}
 UNSIMULATED = {"simulate": "cannot be simulated"}
@@ -296,6 +321,9 @@ FAMILIES = [
     Times("lptn", ("sigma",), refused=UNSIMULATED | NO_R2, left=TOBIT),
     Levels("ordinal", refused=NO_VARIANCE | NO_R2),
     Levels("categorical", refused=NO_VARIANCE | NO_R2),
+    Curved("gaussian", refused=NO_CLUSTERS),
+    Curved("student", ("sigma",), refused=NO_CLUSTERS),
+    Curved("binomial", refused=TRIALS | NO_CLUSTERS),
 ]
 
 

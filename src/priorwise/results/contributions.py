@@ -142,5 +142,5 @@ def _input_of(design: Design, term: str) -> str | None:
     if len(nodes) != 1 or nodes[0].operation not in ("column", "curve"):
         return None
     node = source(nodes[0]) if nodes[0].operation == "curve" else nodes[0]
-    names = set((node.arguments[0] if node.operation == "/" else node).inputs())
+    names = set((node.arguments[0] if node.operation == "Div" else node).inputs())
     return names.pop() if len(names) == 1 else None

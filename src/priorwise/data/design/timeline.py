@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from priorwise.data.design.evaluate import Evaluator
 
 _AT_NEW_YEAR = (
-    " If the times are codes that jump or start again with each year, give dates instead."
+    " If the times are codes that jump or start again each year, give dates instead."
 )
 
 

@@ -138,7 +138,8 @@ def _effects(result: Result, units: list[Variable], slope: str = "") -> list[str
 
 def _clusters(result: Result, *units: Variable) -> list[str]:
     """By the first of these that has enough levels."""
-    enough = [unit for unit in units if unit.levels >= FEWEST_CLUSTERS and not result.model.history]
+    allowed = not (result.model.history or result.model.curves)
+    enough = [unit for unit in units if unit.levels >= FEWEST_CLUSTERS and allowed]
     return [_cluster(result, unit.name) for unit in enough[:1]]
 
 
