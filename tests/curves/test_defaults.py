@@ -84,7 +84,8 @@ def test_the_prior_and_the_evidence_follow_the_columns_sd():
     column = SPEND / (SPEND + np.exp(logs)[:, None])
     eta = np.add.outer(levels, np.multiply.outer(rises, column / column.std(axis=1)[:, None]))
     mass = special.log_expit(eta * (2 * data.y.to_numpy() - 1)).sum(axis=-1)
-    mass += np.add.outer(stats.norm.logpdf(levels, 0, 2), stats.norm.logpdf(rises, 0, 10))[..., None]
+    mass += stats.norm.logpdf(levels, 0, 2)[:, None, None]
+    mass += stats.norm.logpdf(rises, 0, 10)[:, None]
     cell = np.prod([each[1] - each[0] for each in (logs, rises, levels)])
     exact, found = special.logsumexp(mass + half_prior(fit).log_density(logs)), fit.log_evidence()
     assert abs(found.value - exact - np.log(cell)) < 4 * found.mcse + 0.005

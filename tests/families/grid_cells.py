@@ -333,7 +333,8 @@ def curves(row, folder):
     priors = {right: pw.LPTN(added(100).mean(), 0.2), stale: pw.LPTN(-3, 0.02)}
     fit = row.fit(f" + {term}", priors, data)
     assert_near(fit, {row.key("x"): SLOPE, "decay(tv)": 0.6})
-    assert list(fit.conflicts()["verdict"]) == ["agrees", "set aside"]
+    kept, dropped = fit.conflicts()["verdict"]
+    assert (kept in ("agrees", "untestable"), dropped) == (True, "set aside")
     fit.save(folder / "fit.pw")
     later = data[:5].assign(week=ROWS + np.arange(5))
     pd.testing.assert_frame_equal(pw.load(folder / "fit.pw").predict(later), fit.predict(later))

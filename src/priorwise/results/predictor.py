@@ -89,17 +89,22 @@ class PredictorDraws:
         return self._model.family.mean_response(self(rows, part), self.scale, rows.size[part, None])
 
 
-def mean_predictors(result: Result, rows: Rows) -> Floats:
-    """The posterior mean of eta, (predictors, rows). A new group's effect has mean zero."""
+def mean_predictors(result: Result, rows: Rows, most: int | None = None) -> Floats:
+    """The posterior mean of eta, (predictors, rows). A new group's effect has mean zero.
+
+    Curves are worked out for every draw, or for at `most` so many.
+    """
     posterior = result.posterior
     if posterior.exact is not None:  # which has one predictor, and no group effects
         parts = (centre(posterior.exact.linear(rows.matrix[part])) for part in exact_chunks(rows))
         return (np.concatenate([np.empty(0), *parts]) + rows.offset)[None]
-    effects = [np.append(_mean(draws), 0.0) for draws in posterior.effects]
-    model, means = result.model, _mean(posterior.coefficients)
-    if not model.curves:
+    predictor = PredictorDraws(result, most) if result.model.curves else None
+    drawn = predictor.drawn if predictor else slice(None)
+    effects = [np.append(_mean(draws, drawn), 0.0) for draws in posterior.effects]
+    model, means = result.model, _mean(posterior.coefficients, drawn)
+    if predictor is None:
         return linear_predictors(model, as_one_new_group(rows), means, effects)
-    formulas, predictor = (rows, *rows.further), PredictorDraws(result)
+    formulas = (rows, *rows.further)
     for own, each in zip(formulas, model.predictors, strict=True):
         means[each.columns] *= is_plain(own)
     eta = linear_predictors(model, as_one_new_group(rows), means, effects)
@@ -114,9 +119,9 @@ def as_one_new_group(rows: Rows) -> Rows:
     return rows.with_groups(GroupRows(g.level.clip(-1), g.value) for g in rows.all_groups)
 
 
-def _mean(draws: Floats) -> Floats:
+def _mean(draws: Floats, drawn: slice) -> Floats:
     """Summed in one order whatever the layout in memory, so that a loaded fit rounds alike."""
-    return np.ascontiguousarray(draws).mean((0, 1))
+    return np.ascontiguousarray(np.concatenate(list(draws))[drawn]).mean(axis=0)
 
 
 def centre(law: Marginals) -> Floats:

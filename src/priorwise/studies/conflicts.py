@@ -18,7 +18,7 @@ from priorwise.model.model import Site
 from priorwise.priors import Mixture
 from priorwise.priors.base import Belief
 from priorwise.priors.leaves import Compound
-from priorwise.results.curves import site_draws
+from priorwise.results.curves import centre_and_spread, site_draws
 from priorwise.results.modes import Mode, two_modes
 from priorwise.results.ratios import Ratios
 from priorwise.results.result import Result
@@ -166,7 +166,7 @@ def _judge(
     posterior, weights = result.posterior, sites[0].weights
     values = site_draws(result, sites[0]).ravel()
     sigma = posterior.hyperparameters[..., 0].ravel()
-    mean, sd = values.mean(), values.std(ddof=1)
+    mean, sd = centre_and_spread(result.model, values)
     if posterior.exact is not None:
         law = posterior.exact.linear(weights[None])
         mean, sd = law.mean[0] + sites[0].offset, law.sd[0]

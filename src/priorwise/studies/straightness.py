@@ -29,7 +29,7 @@ def straight_terms(result: Result) -> list[tuple[str, list[str]]]:
     model, rows = result.model, result.model.rows
     if rows is None or not model.curves:
         return []
-    found, eta = [], mean_predictors(result, rows)
+    found, eta = [], mean_predictors(result, rows, _DRAWS)
     for number, term in enumerate(model.curves):
         names = [term.chain.names[at] for at in _bending(term.chain) if term.scales[at] >= 0]
         with np.errstate(all="ignore"):

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import special
 
-from priorwise.errors import NoPosteriorError
 from priorwise.inference.approximated import as_plain, in_own_units
 from priorwise.inference.importance.tails import FEWEST_BEYOND, p_value_of_draws, two_sided
 from priorwise.inference.plan import is_dense, is_wide
@@ -19,7 +18,7 @@ from priorwise.inference.solve import solve
 from priorwise.model.curves import key_values
 from priorwise.model.defaults.curves import with_curve_defaults
 from priorwise.model.defaults.further import default_in_place_of
-from priorwise.model.existence import check_existence, is_unlimited
+from priorwise.model.existence import has_posterior, is_unlimited
 from priorwise.model.model import Model, Site
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import Belief
@@ -45,7 +44,7 @@ def posteriors_without(
     if not numbers:
         return {}
     generator = np.random.default_rng(seed)
-    limited = _exists(without_sites(model, range(len(model.sites))))
+    limited = has_posterior(without_sites(model, range(len(model.sites))))
     cheap = posterior.exact is not None and len(numbers) * len(model.names) ** 3 < _CHEAP_REFITS
     direct = cheap or len(numbers) == 1
     if model.approximation is not None and model.single and limited and not direct:
@@ -72,7 +71,7 @@ def posteriors_without(
 
 def model_without(model: Model, numbers: list[int]) -> Model | None:
     """The model by which one key's sites are judged, or None if nothing can judge them."""
-    return _without(model, numbers, _exists(without_sites(model, range(len(model.sites)))))
+    return _without(model, numbers, has_posterior(without_sites(model, range(len(model.sites)))))
 
 
 def _without(model: Model, numbers: list[int], limited: bool) -> Model | None:
@@ -84,7 +83,7 @@ def _without(model: Model, numbers: list[int], limited: bool) -> Model | None:
     bare = without_sites(model, numbers + defaults)
     if limited:
         return bare
-    if not _exists(reduced := without_sites(model, numbers)):
+    if not has_posterior(reduced := without_sites(model, numbers)):
         return None
     return None if defaults and is_unlimited(bare, model.sites[numbers[0]].weights) else reduced
 
@@ -123,14 +122,6 @@ def drop_sites(model: Model, numbers: Sequence[int]) -> Model:
         return reduced
     freed = {model.sites[number].key for number in numbers}
     return with_curve_defaults(reduced, [at for at, n in enumerate(model.names) if n not in freed])
-
-
-def _exists(model: Model) -> bool:
-    try:
-        check_existence(model)
-    except NoPosteriorError:
-        return False
-    return True
 
 
 def _removal(model: Model, posterior: Posterior, generator: np.random.Generator) -> Removal | None:

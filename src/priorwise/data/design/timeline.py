@@ -30,9 +30,7 @@ from priorwise.numerics.arrays import Floats, Integers
 if TYPE_CHECKING:
     from priorwise.data.design.evaluate import Evaluator
 
-_AT_NEW_YEAR = (
-    " If the times are codes that jump or start again each year, give dates instead."
-)
+_AT_NEW_YEAR = " If the times are codes that jump or start again each year, give dates instead."
 
 
 class _Points(NamedTuple):

@@ -88,10 +88,10 @@ def _with_own_prior(model: Model) -> set[int]:
 
 
 def _default(model: Model, place: CurvedCoefficient) -> Site:
-    rows, family, width = model.own_rows, model.family.main, UNITLESS_WIDTH
+    rows, family, width = model.own_rows, model.family, UNITLESS_WIDTH
     assert rows is not None
-    if follows := not place.formula and family.has_sigma and not is_timed(family):
-        linked = on_link_scale(replace(rows, further=()), family)
+    if follows := not place.formula and family.has_sigma and not is_timed(family.main):
+        linked = on_link_scale(rows, family)
         width = WIDTH * _size(linked.values - linked.offset, linked.frequency)
     column = (rows, *rows.further)[place.formula].matrix[:, place.column]
     weights, name = np.zeros(len(model.names)), model.names[place.at]

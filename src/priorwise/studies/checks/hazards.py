@@ -80,8 +80,8 @@ def _remedy(sample: Sample, family: Censorable, column: int) -> tuple[str, str]:
 
 
 def _first_draw(sample: Sample) -> tuple[Floats, Floats]:
-    eta, scale = sample.drawn
-    return law_arguments(sample.result.model.family, eta[0], scale[0])
+    eta, values = sample.drawn
+    return law_arguments(sample.result.model.family, eta[0], values[0, :1])
 
 
 def _times(sample: Sample, law: Censorable) -> tuple[Floats, Floats, Booleans]:

@@ -57,7 +57,9 @@ class Sample:
 
     @cached_property
     def coefficients(self) -> Floats:
-        return self.result.posterior.coefficients.mean((0, 1))
+        """Their means; beside curves, the medians, at which the rows hold those too."""
+        centre = np.median if self.result.model.curves else np.mean
+        return centre(self.result.posterior.coefficients, axis=(0, 1))
 
     @cached_property
     def drawn(self) -> tuple[Floats, Floats]:
