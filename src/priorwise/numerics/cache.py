@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import importlib
 import pickle
 import sys
 from collections.abc import Iterator
@@ -27,7 +28,8 @@ from numba.core.typing.templates import builtin_registry
 _LIBRARIES = {"llvmlite", "numba", "numpy", *sys.stdlib_module_names}  # known by their versions
 _VERSIONS = (llvmlite.__version__, numba.__version__, np.__version__, sys.version)
 _REGISTERED = builtin_registry.globals
-_SETTINGS = Path(__file__).with_name("compiler.py")
+_COMPILER = [Path(__file__).with_name(f"{name}.py") for name in ("compiler", "pipeline", "lowering")]
+_SETTINGS = hashlib.sha256(b"".join(path.read_bytes() for path in _COMPILER)).hexdigest()
 
 
 class KernelCache(caching.FunctionCache):
@@ -36,19 +38,26 @@ class KernelCache(caching.FunctionCache):
     A file that is stale, damaged or cannot be read or written costs a compilation and no more.
     """
 
-    def _load_overload(self, signature: Any, context: Any) -> Any:
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own would first import all that it can compile, which takes 0.3 s."""
         with contextlib.suppress(Exception):
             checksum, _, code = (
                 self._path(signature, context.codegen()).read_bytes().partition(b" ")
             )
             if checksum == self._checksum(signature, code):
-                return self._impl.rebuild(context, pickle.loads(code))
+                needed, origin, reduced = pickle.loads(code)
+                for module, name, kinds in needed:
+                    getattr(importlib.import_module(module), name).compile(kinds)
+                compiled = self._impl.rebuild(context, reduced)
+                compiled.library.origin = origin
+                return compiled
         return None
 
     def _save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(Exception):
             if self._impl.check_cachable(compiled):
-                code = serialize.dumps(self._impl.reduce(compiled))
+                needed, origin = _needed(compiled.library), getattr(compiled.library, "origin", None)
+                code = serialize.dumps((needed, origin, self._impl.reduce(compiled)))
                 self._impl.locator.ensure_cache_path()
                 path = self._path(signature, compiled.codegen)
                 with self._cache_file._open_for_write(path) as file:
@@ -62,10 +71,24 @@ class KernelCache(caching.FunctionCache):
         return _hash(digest(self._py_func, signature).encode() + code).encode()
 
 
+def origin_of(function: Any, kinds: Any) -> tuple[str, str, tuple[Any, ...]]:
+    """Where another process finds a shared routine, and the types of its arguments."""
+    return function.__module__, function.__name__, tuple(kinds)
+
+
+def _needed(library: Any) -> list[Any]:
+    """The origins of the shared routines that this code calls, which must be loaded before it."""
+    found = (
+        [linked.origin] if getattr(linked, "origin", None) else _needed(linked)
+        for linked in dict.fromkeys(library._linking_libraries)
+    )
+    return list(dict.fromkeys(chain(*found)))
+
+
 def digest(function: Any, signature: Any = ()) -> str:
     """Changes with anything that can change the function's compiled code."""
     arguments = tuple(getattr(signature, "args", signature))
-    described = _describe((_VERSIONS, _SETTINGS.read_bytes(), function, arguments), (), {})
+    described = _describe((_VERSIONS, _SETTINGS, function, arguments), (), {})
     return _hash(repr(described).encode())
 
 

@@ -24,13 +24,13 @@ from priorwise.inference.target.density import (
 )
 from priorwise.inference.target.varying import FACTOR, HEADER, LENGTH, PREPARE, ROWS, STRETCH, split
 from priorwise.numerics.arrays import Floats, Integers
-from priorwise.numerics.compiler import inlined, routine
+from priorwise.numerics.compiler import inlined, routine, shared
 from priorwise.numerics.foreign import COMBINE, PROJECT, multiply
 
 _FEW_DIGITS = 1e-5  # a cavity that holds less of the precision than this is computed afresh
 THETA, GRADIENT, POSITION, FORCE, MOMENTUM = range(5)  # the rows of a state; ξ is its position
 STATE_ROWS = 5
-_AS_IT_IS, _AFRESH = np.array([False, True])  # Numba would compile once for each plain value
+_AS_IT_IS, _AFRESH = False, True
 MEAN, VARIANCE, CHANCES = range(3)  # a row of the cavities; the chances run to its end
 
 
@@ -106,7 +106,7 @@ def _is_further(target: Target, column: int) -> bool:
     return found
 
 
-@routine
+@shared
 def factorise(
     target: Target, law: ConditionalNormal, theta: Floats, component: Integers, root: Floats
 ) -> float:
@@ -176,7 +176,7 @@ def confine(mean: float, sd: float, position: float, limits: Floats) -> tuple[fl
     return min(max(value, low), high), sd * slope
 
 
-@routine
+@shared
 def locate(
     target: Target, law: ConditionalNormal, component: Integers, root: Floats, state: Floats
 ) -> tuple[float, float]:
@@ -262,7 +262,7 @@ def log_share(target: Target, law: ConditionalNormal, theta: Floats, point: int)
     return math.log(own / total)
 
 
-@routine
+@shared
 def invert(target: Target, law: ConditionalNormal, root: Floats) -> None:
     """Fill the law's basis and centre from a root."""
     width, basis, shift = len(root), law.basis, target.work[0]
@@ -323,7 +323,7 @@ def _weigh(target: Target, j: int, cavity: Floats) -> float:
     return total
 
 
-@routine
+@shared
 def sweep(
     target: Target,
     law: ConditionalNormal,

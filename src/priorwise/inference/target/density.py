@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from priorwise.inference.target.parts import look_up_site
 from priorwise.inference.target.varying import ADDRESS, DENSITY, LENGTH, PREPARE, VALUE, either
 from priorwise.numerics.arrays import Floats, Integers
-from priorwise.numerics.compiler import inlined, kernel, routine
+from priorwise.numerics.compiler import inlined, kernel, routine, shared
 from priorwise.numerics.foreign import COMBINE, PROJECT, call, multiply
 from priorwise.numerics.rows import Likelihood, log_rows
 from priorwise.numerics.tables import look_up
@@ -187,7 +187,7 @@ def marginal_precision(gain: float, per_spread: float, per_sigma: float) -> tupl
     return math.sqrt(precision), between * precision
 
 
-@routine
+@shared
 def log_density(target: Target, theta: Floats, component: Integers, gradient: Floats) -> float:
     """The log posterior up to a constant, jointly with the augmented sites' components."""
     width = len(target.columns)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from priorwise.inference.target.conditional_normal import FORCE, GRADIENT, MOMENTUM, POSITION, THETA
 from priorwise.inference.target.density import Target, log_density
 from priorwise.numerics.arrays import Floats, Integers
-from priorwise.numerics.compiler import routine
+from priorwise.numerics.compiler import routine, shared
 from priorwise.numerics.foreign import COMBINE, PROJECT, multiply
 from priorwise.numerics.streams import Stream, fill_normal, uniform
 
@@ -46,7 +46,7 @@ def set_force(target: Target, integrator: Integrator, state: Floats) -> None:
     multiply(target.gemv, COMBINE, basis[0], size, size, len(basis), gradient, 1.0, force)
 
 
-@routine
+@shared
 def trajectory(
     target: Target, component: Integers, integrator: Integrator, stream: Stream, states: Floats
 ) -> tuple[float, float]:

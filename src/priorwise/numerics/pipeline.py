@@ -1,0 +1,130 @@
+"""Numba's compiler, less the work that kernels do not need. `compiler` says when each is used."""
+
+from __future__ import annotations
+
+import copy
+import gc
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+from llvmlite import binding
+from numba import types
+from numba.core import codegen, compiler, compiler_machinery, typed_passes, untyped_passes
+
+from priorwise.numerics.cache import digest, origin_of
+from priorwise.numerics.lowering import Lowering
+
+_OPERATORS = ("_operator", "builtins", "math")  # modules, whose functions' types never change
+_signatures: dict[Any, Any] = {}
+
+
+class _Library(codegen.JITCodeLibrary):
+    def _optimize_functions(self, code: Any) -> None:
+        """Optimising waits until all is linked."""
+        code.data_layout = self._codegen._data_layout
+
+
+class _RoutineLibrary(_Library):
+    """Leaves a routine's optimisation and machine code to the kernels that link it in.
+
+    Numba would make both for the whole call tree again at each of its levels.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized, self._codegen = True, copy.copy(self._codegen)
+        self._codegen.set_env = lambda *_: None  # which would write into the machine code
+
+
+class _KernelLibrary(_Library):
+    def __init__(self, generator: Any, name: str) -> None:
+        super().__init__(generator, name)
+        self.enable_object_caching()
+
+    def _optimize_final_module(self) -> None:
+        """Its copies of routines become private, so that those which are inlined are dropped."""
+        for linked in self._final_module.functions:
+            if linked.linkage == binding.Linkage.linkonce_odr:
+                linked.linkage = "internal"
+        passes, *builder = _as_tuple(self._codegen._module_pass_manager())
+        passes.run(self._final_module, *builder)
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+class _SharedLibrary(_KernelLibrary):
+    def _get_module_for_linking(self) -> Any:
+        """Nothing, so that callers refer to this machine code by name."""
+        return binding.parse_assembly(str(self._codegen._create_empty_module(self.name)))
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _LoweringPass(typed_passes.NativeLowering):
+    _name = "priorwise_lowering"
+    lowering_class = Lowering
+
+
+class RoutineCompiler(compiler.Compiler):
+    library = _RoutineLibrary  # type: type[_Library]
+
+    def define_pipelines(self) -> Any:
+        """Without the steps for array expressions, reference counts and absent inner functions."""
+        (steps,) = super().define_pipelines()
+        idle = [typed_passes.NopythonRewrites, typed_passes.IRLegalization]
+        if not any(isinstance(part, CodeType) for part in self.state.func_id.code.co_consts):
+            idle.append(untyped_passes.InlineClosureLikes)
+        steps.passes = [
+            (_LoweringPass if step is typed_passes.NativeLowering else step, description)
+            for step, description in steps.passes
+            if step not in idle
+        ]
+        steps.finalize()
+        return [steps]
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = self.library(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.typingctx = _remembering(self.state.typingctx)
+        collecting = gc.isenabled()
+        gc.disable()  # looking for garbage among Numba's objects would be a tenth of the wait
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
+
+
+class KernelCompiler(RoutineCompiler):
+    library = _KernelLibrary
+
+
+class SharedCompiler(RoutineCompiler):
+    library = _SharedLibrary
+
+    def define_pipelines(self) -> Any:
+        """Its name in machine code must be the same in every process, for callers from the cache."""
+        identity, kinds = self.state.func_id, self.state.args
+        identity.unique_id = int(digest(identity.func, kinds)[:15], 16)
+        self.state.library.origin = origin_of(identity.func, kinds)
+        return super().define_pipelines()
+
+
+def _remembering(context: Any) -> Any:
+    """A typing context that works out the type of a + b, len(a) or a[i] once for each case."""
+
+    def resolve(function: Any, kinds: Any, named: Any) -> Any:
+        key = function.typing_key if isinstance(function, types.Function) else function
+        if named or isinstance(key, types.Type) or getattr(key, "__module__", "") not in _OPERATORS:
+            return context.resolve_function_type(function, kinds, named)
+        case = function, tuple(kinds)
+        if _signatures.get(case) is None:
+            _signatures[case] = context.resolve_function_type(function, kinds, named)
+        return _signatures[case]
+
+    own = copy.copy(context)
+    own.resolve_function_type = resolve
+    return own
