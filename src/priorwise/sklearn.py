@@ -24,6 +24,7 @@ from priorwise.families.levels import Levelled
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.threads import one_thread
 from priorwise.priors import InverseGamma, Ridge
+from priorwise.progress import stage
 from priorwise.results.levels import level_probabilities
 from priorwise.results.predict import row_intervals, row_means
 from priorwise.results.summary import estimates
@@ -64,6 +65,7 @@ class _Estimator(BaseEstimator):
             weight /= weight.mean()
         return X, y, weight
 
+    @stage(None)  # a search or a cross-validation makes many fits, and has its own display
     def _fit(self, X: Floats, y: Any, weight: Floats | None, **options: Any) -> None:
         if self.fit_intercept not in (True, False):
             raise PriorwiseError(f"fit_intercept is True or False; it is {self.fit_intercept!r}.")

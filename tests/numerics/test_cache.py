@@ -1,6 +1,8 @@
 """A cached kernel is reused only while all that it was compiled from stays the same."""
 
 import importlib
+import os
+import subprocess
 import sys
 
 import numba
@@ -16,14 +18,20 @@ SOURCES = {
     "own_routines": """
 import numba.extending
 import own_constants
-from priorwise.numerics.compiler import routine
+from priorwise.numerics.compiler import routine, shared
 def stub(): ...
 @numba.extending.overload(stub)
 def _stub():
     return lambda: 100
+@shared
+def deepest():
+    return own_constants.DEPTH
+@shared
+def deep():
+    return deepest()
 @routine
 def inner(extra=1000):
-    return own_constants.DEPTH + stub() + extra
+    return deep() + stub() + extra
 """,
     "own_kernel": """
 from own_constants import WIDTH
@@ -76,16 +84,26 @@ def test_an_edit_recompiles_the_kernels_that_it_reaches(run, tmp_path, module, o
     "damage", [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b[:900] + b"?" * 9 + b[909:]]
 )
 def test_a_damaged_file_is_replaced(run, tmp_path, damage):
-    (path,) = tmp_path.rglob("*.nbc")
+    (path,) = tmp_path.rglob("*total*.nbc")
     path.write_bytes(damage(path.read_bytes()))
     assert [run(), run()] == [(1111, False), (1111, True)]
 
 
 def test_a_file_that_cannot_be_read_or_written_costs_only_a_compilation(run, tmp_path):
-    (path,) = tmp_path.rglob("*.nbc")
+    (path,) = tmp_path.rglob("*total*.nbc")
     path.unlink()
     path.mkdir()
     assert run() == (1111, False)
+
+
+def test_another_process_compiles_again_a_shared_routine_that_is_lost(run, tmp_path):
+    (path,) = tmp_path.rglob("*deepest*.nbc")
+    path.unlink()
+    program = "from own_kernel import *; from own_state import *; print(total(Pair(0, 5)))"
+    program += "; print(len(total.stats.cache_hits))"
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    found = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment)
+    assert found.split() == [b"1111", b"1"]
 
 
 def test_a_blas_with_wide_integers_is_refused(monkeypatch):

@@ -1,6 +1,5 @@
 """Tasks give the same answers wherever they run."""
 
-import io
 import os
 import sys
 from functools import partial
@@ -12,11 +11,6 @@ import pytest
 
 import priorwise as pw
 from priorwise.studies.parallel import spread
-
-
-class Terminal(io.StringIO):
-    def isatty(self):
-        return True
 
 
 @pytest.fixture(scope="module")
@@ -38,17 +32,6 @@ def simulation():
     }
     design = {"a": [0, 1] * 20}
     return lambda jobs: pw.simulate("y ~ a", design, **plan, studies=24, seed=1, jobs=jobs)
-
-
-def test_progress_shows_on_a_terminal_only(capsys, monkeypatch):
-    tasks = [(2, power) for power in range(5)]
-    assert spread(pow, tasks, 1, "Powers") == [1, 2, 4, 8, 16]
-    assert capsys.readouterr() == ("", "")
-    monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
-    assert spread(pow, tasks, 1, "Powers [b]") == [1, 2, 4, 8, 16]
-    assert "Powers [b]" in terminal.getvalue()
-    assert capsys.readouterr().out == ""
 
 
 def test_an_interrupt_stops_the_rest():

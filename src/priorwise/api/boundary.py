@@ -1,4 +1,7 @@
-"""The one place where a numerical exception becomes an error that a user can act on."""
+"""The one place where a numerical exception becomes an error that a user can act on.
+
+It is also where a wait begins, for a terminal's sake.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from priorwise.errors import PriorwiseError
+from priorwise.progress import stage
 
 Entry = TypeVar("Entry", bound=Callable[..., Any])
 
@@ -31,10 +35,13 @@ def public(entry: Entry) -> Entry:
                 setattr(entry, name, public(member))
         return entry
 
+    label = "Fitting" if entry.__name__ == "fit" else "Working"
+
     @functools.wraps(entry)
     def guarded(*values: Any, **options: Any) -> Any:
         try:
-            with np.errstate(all="warn", under="ignore"):  # whatever the caller's np.seterr
+            # Whatever the caller's np.seterr.
+            with np.errstate(all="warn", under="ignore"), stage(label):
                 return entry(*values, **options)
         except (ArithmeticError, ValueError) as error:
             if (cause := _likely_cause(error)) is None:

@@ -25,10 +25,14 @@ from numba.core import caching, serialize
 from numba.core.extending import _Intrinsic
 from numba.core.typing.templates import builtin_registry
 
+from priorwise.progress import announce_compiling
+
 _LIBRARIES = {"llvmlite", "numba", "numpy", *sys.stdlib_module_names}  # known by their versions
 _VERSIONS = (llvmlite.__version__, numba.__version__, np.__version__, sys.version)
 _REGISTERED = builtin_registry.globals
-_COMPILER = [Path(__file__).with_name(f"{name}.py") for name in ("compiler", "pipeline", "lowering")]
+_COMPILER = [
+    Path(__file__).with_name(f"{name}.py") for name in ("compiler", "pipeline", "lowering")
+]
 _SETTINGS = hashlib.sha256(b"".join(path.read_bytes() for path in _COMPILER)).hexdigest()
 
 
@@ -51,12 +55,16 @@ class KernelCache(caching.FunctionCache):
                 compiled = self._impl.rebuild(context, reduced)
                 compiled.library.origin = origin
                 return compiled
+        announce_compiling()
         return None
 
     def _save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(Exception):
             if self._impl.check_cachable(compiled):
-                needed, origin = _needed(compiled.library), getattr(compiled.library, "origin", None)
+                needed, origin = (
+                    _needed(compiled.library),
+                    getattr(compiled.library, "origin", None),
+                )
                 code = serialize.dumps((needed, origin, self._impl.reduce(compiled)))
                 self._impl.locator.ensure_cache_path()
                 path = self._path(signature, compiled.codegen)

@@ -33,9 +33,13 @@ class _ByReference(models.TupleModel):
         return value.home if hasattr(value, "home") else cgutils.alloca_once_value(builder, value)
 
     def from_argument(self, builder: Any, address: Any) -> Any:
-        value = builder.load(address)
-        value.home = address
-        return value
+        return _read(builder, address)
+
+
+def _read(builder: Any, address: Any) -> Any:
+    value = builder.load(address)
+    value.home = address
+    return value
 
 
 @register_default(types.NamedTuple)
@@ -46,7 +50,7 @@ def _model_of(manager: Any, kind: Any) -> Any:
 
 
 class Lowering(lowering.Lower):
-    """For code without reference counts, in static single assignment form."""
+    """For code without reference counts."""
 
     def _find_singly_assigned_variable(self) -> None:
         """Such a variable needs no stack slot, once blocks follow those that dominate them."""
@@ -66,7 +70,7 @@ class Lowering(lowering.Lower):
         self._singly_assigned_vars, self._blk_local_varmap = set(home), {}
 
     def post_lower(self) -> None:
-        """Nothing writes to a tuple or keeps its address, so its fields can be read before a loop."""
+        """Nothing writes to a tuple or keeps its address, so loops need not read it again."""
         super().post_lower()
         for function in self.module.functions:
             for argument in function.args:
@@ -79,7 +83,7 @@ class Lowering(lowering.Lower):
     def lower_binop(self, kind: Any, expression: Any, operation: Any) -> Any:
         """Numba looks in vain for a special form for constant operands, which only powers have."""
         signature, sides = self.fndesc.calltypes[expression], (expression.lhs, expression.rhs)
-        if operation not in _ARITHMETIC or not all(kind in _NUMBERS for kind in signature.args):
+        if operation not in _ARITHMETIC or not _NUMBERS.issuperset(signature.args):
             return super().lower_binop(kind, expression, operation)
         values = list(map(self._cast_var, sides, signature.args))
         value = self.context.get_function(operation, signature)(self.builder, values)
@@ -108,11 +112,9 @@ class Lowering(lowering.Lower):
             if isinstance(owner, types.NamedTuple) and name in owner.fields:
                 value, place = self.loadvar(expression.value.name), owner.fields.index(name)
                 if hasattr(value, "home") and kind == owner[place]:
-                    address = cgutils.gep_inbounds(self.builder, value.home, 0, place)
-                    model = self.context.data_model_manager[kind]
-                    nested = isinstance(model, _ByReference)
-                    builder = self.builder
-                    return model.from_argument(builder, address) if nested else builder.load(address)
+                    return _read(
+                        self.builder, cgutils.gep_inbounds(self.builder, value.home, 0, place)
+                    )
         elif expression.op == "call" and len(expression.args) == 1:
             function, (array,) = self.typeof(expression.func.name), expression.args
             if getattr(function, "typing_key", None) is len and self._is_array(array):
@@ -134,7 +136,12 @@ class Lowering(lowering.Lower):
         kinds = self._index_kinds(index)
         if whole and len(kinds) != self.typeof(array.name).ndim:
             return False
-        if not whole and kinds and isinstance(kinds[-1], types.SliceType) and not kinds[-1].has_step:
+        if (
+            not whole
+            and kinds
+            and isinstance(kinds[-1], types.SliceType)
+            and not kinds[-1].has_step
+        ):
             kinds = kinds[:-1]
         return all(isinstance(kind, types.Integer) for kind in kinds)
 
@@ -183,7 +190,9 @@ class Lowering(lowering.Lower):
             strides.insert(0, builder.mul(count, size))
             count = builder.mul(count, length)
         fields = {"nitems": count, "itemsize": size, "data": address}
-        fields["shape"], fields["strides"] = (cgutils.pack_array(builder, x) for x in (shape, strides))
+        fields["shape"], fields["strides"] = (
+            cgutils.pack_array(builder, x) for x in (shape, strides)
+        )
         model = self.context.data_model_manager[kind]
         view = model.get_value_type()(None)
         for name, value in fields.items():

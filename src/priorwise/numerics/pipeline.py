@@ -49,12 +49,7 @@ class _KernelLibrary(_Library):
         for linked in self._final_module.functions:
             if linked.linkage == binding.Linkage.linkonce_odr:
                 linked.linkage = "internal"
-        passes, *builder = _as_tuple(self._codegen._module_pass_manager())
-        passes.run(self._final_module, *builder)
-
-
-def _as_tuple(value: Any) -> tuple[Any, ...]:
-    return value if isinstance(value, tuple) else (value,)
+        super()._optimize_final_module()
 
 
 class _SharedLibrary(_KernelLibrary):
@@ -70,7 +65,7 @@ class _LoweringPass(typed_passes.NativeLowering):
 
 
 class RoutineCompiler(compiler.Compiler):
-    library = _RoutineLibrary  # type: type[_Library]
+    library: type[_Library] = _RoutineLibrary
 
     def define_pipelines(self) -> Any:
         """Without the steps for array expressions, reference counts and absent inner functions."""
@@ -106,7 +101,7 @@ class SharedCompiler(RoutineCompiler):
     library = _SharedLibrary
 
     def define_pipelines(self) -> Any:
-        """Its name in machine code must be the same in every process, for callers from the cache."""
+        """Its name in machine code is the same in every process, as cached callers need."""
         identity, kinds = self.state.func_id, self.state.args
         identity.unique_id = int(digest(identity.func, kinds)[:15], 16)
         self.state.library.origin = origin_of(identity.func, kinds)

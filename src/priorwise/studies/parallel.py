@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from numbers import Integral
 from typing import Any, TypeVar
 
 from priorwise.errors import PriorwiseError
 from priorwise.numerics.threads import one_thread
+from priorwise.progress import stage
 
 Answer = TypeVar("Answer")
 
@@ -37,20 +37,14 @@ def spread(
 
     # Dask scatters a large bare argument, and loses it with its worker. In a tuple it is safe.
     calls = (delayed(_on_one_thread)(function, task) for task in tasks)
-    with closing(Parallel(check_jobs(jobs), return_as="generator")(calls)) as answers:
-        return list(_with_progress(answers, len(tasks), label))
+    pool, answers = Parallel(check_jobs(jobs), return_as="generator"), []
+    with stage(label, len(tasks)) as progress, closing(pool(calls)) as arriving:
+        for answer in arriving:
+            answers.append(answer)
+            progress.done += 1
+    return answers
 
 
 def _on_one_thread(function: Callable[..., Answer], task: tuple[Any, ...]) -> Answer:
     with one_thread():
         return function(*task)
-
-
-def _with_progress(answers: Iterable[Answer], total: int, label: str) -> Iterable[Answer]:
-    if not (sys.stderr and sys.stderr.isatty()):
-        return answers
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import track
-
-    return track(answers, escape(label), total, console=Console(stderr=True), transient=True)

@@ -30,7 +30,6 @@ from priorwise.numerics.foreign import COMBINE, PROJECT, multiply
 _FEW_DIGITS = 1e-5  # a cavity that holds less of the precision than this is computed afresh
 THETA, GRADIENT, POSITION, FORCE, MOMENTUM = range(5)  # the rows of a state; ξ is its position
 STATE_ROWS = 5
-_AS_IT_IS, _AFRESH = False, True
 MEAN, VARIANCE, CHANCES = range(3)  # a row of the cavities; the chances run to its end
 
 
@@ -341,7 +340,7 @@ def sweep(
     """
     width = len(root)
     _fix_derived(target, law, theta, component[-1])
-    _load(target, law, theta, component, order, root, _AS_IT_IS)
+    _load(target, law, theta, component, order, root, False)
     log_ratio = 0.0
     for n in range(len(order)):
         j = order[n]
@@ -355,7 +354,7 @@ def sweep(
             if rest > _FEW_DIGITS or component[j] == loosest:
                 break
             component[j] = loosest
-            _load(target, law, theta, component, order[n:], root, _AFRESH)
+            _load(target, law, theta, component, order[n:], root, True)
         rest, centre = max(rest, 1e-12), target.components[component[j]]["centre"]
         cavity[MEAN], cavity[VARIANCE] = centre + (row[width] - centre) / rest, variance / rest
         total = _weigh(target, j, cavity)
@@ -374,7 +373,7 @@ def sweep(
         change = target.components[new]["precision"] - precision
         growth = 1 + change * variance
         if not _FEW_DIGITS < growth < 1 / _FEW_DIGITS**2:
-            _load(target, law, theta, component, order[n + 1 :], root, _AFRESH)
+            _load(target, law, theta, component, order[n + 1 :], root, True)
             continue
         force = target.components[new]["precision"] * (
             row[width] - target.components[new]["centre"]
