@@ -48,5 +48,8 @@ def test_a_tuple_that_is_passed_by_reference_keeps_its_value():
 
 
 def test_a_function_that_numba_compiles_itself_can_call_a_routine():
-    turn = Integrator(np.arange(2.0), np.eye(2), 3, 0, 2)
-    assert numba.njit(lambda turn: exp(0.0) * _doubled(turn).steps)(turn) == 6
+    turn, steps = (
+        Integrator(np.arange(2.0), np.eye(2), 3, 0, 2),
+        routine(lambda turn: _doubled(turn).steps),
+    )
+    assert numba.njit(lambda turn: exp(0.0) * steps(turn))(turn) == 6

@@ -1,7 +1,6 @@
 """Tasks give the same answers wherever they run."""
 
 import os
-import sys
 from functools import partial
 
 import joblib
@@ -10,6 +9,8 @@ import pandas as pd
 import pytest
 
 import priorwise as pw
+from priorwise.progress import stage
+from priorwise.studies import parallel
 from priorwise.studies.parallel import spread
 
 
@@ -107,11 +108,11 @@ def plans():
 
 
 def test_every_planning_tool_shows_progress(plans, monkeypatch):
-    monkeypatch.setenv("TERM", "xterm")
+    labels = []
+    monkeypatch.setattr(parallel, "stage", lambda *given: labels.append(given[0]) or stage(*given))
     for words, tool in plans.items():
-        monkeypatch.setattr(sys, "stderr", terminal := Terminal())
         tool(1, 200)
-        assert words in terminal.getvalue()
+        assert words in " ".join(labels)
 
 
 @pytest.mark.slow

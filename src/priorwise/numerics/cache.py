@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 import numba
@@ -49,23 +49,19 @@ class KernelCache(caching.FunctionCache):
                 self._path(signature, context.codegen()).read_bytes().partition(b" ")
             )
             if checksum == self._checksum(signature, code):
-                needed, origin, reduced = pickle.loads(code)
-                for module, name, kinds in needed:
-                    getattr(importlib.import_module(module), name).compile(kinds)
-                compiled = self._impl.rebuild(context, reduced)
-                compiled.library.origin = origin
-                return compiled
+                needed, offered, reduced = pickle.loads(code)
+                if all(routine.load() for routine in needed):
+                    compiled = self._impl.rebuild(context, reduced)
+                    compiled.library.shared = offered or needed
+                    return compiled
         announce_compiling()
         return None
 
     def _save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(Exception):
             if self._impl.check_cachable(compiled):
-                needed, origin = (
-                    _needed(compiled.library),
-                    getattr(compiled.library, "origin", None),
-                )
-                code = serialize.dumps((needed, origin, self._impl.reduce(compiled)))
+                needed, offered = _needed(compiled.library), getattr(compiled.library, "shared", [])
+                code = serialize.dumps((needed, offered, self._impl.reduce(compiled)))
                 self._impl.locator.ensure_cache_path()
                 path = self._path(signature, compiled.codegen)
                 with self._cache_file._open_for_write(path) as file:
@@ -79,17 +75,25 @@ class KernelCache(caching.FunctionCache):
         return _hash(digest(self._py_func, signature).encode() + code).encode()
 
 
-def origin_of(function: Any, kinds: Any) -> tuple[str, str, tuple[Any, ...]]:
-    """Where another process finds a shared routine, and the types of its arguments."""
-    return function.__module__, function.__name__, tuple(kinds)
+class SharedRoutine(NamedTuple):
+    """How another process finds one. Cached code that calls it cannot be loaded before it."""
+
+    module: str
+    name: str
+    kinds: tuple[Any, ...]  # of its arguments
+    digest: str
+
+    def load(self) -> bool:
+        """From the cache, or by compiling. True if it is still the same."""
+        routine = getattr(importlib.import_module(self.module), self.name)
+        routine.compile(self.kinds)
+        return bool(routine.overloads[self.kinds].library.shared == [self])
 
 
-def _needed(library: Any) -> list[Any]:
-    """The origins of the shared routines that this code calls, which must be loaded before it."""
-    found = (
-        [linked.origin] if getattr(linked, "origin", None) else _needed(linked)
-        for linked in dict.fromkeys(library._linking_libraries)
-    )
+def _needed(library: Any) -> list[SharedRoutine]:
+    """Those that this code calls, directly or through other routines."""
+    linked = dict.fromkeys(library._linking_libraries)
+    found = (getattr(other, "shared", None) or _needed(other) for other in linked)
     return list(dict.fromkeys(chain(*found)))
 
 

@@ -12,7 +12,7 @@ from llvmlite import binding
 from numba import types
 from numba.core import codegen, compiler, compiler_machinery, typed_passes, untyped_passes
 
-from priorwise.numerics.cache import digest, origin_of
+from priorwise.numerics.cache import SharedRoutine, digest
 from priorwise.numerics.lowering import Lowering
 
 _OPERATORS = ("_operator", "builtins", "math")  # modules, whose functions' types never change
@@ -102,9 +102,16 @@ class SharedCompiler(RoutineCompiler):
 
     def define_pipelines(self) -> Any:
         """Its name in machine code is the same in every process, as cached callers need."""
-        identity, kinds = self.state.func_id, self.state.args
-        identity.unique_id = int(digest(identity.func, kinds)[:15], 16)
-        self.state.library.origin = origin_of(identity.func, kinds)
+        identity, kinds, context = self.state.func_id, tuple(self.state.args), self.state.targetctx
+        function, mangler = identity.func, context.mangler
+        own = SharedRoutine(function.__module__, function.__name__, kinds, digest(function, kinds))
+
+        def mangle(name: str, kinds: Any, **tags: Any) -> Any:
+            if tags.get("uid") == identity.unique_id:
+                return mangler(f"{name}_{own.digest}", ())
+            return mangler(name, kinds, **tags)
+
+        context.mangler, self.state.library.shared = mangle, [own]
         return super().define_pipelines()
 
 
