@@ -67,7 +67,8 @@ class Lowering(lowering.Lower):
                 own = home[name]
                 if own >= label or own not in dominators.get(label, ()):  # lowered by label
                     del home[name]
-        self._singly_assigned_vars, self._blk_local_varmap = set(home), {}
+        self._singly_assigned_vars = set(home)
+        self._blk_local_varmap: dict[str, Any] = {}
 
     def post_lower(self) -> None:
         """Nothing writes to a tuple or keeps its address, so loops need not read it again."""
@@ -185,7 +186,8 @@ class Lowering(lowering.Lower):
             item = self.context.unpack_value(builder, owner.dtype, address)
             return self.context.cast(builder, item, owner.dtype, kind)
         size = _INDEX(self.context.get_abi_sizeof(address.type.pointee))
-        count, strides = _INDEX(1), []
+        count = _INDEX(1)
+        strides: list[Any] = []
         for length in reversed(shape):
             strides.insert(0, builder.mul(count, size))
             count = builder.mul(count, length)

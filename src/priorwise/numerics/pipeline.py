@@ -20,6 +20,8 @@ _signatures: dict[Any, Any] = {}
 
 
 class _Library(codegen.JITCodeLibrary):
+    _codegen: Any
+
     def _optimize_functions(self, code: Any) -> None:
         """Optimising waits until all is linked."""
         code.data_layout = self._codegen._data_layout
