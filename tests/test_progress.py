@@ -102,7 +102,7 @@ def test_the_command_line_shows_it_on_stderr_alone(attach, monkeypatch, tmp_path
     np.savetxt(path, np.c_[X, Y], delimiter=",", header="x,y", comments="")
     terminal = attach()
     before_each_block(monkeypatch, lambda: terminal.wait_for("Warming up"))
-    assert main(["fit", "y ~ x", str(path), "--family", "binomial", "--seed", "1"]) == 0
+    assert main(["fit", str(path), "y ~ x", "--family", "binomial", "--seed", "1"]) == 0
     out = capsys.readouterr().out
     assert "Intercept" in out
     assert "\x1b" not in out

@@ -65,7 +65,6 @@ class _Estimator(BaseEstimator):
             weight /= weight.mean()
         return X, y, weight
 
-    @stage(None)  # a search or a cross-validation makes many fits, and has its own display
     def _fit(self, X: Floats, y: Any, weight: Floats | None, **options: Any) -> None:
         if self.fit_intercept not in (True, False):
             raise PriorwiseError(f"fit_intercept is True or False; it is {self.fit_intercept!r}.")
@@ -142,6 +141,7 @@ class BayesianRegressor(RegressorMixin, _Estimator):
         self.fit_intercept, self.random_state = fit_intercept, random_state
         self.draws, self.chains = draws, chains
 
+    @stage(None)  # a search or a cross-validation makes many fits, and has its own display
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
         X, y, weight = self._weighted(X, y.astype(float), sample_weight)
@@ -217,6 +217,7 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
         self.fit_intercept, self.random_state = fit_intercept, random_state
         self.draws, self.chains = draws, chains
 
+    @stage(None)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         kind = getattr(y, "dtype", None)  # an ordered Categorical is about to become an array
         X, y = validate_data(self, X, y, dtype=np.float64)

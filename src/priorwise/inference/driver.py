@@ -18,6 +18,7 @@ from priorwise.inference.diagnostics import quick_check
 from priorwise.inference.modes.separation import Separation
 from priorwise.inference.posterior import Convergence, Parameters
 from priorwise.numerics.arrays import Floats
+from priorwise.progress import stage
 
 _WINDOWS = (100, 200, 200, 300, *[400] * 10)  # draws over all chains between adaptations
 # Work is in the units of `Update.cost`, about a nanosecond each.
@@ -68,7 +69,7 @@ def warm_up(update: Warmed, history: list[Floats] | None = None) -> Warmed:
     (chains, size), history = update.shape, [] if history is None else history
     for window in _WINDOWS:
         history.append(np.empty((chains, -(-(window + update.extra_window) // chains), size)))
-        _fill(update, history[-1], update.window_thin)
+        _fill(update, history[-1], update.window_thin, "Warming up")
         if update.adapt(history):
             break
     return update
@@ -106,7 +107,7 @@ def converge(
     total, thin = len(out) * draws, 1
     for _ in range(_MOST_RESTARTS):
         update.discard()
-        _fill(update, out, thin)
+        _fill(update, out, thin, "Sampling")
         (names, monitored), others = update.monitored(out), further(out, thin)
         if max(others.values(), default=0) > 1 or not _arrived_late(monitored):
             break  # where a further check fails, a late arrival is evidence
@@ -132,7 +133,7 @@ def converge(
         factor = min(math.ceil(min(1.2 * shortfall, 8)), room, allowed)
         kept, thin = draws // factor, thin * factor
         out[:, :kept] = out[:, draws - 1 - factor * np.arange(kept)[::-1]]
-        _fill(update, out[:, kept:], thin)
+        _fill(update, out[:, kept:], thin, "Sampling further")
         (names, monitored), others = update.monitored(out), further(out, thin)
     names = [*names, *others]
     troubled = tuple(dict.fromkeys(names[i] for i in np.argsort(-badness) if badness[i] > 1))
@@ -153,7 +154,9 @@ def _arrived_late(draws: Floats) -> bool:
     return bool(outside.all(axis=1).any())
 
 
-def _fill(update: Update, out: Floats, thin: int) -> None:
+def _fill(update: Update, out: Floats, thin: int, label: str) -> None:
     block = math.ceil(_BLOCK / (len(out) * thin * update.cost))
-    for start in range(0, out.shape[1], block):
-        update.advance(out[:, start : start + block], thin)
+    with stage(label, out.shape[1]) as progress:
+        for start in range(0, out.shape[1], block):
+            progress.done = start
+            update.advance(out[:, start : start + block], thin)
