@@ -14,10 +14,11 @@ import numpy as np
 from priorwise.errors import PriorwiseError
 from priorwise.inference import thresholds
 from priorwise.inference.exact.system import has_closed_form
-from priorwise.inference.reductions.columns import centring, curved_places, untied
+from priorwise.inference.reductions.columns import centring, untied
 from priorwise.inference.reductions.effects_as_columns import Rewritten, as_columns
 from priorwise.inference.reductions.marginalise import Part, marginal_part
 from priorwise.inference.reductions.nesting import nested_terms
+from priorwise.model.curves import curved_places
 from priorwise.model.effects import correlated, term_sets
 from priorwise.model.levels import in_every_level
 from priorwise.model.model import Block, Model

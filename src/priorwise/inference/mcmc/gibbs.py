@@ -22,13 +22,13 @@ from priorwise.inference.modes.separation import Separation
 from priorwise.inference.posterior import Parameters
 from priorwise.inference.reductions.columns import (
     centre_columns,
-    curved_places,
     keep_columns,
     keep_groups,
     untied,
 )
 from priorwise.inference.reductions.effect_bases import turn_effects, whiten_terms
 from priorwise.inference.reductions.equal_rows import merge_equal_rows
+from priorwise.model.curves import curved_places
 from priorwise.model.levels import in_every_level
 from priorwise.model.model import Block, Model
 from priorwise.model.predictors import predictor_of_terms

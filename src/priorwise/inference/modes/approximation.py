@@ -21,7 +21,6 @@ from priorwise.inference.modes.separation import LocatedMode, locate
 from priorwise.inference.posterior import Parameters
 from priorwise.inference.reductions.columns import (
     centre_columns,
-    curved_places,
     keep_columns,
     keep_groups,
 )
@@ -30,7 +29,7 @@ from priorwise.inference.reductions.marginalise import Part, marginalise
 from priorwise.inference.target.problem import pose, pose_split
 from priorwise.inference.target.scales import first_scales
 from priorwise.inference.target.whitened import Whitened
-from priorwise.model.curves import at_values
+from priorwise.model.curves import at_values, curved_places
 from priorwise.model.model import Block, Model
 from priorwise.model.predictors import linear_predictors
 from priorwise.numerics.arrays import Booleans, Floats

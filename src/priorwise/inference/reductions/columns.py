@@ -9,7 +9,6 @@ import numpy as np
 
 from priorwise.data.curved import CurveRows
 from priorwise.data.rows import Rows
-from priorwise.model.curves import curved_places as curved_places
 from priorwise.model.model import Block, Group, Model, Site
 from priorwise.model.predictors import Centres, column_centres
 from priorwise.numerics.arrays import Floats, Integers

@@ -19,7 +19,8 @@ from priorwise.inference.mcmc.shrinkage.known_covariances import KnownCovariance
 from priorwise.inference.mcmc.shrinkage.target import precisions
 from priorwise.inference.mcmc.updates import Conditional, GibbsState, a_few
 from priorwise.inference.posterior import Parameters
-from priorwise.inference.reductions.columns import curved_places, keep_columns, keep_groups
+from priorwise.inference.reductions.columns import keep_columns, keep_groups
+from priorwise.model.curves import curved_places
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats, Integers
 
