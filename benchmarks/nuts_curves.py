@@ -24,7 +24,9 @@ def sample(target: Target, draws: int, seed: int) -> Run:
     mean, count, (centre, sd) = spend.mean(axis=1), len(spend), target.channels.halves.T
     with pm.Model() as model:
         sigma, decay = nuts.scale_of("sigma", target.sigma), pm.Uniform("decay", shape=count)
-        half = pt.exp(centre + sd * pm.Normal("standard", shape=count))
+        standard = pm.Normal("standard", shape=count)
+        pm.Potential("tail", (pt.maximum(standard - sd, 0) ** 2).sum() / 2)  # Pareto, as by default
+        half = pt.exp(centre + sd * standard)
         weights = (1 - decay)[:, None] * pt.exp(pt.log(decay)[:, None] * np.arange(LAGS))
         stock = pt.stack([pt.dot(lagged[c], weights[c]) for c in range(count)])
         columns, unit = stock / (stock + half[:, None]), (mean + half) ** 2 / (mean * half)
