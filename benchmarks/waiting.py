@@ -1,5 +1,6 @@
 """How long a user waits for a whole process."""
 
+import compileall
 import json
 import os
 import statistics
@@ -10,7 +11,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import priorwise
 from benchmarks.workloads import WORKLOADS
+
+TARGETS = {"first run": 1 / 3, "later runs": 1 / 5}  # of nutpie's time
 
 
 def median_seconds(command: list, repeats: int, **environment: str) -> float:
@@ -38,6 +42,7 @@ def _first_and_later(side: str, folder: Path) -> tuple[float, float]:
 
 def compare(seed: int, peer: bool) -> Iterator[str]:
     """The report's lines on the first run ever and on later runs of the `lptn` workload."""
+    compileall.compile_dir(Path(priorwise.__file__).parent, quiet=1)  # as pip does for both sides
     problem = WORKLOADS["lptn"].make(seed)
     beliefs = {key: [prior.loc, prior.scale] for key, prior in problem.options["priors"].items()}
     with tempfile.TemporaryDirectory() as name:
@@ -46,9 +51,9 @@ def compare(seed: int, peer: bool) -> Iterator[str]:
         (folder / "beliefs.json").write_text(json.dumps(beliefs))
         ours = _first_and_later("priorwise", folder)
         theirs = _first_and_later("nutpie", folder) if peer else (None, None)
-    for when, own, other in zip(("first run", "later runs"), ours, theirs, strict=True):
-        beside = f", nutpie {other:.2f} s: {own / other:.2f} of it (target 0.33)" if other else ""
-        yield f"{when}: priorwise {own:.2f} s{beside}"
+    for (when, target), own, other in zip(TARGETS.items(), ours, theirs, strict=True):
+        beside = other and f", nutpie {other:.2f} s: {own / other:.2f} of it (target {target:.2f})"
+        yield f"{when}: priorwise {own:.2f} s{beside or ''}"
 
 
 def help_time() -> str:

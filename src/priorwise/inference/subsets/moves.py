@@ -11,7 +11,7 @@ The model's columns are kept as a QR factorisation, which a move updates in O(k 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,9 +31,8 @@ BELIEF = np.dtype(
     [("loc", float), ("scale", float), ("per_sigma", int), ("term", int), ("table", int)]
 )
 _SMALLEST = 1e-300
-# NumPy scalars, since Numba compiles a routine again for each literal that it is given.
-NONE, _FIRST, _SECOND = (cast(int, np.int64(value)) for value in (-1, 0, 1))
-NO, YES = cast(bool, np.False_), cast(bool, np.True_)
+NONE, _FIRST, _SECOND = -1, 0, 1
+NO, YES = False, True
 
 
 class SubsetTarget(NamedTuple):

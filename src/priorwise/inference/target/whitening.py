@@ -89,9 +89,8 @@ class Directory(NamedTuple):
     products: int  # (width + 1, width + 1)
 
 
-# Numba would compile a routine again for each plain number that it is called with.
-_FORTH, _BACK = np.array([False, True])
-ERRORS, LEVELS, TRIANGLE = np.array([0, 1, 2])  # the stages, each of which needs those before it
+_FORTH, _BACK = False, True
+ERRORS, LEVELS, TRIANGLE = range(3)  # the stages, each of which needs those before it
 LOG_ERRORS, LOG_LEVELS, TRIANGLE_SHEAR = range(3)  # the kept numbers
 
 

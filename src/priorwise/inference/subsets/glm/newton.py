@@ -7,7 +7,7 @@ With H the likelihood's curvature and I the g-prior's matrix, the precision is H
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from priorwise.numerics.compiler import inlined, kernel, routine
 from priorwise.numerics.rows import Likelihood, log_rows
 
 SIZE, FACTORISED = range(2)  # `counts`: the model's columns, and the rows of `lower` that hold
-# NumPy scalars, since Numba compiles a routine again for each literal that it is given.
-ZERO, ETA, DENSITY, SLOPE, SPARE, WEIGHT = (cast(int, np.int64(row)) for row in (0, *range(5)))
+ZERO, ETA, DENSITY, SLOPE, SPARE, WEIGHT = 0, *range(5)
 _PROBE = 1e-4  # in eta, for a row's curvature from two slopes
 _CLOSE = 0.02  # twice what a further Newton step would gain, in nats
 _MOST_STEPS = 200
