@@ -213,3 +213,19 @@ def test_fits_to_different_data_are_refused():
     ):
         with pytest.raises(pw.PriorwiseError, match=message):
             pw.compare({"one": first, "other": other})
+
+
+def test_eight_gamma_rows_score_as_eight_fits_to_the_other_seven_do():
+    """Every Pareto k is under 0.7 here, yet smoothing alone is 0.9 too high."""
+    generator = np.random.default_rng(11)
+    x, z = generator.normal(size=(2, 8))
+    data = pd.DataFrame({"x": x, "z": z, "y": generator.gamma(4, np.exp(0.5 * x) / 4)})
+    exact = 0
+    for row in data.itertuples():
+        rest = pw.fit("y ~ x + z", data.drop(row.Index), family="gamma", seed=2).result.posterior
+        mean = np.exp(rest.coefficients @ [1, row.x, row.z])
+        shape = rest.hyperparameters[..., 0] ** -2
+        exact += np.log(stats.gamma.pdf(row.y, shape, scale=mean / shape).mean())
+    found = pw.fit("y ~ x + z", data, family="gamma", seed=1).loo()
+    assert found.elpd == pytest.approx(exact, abs=0.25)
+    assert not found.unreliable

@@ -35,6 +35,9 @@ _MANY = 2e7  # rows × draws, above which rows are first screened with a few dra
 _SCREENING_DRAWS = 128
 _SLIGHT = 0.01  # a variance of a row's log likelihood, below which its weights are all but even
 _NAMED = 10
+# Among so few rows, leaving one out widens the posterior into tails that the draws never reach, and
+# Pareto's k misses that. So a row is refitted if it adds this much to p_loo.
+_FEW_ROWS, _INFLUENTIAL = 15, 0.2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,16 +96,21 @@ def loo(result: Result, refit: int, jobs: int, sets: RowSets | None = None) -> L
     frequency = np.ones(len(labels)) if sets else rows.frequency
     suspect = np.flatnonzero(shape > largest_reliable_shape(PredictorDraws(result).count))
     suspect = suspect[np.argsort(-shape[suspect], kind="stable")]
-    tasks = [(result, int(number), sets) for number in suspect[:refit]]
-    again = np.full(len(suspect), np.nan)
+    chosen = suspect
+    if not sets and frequency.sum() <= _FEW_ROWS:
+        influential = np.flatnonzero(~np.isnan(shape) & (inside - elpd > _INFLUENTIAL))
+        others = np.setdiff1d(influential, suspect)
+        chosen = np.append(suspect, others[np.argsort((elpd - inside)[others], kind="stable")])
+    tasks = [(result, int(number), sets) for number in chosen[:refit]]
+    again = np.full(len(chosen), np.nan)
     again[: len(tasks)] = spread(_refit, tasks, jobs, "Refitting without unreliable rows")
     mended = np.isfinite(again)
-    elpd[suspect[mended]] = again[mended]
+    elpd[chosen[mended]] = again[mended]
     return Loo(
         *total(elpd, frequency),
         float(frequency @ (inside - elpd)),
-        tuple(labels[suspect[mended]].tolist()),
-        tuple(labels[suspect[~mended]].tolist()),
+        tuple(labels[chosen[mended]].tolist()),
+        tuple(labels[suspect[~mended[: len(suspect)]]].tolist()),
         sets.name if sets else None,
         {"elpd": elpd, "pareto_k": shape, "frequency": frequency},
         labels,
