@@ -22,6 +22,10 @@ STEP = 1.0  # the prior sd of the log hazard's change from one knot to the next
 TREND = 3.0  # and of its change over one sd of the events' log times
 JUMP = 2.5  # and of its change at a cut that the user chose
 LEVEL = 5.0  # and of a stratum's level, against the first's
+# A curve through two events overfits: in 40 matched pairs it inflates a slope by most of a standard
+# error. That matters once there are several such strata.
+FEW_EVENTS, MANY_STRATA = 2, 5
+_ALL_BUT_FLAT = 15.0  # the prior sd of their log hazards, which at 5 would keep some of that bias
 # Tied events are put at the middle of the gap before them, which errs by the square of their share
 # of the rows at risk. From this share on, they are censored to that gap.
 HEAVY_TIE = 0.02
@@ -102,6 +106,22 @@ def piecewise(cuts: tuple[float, ...]) -> Baseline:
     return Baseline(
         np.array([0.0, *cuts]), basis, names, np.full(len(cuts), JUMP), np.zeros((3, 0))
     )
+
+
+def has_few_events(response: Floats, frequency: Floats) -> bool:
+    """Whether a stratum's events are too few for a curve, and their times are all known."""
+    low, high, _ = ends(response)
+    happened = np.isfinite(high)
+    return bool(frequency @ happened <= FEW_EVENTS and (low == high)[happened].all())
+
+
+def stepwise(response: Floats) -> Baseline:
+    """A hazard of its own up to each event. Integrating those out leaves the partial likelihood."""
+    low, high, _ = ends(response)
+    cuts = np.unique(low[(low == high) & (low < low.max())])
+    names = tuple(str(number) for number in range(1, len(cuts) + 1))
+    basis, sds = np.eye(len(cuts) + 1)[1:], np.full(len(cuts), _ALL_BUT_FLAT)
+    return Baseline(np.append(0.0, cuts), basis, names, sds, np.zeros((3, 0)))
 
 
 def smooth(response: Floats, frequency: Floats, most_cells: int) -> Baseline:

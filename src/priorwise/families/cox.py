@@ -15,7 +15,17 @@ import numpy as np
 
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Observed
-from priorwise.families.baseline import CELLS_PER_KNOT, JUMP, STEP, Baseline, piecewise, smooth
+from priorwise.families.baseline import (
+    CELLS_PER_KNOT,
+    JUMP,
+    MANY_STRATA,
+    STEP,
+    Baseline,
+    has_few_events,
+    piecewise,
+    smooth,
+    stepwise,
+)
 from priorwise.families.censoring import between, last_time, members
 from priorwise.families.hazards import LearnedBaseline
 from priorwise.families.weibull import Exponential
@@ -146,11 +156,9 @@ class Cox(LearnedBaseline):
                 f"No row is followed past the cut at {self.cuts[-1]:g}: the last time is {last:g}. "
                 "Give the cuts in the units of the times, and leave out those beyond."
             )
-        cells = _CELLS // count
+        parts = [(rows.response[own], rows.frequency[own]) for own in members(rows.response, count)]
         baselines, starts, lasts = list[Baseline](), [], []
-        for own in members(rows.response, count):
-            given = rows.response[own], rows.frequency[own]
-            found = smooth(*given, cells) if self.cuts is None else piecewise(tuple(self.cuts))
+        for given, found in zip(parts, self._shapes(parts), strict=True):
             baselines.append(found.with_level() if baselines else found)
             starts.append(found.alone(*given))
             lasts.append(last_time(given[0]))
@@ -158,6 +166,18 @@ class Cox(LearnedBaseline):
             start[0] -= starts[0][0]
         fitted: Any = {"baselines": (*baselines,), "lasts": (*lasts,), "first": np.hstack(starts)}
         return replace(self, strata=strata, **fitted)
+
+    def _shapes(self, parts: list[tuple[Floats, Floats]]) -> list[Baseline]:
+        """From each stratum's responses and frequencies."""
+        if self.cuts is not None:
+            return [piecewise(tuple(self.cuts))] * len(parts)
+        small = [len(parts) >= MANY_STRATA and has_few_events(*given) for given in parts]
+        return [
+            stepwise(given[0])
+            if few and sum(small) >= MANY_STRATA
+            else smooth(*given, _CELLS // len(parts))
+            for given, few in zip(parts, small, strict=True)
+        ]
 
     @property
     def ancillary(self) -> tuple[str, ...]:
