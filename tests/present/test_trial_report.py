@@ -231,3 +231,13 @@ def test_a_vague_beta_is_not_moved_to_where_no_sampler_can_follow():
     assert max(map(abs, found.searched)) < 20
     moved = pw.Beta(1, 1).replace(loc=found.value)
     assert stats.beta.sf(0.5, moved.a + 14, moved.b + 10) == pytest.approx(0.5, abs=0.04)
+
+
+def test_a_design_names_a_vague_part_that_is_left_to_the_fit():
+    data, truth = scores(40, 0.5, 1), {"Intercept": 0.0, "arm[T.new]": [0.0]}
+    priors = {"robust": {"arm[T.new]": pw.Normal(0.5, 0.2).robustify()}}
+    plan = {"priors": priors, "success": "arm[T.new] > 0", "sigma": 1, "seed": 1, "studies": 20}
+    rates = pw.simulate("y ~ arm", data, truth=truth, **plan)
+    text = words(pw.fit("y ~ arm", data, sigma=1), design=rates)
+    assert "[Normal(0.5, 0.2), the default vague part]" in text
+    assert "None" not in text

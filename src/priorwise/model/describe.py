@@ -184,6 +184,7 @@ def brief(prior: object) -> str:
     text = _TEXT_OR_NUMBER.sub(
         lambda found: f"{float(f'{float(found[1]):.4g}'):g}" if found[1] else found[0], str(prior)
     )
+    text = text.replace(", None]", ", the default vague part]")  # of a Mixture before any fit
     return text if len(text) <= _LONGEST else f"{text[:_LONGEST].rpartition(' ')[0]} ...)"
 
 
