@@ -135,7 +135,7 @@ def test_a_drift_is_shown_by_its_normal_core():
     assert "1.00 (0.774 to 1.29)" in text  # exp(1.28 × 0.2)
 
 
-@pytest.mark.parametrize(("responders", "verdict"), [(20, "set aside"), (0, "untestable")])
+@pytest.mark.parametrize(("responders", "verdict"), [(20, "set aside"), (0, "strained")])
 def test_an_arm_with_one_outcome_can_refute_a_robust_belief(responders, verdict):
     arms = {"drug": [0, 1], "n": [20, 40], "y": [responders, 20]}
     priors = {"Intercept": pw.Beta(11, 32).robustify()}

@@ -63,11 +63,14 @@ ARMS = {"arm": ["a", "b", "c", "d"], "y": [9, 14, 0, 0], "n": [30] * 4}
         ("y ~ 0 + arm", "arm[b] - arm[a]", True),
     ],
 )
-def test_a_key_that_only_a_default_would_limit_is_untestable(family, formula, key, testable):
+def test_a_key_that_only_a_default_would_limit_has_no_estimate_without_its_belief(
+    family, formula, key, testable
+):
     options = {"trials": "n"} if family == "binomial" else {}
     table = fit(formula, ARMS, {key: pw.Normal(0, 0.5)}, family=family, **options).conflicts()
-    assert np.isfinite(table.p_value[0]) == testable
-    assert testable or table.verdict[0] == "untestable"
+    assert np.isfinite(table.without_mean[0]) == testable
+    if key == "arm[T.c] - arm[T.d]":  # two arms with no events bear on neither side of it
+        assert table.verdict[0] == "untestable"
 
 
 def test_a_twin_column_is_testable_only_through_a_stated_prior():

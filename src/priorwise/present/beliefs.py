@@ -145,12 +145,11 @@ def _label(conflict: Conflict) -> str:
 
 
 def _row(conflict: Conflict) -> tuple[str, ...]:
-    tested = not math.isnan(conflict.p_value)
     return (
         _label(conflict),
         conflict.verdict,
         _believed(conflict),
-        _otherwise(conflict) if tested else "no posterior",
+        "no posterior" if conflict.rests_on_it else _otherwise(conflict),
         f"{conflict.kept:.0%}",
         p_value(conflict.p_value),
     )
@@ -165,6 +164,11 @@ def _otherwise(conflict: Conflict) -> str:
 
 
 def _clash(conflict: Conflict) -> str:
+    if conflict.rests_on_it:
+        return (
+            f"The belief says {_believed(conflict)}, but the rows that bear on it have the most "
+            "extreme outcome there is, which it makes unlikely."
+        )
     return f"The belief says {_believed(conflict)}, but the data say {_otherwise(conflict)}."
 
 
@@ -190,9 +194,9 @@ def _strained(conflict: Conflict) -> str:
 
 def _set_aside(conflict: Conflict) -> str:
     check = "Check that its source measured the same thing, in the same units and population."
-    if math.isnan(conflict.p_value):
+    if conflict.rests_on_it:
         return (
-            "The data give no p-value, as when an arm's rows all have one outcome, but they rule "
+            "The data give no estimate, as when an arm's rows all have one outcome, but they rule "
             f"out {_believed(conflict)}. The estimate rests on the belief's vague part or tails. "
             f"{check}"
         )
@@ -230,6 +234,9 @@ def _overrides(conflict: Conflict) -> str:
         each.vague for each in belief.leaves
     ):
         cure = "It has no vague part to give way to: robustify() it to let the data prevail."
+    if conflict.rests_on_it:
+        held = f"Only the belief holds the estimate at {_estimate(conflict)}."
+        return f"{_clash(conflict)} {held} {cure}"
     return (
         f"{_clash(conflict)} It pulls the estimate to {_estimate(conflict)}, which is "
         f"{number(abs(conflict.pull), 2)} standard deviations from the data's. {cure}"
@@ -255,7 +262,7 @@ def _unused(conflict: Conflict) -> str:
 
 
 def _untestable(conflict: Conflict) -> str:
-    if math.isnan(conflict.p_value):
+    if conflict.rests_on_it:
         reason = "Nothing else limits this quantity, so the estimate rests on the belief."
         reason += f" Only {conflict.kept:.0%} of its core still acts." * (conflict.kept < 0.5)
     else:

@@ -53,12 +53,12 @@ def _drift_alone(conflict: Conflict) -> str:
     study = title_of(conflict.study)
     moved = conflict.key.removeprefix(f"drift[{conflict.study}]").removeprefix("drift").strip(":_")
     subject = f"its {moved or 'level'}"
-    if math.isnan(conflict.p_value) and conflict.verdict == "set aside":
+    if conflict.rests_on_it and conflict.verdict == "set aside":
         return (
-            f"All the rows of one study have the same outcome, so there is no p-value. But {study} "
-            f"does not fit today's rows, and the fit lets go of {subject}."
+            f"All the rows of one study have the same outcome, so there is no estimate. But "
+            f"{study} does not fit today's rows, and the fit lets go of {subject}."
         )
-    if math.isnan(conflict.p_value):
+    if conflict.rests_on_it and conflict.verdict == "untestable":
         return (
             f"Today's rows cannot be compared with {study} on {subject}, so the fit takes it on "
             "trust. Say so when you report it, and try a wider drift."
@@ -74,4 +74,6 @@ def _drift_alone(conflict: Conflict) -> str:
     )
     if not moved:
         outcome += " Whatever has no drift of its own, such as a slope, is pooled."
+    if conflict.rests_on_it:
+        return f"All the rows of one study have the same outcome, and {allowed}. {outcome}"
     return f"In {study}, {subject} differs from today's by {gap}, and {allowed}. {outcome}"

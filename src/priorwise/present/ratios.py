@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -88,7 +87,7 @@ def belief_record(conflict: Conflict) -> dict[str, Any] | None:
     """The same for JSON."""
     if not conflict.ratio:
         return None
-    without = None if math.isnan(conflict.p_value) else ratio_record(_without(conflict))
+    without = None if conflict.rests_on_it else ratio_record(_without(conflict))
     return {"name": conflict.ratio, "belief": ratio_record(_believed(conflict)), "without": without}
 
 
@@ -106,7 +105,7 @@ def _without(conflict: Conflict) -> list[float]:
 
 
 def _otherwise(conflict: Conflict) -> str:
-    return "no posterior" if math.isnan(conflict.p_value) else ratio_phrase(_without(conflict))
+    return "no posterior" if conflict.rests_on_it else ratio_phrase(_without(conflict))
 
 
 def _exp(logs: Sequence[float]) -> list[float]:

@@ -25,12 +25,18 @@ from priorwise.results.result import Result
 from priorwise.studies.checks import failures
 from priorwise.studies.checks.finding import UNDERSTATES
 from priorwise.studies.checks.pooling import check_name
-from priorwise.studies.verdicts import CONFLICT, WARNING, Evidence, holm, kept_share, verdict
+from priorwise.studies.verdicts import (
+    CONFLICT,
+    WARNING,
+    Evidence,
+    holm,
+    kept_share,
+    one_sided_verdict,
+    verdict,
+)
 
 if TYPE_CHECKING:
     from priorwise.studies.without import Without
-
-LET_GO = 0.1  # of a belief's prior weight that is kept
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,11 @@ class Conflict:
         return self.belief.label or brief(self.belief)
 
     @property
+    def rests_on_it(self) -> bool:
+        """Whether there is no posterior without it. Any p-value is then from one-sided data."""
+        return math.isnan(self.without_mean)
+
+    @property
     def pull(self) -> float:
         return (self.mean - self.without_mean) / self.without_sd
 
@@ -77,7 +88,7 @@ class Conflict:
     @property
     def p_widened(self) -> float:
         """The p-value once the data's sd is widened; NaN where no check asks for that."""
-        if not self.misfit:
+        if not self.misfit or self.rests_on_it:
             return math.nan
         if isinstance(self.belief, Compound):
             law = self.without_mean, self.widening * self.without_sd, self.scale / self.belief.scale
@@ -93,9 +104,9 @@ class Conflict:
 
     @property
     def own_verdict(self) -> str:
-        given = 1 - self.belief.weight if isinstance(self.belief, Mixture) else 1
-        if math.isnan(self.p_value) and self.kept < LET_GO * given:
-            return "set aside"  # rows with one outcome give no p-value, but can refute a belief
+        if self.rests_on_it:
+            given = 1 - self.belief.weight if isinstance(self.belief, Mixture) else 1
+            return one_sided_verdict(self.p_value, self.kept, given)
         rival_kept = None if self.rival is None else self.rival.kept
         # Data that could check the default drift can check pooling.
         vagueness = (
@@ -170,6 +181,7 @@ def _judge(
     if posterior.exact is not None:
         law = posterior.exact.linear(weights[None])
         mean, sd = law.mean[0] + sites[0].offset, law.sd[0]
+    p_values = without.p_values if without else _one_sided(result, sites)
     found = [
         Conflict(
             key=site.key,
@@ -179,7 +191,7 @@ def _judge(
             sd=float(sd),
             without_mean=math.nan if without is None else float(without.mean),
             without_sd=math.nan if without is None else float(without.sd),
-            p_value=math.nan if without is None else float(without.p_values[place]),
+            p_value=float(p_values[place]),
             kept=kept_share(site.belief, values, sigma),
             sources=len(sites),
             ratio=ratio,
@@ -197,6 +209,12 @@ def _judge(
         found = [replace(each, modes=modes) for each in found]
     widening, misfit = _widening(result, sites[0].key)
     return [replace(each, widening=widening, misfit=misfit) for each in found]
+
+
+def _one_sided(result: Result, sites: list[Site]) -> tuple[float, ...]:
+    from priorwise.studies.one_sided import one_sided_p_value
+
+    return tuple(one_sided_p_value(result, site) for site in sites)
 
 
 def _widening(result: Result, key: str) -> tuple[float, str]:

@@ -41,7 +41,7 @@ def posterior_density(result: Result, key: str) -> Density:
 
 def data_density(result: Result, conflict: Conflict) -> Density | None:
     """Without any belief on the key, or None where that leaves no posterior."""
-    if math.isnan(conflict.p_value):
+    if conflict.rests_on_it:
         return None
     if not can_refit(result):
         mean, sd, z = conflict.without_mean, conflict.without_sd, np.linspace(-5, 5, 201)

@@ -15,6 +15,7 @@ CONFLICT = 0.01  # a p-value below this is a conflict
 WARNING = 0.05  # and is warned of if it stays below this after Holm's correction
 STRAIN = 0.05  # short of a conflict, a p-value below this strains a belief
 STRAIN_IF_PULLED = 0.1  # and so does one below this, where the belief moves the estimate far
+LET_GO = 0.1  # of a belief's prior weight that is kept
 URGENCY = (
     "overrides data",
     "undecided",
@@ -69,6 +70,15 @@ def _trusting_the_model(evidence: Evidence) -> str:
     if p_value < (STRAIN_IF_PULLED if pulled else STRAIN):
         return "strained"
     return "untestable" if vagueness >= 5 else "agrees"
+
+
+def one_sided_verdict(p_value: float, kept: float, given: float) -> str:
+    """With no posterior but for the belief, whose informative part has the prior weight `given`."""
+    if kept < LET_GO * given and not p_value >= STRAIN:
+        return "set aside"
+    if p_value < CONFLICT:
+        return "undecided" if kept < 0.9 else "overrides data"
+    return "strained" if p_value < STRAIN else "untestable"
 
 
 def kept_share(belief: Belief, values: Floats, sigma: Floats) -> float:

@@ -1,0 +1,159 @@
+"""The check of a belief against rows that limit its quantity on one side only.
+
+An arm with 20 responders of 20, or with no event, leaves no posterior without the belief. But that
+outcome is the most extreme there is, so its predictive probability is a tail probability. It is
+found from the belief's core and the other rows. What neither limits takes its best value.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from priorwise.families.levels import Levelled
+from priorwise.inference.solve import solve
+from priorwise.model.existence import has_posterior
+from priorwise.model.existence.directions import Freedom, open_directions
+from priorwise.model.existence.further import each_predictor
+from priorwise.model.existence.levels import as_binary
+from priorwise.model.model import Model, Site
+from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.priors import Normal
+from priorwise.priors.leaves import Compound
+from priorwise.results.pointwise import log_likelihood
+from priorwise.results.predictor import PredictorDraws
+from priorwise.results.result import Result
+from priorwise.studies.without import without_sites
+
+_DRAWS, _CHAINS = 1000, 4
+_SILENT = 1e-9  # the frequency of the rows that are to be predicted
+_ROUNDING = 1e-7  # of the terms in a row's change, below which it does not change
+_MOST_ROWS = 500  # that are predicted. Leaving some out can only raise the p-value
+_MOST_FREE, _STEPS = 4, 40  # directions in which the best value is sought; steps of that search
+
+
+def one_sided_p_value(result: Result, site: Site) -> float:
+    """Twice the tail, like every other p-value. NaN if no row bears on the belief in this way."""
+    model = result.model
+    if model.rows is None or model.approximation or model.curves or model.errors:
+        return math.nan
+    if model.family.role(0).informing and not model.single:  # such rows never become certain
+        return math.nan
+    columns = _main_columns(model)
+    own = [
+        number
+        for number, each in enumerate(model.sites)
+        if each.key == site.key or (each.default and each.weights[columns].any())
+    ]
+    rows = replace(model.rows, position=np.arange(len(model.rows.size)))
+    bare = replace(without_sites(model, own), rows=rows, history=())
+    believed = replace(bare, sites=(*bare.sites, _core(site)))
+    predicted = _unlimited_rows(bare)
+    if not predicted.any():
+        return math.nan
+    rest = replace(believed, rows=replace(rows, frequency=rows.frequency * ~predicted))
+    scored = np.flatnonzero(predicted & ~_unlimited_rows(believed))
+    scored = scored[:: -(-len(scored) // _MOST_ROWS) or 1]
+    free = _open(rest)
+    moving = _moving_directions(bare, scored, free)
+    if not len(scored) or moving.shape[1] > _MOST_FREE:
+        return math.nan
+    frequency = np.where(predicted, _SILENT, rows.frequency)
+    sites = (*believed.sites, *_anchors(result, free))
+    refit = replace(believed, rows=replace(rows, frequency=frequency), sites=sites)
+    if not has_posterior(refit):
+        return math.nan
+    posterior = solve(refit, _DRAWS, _CHAINS, result.stream("one-sided"))
+
+    def log_chance(shifts: Floats) -> Floats:
+        shifted = posterior.coefficients + (shifts @ moving.T).reshape(posterior.coefficients.shape)
+        moved = replace(result, model=refit, posterior=replace(posterior, coefficients=shifted))
+        with np.errstate(all="ignore"):
+            each = log_likelihood(moved, PredictorDraws(moved), rows, scored)
+        return np.nan_to_num(each @ rows.frequency[scored], nan=-np.inf)
+
+    best = _maximise(log_chance, posterior.coefficients[..., 0].size, moving.shape[1])
+    return min(2 * float(np.exp(best).mean()), 1.0)
+
+
+def _core(site: Site) -> Site:
+    belief = site.belief
+    if isinstance(belief, Compound):
+        return replace(site, belief=belief.core)
+    return replace(site, belief=Normal(belief.loc, belief.scale, per_sigma=belief.per_sigma))
+
+
+def _main_columns(model: Model) -> Integers:
+    levelled = isinstance(model.family, Levelled)
+    return np.arange(len(model.names)) if levelled else model.predictors[0].columns
+
+
+def _main_part(model: Model) -> Model:
+    """A model of one predictor in `_main_columns`. It may have several rows for each row."""
+    return as_binary(model) if isinstance(model.family, Levelled) else each_predictor(model)[0]
+
+
+def _open(model: Model) -> Floats:
+    """A basis, in columns, of the changes that neither the rows nor the proper priors limit."""
+    part = _main_part(model)
+    proper = [site for site in part.sites if site.belief.shape.proper]
+    basis = open_directions(part, Freedom.under(part, proper, part.blocks))
+    whole = np.zeros((len(model.names), basis.shape[1]))
+    whole[_main_columns(model)] = basis
+    return whole
+
+
+def _changes(model: Model, basis: Floats) -> tuple[Floats, Integers]:
+    """How far each direction moves each row of the main part, and whose rows those are."""
+    rows, basis = _main_part(model).rows, basis[_main_columns(model)]
+    assert rows is not None
+    changes = rows.matrix @ basis
+    changes[np.abs(changes) <= _ROUNDING * (np.abs(rows.matrix) @ np.abs(basis))] = 0
+    return changes, rows.position
+
+
+def _unlimited_rows(model: Model) -> Booleans:
+    """The rows whose outcomes the model can make certain at no cost."""
+    assert model.rows is not None
+    changes, owners = _changes(model, _open(model))
+    unlimited = np.zeros(len(model.rows.size), bool)
+    unlimited[owners] = True
+    unlimited[owners[~changes.any(axis=1)]] = False
+    return unlimited
+
+
+def _moving_directions(model: Model, scored: Integers, free: Floats) -> Floats:
+    """The free directions that move these rows, each by about one and at right angles."""
+    changes, owners = _changes(model, free)
+    changes = changes[np.isin(owners, scored)]
+    if not changes.any():
+        return free[:, :0]
+    _, sizes, axes = linalg.svd(changes / math.sqrt(len(changes)), full_matrices=False)
+    real = sizes > _ROUNDING * sizes[0]
+    return free @ axes[real].T / sizes[real]
+
+
+def _anchors(result: Result, free: Floats) -> Sequence[Site]:
+    """Priors that hold the free directions where the fit has them, and reach nothing else."""
+    draws = np.concatenate(result.posterior.coefficients) @ free
+    return [
+        Site(f"free direction {at}", free[:, at], Normal(own.mean(), own.std()))
+        for at, own in enumerate(draws.T)
+    ]
+
+
+def _maximise(height: Callable[[Floats], Floats], count: int, width: int) -> Floats:
+    """The top of each of `count` concave functions, by a compass search from zero."""
+    points, steps = np.zeros((count, width)), np.ones((count, width))
+    best = height(points)
+    for axis in [*range(width)] * _STEPS:
+        trial = points.copy()
+        trial[:, axis] += steps[:, axis]
+        better = (found := height(trial)) > best
+        points[better], best[better] = trial[better], found[better]
+        steps[:, axis] *= np.where(better, 2, -0.5)
+    return best

@@ -1,0 +1,100 @@
+"""Beliefs against an arm whose rows all have one outcome, beside exact predictive chances."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import priorwise as pw
+
+QUICK = {"draws": 300, "seed": 1}
+PLACEBO = "at(arm='placebo')"
+
+
+def trial(priors, responders, patients=20, others=20, **options):
+    arms = {"arm": ["drug", "placebo"], "n": [40, patients], "y": [others, responders]}
+    return pw.fit("y ~ arm", arms, family="binomial", trials="n", priors=priors, **QUICK, **options)
+
+
+def judged(fit):
+    return fit.conflicts().iloc[0]
+
+
+@pytest.mark.parametrize(
+    ("responders", "patients", "verdict"),
+    [
+        (20, 20, "overrides data"),
+        (5, 5, "overrides data"),
+        (0, 18, "strained"),
+        (0, 6, "untestable"),
+    ],
+)
+def test_a_beta_is_judged_by_its_beta_binomial_tail(responders, patients, verdict):
+    fit = trial({PLACEBO: pw.Beta(11, 32)}, responders, patients)
+    exact = 2 * stats.betabinom.pmf(responders, patients, 11, 32)
+    assert judged(fit).verdict == verdict
+    assert judged(fit).p_value == pytest.approx(exact, rel=0.2, abs=1e-6)
+    assert ("Warning: The conflict" in str(fit)) == (verdict == "overrides data")
+    assert "nan" not in str(fit).split()
+
+
+@pytest.mark.parametrize(("rate", "verdict"), [(0.3, "overrides data"), (0.02, "untestable")])
+@pytest.mark.parametrize("family", ["poisson", "exponential"])
+def test_an_arm_with_no_events(family, rate, verdict):
+    data = pd.DataFrame({"arm": ["drug", "placebo"] * 30, "y": [1, 0, 0, 0] * 15, "time": 1.0})
+    formula = "y ~ arm" if family == "poisson" else "Surv(time, y) ~ arm"
+    priors = {PLACEBO: pw.Normal(np.log(rate), 0.2)}
+    row = judged(pw.fit(formula, data, family=family, priors=priors, **QUICK))
+    exact = 2 * stats.norm(np.log(rate), 0.2).expect(lambda at: np.exp(-30 * np.exp(min(at, 9))))
+    assert row.verdict == verdict
+    assert row.p_value == pytest.approx(min(exact, 1), rel=0.25)
+
+
+@pytest.mark.parametrize(("centre", "verdict"), [(0, "overrides data"), (-3, "untestable")])
+def test_a_hazard_ratio_against_an_arm_with_no_events(centre, verdict):
+    data = {"drug": [0, 1] * 30, "died": [1, 0, 0, 0] * 15, "time": np.arange(1.0, 61)}
+    priors = {"drug": pw.Normal(centre, 0.2)}
+    fit = pw.fit("Surv(time, died) ~ drug", data, family="cox", priors=priors, **QUICK)
+    assert judged(fit).verdict == verdict
+
+
+def test_another_arm_with_one_outcome_is_not_held_against_the_belief():
+    row = judged(trial({PLACEBO: pw.Beta(11, 32)}, 0, 6, others=40))
+    assert row.p_value == pytest.approx(2 * stats.betabinom.pmf(0, 6, 11, 32), rel=0.1)
+
+
+def test_opposite_arms_take_the_level_that_suits_the_belief_best():
+    row = judged(trial({"arm[T.placebo]": pw.Normal(-5, 0.01)}, 0, 40, others=40))
+    assert row.p_value == pytest.approx(2 * special.expit(2.5) ** 80, rel=0.05)
+
+
+def test_a_wide_belief_on_a_separating_slope_is_not_blamed():
+    data = {"year": np.arange(2001, 2051), "y": np.arange(50) > 45}
+    fit = pw.fit("y ~ year", data, family="binomial", priors={"year": pw.Normal(0, 10)}, **QUICK)
+    assert judged(fit).verdict == "untestable"
+
+
+@pytest.mark.parametrize(("centre", "verdict"), [(0, "overrides data"), (4, "untestable")])
+def test_an_arm_in_the_highest_level(centre, verdict):
+    data = {"drug": [0] * 30 + [1] * 15, "y": [1, 2, 3] * 10 + [3] * 15}
+    priors = {"drug": pw.Normal(centre, 0.2)}
+    assert (
+        judged(pw.fit("y ~ drug", data, family="ordinal", priors=priors, **QUICK)).verdict
+        == verdict
+    )
+
+
+def test_a_pooled_history_that_today_rules_out():
+    history = pw.History({"y": [50], "n": [200]}, drift=pw.Normal(0, 0.1))
+    data = {"y": [20], "n": [20]}
+    fit = pw.fit("y ~ 1", data, family="binomial", trials="n", history=history, **QUICK)
+    assert fit.borrowed().verdict.item() == "overrides data"
+    assert "yet the fit still borrows" in " ".join(str(fit).split())
+
+
+def test_a_saved_fit_and_its_report_keep_the_verdict(tmp_path):
+    fit = trial({PLACEBO: pw.Normal(-1, 0.3)}, 20)
+    fit.save(tmp_path / "fit.pw")
+    pd.testing.assert_frame_equal(pw.load(tmp_path / "fit.pw").conflicts(), fit.conflicts())
+    fit.report(tmp_path / "fit.html")
+    assert "Only the belief holds the estimate" in (tmp_path / "fit.html").read_text()
