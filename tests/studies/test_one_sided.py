@@ -98,3 +98,17 @@ def test_a_saved_fit_and_its_report_keep_the_verdict(tmp_path):
     pd.testing.assert_frame_equal(pw.load(tmp_path / "fit.pw").conflicts(), fit.conflicts())
     fit.report(tmp_path / "fit.html")
     assert "Only the belief holds the estimate" in (tmp_path / "fit.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("family", "formula", "key", "suited"),
+    [
+        ("zero_inflated_poisson", "y ~ drug", "drug", -6),
+        ("hurdle_poisson", "y ~ 1; zero ~ drug", "zero~drug", 6),
+    ],
+)
+def test_an_arm_of_zeros_in_the_families_of_zeros(family, formula, key, suited):
+    data = {"drug": [0] * 40 + [1] * 20, "y": [0, 2, 3, 5] * 10 + [0] * 20}
+    for centre, verdict in (0, "overrides data"), (suited, "untestable"):
+        fit = pw.fit(formula, data, family=family, priors={key: pw.Normal(centre, 0.2)}, **QUICK)
+        assert judged(fit).verdict == verdict

@@ -41,9 +41,9 @@ def one_sided_p_value(result: Result, site: Site) -> float:
     model = result.model
     if model.rows is None or model.approximation or model.curves or model.errors:
         return math.nan
-    if model.family.role(0).informing and not model.single:  # such rows never become certain
+    if (predictor := _predictor(model, site)) is None:
         return math.nan
-    columns = _main_columns(model)
+    columns = _columns(model, predictor)
     own = [
         number
         for number, each in enumerate(model.sites)
@@ -52,14 +52,14 @@ def one_sided_p_value(result: Result, site: Site) -> float:
     rows = replace(model.rows, position=np.arange(len(model.rows.size)))
     bare = replace(without_sites(model, own), rows=rows, history=())
     believed = replace(bare, sites=(*bare.sites, _core(site)))
-    predicted = _unlimited_rows(bare)
+    predicted = _unlimited_rows(bare, predictor)
     if not predicted.any():
         return math.nan
     rest = replace(believed, rows=replace(rows, frequency=rows.frequency * ~predicted))
-    scored = np.flatnonzero(predicted & ~_unlimited_rows(believed))
+    scored = np.flatnonzero(predicted & ~_unlimited_rows(believed, predictor))
     scored = scored[:: -(-len(scored) // _MOST_ROWS) or 1]
-    free = _open(rest)
-    moving = _moving_directions(bare, scored, free)
+    free = _open(rest, predictor)
+    moving = _moving_directions(bare, predictor, scored, free)
     if not len(scored) or moving.shape[1] > _MOST_FREE:
         return math.nan
     frequency = np.where(predicted, _SILENT, rows.frequency)
@@ -87,48 +87,60 @@ def _core(site: Site) -> Site:
     return replace(site, belief=Normal(belief.loc, belief.scale, per_sigma=belief.per_sigma))
 
 
-def _main_columns(model: Model) -> Integers:
+def _predictor(model: Model, site: Site) -> int | None:
+    """The number of the belief's predictor, if that can make a row's whole outcome certain."""
+    if isinstance(model.family, Levelled):
+        return 0
+    number = int(model.predictor_of[site.weights != 0].min())
+    if number == 0:
+        return None if model.family.role(0).informing and not model.single else 0
+    return number if model.family.further[number - 1 : number] == ("zero",) else None
+
+
+def _columns(model: Model, predictor: int) -> Integers:
     levelled = isinstance(model.family, Levelled)
-    return np.arange(len(model.names)) if levelled else model.predictors[0].columns
+    return np.arange(len(model.names)) if levelled else model.predictors[predictor].columns
 
 
-def _main_part(model: Model) -> Model:
-    """A model of one predictor in `_main_columns`. It may have several rows for each row."""
-    return as_binary(model) if isinstance(model.family, Levelled) else each_predictor(model)[0]
+def _part(model: Model, predictor: int) -> Model:
+    """A model of one predictor in `_columns`. It may have several rows for each row."""
+    if isinstance(model.family, Levelled):
+        return as_binary(model)
+    return each_predictor(model, rising=True)[predictor]
 
 
-def _open(model: Model) -> Floats:
+def _open(model: Model, predictor: int) -> Floats:
     """A basis, in columns, of the changes that neither the rows nor the proper priors limit."""
-    part = _main_part(model)
+    part = _part(model, predictor)
     proper = [site for site in part.sites if site.belief.shape.proper]
     basis = open_directions(part, Freedom.under(part, proper, part.blocks))
     whole = np.zeros((len(model.names), basis.shape[1]))
-    whole[_main_columns(model)] = basis
+    whole[_columns(model, predictor)] = basis
     return whole
 
 
-def _changes(model: Model, basis: Floats) -> tuple[Floats, Integers]:
-    """How far each direction moves each row of the main part, and whose rows those are."""
-    rows, basis = _main_part(model).rows, basis[_main_columns(model)]
+def _changes(model: Model, predictor: int, basis: Floats) -> tuple[Floats, Integers]:
+    """How far each direction moves each row of the `_part`, and whose rows those are."""
+    rows, basis = _part(model, predictor).rows, basis[_columns(model, predictor)]
     assert rows is not None
     changes = rows.matrix @ basis
     changes[np.abs(changes) <= _ROUNDING * (np.abs(rows.matrix) @ np.abs(basis))] = 0
     return changes, rows.position
 
 
-def _unlimited_rows(model: Model) -> Booleans:
+def _unlimited_rows(model: Model, predictor: int) -> Booleans:
     """The rows whose outcomes the model can make certain at no cost."""
     assert model.rows is not None
-    changes, owners = _changes(model, _open(model))
+    changes, owners = _changes(model, predictor, _open(model, predictor))
     unlimited = np.zeros(len(model.rows.size), bool)
     unlimited[owners] = True
     unlimited[owners[~changes.any(axis=1)]] = False
-    return unlimited
+    return unlimited & (model.rows.response == 0) if predictor else unlimited
 
 
-def _moving_directions(model: Model, scored: Integers, free: Floats) -> Floats:
+def _moving_directions(model: Model, predictor: int, scored: Integers, free: Floats) -> Floats:
     """The free directions that move these rows, each by about one and at right angles."""
-    changes, owners = _changes(model, free)
+    changes, owners = _changes(model, predictor, free)
     changes = changes[np.isin(owners, scored)]
     if not changes.any():
         return free[:, :0]
