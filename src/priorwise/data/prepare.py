@@ -23,7 +23,8 @@ from priorwise.data.design.groups import far_origins
 from priorwise.data.design.learn import Learner, Summaries, blank_recipe
 from priorwise.data.design.outcomes import count_levels
 from priorwise.data.formula.expressions import CENSORED
-from priorwise.data.formula.parsing import Formula, parse_formula, words_in
+from priorwise.data.formula.parsing import parse_formula, words_in
+from priorwise.data.formula.parts import Formula
 from priorwise.data.formula.spellings import RESERVED
 from priorwise.data.glimpse import Glimpse, glimpse
 from priorwise.data.history import Earlier, History, Joiner

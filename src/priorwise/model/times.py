@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from priorwise.data.columns import listing, number_in
-from priorwise.data.formula.parsing import Formula
+from priorwise.data.formula.parts import Formula
 from priorwise.data.prepare import Prepared
 from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError

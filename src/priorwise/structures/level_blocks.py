@@ -16,29 +16,10 @@ import numpy as np
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import inlined, kernel, routine
 from priorwise.numerics.elementary import log
+from priorwise.numerics.vectors import add, assign, dot
 from priorwise.structures.effect_factors import fill_factor
 
 LOADINGS, SCALED, LOWER, SPARE = range(4)  # R, M and L in `blocks`, (4, terms, terms, levels)
-
-
-@inlined
-def dot(first: Floats, second: Floats) -> float:
-    total = 0.0
-    for i in range(len(first)):
-        total += first[i] * second[i]
-    return total
-
-
-@inlined
-def assign(factor: float, values: Floats, out: Floats) -> None:
-    for i in range(len(out)):
-        out[i] = factor * values[i]
-
-
-@inlined
-def add(factor: float, values: Floats, out: Floats) -> None:
-    for i in range(len(out)):
-        out[i] += factor * values[i]
 
 
 @inlined

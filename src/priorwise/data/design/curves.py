@@ -15,7 +15,7 @@ import numpy as np
 from priorwise.curves.base import CURVES, Curve, Parameter
 from priorwise.curves.chain import Chain, CurveInput
 from priorwise.data.formula.expressions import Node
-from priorwise.data.formula.parsing import Formula
+from priorwise.data.formula.parts import Formula
 from priorwise.data.table import Table
 from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Floats

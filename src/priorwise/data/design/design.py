@@ -23,7 +23,8 @@ from priorwise.data.design.series import SeriesTerm
 from priorwise.data.design.terms import Product, curve_rows, fill_matrix, lay_out
 from priorwise.data.design.timeline import Timeline, lay_out_times
 from priorwise.data.formula.expressions import CENSORED, Node
-from priorwise.data.formula.parsing import Formula, parse_formula, words_in
+from priorwise.data.formula.parsing import parse_formula, words_in
+from priorwise.data.formula.parts import Formula
 from priorwise.data.opening import check_columns, open_source
 from priorwise.data.rows import GroupRows, Rows
 from priorwise.data.selection import Weights, as_counts, select, weights_in, with_numbers

@@ -12,7 +12,8 @@ import numpy as np
 from priorwise.data import limits
 from priorwise.data.design.coding import Codings
 from priorwise.data.design.terms import Product, lay_out
-from priorwise.data.formula.parsing import Grouping, Term, limit_effects
+from priorwise.data.formula.parsing import limit_effects
+from priorwise.data.formula.parts import Grouping, Term
 from priorwise.data.rows import GroupRows
 
 FAR_ORIGIN = 2.0  # sds of a slope's column, between its mean and zero

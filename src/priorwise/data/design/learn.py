@@ -34,7 +34,7 @@ from priorwise.data.design.timeline import Timeline, learn_ends, learn_times
 from priorwise.data.design.times import describe
 from priorwise.data.files.cells import looks_like_date, unreadable_dates
 from priorwise.data.formula.expressions import CENSORED, WHOLE_FACTORS, Node, column_node
-from priorwise.data.formula.parsing import Formula, Grouping
+from priorwise.data.formula.parts import Formula, Grouping
 from priorwise.data.selection import Weights, weights_in
 from priorwise.data.summaries import Tally
 from priorwise.data.table import Table

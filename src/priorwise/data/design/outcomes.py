@@ -11,7 +11,7 @@ import numpy as np
 from priorwise.data.columns import Column, Labels, Level, listing, number_in, shown
 from priorwise.data.design.levels import translate
 from priorwise.data.formula.expressions import CENSORED, Node
-from priorwise.data.formula.parsing import Formula
+from priorwise.data.formula.parts import Formula
 from priorwise.data.limits import RESPONSE_LEVELS
 from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError

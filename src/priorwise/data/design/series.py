@@ -14,7 +14,7 @@ from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.levels import Seen, group_codes, places
 from priorwise.data.design.times import describe, find_clock, in_steps, read_times
 from priorwise.data.formula.expressions import Node
-from priorwise.data.formula.parsing import Formula, Series
+from priorwise.data.formula.parts import Formula, Series
 from priorwise.data.rows import SeriesRows
 from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Integers

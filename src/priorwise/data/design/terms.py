@@ -14,7 +14,7 @@ from priorwise.data.design.coding import Codings, FactorColumn
 from priorwise.data.design.curves import is_learned
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.formula.expressions import Node
-from priorwise.data.formula.parsing import Term
+from priorwise.data.formula.parts import Term
 from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Floats
 

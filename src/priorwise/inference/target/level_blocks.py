@@ -26,10 +26,11 @@ from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import inlined, routine
 from priorwise.numerics.foreign import COMBINE, GEMV, PROJECT, multiply
 from priorwise.numerics.pointers import ahead
+from priorwise.numerics.vectors import add, assign, dot
 from priorwise.numerics.views import as_array
 from priorwise.structures import level_blocks as levels
 from priorwise.structures.effect_factors import fill_factor, pull_back
-from priorwise.structures.level_blocks import LOWER, add, assign, dot
+from priorwise.structures.level_blocks import LOWER
 
 _RIDGE = 1e-8  # of a column's length, which keeps the conditioner invertible
 _SINGULAR = 1e-14  # of a column's square, that the earlier ones may leave as rounding

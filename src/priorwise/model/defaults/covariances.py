@@ -16,7 +16,7 @@ import numpy as np
 from scipy import linalg
 
 from priorwise.data.design.groups import GroupTerm
-from priorwise.data.formula.parsing import Formula
+from priorwise.data.formula.parts import Formula
 from priorwise.errors import PriorwiseError
 from priorwise.model.model import Hyperparameter
 from priorwise.numerics.arrays import Booleans, Floats, Integers

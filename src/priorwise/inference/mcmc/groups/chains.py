@@ -36,7 +36,6 @@ from priorwise.inference.mcmc.groups.target import (
     POSITION,
     GroupChain,
     GroupTarget,
-    copy,
     group_targets,
 )
 from priorwise.inference.mcmc.updates import Conditional, GibbsState, a_few, later_half
@@ -49,6 +48,7 @@ from priorwise.numerics.arrays import Floats
 from priorwise.numerics.compiler import kernel
 from priorwise.numerics.dispatch import specialised
 from priorwise.numerics.streams import fill_normal, stream_of
+from priorwise.numerics.vectors import copy
 
 _CORRELATED = 0.3  # with a spread, for the coefficients to follow it
 # Past so many rows a second try of a spread costs as much as it gains, if the spreads' draws are

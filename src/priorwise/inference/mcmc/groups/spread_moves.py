@@ -34,7 +34,6 @@ from priorwise.inference.mcmc.groups.target import (
     GroupChain,
     GroupTarget,
     clear,
-    copy,
     evaluate,
     gather,
 )
@@ -44,6 +43,7 @@ from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import routine
 from priorwise.numerics.streams import acceptance, normal_pair, uniform
 from priorwise.numerics.tables import look_up
+from priorwise.numerics.vectors import copy
 
 _FOLLOWED = 0.85  # the share of moves in which the coefficients follow, which a spike forbids
 

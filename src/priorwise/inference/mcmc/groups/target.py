@@ -99,12 +99,6 @@ def evaluate(target: GroupTarget, log_sigma: float, point: Floats) -> float:
 
 
 @routine
-def copy(source: Floats, into: Floats) -> None:
-    for i in range(len(source)):
-        into[i] = source[i]
-
-
-@routine
 def clear(values: Floats) -> None:
     for i in range(len(values)):
         values[i] = 0.0

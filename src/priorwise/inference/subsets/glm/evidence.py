@@ -22,6 +22,7 @@ from priorwise.inference.subsets.space import triangular
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.numerics.compiler import kernel, routine
 from priorwise.numerics.streams import Stream, fill_normal, stream_of
+from priorwise.numerics.vectors import copy
 
 _MODELS_AT_ONCE = 256  # between returns to Python, where Ctrl-C is heard
 _DF, _DF_EACH = 10.0, 3.0  # and for each coefficient: such tails cost about 3% of the draws
@@ -95,7 +96,7 @@ def _draw_pair(
             work.theta[work.order[place]] = 0.0
         newton.solve_back(work)
         newton.take_step(work, 1.0)
-        newton.copy(work.theta, theta[side])
+        copy(work.theta, theta[side])
         prior = -newton.prior_squares(regression, work) / (2 * work.g[0])
         out[side] = newton.log_likelihood(regression, work) + prior - log_proposal
 

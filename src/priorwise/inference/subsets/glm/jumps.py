@@ -21,6 +21,7 @@ from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import kernel, routine
 from priorwise.numerics.streams import Stream, fill_normal, normal_pair, uniform
 from priorwise.numerics.tables import look_up
+from priorwise.numerics.vectors import copy
 
 # A chain's `values`, around the log target at `moves.DENSITY`. The coefficients follow them.
 POINT, LIKELIHOOD, ERROR = moves.LOG_SCALE, moves.SQUARES, moves.RATIO
@@ -203,7 +204,7 @@ def _exchange(
     chain: SubsetChain, out: int, new: int,
 ) -> None:  # fmt: skip
     """Propose that one term leaves and one enters. The same term gets new coefficients."""
-    newton.copy(work.theta, work.saved)
+    copy(work.theta, work.saved)
     correction, valid, starts = 0.0, True, regression.starts
     lost = starts[out + 1] - starts[out] if out >= 0 else 0
     gained = starts[new + 1] - starts[new] if new >= 0 else 0
@@ -223,7 +224,7 @@ def _exchange(
             correction -= _shear(regression, jumps, work, column, YES, gained)
     if valid and _accept(regression, jumps, work, target, chain, correction, jumps.screen):
         return
-    newton.copy(work.saved, work.theta)
+    copy(work.saved, work.theta)
     if point != before:
         _set_g(jumps, work, chain, before)
     if new >= 0:
@@ -306,7 +307,7 @@ def _within(
     """Draw g, and then move the coefficients of the model as it stands."""
     _draw_g(regression, jumps, work, chain)
     for move in range(3 if jumps.screen and not jumps.separated else 10):
-        newton.copy(work.theta, work.saved)
+        copy(work.theta, work.saved)
         point, correction = int(chain.values[POINT]), np.inf
         if move % 3 == 1:  # past the first, steps of any length, since separated rows make walls
             length = 0.6 * (0.6 if move == 1 else 0.03) ** uniform(jumps.stream)
@@ -314,7 +315,7 @@ def _within(
         elif move:
             correction = _rescale(regression, jumps, work, chain, move % 3 == 0)
         if not _accept(regression, jumps, work, target, chain, correction, 0.0):
-            newton.copy(work.saved, work.theta)
+            copy(work.saved, work.theta)
             _set_g(jumps, work, chain, point)
 
 

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwise.numerics.arrays import Booleans, Floats, Integers
-from priorwise.numerics.compiler import inlined, kernel, routine
+from priorwise.numerics.compiler import kernel, routine
 from priorwise.numerics.rows import Likelihood, log_rows
+from priorwise.numerics.vectors import copy, dot
 
 SIZE, FACTORISED = range(2)  # `counts`: the model's columns, and the rows of `lower` that hold
 ZERO, ETA, DENSITY, SLOPE, SPARE, WEIGHT = 0, *range(5)
@@ -74,12 +75,6 @@ def workspace(regression: Regression, g: float) -> Workspace:
 
 
 @routine
-def copy(source: Floats, into: Floats) -> None:
-    for at in range(len(source)):
-        into[at] = source[at]
-
-
-@routine
 def log_likelihood(regression: Regression, work: Workspace) -> float:
     """At θ. It leaves each row's eta and slope in `rows`."""
     rows, eta = work.rows, work.rows[ETA]
@@ -92,20 +87,12 @@ def log_likelihood(regression: Regression, work: Workspace) -> float:
     return log_rows(regression.likelihood, ZERO, len(eta), eta, 0.0, *out)[0]
 
 
-@inlined
-def _dot(a: Floats, b: Floats) -> float:
-    total = 0.0
-    for row in range(len(a)):
-        total += a[row] * b[row]
-    return total
-
-
 @routine
 def set_gradient(regression: Regression, work: Workspace) -> None:
     """The likelihood's, after `log_likelihood`."""
     for place in range(work.counts[SIZE]):
         column = work.order[place]
-        work.gradient[column] = _dot(regression.columns[column], work.rows[SLOPE])
+        work.gradient[column] = dot(regression.columns[column], work.rows[SLOPE])
 
 
 @routine
@@ -127,7 +114,7 @@ def prior_squares(regression: Regression, work: Workspace) -> float:
         root, value = regression.root[work.order[place]], work.theta[work.order[place]]
         for at in range(len(spare)):
             spare[at] += value * root[at]
-    return _dot(spare, spare)
+    return dot(spare, spare)
 
 
 @routine
@@ -146,7 +133,7 @@ def _expand(regression: Regression, work: Workspace) -> None:
             scaled[row] = weight[row] * regression.columns[i, row]
         for other in range(place + 1):
             j = work.order[other]
-            work.curvature[i, j] = work.curvature[j, i] = _dot(scaled, regression.columns[j])
+            work.curvature[i, j] = work.curvature[j, i] = dot(scaled, regression.columns[j])
     for place in range(work.counts[SIZE]):
         i = work.order[place]
         work.linear[i] = work.gradient[i] + times(work.curvature, work, i)
