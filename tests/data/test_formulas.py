@@ -214,3 +214,12 @@ CALLS = st.builds(
 def test_any_text_gives_finite_columns_or_a_clear_error(text):
     with contextlib.suppress(PriorwiseError):
         assert np.isfinite(prepare(f"y ~ {text}", DATA).rows.matrix).all()
+
+
+@pytest.mark.parametrize("digits", [-1, 0, 2])
+def test_rounding_to_digits_is_numpys(digits):
+    x = np.random.default_rng(0).normal(0, 50, 30)
+    rows = prepare(f"y ~ round(x, {digits})", {"x": x, "y": x}).rows
+    np.testing.assert_array_equal(rows.matrix[:, 1], x.round(digits))
+    with pytest.raises(PriorwiseError, match="whole number of digits"):
+        prepare(f"y ~ round(x, {digits}.5)", {"x": x, "y": x})

@@ -112,3 +112,8 @@ def test_an_arm_of_zeros_in_the_families_of_zeros(family, formula, key, suited):
     for centre, verdict in (0, "overrides data"), (suited, "untestable"):
         fit = pw.fit(formula, data, family=family, priors={key: pw.Normal(centre, 0.2)}, **QUICK)
         assert judged(fit).verdict == verdict
+
+
+def test_a_posterior_with_no_mean_is_still_a_posterior():
+    fit = pw.fit("y ~ 1", {"y": [1.0, 2.0]}, priors={"Intercept": pw.Normal(1, 1)}, **QUICK)
+    assert "no posterior" not in str(fit)

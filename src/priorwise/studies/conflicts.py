@@ -75,7 +75,7 @@ class Conflict:
     @property
     def rests_on_it(self) -> bool:
         """Whether there is no posterior without it. Any p-value is then from one-sided data."""
-        return math.isnan(self.without_mean)
+        return math.isnan(self.without_sd)
 
     @property
     def pull(self) -> float:

@@ -90,7 +90,8 @@ class SeriesTerm:
         if (clock := find_clock(moments, level)) is None:
             raise PriorwiseError(
                 f"In `{name}`, the times have no common step, which ar needs. Round "
-                f"`{self.time.label}` to the step that you mean, such as whole days or weeks."
+                f"`{self.time.label}` to the step that you mean, as in "
+                f"round({self.time.label}, 2), or number the rows of each series."
             )
         return {"series": series, "clock": clock}
 

@@ -23,6 +23,7 @@ _PIECE = re.compile(
     rf"(?P<quoted>{QUOTED})|(?P<number>\d[\w.]*|\.\w+)|(?P<name>\w[\w.]*)(?P<call>\s*\()?|[\^#\\:]"
 )
 _KEYWORDS = frozenset({"True", "False", "None", "and", "or", "not", "in"})
+_MOST_DIGITS = 15
 _BASES = (name for name, transform in TRANSFORMS.items() if transform.basis)
 WHOLE_FACTORS = frozenset({"C", "curve", "offset", "strata", *_BASES})
 # The left sides that have several columns, and the names of their arguments by their number.
@@ -190,6 +191,8 @@ class _Reader:
             if call.keywords or not arguments:
                 raise self.refusal("strata() takes one or more columns, as in strata(site, stage)")
             return Node(name, self.label(call), tuple(map(self.node, arguments)))
+        if name == "round" and len(arguments) == 2 and not call.keywords:
+            return self._rounded(call)
         count, options = FUNCTIONS[name][1] if name in FUNCTIONS else 1, {}
         if name not in FUNCTIONS and name not in ("I", "Q", "offset"):
             options = self._options(name, arguments, call)
@@ -199,6 +202,17 @@ class _Reader:
             return Node("column", self.label(call), value=column)
         nodes = tuple(map(self.node, arguments[:count]))
         return Node("I" if name == "Q" else name, self.label(call), nodes, options=options)
+
+    def _rounded(self, call: ast.Call) -> Node:
+        """round(x, digits), as the arithmetic by which NumPy does it."""
+        subject, digits = self.node(call.args[0]), self._literal(call.args[1])
+        if digits not in range(-_MOST_DIGITS, _MOST_DIGITS + 1):
+            raise self.refusal(f"round() takes a whole number of digits, up to {_MOST_DIGITS}")
+        unit = Node("constant", f"1e{abs(digits):g}", value=10.0 ** abs(digits))
+        there, back = ("Mult", "Div") if digits >= 0 else ("Div", "Mult")
+        scaled = Node(there, f"{subject.label} in units of 1e{-digits:g}", (subject, unit))
+        whole = Node("round", f"round({scaled.label})", (scaled,))
+        return Node(back, self.label(call), (whole, unit))
 
     def _curve(self, name: str, call: ast.Call) -> Node:
         """Its arguments are its input, and then the time and the keys of one that carries."""
