@@ -18,6 +18,7 @@ def test_matched_pairs_do_not_inflate_the_hazard_ratio(shape, tmp_path):
     found = fit.summary().loc["x"]
     assert found["mean"] == pytest.approx(partial.params[0], abs=0.4 * partial.bse[0])
     assert found["sd"] == pytest.approx(partial.bse[0], rel=0.2)
+    assert "stepwise" in str(fit)
     fit.save(tmp_path / "pairs.pw")
     curves = [each.survival(data[:4], [0.5, 1]) for each in (fit, pw.load(tmp_path / "pairs.pw"))]
     pd.testing.assert_frame_equal(*curves)

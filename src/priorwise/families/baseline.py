@@ -25,7 +25,7 @@ LEVEL = 5.0  # and of a stratum's level, against the first's
 # A curve through two events overfits: in 40 matched pairs it inflates a slope by most of a standard
 # error. That matters once there are several such strata.
 FEW_EVENTS, MANY_STRATA = 2, 5
-_ALL_BUT_FLAT = 15.0  # the prior sd of their log hazards, which at 5 would keep some of that bias
+ALL_BUT_FLAT = 15.0  # the prior sd of their log hazards, which at 5 would keep some of that bias
 # Tied events are put at the middle of the gap before them, which errs by the square of their share
 # of the rows at risk. From this share on, they are censored to that gap.
 HEAVY_TIE = 0.02
@@ -120,7 +120,7 @@ def stepwise(response: Floats) -> Baseline:
     low, high, _ = ends(response)
     cuts = np.unique(low[(low == high) & (low < low.max())])
     names = tuple(str(number) for number in range(1, len(cuts) + 1))
-    basis, sds = np.eye(len(cuts) + 1)[1:], np.full(len(cuts), _ALL_BUT_FLAT)
+    basis, sds = np.eye(len(cuts) + 1)[1:], np.full(len(cuts), ALL_BUT_FLAT)
     return Baseline(np.append(0.0, cuts), basis, names, sds, np.zeros((3, 0)))
 
 

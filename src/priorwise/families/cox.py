@@ -16,6 +16,7 @@ import numpy as np
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Observed
 from priorwise.families.baseline import (
+    ALL_BUT_FLAT,
     CELLS_PER_KNOT,
     JUMP,
     MANY_STRATA,
@@ -200,8 +201,13 @@ class Cox(LearnedBaseline):
 
     def describe_baseline_prior(self) -> str:
         if self.smooth_baseline:
-            return f"a trend in log time, and a walk by Normal(0, {STEP:g}) from knot to knot"
+            text = f"a trend in log time, and a walk by Normal(0, {STEP:g}) from knot to knot"
+            return text + f"; in small strata, steps by Normal(0, {ALL_BUT_FLAT:g})" * self._stepped
         return f"the log hazard jumps by Normal(0, {JUMP:g}) at each cut"
+
+    @property
+    def _stepped(self) -> bool:
+        return any(ALL_BUT_FLAT in each.sds for each in self.baselines)
 
     @property
     def smooth_baseline(self) -> bool:
@@ -331,6 +337,7 @@ class Cox(LearnedBaseline):
 
     def describe(self) -> str:
         shape = "smooth" if self.cuts is None else "piecewise constant"
+        shape += " or stepwise" * self._stepped
         strata = f" in each of {len(self.strata)} strata" * bool(self.strata)
         return f"Cox proportional hazards, with a {shape} baseline{strata}"
 
