@@ -31,9 +31,8 @@ def script(page):
         if language == "python":
             lines += [line.removeprefix(indent) for line in body.splitlines()]
         else:
-            program = f"{shlex.quote(sys.executable)} -m "
-            run = "__import__('subprocess').run({!r}, shell=True, check=True)"
-            lines += [run.format(program + command) for command in commands(body)]
+            run = "assert __import__('priorwise.cli').cli.main({!r}) == 0"  # a process is slower
+            lines += [run.format(shlex.split(line, comments=True)[1:]) for line in commands(body)]
     return "\n".join(lines)
 
 

@@ -69,3 +69,12 @@ def test_a_normal_at_zero_drops_its_column_until_its_draws_would_underflow(data,
     for key, loc, scale in (("b", 0, 1e-60), ("b", 0.3, 1e-25), ("a - b", 0, 1e-25)):
         with pytest.raises(pw.PriorwiseError, match="too tight"):
             fitted(data, model, key, pw.Normal(loc, scale))
+
+
+@pytest.mark.parametrize("kind", [pw.LPTN, pw.CTN, pw.Student])
+def test_a_belief_whose_tails_end_short_of_the_data_is_refused(kind):
+    data = pw.example("poverty")
+    with pytest.raises(pw.PriorwiseError, match="lost in the rounding"):
+        pw.fit("poverty ~ urban", data, priors={"urban": kind(1e20, 1)})
+    near = pw.fit("poverty ~ urban", data, priors={"urban": kind(1e16, 1)}, draws=200, seed=1)
+    assert abs(near.draws["urban"].mean()) < 0.1

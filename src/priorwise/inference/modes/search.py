@@ -34,7 +34,7 @@ _MOST_RESTARTS = 48
 _MOST_VARIED = 4  # scales that are made large one at a time, besides all at once
 _WORK = 6e5  # p³ for each of the sites that are tried though the data do not contest them
 _FINEST = 1e14  # of a belief's scales, that its quantity may measure: rounding is then 2% of one
-_REACH = 1e17  # of its scales, that the data's error may measure: its tails end at 1e19
+_REACH = 1e17  # of its scales, that its centre or the data's error may measure: tails end at 1e19
 _REACH_AT_ZERO = 1e32  # a normal at 0 has no rounding, and by then is a constraint
 _TINY = 1e-300
 
@@ -294,7 +294,8 @@ def _refuse_out_of_reach(problem: Problem) -> None:
     errors = np.divide(sigma, length, out=0 * length, where=length > 0)  # roughly
     at_zero = (target.sites["location"] == 0) & (np.count_nonzero(weights, axis=1) == 1)
     reach = np.where(at_zero & ~problem.heavy, _REACH_AT_ZERO, _REACH)
-    _refuse_beyond(problem, problem.guess, np.abs(weights) @ errors, reach)
+    distance = np.abs(weights) @ errors + np.abs(target.sites["location"])
+    _refuse_beyond(problem, problem.guess, distance, reach)
 
 
 def _refuse_beyond(problem: Problem, theta: Floats, size: Floats, limit: Floats | float) -> None:
