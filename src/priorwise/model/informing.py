@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 from priorwise.data.design.design import Design
 from priorwise.data.rows import Rows
@@ -42,7 +43,8 @@ def _levels(design: Design, rows: Rows) -> Iterator[Integers]:
             within = [name for name, other in design.term_factors.items() if other <= factors]
         columns = [at for name in within if design.term_factors[name] for at in design.terms[name]]
         if columns:
-            level = np.unique(rows.matrix[:, columns], axis=0, return_inverse=True)[1].ravel()
+            frame = pd.DataFrame(rows.matrix[:, columns])
+            level = frame.groupby([*frame], sort=False).ngroup().to_numpy()  # by hashing, so linear
             if level.max() <= len(columns):
                 yield level
 
