@@ -1,18 +1,30 @@
-"""One BLAS thread while the library works.
+"""Which cores the library uses: threads of its own for whole chains and chunks, and none of BLAS's.
 
-Waking other threads costs more than a small matrix product, and their number changes the rounding.
+Waking BLAS's threads costs more than a small matrix product, and their number changes the rounding.
+Our own tasks are cut alike on any number of cores, so the answers are the same to the bit.
 """
 
 from __future__ import annotations
 
+import os
 import threading
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cache
+from itertools import chain, islice
+from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  (it brings a BLAS of its own, which must be found)
 from threadpoolctl import ThreadpoolController
 
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+MOST_THREADS = 8  # each holds a chunk's scratch, and more only wait for memory or for Python
+
+_jobs: ContextVar[int | None] = ContextVar("jobs", default=None)
 _controller = cache(ThreadpoolController)
 _lock = threading.Lock()
 _limit = ExitStack()
@@ -34,3 +46,62 @@ def one_thread() -> Iterator[None]:
             _users -= 1
             if not _users:
                 _limit.close()
+
+
+@contextmanager
+def limited(jobs: int | None) -> Iterator[None]:
+    """Use so many cores within, or all of them for -1. None changes nothing."""
+    token = _jobs.set(jobs or _jobs.get())
+    try:
+        yield
+    finally:
+        _jobs.reset(token)
+
+
+def cores() -> int:
+    """How many may be used now.
+
+    Unless told, a thread or process that another started takes one, as it probably has siblings:
+    that is how joblib, scikit-learn and Dask run their tasks.
+    """
+    if (jobs := _jobs.get()) and jobs > 0:
+        return jobs
+    from multiprocessing import parent_process
+
+    if not jobs and (parent_process() or threading.current_thread() is not threading.main_thread()):
+        return 1
+    from joblib import cpu_count  # which knows of affinity, and of a container's quota
+
+    asked = "" if jobs else os.environ.get("OMP_NUM_THREADS", "")
+    return min(cpu_count(), max(int(asked), 1)) if asked.isdecimal() else int(cpu_count())
+
+
+def on_cores(function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
+    """`map`, by threads. It reads one item more than it has threads ahead of its answers.
+
+    The calls must share no scratch. An error in one, or Ctrl-C, waits only for those under way.
+    """
+    items = iter(items)
+    first = deque(islice(items, 2))
+    count = min(cores(), MOST_THREADS) if len(first) == 2 else 1
+    items = chain((first.popleft() for _ in range(len(first))), items)
+    if count == 1:
+        yield from map(function, items)
+        return
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    pool, pending = ThreadPoolExecutor(count, "priorwise"), deque[Future[Answer]]()
+    try:
+        for item in items:  # a context carries NumPy's error state
+            pending.append(pool.submit(copy_context().run, _on_one_core, function, item))
+            if len(pending) > count:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _on_one_core(function: Callable[[Item], Answer], item: Item) -> Answer:
+    with limited(1):
+        return function(item)
