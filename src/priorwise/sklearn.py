@@ -21,7 +21,7 @@ from priorwise.errors import PriorwiseError
 from priorwise.families import Binomial, Family, resolve
 from priorwise.families.categorical import Categorical
 from priorwise.families.levels import Levelled
-from priorwise.numerics.arrays import Floats
+from priorwise.numerics.arrays import Floats, distinct_rows
 from priorwise.numerics.threads import one_thread
 from priorwise.priors import InverseGamma, Ridge
 from priorwise.progress import stage
@@ -226,11 +226,11 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
         self.classes_, outcome = np.unique(y, return_inverse=True)
         family = self._family()
         # Merged and sorted rows give the same draws for a weight of 3 as for three copies.
-        table, place = np.unique(np.column_stack([X, outcome]), axis=0, return_inverse=True)
-        y = table[:, -1] if family.binary else self.classes_[table[:, -1].astype(int)]
+        first, place = distinct_rows(np.column_stack([X, outcome]))
+        y = outcome[first].astype(float) if family.binary else self.classes_[outcome[first]]
         if isinstance(family, Levelled) and family.ordered and getattr(kind, "ordered", False):
             y = pd.Categorical(y, dtype=kind)
-        self._fit(table[:, :-1], y, np.bincount(place.ravel(), weight).astype(float), family=family)
+        self._fit(X[first], y, np.bincount(place, weight).astype(float), family=family)
         if not family.binary:
             levels = (self.fit_.result.design.recipe.outcomes or {})["levels"]
             if len(levels) > len(self.classes_):  # the family lists some that these rows lack

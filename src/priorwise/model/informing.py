@@ -10,14 +10,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
 from priorwise.data.design.design import Design
 from priorwise.data.rows import Rows
 from priorwise.families.base import Family
 from priorwise.model.errors import series_of
 from priorwise.model.model import Model
-from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.arrays import Floats, Integers, distinct_rows
 
 ROUNDING = 1e-10  # a share of a sum that is taken for zero
 
@@ -43,8 +42,7 @@ def _levels(design: Design, rows: Rows) -> Iterator[Integers]:
             within = [name for name, other in design.term_factors.items() if other <= factors]
         columns = [at for name in within if design.term_factors[name] for at in design.terms[name]]
         if columns:
-            frame = pd.DataFrame(rows.matrix[:, columns])
-            level = frame.groupby([*frame], sort=False).ngroup().to_numpy()  # by hashing, so linear
+            level = distinct_rows(rows.matrix[:, columns])[1]
             if level.max() <= len(columns):
                 yield level
 

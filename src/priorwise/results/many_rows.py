@@ -10,13 +10,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from priorwise.data.rows import GroupRows, Rows
 from priorwise.families.base import Family
 from priorwise.families.censoring import is_timed
-from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.numerics.arrays import Booleans, Floats, Integers, distinct_rows
 from priorwise.results.amount import Logarithm
 from priorwise.results.cumulants import Combinations, Cumulants
 from priorwise.results.predictive import Predictive, shared_errors
@@ -177,18 +176,9 @@ def _alike(rows: Rows) -> Iterator[Integers | slice]:
     if not rows.groups:
         yield slice(None)
         return
-    codes = _codes([group.level for group in rows.groups])
+    codes = distinct_rows(np.column_stack([group.level for group in rows.groups]))[1]
     parts = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     yield from (part for part in parts if len(part) >= FEWEST_ALIKE)
-
-
-def _codes(columns: list[np.ndarray]) -> Integers:
-    """From 0, in the order in which the combinations of their values first come."""
-    codes = np.zeros(len(columns[0]), np.int64)
-    for column in columns:
-        own, values = pd.factorize(column)
-        codes = pd.factorize(codes * len(values) + own)[0]
-    return codes
 
 
 class _NoisyQuantile:
@@ -247,9 +237,7 @@ def _new_responses(
     step = np.exp2(np.floor(np.log2(total / _ROUNDING)))
     units = step, step / 2, step / (eta.sd + step), 4 * step / (eta.sd + step)
     places = [np.rint(each / unit) for each, unit in zip(eta, units, strict=True)]
-    codes = _codes([size, step, *places])
-    first = np.empty(codes.max() + 1, np.int64)
-    first[codes] = np.arange(len(codes))
+    first, codes = distinct_rows(np.column_stack([size, step, *places]))
     rounded = Cumulants(*((each * unit)[first] for each, unit in zip(places, units, strict=True)))
     law = Predictive(family, predictor.scale, ends)
     nodes = np.maximum.accumulate([rounded.quantile(level) for level in law.levels]).T

@@ -7,15 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from priorwise.model.model import Model
-from priorwise.numerics.arrays import Integers
+from priorwise.numerics.arrays import distinct_rows
 
 _MOST_LEFT = 0.8  # of the rows, for merging to be worth the loss of their order
-
-
-def distinct_rows(table: np.ndarray) -> tuple[Integers, Integers]:
-    """Where each distinct row first is, and which of them each row equals, bit for bit."""
-    whole = np.ascontiguousarray(table).view(f"V{table.shape[1] * table.itemsize}").ravel()
-    return np.unique(whole, return_index=True, return_inverse=True)[1:]
 
 
 def merge_equal_rows(model: Model) -> Model:

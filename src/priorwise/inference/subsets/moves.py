@@ -21,6 +21,7 @@ from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.numerics.compiler import inlined, kernel, routine
 from priorwise.numerics.streams import Stream, uniform
 from priorwise.numerics.tables import look_up
+from priorwise.numerics.vectors import add, dot
 
 VALUES = 5
 LOG_SCALE, CHI, DENSITY, SQUARES, RATIO = range(
@@ -74,20 +75,6 @@ class SubsetChain(NamedTuple):
 
 
 @routine
-def _dot(a: Floats, i: int, b: Floats, j: int) -> float:
-    total = 0.0
-    for row in range(a.shape[1]):
-        total += a[i, row] * b[j, row]
-    return total
-
-
-@routine
-def _add(a: Floats, i: int, amount: float, b: Floats, j: int) -> None:
-    for row in range(a.shape[1]):
-        a[i, row] += amount * b[j, row]
-
-
-@routine
 def _append(target: SubsetTarget, chain: SubsetChain, column: int) -> bool:
     """Gram-Schmidt, twice if much cancels. False if the column is collinear with the others."""
     k, q, r = chain.counts[0], chain.q, chain.r
@@ -98,10 +85,10 @@ def _append(target: SubsetTarget, chain: SubsetChain, column: int) -> bool:
     length = 0.0
     for _ in range(2):
         for j in range(k):
-            along = _dot(q, j, q, k)
+            along = dot(q[j], q[k])
             r[k, j] += along
-            _add(q, k, -along, q, j)
-        length = math.sqrt(_dot(q, k, q, k))
+            add(-along, q[j], q[k])
+        length = math.sqrt(dot(q[k], q[k]))
         if length > 0.3:
             break
     for row in range(q.shape[1]):
@@ -135,12 +122,12 @@ def _delete(chain: SubsetChain, column: int) -> None:
 @routine
 def _residualise(chain: SubsetChain, vectors: Floats, which: int, slot: int) -> float:
     """Put M v in spare[slot], where v' M v is v's SS. Returns the residuals' share of |v|²."""
-    spare, whole = chain.spare, _dot(vectors, which, vectors, which)
+    spare, whole = chain.spare, dot(vectors[which], vectors[which])
     for row in range(spare.shape[1]):
         spare[slot, row] = vectors[which, row]
     for j in range(chain.counts[0]):
-        _add(spare, slot, -_dot(chain.q, j, spare, slot), chain.q, j)
-    residual = _dot(spare, slot, spare, slot)
+        add(-dot(chain.q[j], spare[slot]), chain.q[j], spare[slot])
+    residual = dot(spare[slot], spare[slot])
     rest = 1 / (1 + math.exp(2 * chain.values[LOG_SCALE]))
     for row in range(spare.shape[1]):
         spare[slot, row] += rest * (vectors[which, row] - spare[slot, row])
@@ -154,7 +141,7 @@ def _density(target: SubsetTarget, chain: SubsetChain, ratio: float) -> tuple[fl
     if not target.informed:
         return density, 1.0
     g = math.exp(2 * chain.values[LOG_SCALE])
-    squares = _dot(chain.left, _FIRST, chain.left, _FIRST) * (1 + g * ratio) / (1 + g)
+    squares = dot(chain.left[_FIRST], chain.left[_FIRST]) * (1 + g * ratio) / (1 + g)
     density -= 0.5 * (chain.counts[0] * math.log1p(g) + target.df * math.log(squares))
     if target.learned:
         density += look_up(target.tables, _FIRST, chain.values[LOG_SCALE] - target.centre)[0]
@@ -179,7 +166,7 @@ def _accept(target: SubsetTarget, chain: SubsetChain, ratio: float, correction: 
 
 @routine
 def _set_theta(target: SubsetTarget, chain: SubsetChain, at: int, value: float) -> None:
-    _add(chain.left, _FIRST, chain.theta[at] - value, target.believed, at)
+    add(chain.theta[at] - value, target.believed[at], chain.left[_FIRST])
     chain.theta[at] = value
 
 
@@ -194,9 +181,9 @@ def _propose(target: SubsetTarget, chain: SubsetChain, at: int, draw: bool) -> f
     _set_theta(target, chain, at, 0.0)
     _residualise(chain, chain.left, _FIRST, _FIRST)
     _residualise(chain, target.believed, at, _SECOND)
-    precision = max(_dot(chain.spare, _SECOND, target.believed, at), 1e-30)
-    fit = _dot(chain.spare, _SECOND, chain.left, _FIRST) / precision
-    whole = max(_dot(chain.spare, _FIRST, chain.left, _FIRST), _SMALLEST)
+    precision = max(dot(chain.spare[_SECOND], target.believed[at]), 1e-30)
+    fit = dot(chain.spare[_SECOND], chain.left[_FIRST]) / precision
+    whole = max(dot(chain.spare[_FIRST], chain.left[_FIRST]), _SMALLEST)
     sigma = math.sqrt(max(whole - precision * fit**2, 1e-15 * whole) / target.df)
     error, loc = sigma / math.sqrt(precision), belief["loc"]
     width = belief["scale"] * (sigma if belief["per_sigma"] else 1.0)
@@ -306,7 +293,7 @@ def _refresh(target: SubsetTarget, chain: SubsetChain) -> None:
         for row in range(chain.left.shape[1]):
             chain.left[0, row] = target.believed[-1, row]
         for at in range(len(chain.theta)):
-            _add(chain.left, _FIRST, -chain.theta[at], target.believed, at)
+            add(-chain.theta[at], target.believed[at], chain.left[_FIRST])
         ratio = _residualise(chain, chain.left, _FIRST, _FIRST)
     chain.values[DENSITY], chain.values[SQUARES] = _density(target, chain, ratio)
     chain.values[RATIO] = ratio

@@ -18,7 +18,7 @@ from priorwise.inference.subsets.findings import MOST_LISTED, Findings, Listed, 
 from priorwise.inference.subsets.moves import SubsetChain, SubsetTarget
 from priorwise.inference.subsets.space import Space
 from priorwise.inference.target.mixtures import shape_table
-from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.numerics.arrays import Booleans, Floats, Integers, distinct_rows
 from priorwise.numerics.streams import stream_of
 from priorwise.numerics.tables import tabulate
 from priorwise.priors.base import Belief, Spread
@@ -172,9 +172,10 @@ class ModelChains(Update):
 
     def tally(self, words: Floats) -> tuple[Booleans, Integers, Integers, Floats, Integers]:
         """The distinct models, a draw of each, each draw's, their shares, and the best of them."""
-        distinct, first, model, repeats = np.unique(words, True, True, True, axis=0)
+        first, model = distinct_rows(words)
+        repeats = np.bincount(model)
         best = np.argsort(-repeats, kind="stable")[:MOST_LISTED]
-        return self.members(distinct), first, model, repeats / len(words), best
+        return self.members(words[first]), first, model, repeats / len(words), best
 
     def monitored(self, out: Floats) -> tuple[Sequence[str], Floats]:
         """A trace that seldom leaves one value has no useful ranks. Its term's error is checked."""

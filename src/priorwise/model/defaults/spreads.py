@@ -9,7 +9,7 @@ from priorwise.data.rows import GroupRows, Rows
 from priorwise.families.base import Family
 from priorwise.families.censoring import ends, is_timed
 from priorwise.model.defaults.weights import row_shares
-from priorwise.numerics.arrays import Floats
+from priorwise.numerics.arrays import Floats, distinct_rows
 from priorwise.priors import HalfNormal, HalfStudent, Spread
 
 _SPREAD = 2.5  # in the response's standard deviations, or else in the linear predictor's units
@@ -64,8 +64,8 @@ def _cell_sd(rows: Rows, sigma: float, robust: bool) -> float:
     """
     used = rows.frequency * rows.size > 0
     groups = [part for members in rows.groups for part in (members.level, members.value)]
-    cell = np.unique(np.column_stack([rows.matrix, *groups])[used], axis=0, return_inverse=True)[1]
-    weight, cell = (rows.frequency * rows.size)[used], cell.ravel()
+    cell = distinct_rows(np.column_stack([rows.matrix, *groups])[used])[1]
+    weight = (rows.frequency * rows.size)[used]
     total = np.bincount(cell, weight)
     means = np.bincount(cell, weight * (rows.response - rows.offset)[used]) / total
     means = _pulled_in(means, np.ones(len(means))) if robust else means

@@ -8,7 +8,7 @@ import numpy as np
 
 from priorwise.data.rows import Rows
 from priorwise.model.existence.span import Span
-from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.arrays import Integers, distinct_rows
 
 _FEW_VALUES = 30  # of a number such as a dose, between which a curve could pick out any one
 
@@ -18,22 +18,17 @@ def cells(terms: Iterable[Sequence[int]], rows: Rows) -> Iterator[Integers]:
 
     Of a term's many values only the two ends count, since a slope can single out no others.
     """
-    tables = [rows.matrix[:, list(columns)] for columns in terms]
     few = []
-    for table, level in zip(tables, map(_levels, tables), strict=True):
+    for table in (rows.matrix[:, list(columns)] for columns in terms):
+        level = distinct_rows(table)[1]
         if level.max() > max(table.shape[1], _FEW_VALUES):
             yield from (np.flatnonzero(level == end) for end in (0, level.max()))
         elif level.any():
             few.append(level)
-    crossed = [_levels(np.column_stack(few))] if len(few) > 1 else []
+    crossed = [distinct_rows(np.column_stack(few))[1]] if len(few) > 1 else []
     for level in (*few, *crossed, *(group.level for group in rows.groups)):
         order = np.argsort(level, kind="stable")
         yield from np.split(order, np.flatnonzero(np.diff(level[order])) + 1)
-
-
-def _levels(table: Floats) -> Integers:
-    axis = None if table.shape[1] == 1 else 0  # which is far quicker
-    return np.unique(table, axis=axis, return_inverse=True)[1].ravel()
 
 
 def exact_surplus(rows: Rows) -> float | None:

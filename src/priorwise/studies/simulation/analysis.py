@@ -22,7 +22,7 @@ from priorwise.model.factors import factors_of
 from priorwise.model.history import borrow
 from priorwise.model.model import Model
 from priorwise.model.response import with_response
-from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.numerics.arrays import Booleans, Floats, Integers, distinct_rows
 from priorwise.results.probability import probability
 from priorwise.results.result import Result
 from priorwise.studies.simulation import fast
@@ -154,8 +154,7 @@ class Analysis:
         assert model.rows is not None
         models, kind = [model], np.zeros(len(responses), np.int64)
         if self.defaults_follow(model):
-            followed = _followed(model, responses)
-            _, first, kind = np.unique(followed, return_index=True, return_inverse=True, axis=0)
+            first, kind = distinct_rows(_followed(model, responses))
             models = [self.model(response) for response in responses[first]]
         return Targets.of(likelihoods, model, models, kind)
 

@@ -13,7 +13,7 @@ from priorwise.data.summaries import Moments
 from priorwise.data.triangle import reduce_rows
 from priorwise.model.model import Model
 from priorwise.model.predictors import whole_matrix
-from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.numerics.arrays import Booleans, Integers, distinct_rows
 from priorwise.results.events import Event
 
 MOST_SETTINGS = 10  # a column with more values is a measurement, and defines no arm
@@ -42,8 +42,8 @@ class Arms:
         few = np.array([len(np.unique(column)) <= most for column in matrix.T])
         parts = [part for event in events for part in event.comparisons()]
         named = np.isin(model.names, [name for part in parts for name in part.weights])
-        arm = kinds_in(matrix[:, few & (named | any(part.means for part in parts))])
-        return cls.among(arm, kinds_in(matrix[:, few]), patients_in(model), observed)
+        arm = distinct_rows(matrix[:, few & (named | any(part.means for part in parts))])[1]
+        return cls.among(arm, distinct_rows(matrix[:, few])[1], patients_in(model), observed)
 
     @classmethod
     def among(cls, arm: Integers, cell: Integers, patients: Integers, observed: Booleans) -> Arms:
@@ -133,12 +133,6 @@ def places_in(cell: Integers, key: np.ndarray) -> Integers:
     starts = np.repeat(counts.cumsum() - counts, counts)
     places[np.lexsort((key, cell))] = np.arange(len(cell)) - starts
     return places
-
-
-def kinds_in(table: Floats) -> Integers:
-    """Equal rows get equal numbers."""
-    padded = np.column_stack([np.zeros(len(table)), table])
-    return np.unique(padded, axis=0, return_inverse=True)[1].ravel()
 
 
 def _nearest(values: np.ndarray) -> Integers:

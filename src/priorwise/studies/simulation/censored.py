@@ -13,7 +13,7 @@ import numpy as np
 
 from priorwise.data.rows import Rows
 from priorwise.families.base import Family
-from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.arrays import Floats, Integers, distinct_rows
 from priorwise.studies.simulation.likelihood import Likelihoods
 
 NODES = 5  # for each kind of row and status
@@ -55,8 +55,8 @@ def whole_and_reduced(
     known `shape`: then each kind of row's events and exposure are sufficient.
     """
     table = np.column_stack([rows.matrix, rows.offset, rows.size])
-    patterns, kind = np.unique(table, axis=0, return_inverse=True)
-    logs, kind = np.log(np.abs(signed) + (signed == 0)), kind.ravel()
+    first, kind = distinct_rows(table)
+    patterns, logs = table[first], np.log(np.abs(signed) + (signed == 0))
     early, late = np.quantile(logs[0, signed[0] > 0], [0.1, 0.9])
 
     def packed(pattern: Integers, times: Floats, frequency: Floats) -> TimedLikelihoods:

@@ -13,8 +13,8 @@ from priorwise.data.design.design import Design
 from priorwise.data.prepare import Prepared
 from priorwise.errors import PriorwiseError
 from priorwise.model.layout import Layout
-from priorwise.numerics.arrays import Integers
-from priorwise.studies.simulation.arms import Arms, kinds_in, places_in, with_rows
+from priorwise.numerics.arrays import Integers, distinct_rows
+from priorwise.studies.simulation.arms import Arms, places_in, with_rows
 
 ROWS = "rows"
 # A group with this many patients in every arm is a centre, which randomises within itself. With
@@ -116,7 +116,7 @@ def _of_groups(name: str, member: Integers, arms: Arms) -> Arms:
             f"Every `{name}` has observed rows, so none can stand for a new one. Add one whose "
             f"responses are all blank, or give them more patients with grow={ROWS!r}."
         )
-    kind = kinds_in((_by_arm(member, arms)[~observed] > 0).astype(float))
+    kind = distinct_rows(_by_arm(member, arms)[~observed] > 0)[1]
     return Arms.among(kind, kind, np.ones(len(observed), np.int64), observed)
 
 

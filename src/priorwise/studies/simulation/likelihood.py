@@ -10,7 +10,7 @@ import numpy as np
 from priorwise.data.rows import Rows
 from priorwise.families.base import Family
 from priorwise.families.dispersion import stirling_table
-from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.numerics.arrays import Booleans, Floats, Integers, distinct_rows
 from priorwise.numerics.compiler import kernel
 from priorwise.numerics.rows import Likelihood, address_of, log_rows, plain
 
@@ -54,9 +54,7 @@ class Likelihoods:
 
     def distinct(self) -> tuple[Integers, Integers]:
         """The first study of each kind, and each study's kind. Counts often repeat."""
-        table = np.hstack([self.pattern, self.response, self.frequency])
-        whole = table.view(f"V{table.shape[1] * table.itemsize}")[:, 0]
-        return np.unique(whole, return_index=True, return_inverse=True)[1:]
+        return distinct_rows(np.hstack([self.response, self.frequency, self.pattern]))
 
     def one_sided(self) -> Booleans:
         """Which studies have a pattern whose rows set no limit on eta in one direction."""
@@ -133,8 +131,9 @@ def _rotate(family: Family, rows: Rows, responses: Floats) -> Likelihoods:
 def _tally(family: Family, rows: Rows, responses: Floats) -> Likelihoods:
     """Equal rows with equal responses become one row, with a frequency."""
     table = np.column_stack([rows.matrix, rows.offset, rows.size, rows.frequency])
-    patterns, kind = np.unique(table, axis=0, return_inverse=True)
-    pairs = np.sort(kind.ravel() + 1j * responses, axis=1)
+    examples, kind = distinct_rows(table)
+    patterns = table[examples]
+    pairs = np.sort(kind + 1j * responses, axis=1)
     first = np.ones(pairs.shape, bool)
     first[:, 1:] = pairs[:, 1:] != pairs[:, :-1]
     place = first.cumsum(axis=1) - 1

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from priorwise.data.rows import Rows
-from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.arrays import Floats, Integers, distinct_rows
 from priorwise.numerics.compiler import kernel, routine
 from priorwise.numerics.elementary import exp, log
 from priorwise.numerics.rows import plain
@@ -33,7 +33,7 @@ class PartialLikelihoods:
         """Tied events come in a random order, and before the rows that are censored then."""
         table = np.column_stack([rows.matrix[:, 1:], rows.offset])
         table = table - table.mean(axis=0)
-        patterns, kind = np.unique(table, axis=0, return_inverse=True)
+        first, kind = distinct_rows(table)
         shuffled, stratum = np.random.default_rng(0).permutation(len(table)), strata_of(rows)
         nudged = np.abs(signed) * (1 - (signed > 0) * 1e-12 * (1 + shuffled / len(shuffled)))
         members = [np.flatnonzero(stratum == each) for each in np.unique(stratum)]
@@ -41,8 +41,8 @@ class PartialLikelihoods:
         frequency = np.take_along_axis(np.sign(signed) * rows.frequency, order, axis=1)
         starts = np.cumsum([0, *map(len, members)])
         totals = ((signed > 0) * rows.frequency) @ table[:, :-1]
-        pattern = np.ascontiguousarray(kind.ravel()[order])
-        return cls(plain(patterns), starts, pattern, plain(frequency), totals)
+        pattern = np.ascontiguousarray(kind[order])
+        return cls(plain(table[first]), starts, pattern, plain(frequency), totals)
 
     def __getitem__(self, studies: Integers | slice) -> Self:
         own = {name: getattr(self, name)[studies] for name in ("pattern", "frequency", "totals")}

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from priorwise.inference.reductions.equal_rows import distinct_rows
 from priorwise.inference.target import varying
 from priorwise.inference.target.density import CHUNK, Target
 from priorwise.inference.target.problem import Problem
@@ -26,7 +25,7 @@ from priorwise.inference.target.varying import (
     Places,
     Varying,
 )
-from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.arrays import Floats, Integers, distinct_rows
 from priorwise.numerics.compiler import kernel, routine
 from priorwise.numerics.foreign import COMBINE, GEMV, PROJECT, call, multiply
 from priorwise.numerics.pointers import ahead, numbers_at

@@ -25,7 +25,7 @@ from priorwise.inference.subsets.space import Space, lay_out
 from priorwise.model.defaults.weights import overall_level
 from priorwise.model.existence.directions import Freedom, separation
 from priorwise.model.model import Hyperparameter, Model
-from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.arrays import Floats, Integers, distinct_rows
 from priorwise.numerics.rows import plain
 from priorwise.priors.base import Belief
 from priorwise.priors.zellner import Zellner
@@ -92,9 +92,7 @@ def pose(
 def merged(rows: Rows, family: Family) -> Rows:
     """One row for each pattern of the columns, with its totals and the same likelihood."""
     rows = rows.take(np.flatnonzero(rows.frequency * rows.size > 0))
-    keys = np.column_stack([rows.matrix, rows.offset * family.has_trials]) + 0.0  # no minus zero
-    records = np.ascontiguousarray(keys).view(f"V{keys.itemsize * keys.shape[1]}").ravel()
-    _, first, place = np.unique(records, return_index=True, return_inverse=True)
+    first, place = distinct_rows(np.column_stack([rows.matrix, rows.offset * family.has_trials]))
 
     def total(values: Floats) -> Floats:
         return np.bincount(place, rows.frequency * values).astype(float)
