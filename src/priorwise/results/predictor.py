@@ -12,7 +12,7 @@ from priorwise.inference.posterior import Marginals
 from priorwise.model.curves import curved_columns, curved_part
 from priorwise.model.effects import from_standard
 from priorwise.model.predictors import is_plain, linear_predictors, with_strata
-from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.arrays import Floats, Integers, distinct_rows
 from priorwise.results.result import Result
 from priorwise.results.stretches import Stretches
 
@@ -149,9 +149,4 @@ def distinct(rows: Rows) -> tuple[Integers, Integers]:
     for curved in filter(None, (own.curved for own in (rows, *rows.further))):
         levels += [each.point for each in curved.inputs]
         values += [each.multiplier for each in curved.columns]
-    table = np.ascontiguousarray(
-        np.column_stack([*levels, *values, rows.matrix, rows.offset, rows.size])
-    )
-    records = table.view(f"V{table.itemsize * table.shape[1]}").ravel()
-    _, first, place = np.unique(records, return_index=True, return_inverse=True)
-    return first, place
+    return distinct_rows(np.column_stack([*levels, *values, rows.matrix, rows.offset, rows.size]))

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from priorwise.data.rows import SeriesRows
-from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.arrays import Floats, Integers, distinct_rows
 from priorwise.structures.errors import Errors
 
 if TYPE_CHECKING:
@@ -40,8 +40,7 @@ class Conditioning:
         times = np.column_stack([known_time[known], time])
         times = np.rint(times - time[:, None] * errors.stationary).astype(np.int64)
         times[:, :-1] = np.where(known < 0, times[:, -1:], times[:, :-1])
-        records = np.ascontiguousarray(times).view(f"V{times.shape[1] * 8}").ravel()
-        _, first, kind = np.unique(records, return_index=True, return_inverse=True)
+        first, kind = distinct_rows(times)
         times, values = times[first], values.reshape(-1, values.shape[-1])
         step = max(1, _CELLS // (times.size * times.shape[1]))
         parts = [
