@@ -24,7 +24,7 @@ def grown(right, size, grow=None, design=DESIGN, **options):
     trial = read_trial(f"y ~ {right}", design, given, covering=False)
     (plan,) = trial.plans
     growth = Growth.of(plan.analysis.prepared, plan.arms, grow)
-    return growth, trial.resized(plan, *growth.resized(plan.analysis.prepared, size))
+    return growth, trial.resized(plan, growth, size)
 
 
 @pytest.mark.parametrize(

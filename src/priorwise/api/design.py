@@ -159,7 +159,7 @@ def _sized(trial: Trial, plan: Plan, power: float, grow: Any, studies: int) -> d
 
     @functools.cache
     def simulated(size: int, count: int) -> tuple[tuple[float, float], int, list[Outcomes]]:
-        cases = trial.resized(plan, *growth.resized(plan.analysis.prepared, size)).cases()
+        cases = trial.resized(plan, growth, size).cases()
         outcomes = run(cases, count, trial.seed, trial.jobs, f"Trying a size of {size:,}{unit}")
         rates = (rate_of(own.successes(case)) for case, own in zip(cases, outcomes, strict=True))
         return min(rates), cases[0].looks[-1].size, [own for own in outcomes if own.reason]

@@ -28,11 +28,10 @@ from priorwise.errors import PriorwiseError
 from priorwise.families import resolve
 from priorwise.families.base import Family
 from priorwise.model.describe import brief
-from priorwise.model.history import borrow
 from priorwise.model.keys import Names
 from priorwise.model.layout import Layout
 from priorwise.model.model import Model
-from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.arrays import Floats
 from priorwise.present.words import listing
 from priorwise.priors import checks
 from priorwise.priors.base import Prior
@@ -41,6 +40,7 @@ from priorwise.results.quantities import Reader
 from priorwise.studies.parallel import check_jobs
 from priorwise.studies.simulation.analysis import Analysis
 from priorwise.studies.simulation.arms import Arms, patients_in
+from priorwise.studies.simulation.growth import Growth
 from priorwise.studies.simulation.observed import with_observed
 from priorwise.studies.simulation.run import COLUMNS, LOOK_COLUMNS, Case, Look
 from priorwise.studies.simulation.times import TimedAnalysis, Timing
@@ -59,7 +59,10 @@ class Plan:
     rules: Rules
     events: tuple[Event, ...]  # one for each criterion
     scenarios: tuple[Scenario, ...]
-    errors: tuple[Comparison, ...]  # the estimand's, in each scenario
+    estimand: Comparison
+    # These two are read with the true curves, which need not be those that the analysis fixes.
+    true_event: Event  # the first
+    true_estimand: Comparison
     prob: float | None
     observed: Floats  # NaN in the rows to be simulated
     timing: Timing | None = None
@@ -70,20 +73,19 @@ class Plan:
 
     def cases(self) -> list[Case]:
         """One for each scenario."""
-        pairs = zip(self.scenarios, self.errors, strict=True)
-        looks = list(self._looks())
-        return [
-            Case(
-                each,
-                tuple(replace(at, question=replace(at.question, error=e)) for at in looks),
-                self.timing,
-            )
-            for each, e in pairs
-        ]
+        looks, model, cases = list(self._looks()), self.analysis.model(), []
+        own = self.true_estimand if self.prob and self.estimand.means and model.groups else None
+        for scenario in self.scenarios:
+            error = self.estimand
+            if self.prob and not own:
+                error = error.less(self.true_estimand.margin(true_values(scenario, model)))
+            asked = (replace(at, question=replace(at.question, error=error)) for at in looks)
+            cases.append(Case(scenario, tuple(asked), self.timing, estimand=own))
+        return cases
 
     def has_effect(self, rounding: float = ROUNDING) -> list[bool] | None:
         """Whether the first event holds in each scenario, unless truth leaves that open."""
-        model, event = self.analysis.model(), self.events[0]
+        model, event = self.analysis.model(), self.true_event
         own = [true_values(scenario, model) for scenario in self.scenarios]
         values = {name: np.array([each[name] for each in own]) for name in own[0]}
         values |= {name: np.zeros(len(own)) for g in model.groups for name in g.effect_names}
@@ -98,7 +100,7 @@ class Plan:
         return event.given(clear).tolist()
 
     def _looks(self) -> Iterator[Look]:
-        *early, last = self.rules.questions(self.events, self.errors[0], self.prob)
+        *early, last = self.rules.questions(self.events, self.estimand, self.prob)
         if self.timing or not early:
             size = int(patients_in(self.analysis.own_model())[np.isnan(self.observed)].sum())
             for share, question in zip(self.rules.looks, [*early, last], strict=True):
@@ -115,7 +117,7 @@ class Plan:
                     "arm is empty or the look sees the same as its neighbour. Move it, or give a "
                     "row for each patient: trials= and freq_weights= count patients too."
                 )
-            analysis = replace(self.analysis, prepared=arms.resized(self.analysis.prepared, counts))
+            analysis = self.analysis.resized(functools.partial(arms.resized, counts=counts))
             trials = counts if arms.has_totals else None
             yield Look(analysis, question, int(sizes.sum()), arms.rows_for(counts), trials)
         yield Look(self.analysis, last, int(arms.sizes(arms.patients).sum()))
@@ -130,10 +132,11 @@ class Trial:
     formula: str
     given: Mapping[str, Any]  # the keyword arguments
 
-    def resized(self, plan: Plan, prepared: Prepared, kept: Integers) -> Plan:
-        """The plan for a study of other rows, which are these of the design's."""
+    def resized(self, plan: Plan, growth: Growth, size: int) -> Plan:
+        """The plan for a study of this size."""
+        kept = growth.rows_at(size)
         seen = plan.timing[kept] if plan.timing else plan.observed[kept]
-        analysis = replace(plan.analysis, prepared=prepared)
+        analysis = plan.analysis.resized(functools.partial(growth.resized, size=size))
         return _plan(plan.label, analysis, seen, self.truth, self.given, None, self.seed)
 
     def studies(self, given: Any) -> int:
@@ -205,12 +208,13 @@ def read_trial(formula: str, design: Any, given: Mapping[str, Any], covering: bo
     for label, own in priors.items():
         beliefs = {"priors": own, "sigma": option("sigma"), "bounds": option("bounds")}
         prepared, seen = read_once(text := completed(formula, law, own))
+        freed = None
         if prepared.curve_parameters and isinstance(own, Mapping):
-            prepared, seen = read(text, _for_curves(own, truth))
+            prepared, freed = (read(text, each)[0] for each in (own, _without_truth(own, truth)))
         analysis = (
-            TimedAnalysis(prepared, law, beliefs, true_law(law, truth))
+            TimedAnalysis(prepared, law, beliefs, true_law(law, truth), freed=freed)
             if isinstance(seen, Timing)
-            else Analysis(prepared, law, beliefs)
+            else Analysis(prepared, law, beliefs, freed=freed)
         )
         plans.append(_plan(label, analysis, seen, truth, given, prob if covering else None, seed))
     return Trial(truth, tuple(plans), seed, jobs, formula, given)
@@ -229,11 +233,16 @@ def _plan(
         asked = [target, *(part for each in events for part in each.comparisons())]
         check_slopes(asked, drawn, analysis.family)
     found = tuple(read_scenarios(truth, analysis.prepared, drawn))
-    errors = tuple(_error(target, reader.model, each) if prob else target for each in found)
+    true = Reader(*analysis.as_true().borrowed(), reader.names) if analysis.freed else reader
+    true_event = true.event(rules.first)
+    true_target = _estimand(true, true_event, rules.first, given.get("estimand"))
+    if prob:
+        _check_estimand(true_target, reader.model, found[0])
+    read = target, true_event, true_target, prob
     if isinstance(seen, Timing):
-        return Plan(label, analysis, rules, events, found, errors, prob, seen.observed, seen)
+        return Plan(label, analysis, rules, events, found, *read, seen.observed, seen)
     found = tuple(with_observed(scenario, drawn, seen, seed) for scenario in found)
-    return Plan(label, analysis, rules, events, found, errors, prob, seen)
+    return Plan(label, analysis, rules, events, found, *read, seen)
 
 
 def _written(priors: Any) -> str:
@@ -264,8 +273,8 @@ def _check_table(truth: pd.DataFrame, priors: Any) -> None:
         raise PriorwiseError(f"The results have a column {name!r}. Rename that in truth.")
 
 
-def _for_curves(priors: Mapping[str, Any], truth: pd.DataFrame) -> dict[str, Any]:
-    """The priors that shape the columns. A number that has a truth of its own must not fix one."""
+def _without_truth(priors: Mapping[str, Any], truth: pd.DataFrame) -> dict[str, Any]:
+    """Less each number that fixes a parameter whose true value is given."""
     true = Names(dict.fromkeys(map(str, truth.columns)))
     return {k: own for k, own in priors.items() if isinstance(own, Prior) or not true.find(str(k))}
 
@@ -303,11 +312,9 @@ def _models(analysis: Analysis, label: Any) -> tuple[Model, Reader]:
             f"Write priors={{'my label': {{{label!r}: {given!r}}}}}."
         )
     try:
-        own = analysis.own_model()
-        timed = analysis.borrowed() if isinstance(analysis, TimedAnalysis) else None
+        (prepared, model), own = analysis.borrowed(), analysis.own_model()
     except PriorwiseError as error:
         raise type(error)(f"In the priors {label!r}: {error}") from None
-    prepared, model = timed or borrow(analysis.prepared, own)
     return own, Reader(prepared, model, _names(model))
 
 
@@ -332,8 +339,7 @@ def _needed(quantity: Comparison, model: Model) -> set[str]:
     return {*quantity.weights, *(model.names if quantity.means else ())} - quantity.means.keys()
 
 
-def _error(estimand: Comparison, model: Model, scenario: Scenario) -> Comparison:
-    """The estimand less its true value, unless each study has its own: see `run`."""
+def _check_estimand(estimand: Comparison, model: Model, scenario: Scenario) -> None:
     values = true_values(scenario, model)
     for name in _needed(estimand, model) - values.keys():
         raise PriorwiseError(
@@ -344,4 +350,3 @@ def _error(estimand: Comparison, model: Model, scenario: Scenario) -> Comparison
             f"{min(drifts)} has no true value, since the history stays as observed. Name another "
             "estimand."
         )
-    return estimand if estimand.means and model.groups else estimand.less(values)

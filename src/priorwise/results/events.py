@@ -37,9 +37,8 @@ class Comparison:
         )
         return np.asarray(sum(terms)) + self.constant
 
-    def less(self, values: Mapping[str, Floats]) -> Comparison:
-        """The left side less what it is at one value of each parameter."""
-        return replace(self, constant=self.constant - float(self.margin(values)))
+    def less(self, amount: Floats) -> Comparison:
+        return replace(self, constant=self.constant - float(amount))
 
 
 @dataclass(frozen=True)

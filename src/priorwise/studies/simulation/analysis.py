@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Any, Self
 
 import numpy as np
 
@@ -39,32 +40,54 @@ class Analysis:
     prepared: Prepared  # its response is a stand-in
     family: Family
     beliefs: Mapping[str, Any]  # priors, sigma and bounds, as `fit` takes them
+    # With curves: the same rows, read so that each parameter that has a truth can take that value.
+    freed: Prepared | None = field(default=None, kw_only=True)
 
     @property
     def count(self) -> int:
         """The rows of a study and of its history."""
         return self.prepared.count + sum(len(each.rows.size) for each in self.prepared.history)
 
+    def resized(self, resize: Callable[[Prepared], Prepared]) -> Self:
+        """For a study of other rows."""
+        return replace(
+            self, prepared=resize(self.prepared), freed=self.freed and resize(self.freed)
+        )
+
+    def borrowed(self, response: Floats | None = None) -> tuple[Prepared, Model]:
+        """The rows and the model that `fit` would have for this response, with any history."""
+        prepared, family = self._read(self.prepared, response)
+        model = build_model(prepared, family, **self.beliefs)
+        check_clusters(model, prepared.clusters)
+        return borrow(prepared, model)
+
     def model(self, response: Floats | None = None) -> Model:
-        """The model that `fit` would build for this response, default priors included."""
-        prepared = self.prepared if response is None else with_response(self.prepared, response)
-        return borrow(prepared, self._built(prepared))[1]
+        return self.borrowed(response)[1]
 
     def own_model(self) -> Model:
         """The study's rows and parameters alone, from which its responses are drawn."""
-        return self._built(self.prepared)
+        own = self.as_true()
+        return build_model(*own._read(own.prepared, None), **own.beliefs)
 
-    def _built(self, prepared: Prepared) -> Model:
-        model = build_model(prepared, self.family, **self.beliefs)
-        check_clusters(model, prepared.clusters)
-        return model
+    def as_true(self) -> Self:
+        """With curves that can take their true values, and nothing that needs fixed columns."""
+        if self.freed is None:
+            return self
+        known = {key: own for key, own in self.beliefs["priors"].items() if isinstance(own, Real)}
+        beliefs = {"priors": known, "sigma": self.beliefs["sigma"]}
+        return replace(
+            self, prepared=replace(self.freed, clusters=None), beliefs=beliefs, freed=None
+        )
+
+    def _read(self, prepared: Prepared, response: Floats | None) -> tuple[Prepared, Family]:
+        return prepared if response is None else with_response(prepared, response), self.family
 
     def is_quick(self, model: Model) -> bool:
         """Whether its studies can be answered together."""
         return self.prepared.clusters is None and fast.is_suited(model)
 
     def checked_model(self, response: Floats) -> Model:
-        """The same, after the checks that `fit` makes."""
+        """The `model`, after the checks that `fit` makes."""
         model = self.model(response)
         assert model.rows is not None
         if not np.isfinite(response).all():
@@ -176,11 +199,7 @@ def _with_history(model: Model, responses: Floats) -> Floats:
     """Every study's responses, and then those of the earlier studies, which they all share."""
     assert model.rows is not None
     earlier = model.rows.response[responses.shape[1] :]
-    return (
-        np.hstack([responses, np.tile(earlier, (len(responses), 1))])
-        if model.history
-        else responses
-    )
+    return np.hstack([responses, np.tile(earlier, (len(responses), 1))])
 
 
 def _held_by_priors(model: Model) -> bool:

@@ -59,15 +59,25 @@ class Growth:
             return cls(_of_groups(grow, factors[grow], arms), grow, factors[grow], whole=True)
         return cls(arms, *next(iter(factors.items()), (None, None)))
 
-    def resized(self, prepared: Prepared, size: int) -> tuple[Prepared, Integers]:
-        """The design at this size, and the place of each of its rows among the design's own."""
+    def rows_at(self, size: int) -> Integers:
+        """The place among the design's rows of each that a study of this size has."""
         counts = self.units.of_size(size)
-        if self.member is None or not self.whole:
-            return self.units.resized(prepared, counts), self.units.rows_for(counts)
+        return self._copies(counts).kept if self.whole else self.units.rows_for(counts)
+
+    def resized(self, prepared: Prepared, size: int) -> Prepared:
+        counts = self.units.of_size(size)
+        return (
+            self._copies(counts).of(prepared)
+            if self.whole
+            else self.units.resized(prepared, counts)
+        )
+
+    def _copies(self, counts: Integers) -> _Copies:
+        assert self.member is not None
         kept = np.repeat(np.arange(len(self.member)), counts[self.member])
         copy = places_in(kept, kept)
         order = np.lexsort((kept, copy))
-        return _Copies(self.member, kept[order], copy[order]).of(prepared), kept[order]
+        return _Copies(self.member, kept[order], copy[order])
 
     def groups(self, size: int) -> int:
         """How many a study of this size has, with any that are observed."""

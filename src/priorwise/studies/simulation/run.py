@@ -53,6 +53,7 @@ class Case:
     looks: tuple[Look, ...]
     timing: Timing | None = None  # in a study of times
     calibrating: bool = False  # then no study stops for success, and its data get a digest
+    estimand: Comparison | None = None  # as the truth reads it, if each study has its own value
 
     @property
     def is_quick(self) -> bool:
@@ -118,7 +119,7 @@ def _run_part(case: Case, part: range, seed: int) -> Outcomes:
     drawn = [_at_looks(case, model, generator) for generator in generators]
     responses = [np.concatenate(each)[: len(part)] for each in zip(*drawn, strict=True)]
     stream, question = np.random.SeedSequence([seed, 1, part.start]), case.looks[-1].question
-    if not (question.error.means and model.groups and question.prob):
+    if case.estimand is None:
         return _follow(case, responses, question.error, stream)
     own = zip(_own_errors(case, model, part, seed), stream.spawn(len(part)), strict=False)
     return Outcomes.joined(
@@ -185,13 +186,14 @@ def _own_errors(case: Case, model: Model, part: range, seed: int) -> Iterator[Co
     """A mean holds the groups' effects, so each study has its own true one."""
     scenario, last = case.scenario, case.looks[-1]
     assert isinstance(scenario, Scenario)
+    assert case.estimand is not None
     values = true_values(scenario, last.analysis.model())
     for start in part[::_STREAM]:
         effects = scenario.parameters(model, _STREAM, np.random.default_rng([seed, 0, start]))[1]
         for study in range(_STREAM):
             for group, drawn in zip(model.groups, effects, strict=True):
                 values |= zip(group.effect_names, drawn[study], strict=True)
-            yield last.question.error.less(values)
+            yield last.question.error.less(case.estimand.margin(values))
 
 
 def rate_of(successes: Booleans) -> tuple[float, float]:

@@ -15,7 +15,7 @@ from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
 from priorwise.model.build import build_model
 from priorwise.model.existence import check_existence
-from priorwise.model.history import borrow, for_all_times
+from priorwise.model.history import for_all_times
 from priorwise.model.model import Model
 from priorwise.model.response import checked
 from priorwise.numerics.arrays import Floats, Integers
@@ -68,16 +68,10 @@ class TimedAnalysis(Analysis):
 
     law: Family | None = None  # of the true times, where the family leaves that to the data
 
-    def borrowed(self, response: Floats | None = None) -> tuple[Prepared, Model]:
-        return borrow(*self._alone(response))
-
-    def model(self, response: Floats | None = None) -> Model:
-        return self.borrowed(response)[1]
-
     def own_model(self) -> Model:
         if self.law is None:
-            return self._alone(None)[1]
-        return build_model(checked(self.prepared, self.law), self.law)
+            return super().own_model()
+        return build_model(checked(self.as_true().prepared, self.law), self.law)
 
     def is_quick(self, model: Model) -> bool:
         return super().is_quick(model) and fast_times.is_suited(model)
@@ -94,8 +88,7 @@ class TimedAnalysis(Analysis):
         answers = fast_times.answer(self, model, responses, question, generator)
         return responses, answers, np.arange(len(responses))
 
-    def _alone(self, response: Floats | None) -> tuple[Prepared, Model]:
-        prepared = self.prepared if response is None else with_times(self.prepared, response)
+    def _read(self, prepared: Prepared, response: Floats | None) -> tuple[Prepared, Family]:
+        prepared = prepared if response is None else with_times(prepared, response)
         prepared, family = for_all_times(prepared, self.family, self.beliefs["priors"])
-        prepared = checked(prepared, family, observed=response is not None)
-        return prepared, build_model(prepared, family, **self.beliefs)
+        return checked(prepared, family, observed=response is not None), family
