@@ -114,7 +114,6 @@ REFUSED = [
     ("y ~ unstructured(week | region)", {}, "and region 0, and a time cannot repeat"),
     ("y ~ ar(week | x)", {}, "no series has two rows"),
     ("y ~ ar(word | store)", {}, "which is not a time"),
-    ("y ~ ar(anytime | store)", {}, "no common step"),
     ("y ~ unstructured(anytime | store)", {}, "at most 30 visits"),
     ("y ~ ar(time=week, gr=store)", {}, r"ar\(week \| store\) for many"),
     ("y ~ unstructured(week)", {}, r"Write unstructured\(visit \| id\)"),

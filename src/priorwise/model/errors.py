@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from priorwise.data.design.design import Design
+from priorwise.data.design.series import SeriesTerm
 from priorwise.data.prepare import Prepared
 from priorwise.data.rows import Rows, SeriesRows
 from priorwise.errors import PriorwiseError
@@ -22,7 +23,7 @@ from priorwise.priors.checks import number
 from priorwise.priors.correlations import HaarPartial, Truncated, Uniform
 from priorwise.priors.lkj import LKJ
 from priorwise.priors.parse import parse_prior
-from priorwise.structures.autoregression import Autoregression
+from priorwise.structures.autoregression import Autoregression, ContinuousAutoregression
 from priorwise.structures.conditioning import Conditioning
 from priorwise.structures.errors import Errors
 from priorwise.structures.unstructured import Unstructured
@@ -35,10 +36,16 @@ def error_parameters(design: Design) -> dict[str, Reader]:
     """The keys that its errors take priors under."""
     if (term := design.series) is None:
         return {}
+    if term.decimals is not None:
+        return {_range_key(term): as_spread}
     if not term.visits:
         return {"ar": _as_one_correlation}
     readers: dict[str, Reader] = {f"sigma({term.time.label})": as_spread}
     return readers | dict.fromkeys(_correlation_keys(design), as_correlation)
+
+
+def _range_key(term: SeriesTerm) -> str:
+    return f"range({term.time.label})"
 
 
 def _correlation_keys(design: Design) -> list[str]:
@@ -119,21 +126,19 @@ def errors_of(
     """The structure, and its hyperparameters, which will have their places from `first`."""
     if (term := prepared.design.series) is None or prepared.rows is None:
         return None, []
-    errors: Errors = Autoregression(term.written.name, first)
-    tilts = np.zeros(1)
-    if term.visits:
-        counts = np.bincount(series_of(prepared.rows).time.astype(np.int64))
-        own = Unstructured(errors.name, first, term.time.label, term.visits, counts / counts.sum())
-        defaults = own.default_correlations(series_of(prepared.rows), prepared.rows.matrix)
-        errors = own = replace(own, defaults=defaults)
+    name, series = term.written.name, series_of(prepared.rows)
+    errors: Errors = Autoregression(name, first)
+    if term.decimals is not None:
+        errors = ContinuousAutoregression(name, first, _range_key(term), term.decimals)
+    elif term.visits:
+        counts = np.bincount(series.time.astype(np.int64))
+        errors = Unstructured(name, first, term.time.label, term.visits, counts / counts.sum())
         keys = _correlation_keys(prepared.design)
         if len(stated := [given[key] for key in keys if key in given]) > 1:
             raise PriorwiseError(f"{keys[0]} has two priors. Keep one.")
-        given, tilts = dict(zip(keys, stated, strict=False)), own.default_tilts() * (not stated)
-    return errors, [
-        Hyperparameter(name, prior, tilt=float(tilt), default=default, transform=transform)
-        for (name, prior, transform, default), tilt in zip(errors.priors(given), tilts, strict=True)
-    ]
+        given = dict(zip(keys, stated, strict=False))
+    own = errors.parameters(given, series, prepared.rows.matrix)
+    return errors, [Hyperparameter(**each._asdict()) for each in own]
 
 
 def proper_prior(model: Model, scale: Hyperparameter) -> str:

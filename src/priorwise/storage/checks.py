@@ -105,6 +105,7 @@ def _check_errors(result: Result) -> None:
     if term is None or errors is None:
         return
     need(term.visits == getattr(errors, "visits", ()), "errors")
+    need(term.decimals == getattr(errors, "decimals", None), "errors")
     need(errors.first > 0 and errors.scales.stop <= len(result.model.hyperparameters), "errors")
     if isinstance(errors, Unstructured):
         need_numbers(errors.shares, (len(term.visits),), "errors")

@@ -1,7 +1,7 @@
 """Records as JSON, and back. Only the classes listed here are ever rebuilt.
 
 A file knows a class by its tag and a field by its name, so modules may move freely. A field added
-later needs a default, and a renamed one needs an entry in `_STORED_AS`.
+later needs a default. A renamed one is listed in `_STORED_AS`, and a removed one in `_UNUSED`.
 """
 
 from __future__ import annotations
@@ -60,7 +60,7 @@ from priorwise.results.last_rows import LastRows
 from priorwise.results.modes import Mode
 from priorwise.results.result import Result
 from priorwise.storage.archive import NewerFileError
-from priorwise.structures.autoregression import Autoregression
+from priorwise.structures.autoregression import Autoregression, ContinuousAutoregression
 from priorwise.structures.effects import EffectCovariance
 from priorwise.structures.unstructured import Unstructured
 from priorwise.studies.checks.finding import Finding
@@ -95,6 +95,7 @@ _CLASSES: dict[str, type] = {
     "covariance of effects": EffectCovariance,
     "series rows": SeriesRows,
     "autoregression": Autoregression,
+    "continuous autoregression": ContinuousAutoregression,
     "unstructured errors": Unstructured,
     "last rows": LastRows,
     "curve term": CurveTerm,
@@ -142,6 +143,7 @@ _STORED_AS = {
     (Model, "hyperparameters"): "scales",
     (Posterior, "hyperparameters"): "scales",
 }
+_UNUSED = {(Unstructured, "defaults")}
 
 
 def _fields(cls: Any) -> dict[str, str]:
@@ -205,6 +207,7 @@ def decode(value: Any, arrays: Sequence[np.ndarray]) -> Any:
         case {"record": [str(tag), dict(fields)]}:
             if tag not in _CLASSES:
                 raise NewerFileError(f"a {reprlib.repr(tag)}, which this release lacks")
+            fields = {key: fields[key] for key in fields if (_CLASSES[tag], key) not in _UNUSED}
             if unknown := fields.keys() - _fields(_CLASSES[tag]):
                 raise NewerFileError(f"{reprlib.repr(min(unknown))} in its {tag}")
             names = _fields(kind := _CLASSES[tag])

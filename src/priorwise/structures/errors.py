@@ -24,6 +24,16 @@ _NUMBERS = types.CPointer(types.float64)
 SIGNATURE = types.void(types.int64, types.CPointer(types.int64), *[_NUMBERS] * 5)
 
 
+class Parameter(NamedTuple):
+    """What the model makes a hyperparameter of."""
+
+    name: str
+    prior: Spread | float
+    transform: str
+    default: bool
+    tilt: float = 0.0
+
+
 class Pattern(NamedTuple):
     """Units of one pattern."""
 
@@ -68,8 +78,10 @@ class Errors(ABC):
         """How many of the nearest rows on one side tell all that the series does of a row."""
 
     @abstractmethod
-    def priors(self, given: Mapping[str, Any]) -> Iterator[tuple[str, Spread | float, str, bool]]:
-        """Each hyperparameter's name, prior and transform, and whether that is the default."""
+    def parameters(
+        self, given: Mapping[str, Any], series: SeriesRows, matrix: Floats
+    ) -> list[Parameter]:
+        """Its hyperparameters, with the priors given under their keys or else the defaults."""
 
     @abstractmethod
     def covariance(self, values: Floats, first: Integers, second: Integers) -> Floats:

@@ -22,7 +22,7 @@ from priorwise.priors.base import Spread
 from priorwise.priors.correlations import HaarPartial, LogRatio
 from priorwise.priors.lkj import LKJ
 from priorwise.structures.correlation import cholesky_of, pairs, partial_priors, partials_of
-from priorwise.structures.errors import Errors, Kernel, Pattern
+from priorwise.structures.errors import Errors, Kernel, Parameter, Pattern
 from priorwise.structures.patterns import covariance_kernel
 
 DEVIATION = 1.0  # the prior sd of a visit's log sd about the others': a factor of 7 is two sds out
@@ -39,7 +39,6 @@ class Unstructured(Errors):
     column: str  # that names the visits
     visits: tuple[str, ...]
     shares: Floats  # of the rows, at each
-    defaults: tuple[Spread, ...] = ()  # on the partial correlations
 
     stationary = False
 
@@ -68,16 +67,28 @@ class Unstructured(Errors):
         """(contrasts, visits): the log sds less log sigma."""
         return self._contrasts - (self._contrasts @ self.shares)[:, None]
 
-    def priors(self, given: Mapping[str, Any]) -> Iterator[tuple[str, Spread | float, str, bool]]:
-        key = f"cor({self.column})"
-        yield from ((name, LogRatio(DEVIATION), "log", True) for name in self.names[0][1:])
+    def parameters(
+        self, given: Mapping[str, Any], series: SeriesRows, matrix: Floats
+    ) -> list[Parameter]:
+        key, size, (sds, correlations) = f"cor({self.column})", len(self.visits), self.names
+        default = key not in given
         partials = (
-            partial_priors(given[key], len(self.visits), key) if key in given else self.defaults
+            self._default_partials(series, matrix)
+            if default
+            else partial_priors(given[key], size, key)
         )
-        for name, prior in zip(self.names[1], partials, strict=True):
-            yield name, prior, "atanh", key not in given
+        powers = np.zeros(size)  # the right Haar prior has each pair's later sd over its earlier
+        for (i, j), law in zip(pairs(size), partials, strict=True):
+            powers[[i, j]] += np.array([1, -1]) * isinstance(law, HaarPartial)
+        ratios = zip(sds[1:], (self._contrasts @ powers).tolist(), strict=True)
+        return [
+            Parameter(name, LogRatio(DEVIATION), "log", True, tilt) for name, tilt in ratios
+        ] + [
+            Parameter(name, law, "atanh", default)
+            for name, law in zip(correlations, partials, strict=True)
+        ]
 
-    def default_correlations(self, series: SeriesRows, matrix: Floats) -> tuple[Spread, ...]:
+    def _default_partials(self, series: SeriesRows, matrix: Floats) -> list[Spread | float]:
         """The right Haar prior, on each partial correlation that enough patients bear on.
 
         LKJ(1) serves the others. It would narrow the intervals: where visits are alike, it counts
@@ -86,19 +97,12 @@ class Unstructured(Errors):
         size, seen = len(self.visits), self._places(series) >= 0
         columns = [matrix[series.time == visit].any(axis=0).sum() for visit in range(size)]
         so_far = np.logical_and.accumulate(seen, axis=1)
-        return tuple(
+        return [
             HaarPartial(size - 2 * i + j)
             if np.sum(seen[:, i] & so_far[:, j]) >= columns[i] + size + _SPARE
             else LKJ(1).partial(size, j)
             for i, j in pairs(size)
-        )
-
-    def default_tilts(self) -> Floats:
-        """The power of each hyperparameter in that prior: a pair's later sd over its earlier."""
-        powers = np.zeros(len(self.visits))
-        for (i, j), law in zip(pairs(len(powers)), self.defaults, strict=True):
-            powers[[i, j]] += np.array([1, -1]) * isinstance(law, HaarPartial)
-        return np.append(self._contrasts @ powers, np.zeros(len(self.defaults)))
+        ]
 
     def _parts(self, values: Floats) -> tuple[Floats, Floats]:
         """The sds over sigma, and the correlation matrix."""

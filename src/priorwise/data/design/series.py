@@ -12,12 +12,12 @@ from priorwise.data import limits
 from priorwise.data.columns import Labels, as_labels, is_date, shown
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.levels import Seen, group_codes, places
-from priorwise.data.design.times import describe, find_clock, in_steps, read_times
+from priorwise.data.design.times import continuous_clock, describe, find_clock, in_steps, read_times
 from priorwise.data.formula.expressions import Node
 from priorwise.data.formula.parts import Formula, Series
 from priorwise.data.rows import SeriesRows
 from priorwise.errors import PriorwiseError
-from priorwise.numerics.arrays import Integers
+from priorwise.numerics.arrays import Floats, Integers
 
 _UNIT = {"ar": "series", "unstructured": "patient"}
 
@@ -47,6 +47,11 @@ class SeriesTerm:
         return tuple(map(str, self.state.get("visits", ())))
 
     @property
+    def decimals(self) -> int | None:
+        """To which its times are read, if they are continuous."""
+        return self.state.get("clock", {}).get("decimals")
+
+    @property
     def variables(self) -> list[str]:
         return [name for node in (self.time, *self.keys) for name in node.variables()]
 
@@ -55,8 +60,11 @@ class SeriesTerm:
         count = len(self.state["series"])
         if self.visits:
             return f"{self.written.name}: {len(self.visits)} visits of {count:,} patients"
-        step = describe(self.state["clock"])
-        return f"{self.written.name}: {count:,} series, in steps of {step}"
+        step = describe(clock := self.state["clock"])
+        if self.decimals is None:
+            return f"{self.written.name}: {count:,} series, in steps of {step}"
+        unit = f", measured in {step.removeprefix('1 ')}s" * (clock["unit"] != "number")
+        return f"{self.written.name}: {count:,} series, in continuous time{unit}"
 
     def encode(self, evaluator: Evaluator) -> SeriesRows | None:
         """None for a table without the time. Without the keys, each row is a new series.
@@ -88,11 +96,8 @@ class SeriesTerm:
         moments = self._times(evaluator)
         self._check(evaluator, as_labels(moments), level, series)
         if (clock := find_clock(moments, level)) is None:
-            raise PriorwiseError(
-                f"In `{name}`, the times have no common step, which ar needs. Round "
-                f"`{self.time.label}` to the step that you mean, as in "
-                f"round({self.time.label}, 2), or number the rows of each series."
-            )
+            clock = continuous_clock(moments, level)
+            self._check(evaluator, as_labels(moments), level, series, in_steps(moments, clock))
         return {"series": series, "clock": clock}
 
     def _levels(self, evaluator: Evaluator, series: list[list[Any]]) -> Integers:
@@ -104,11 +109,15 @@ class SeriesTerm:
         times: Any = read_times(evaluator.table, self.time.label, evaluator.value(self.time))
         return times if is_date(times) else evaluator.check_finite(times, self.time.label)
 
-    def _check(self, evaluator: Evaluator, times: Labels, level: Integers, series: list) -> None:
-        """Refuse a time that repeats, and series that all have one row."""
+    def _check(
+        self, evaluator: Evaluator, times: Labels, level: Integers, series: list,
+        steps: Floats | None = None,
+    ) -> None:  # fmt: skip
+        """Refuse a time that repeats, or else its `steps`; and series that all have one row."""
+        steps = times.codes.astype(float) if steps is None else steps
         name, kind = self.written.name, self.written.kind
-        order, follows = SeriesRows(level, times.codes.astype(float)).in_order
-        if (repeats := follows[1:] & (np.diff(times.codes[order]) == 0)).any():
+        order, follows = SeriesRows(level, steps).in_order
+        if (repeats := follows[1:] & (np.diff(steps[order]) == 0)).any():
             rows = order[repeats.argmax() :][:2]
             first, second = np.sort(evaluator.table.position[rows]) + 1
             within = "".join(

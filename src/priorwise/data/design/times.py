@@ -1,7 +1,8 @@
 """The step of a time column, as its user means it: a month has no fixed length, nor a working day.
 
 A clock is plain JSON: a `unit` in which times are measured, and the `step` in that unit. It is the
-longest that goes a whole number of times into every gap within a series.
+longest that goes a whole number of times into every gap within a series. Times that have no such
+step are continuous: their clock counts from an `origin`, in `decimals` of a `span` of its units.
 """
 
 from __future__ import annotations
@@ -25,6 +26,8 @@ Clock = Mapping[str, Any]
 SLACK = 0.3  # of a step: a holiday moves a weekly date by two days, or a first Friday by six
 _ROUNDED = 0.15  # of a step, as years in twelfths with two decimals are
 _MOST_DECIMALS, _MOST_STEPS = 6, 10_000  # of a step; and of those in a typical gap
+_DIGITS = 12  # of their whole extent, to which continuous times are read
+_LAST = 2.0**61  # step of those, so that the difference of any two fits an integer
 _FORTNIGHT = 14  # days. Gaps that are all multiples of this or more are meant as such
 _YEAR_FIRST, _QUARTER = re.compile(r"\d{4}-\d\d"), re.compile(r"[- ]?Q([1-4])$")
 _MONTH = re.compile(r"^(\d{4})(?:[- ]?M|/)(\d\d?)$")
@@ -67,6 +70,9 @@ def spelled_dates(labels: Sequence[Any]) -> pd.DatetimeIndex:
 
 def in_steps(times: Any, clock: Clock) -> Floats:
     """The times on a clock. They are NaN if they are not of its kind."""
+    if "decimals" in clock:
+        since = in_steps(times, {"unit": clock["unit"], "step": 1.0}) - clock["origin"]
+        return np.rint(since / clock["span"] * 10.0 ** clock["decimals"]).clip(-_LAST, _LAST)
     unit = clock["unit"]
     if unit in ("number", "period"):
         if is_date(times):
@@ -107,9 +113,21 @@ def find_clock(times: Any, level: Integers) -> Clock | None:
     return None
 
 
+def continuous_clock(times: Any, level: Integers) -> Clock:
+    """For series with no step. Dates count in the longest unit that a typical gap reaches."""
+    unit = "second" if is_date(times) else "number"
+    measured, span = in_steps(times, {"unit": unit, "step": 1.0}), 1
+    if unit == "second":
+        order, follows = SeriesRows(level, measured).in_order
+        typical = np.median(np.diff(measured[order])[follows[1:]])
+        span = next((length for length in _SECONDS.values() if length <= typical), 1)
+    decimals = _DIGITS - int(np.ceil(np.log10(np.ptp(measured) / span)))
+    return {"unit": unit, "origin": float(measured.min()), "span": span, "decimals": decimals}
+
+
 def describe(clock: Clock) -> str:
-    """One step, in words."""
-    unit, step = clock["unit"], clock["step"]
+    """One step, or the span of continuous times, in words."""
+    unit, step = clock["unit"], clock["span" if "decimals" in clock else "step"]
     if unit == "number":
         return f"{step:.4g}"
     if unit == "period":
@@ -193,7 +211,8 @@ def _common_step(gaps: Floats) -> float | None:
         or 60 <= gaps.min() > np.ptp(gaps) / _ROUNDED
     ):
         steps = np.rint(gaps / gaps[gaps < 1.5 * gaps.min()].mean())
-        if np.abs(gaps / (step := gaps.sum() / steps.sum()) - steps).max() <= _ROUNDED:
+        step = gaps.sum() / steps.sum()
+        if np.abs(gaps / step - steps).max() <= _ROUNDED and steps.max() < 10**_DIGITS:
             return float(f"{step:.12g}")
     for decimals in range(_MOST_DECIMALS + 1):
         scaled = gaps * 10**decimals

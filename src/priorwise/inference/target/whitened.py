@@ -63,12 +63,15 @@ class WhitenedRows(Varying):
         patterns, self.kernel = errors.patterns(self.series, table)
         self.curved = np.array(rows.curved.places if rows.curved else [], np.int64)
         self.watched = curve_scales(model)
-        found = [_reduce(units, level[own], self.terms, self.curved) for units, own in patterns]
-        reduced, self.bases = [each[:2] for each in found], [each[2:] for each in found]
+        reduced, self.bases = [(units, level[own]) for units, own in patterns], []
+        for at, (units, own) in enumerate(reduced):
+            if len(units) > 1 or len(self.curved):  # in continuous time, most patterns have one
+                reduced[at], bases = _reduce(units, own, self.terms, self.curved)
+                self.bases.append(bases)
         self.roots = np.sqrt(rows.size)
         self.shapes = np.array([units.shape[1::-1] for units, _ in reduced])
         self.table = np.hstack([units.T.reshape(table.shape[1], -1) for units, _ in reduced])
-        self.level = np.concatenate([np.tile(own, units.shape[1]) for units, own in reduced])
+        self.level = np.concatenate([own for units, own in reduced for _ in units[0]])
         self.shaping = [*errors.scales, *self.effects.scales.tolist()]
         if len(self.shaping) > 1 and self.levels >= thresholds.JOINT_LEVELS:
             self.joint = self.shaping
@@ -168,7 +171,7 @@ def _effects_kernel(groups: Sequence[Group], levels: int) -> tuple[Kernel, Float
 
 def _reduce(
     units: Floats, level: Integers, terms: int, curved: Integers
-) -> tuple[Floats, Integers, Floats, sparse.coo_array]:
+) -> tuple[tuple[Floats, Integers], tuple[Floats, sparse.coo_array]]:
     """Fewer units with the same squares and products within each level, and their levels.
 
     With `curved` columns there is room for those at any values. The bases of a `Reduction` follow.
@@ -194,7 +197,7 @@ def _reduce(
         kept.append(_shorten(flat))
     levels.append(np.zeros(len(kept[-1]), np.int64))
     short = np.vstack(kept).reshape(-1, *units.shape[1:])
-    return short, np.concatenate(levels), basis, along.tocoo()
+    return (short, np.concatenate(levels)), (basis, along.tocoo())
 
 
 def _unit_maps(

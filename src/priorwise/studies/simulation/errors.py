@@ -34,6 +34,8 @@ def true_errors(model: Model, given: dict[str, Floats], scenarios: int) -> Float
     for scale in own:
         if scale.transform == "atanh" and np.abs(found[scale.name]).max() >= 1:
             raise PriorwiseError(f"In truth, {scale.name} must lie strictly between -1 and 1.")
+        if scale.transform == "log" and found[scale.name].min() <= 0:
+            raise PriorwiseError(f"In truth, {scale.name} must be positive.")
     return np.transpose([found[scale.name] for scale in own])
 
 
