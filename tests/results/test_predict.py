@@ -13,6 +13,7 @@ from scipy import special, stats
 
 import priorwise as pw
 from priorwise.inference.posterior import Posterior
+from priorwise.numerics.threads import limited
 from priorwise.results.intervals import rough_quantiles, select_quantiles
 
 ENDS = ["mean_2.5%", "mean_97.5%", "new_2.5%", "new_97.5%"]
@@ -247,3 +248,19 @@ def test_outliers_are_reported_at_their_places_in_the_data(data, family):
     assert "Rows 41 and 11 (counting from 1) were discounted" in str(fit)
     with pytest.raises(pw.PriorwiseError, match="lptn"):
         pw.fit("y ~ x", data).discounted()
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_passes_over_many_rows_are_the_same_on_any_number_of_cores(family):
+    generator = np.random.default_rng(0)
+    data = pd.DataFrame({"x": generator.normal(size=2500), "g": generator.integers(60, size=2500)})
+    data["y"] = generator.poisson(np.exp(0.3 * data["x"] + np.sin(data["g"])))
+    result = pw.fit("y ~ x + (1 | g)", data, family=family, draws=250, seed=1).result
+    found = []
+    for cores in (1, 3):
+        with limited(cores):
+            fit = pw.Fit(result)
+            found.append([fit.predict(data), fit.loo(refit=0).pointwise, fit.slopes("x", by="g")])
+    assert all(one.equals(other) for one, other in zip(*found, strict=True))
+    few = pw.Fit(result).predict(data.tail(3))  # which reads the effects where they lie
+    np.testing.assert_allclose(few.astype(float), found[0][0].tail(3).astype(float), rtol=1e-9)

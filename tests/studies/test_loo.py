@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import priorwise as pw
-from priorwise.inference.pareto import smooth
+from priorwise.inference.pareto import leave_one_out, smooth
 from priorwise.studies import loo as module
 from tests.oracles import log_rows, quadrature
 
@@ -30,6 +30,16 @@ def test_smoothing_is_that_of_arviz():
     log_weights, wanted = base.array_stats.psislw(-ratios, axis=-1)
     np.testing.assert_allclose(shape, wanted, atol=1e-6)
     np.testing.assert_allclose(np.log(weights), log_weights, atol=1e-6)
+
+
+@pytest.mark.parametrize("power", [1.0, 0.4])
+def test_a_rows_score_is_its_mean_density_under_the_smoothed_weights(power):
+    logs = -0.3 * np.random.default_rng(2).normal(size=(5, 1000)) ** 2
+    weights, shape = smooth(-power * logs)
+    plain = special.logsumexp(logs, axis=1) - np.log(1000)
+    wanted = [special.logsumexp(logs, axis=1, b=weights), plain, shape]
+    np.testing.assert_allclose(leave_one_out(logs, np.full(5, power)), wanted, rtol=1e-9)
+    assert np.isfinite(leave_one_out(1000 * logs, np.full(5, power))[:2]).all()
 
 
 def test_least_squares_is_exact_with_variance_weights_and_an_offset():

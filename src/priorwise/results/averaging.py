@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -20,8 +20,9 @@ from priorwise.inference.subsets.findings import Findings
 from priorwise.inference.subsets.space import Space, candidates
 from priorwise.model.predictors import add_up
 from priorwise.numerics.arrays import Floats, Integers
+from priorwise.results.drawn_intervals import linked_intervals, spreads_with_noise
 from priorwise.results.intervals import describe_law, description_labels, tails
-from priorwise.results.predict import linked_intervals, prediction_table, spreads_with_noise
+from priorwise.results.predict import prediction_table
 from priorwise.results.predictor import FEWEST_ROWS, distinct, slices
 
 
@@ -120,13 +121,15 @@ def _linked_values(
     first, place = distinct(rows)
     rows, draws = rows.take(first), np.ascontiguousarray(law.draws[:, result.column_order].T)
 
-    def etas() -> Iterator[tuple[slice, Floats]]:
-        for part in slices(len(first), FEWEST_ROWS):
-            yield part, rows.matrix[part] @ draws + rows.offset[part, None]
+    def etas(part: slice) -> Floats:
+        return rows.matrix[part] @ draws + rows.offset[part, None]
 
     if ends:
-        return linked_intervals(result.family, np.ones(1), etas(), rows, ends)[place]
-    return np.concatenate([result.family.mean(eta).mean(1) for _, eta in etas()])[place, None]
+        return linked_intervals(result.family, np.ones(1), etas, FEWEST_ROWS, rows.size, ends)[
+            place
+        ]
+    means = (result.family.mean(etas(part)).mean(1) for part in slices(len(first), FEWEST_ROWS))
+    return np.concatenate([*means])[place, None]
 
 
 def _spreads(

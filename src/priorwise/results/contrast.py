@@ -13,6 +13,7 @@ from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
 from priorwise.inference.posterior import Exact
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.threads import on_cores
 from priorwise.results.amount import to_amount
 from priorwise.results.intervals import describe_law, description_labels
 from priorwise.results.levels import level_draws
@@ -97,17 +98,15 @@ def means_to_compare(
 def _row_by_row(result: Result, rows: Rows, base: Rows, kind: str, prob: float) -> Floats:
     if (exact := closed_form(result, kind)) is not None:
         shift = rows.offset - base.offset
-        parts = [
-            describe_exactly(exact, rows.matrix[part] - base.matrix[part], shift[part], prob)
-            for part in exact_chunks(rows)
-        ]
-    else:
-        mean = means_to_compare(result, kind, predictor := PredictorDraws(result))
-        parts = [
-            compared(mean(rows, part), mean(base, part), kind, prob)
-            for part in predictor.chunks(len(rows.matrix))
-        ]
-    return np.concatenate(parts)
+
+        def exactly(part: slice) -> Floats:
+            return describe_exactly(exact, rows.matrix[part] - base.matrix[part], shift[part], prob)
+
+        return np.concatenate([*on_cores(exactly, exact_chunks(rows))])
+    mean = means_to_compare(result, kind, predictor := PredictorDraws(result))
+    return predictor.table(
+        lambda part: compared(mean(rows, part), mean(base, part), kind, prob), len(rows.size)
+    )
 
 
 def _averaged(pairs: Pairs, split: Split, kind: str, prob: float) -> Floats:

@@ -9,14 +9,17 @@ import pandas as pd
 
 from priorwise.data.rows import Rows
 from priorwise.families.levels import Levelled
-from priorwise.numerics.arrays import Floats
-from priorwise.results.intervals import percent, rough_quantiles, tails
+from priorwise.numerics.arrays import Floats, Integers
+from priorwise.results.drawn_intervals import describe_means
+from priorwise.results.intervals import percent, tails
 from priorwise.results.predictor import PredictorDraws, as_one_new_group, distinct
 from priorwise.results.result import Result
 from priorwise.results.splits import crossed
 
 
-def level_draws(result: Result, predictor: PredictorDraws, rows: Rows, part: slice) -> Floats:
+def level_draws(
+    result: Result, predictor: PredictorDraws, rows: Rows, part: slice | Integers
+) -> Floats:
     """The probabilities (rows in the part × levels, draws)."""
     family = result.model.family
     assert isinstance(family, Levelled)
@@ -27,12 +30,13 @@ def level_probabilities(result: Result, rows: Rows, ends: tuple[float, ...] = ()
     """(rows, figures, levels): the posterior mean; and with `ends` the sd and those quantiles."""
     rows, predictor = as_one_new_group(rows), PredictorDraws(result)
     first, place = distinct(rows)
-    rows, found = rows.take(first), []
-    for part in predictor.chunks(len(first)):
-        draws = level_draws(result, predictor, rows, part)
-        spread = [draws.std(1, ddof=1), rough_quantiles(draws, ends).clip(0, 1)] if ends else []
-        found.append(np.column_stack([draws.mean(1), *spread]))
-    return np.concatenate(found).reshape(len(first), len(result.design.levels), -1).mT[place]
+
+    def describe(part: slice) -> Floats:
+        draws = level_draws(result, predictor, rows, first[part])
+        return describe_means(draws, ends) if ends else draws.mean(1)
+
+    found = predictor.table(describe, len(first))
+    return found.reshape(len(first), len(result.design.levels), -1).mT[place]
 
 
 def predict_levels(result: Result, data: Any, prob: float, intervals: bool) -> pd.DataFrame:

@@ -31,14 +31,19 @@ _CORRELATED_DRAWS = 1000  # that give a row's correlations
 _POINTS, _SHARES = np.polynomial.hermite_e.hermegauss(5)
 
 
+def shared_levels(result: Result, predictor: PredictorDraws) -> Floats:
+    """A probability for each draw: evenly spaced ones, in a random order."""
+    generator = np.random.default_rng(result.stream("new observations"))
+    return (generator.permutation(predictor.count) + 0.5) / predictor.count
+
+
 def shared_errors(result: Result, predictor: PredictorDraws, rows: Rows) -> Floats:
     """A standard error for each draw: evenly spaced order statistics of many, which vary little."""
     generator = np.random.default_rng(result.stream("new observations"))
     law, ones = result.model.family.error_law, np.ones(STRATUM * predictor.count)
     assert law is not None
     if law.further:  # its shape differs from draw to draw, but not from row to row
-        levels = (generator.permutation(predictor.count) + 0.5) / predictor.count
-        return law.error_quantiles(levels, predictor(rows, slice(1))[0])
+        return law.error_quantiles(shared_levels(result, predictor), predictor(rows, slice(1))[0])
     errors = np.sort(law.sample(0 * ones, ones, ones, generator))
     return generator.permutation(errors[STRATUM // 2 :: STRATUM])
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,13 +14,18 @@ from priorwise.data.rows import GroupRows, Rows
 from priorwise.inference.posterior import Marginals
 from priorwise.model.curves import curved_columns, curved_part
 from priorwise.model.effects import from_standard
-from priorwise.model.predictors import is_plain, linear_predictors, with_strata
+from priorwise.model.predictors import is_plain, linear_predictors, predictor_of_terms, with_strata
 from priorwise.numerics.arrays import Floats, Integers, distinct_rows
+from priorwise.numerics.threads import on_cores
 from priorwise.results.result import Result
 from priorwise.results.stretches import Stretches
 
-CHUNK_VALUES = 2**16  # rows × draws in a chunk: small enough to stay in the processor's cache
+Answer = TypeVar("Answer")
+
+CHUNK_VALUES = 2**17  # rows × draws in a chunk: small enough to stay in the processor's cache
 FEWEST_ROWS = 8
+CHUNKS_IN_TASK = 16  # that one core takes at a time: some tens of milliseconds
+_TRANSPOSED_DRAWS = 128  # at a time, which stay in the cache
 
 
 class PredictorDraws:
@@ -28,55 +36,84 @@ class PredictorDraws:
     """
 
     def __init__(self, result: Result, most: int | None = None) -> None:
-        posterior = result.posterior
-        total = posterior.hyperparameters[..., 0].size
-        step = -(-total // (most or total))
+        posterior, model, total = result.posterior, result.model, result.draw_count
+        self.drawn = slice(None, None, -(-total // (most or total)))  # which of all the draws
 
         def flat(draws: Floats) -> Floats:
-            return draws.reshape(total, -1)[::step]
+            return draws.reshape(total, -1)[self.drawn]
 
-        scales = flat(posterior.hyperparameters)
-        self.count, self._model = len(scales), result.model
-        self.drawn = slice(None, None, step)  # which of all the draws
-        self.values = np.ascontiguousarray(scales)  # of all the hyperparameters
+        self.values = np.ascontiguousarray(flat(posterior.hyperparameters))
+        self.scale: Floats = np.ascontiguousarray(self.values[:, 0])
+        self.count, self._model = len(self.values), model
+        self.height = max(CHUNK_VALUES // (self.count * len(model.predictors)), FEWEST_ROWS)
         saved = {name: own[self.drawn] for name, own in result.stored.get("stocks", {}).items()}
-        self._saved, self._stretches = saved, Stretches(result.model, self.values, saved)
-        self.scale: Floats = np.ascontiguousarray(scales[:, 0])
-        self._coefficients = np.asfortranarray(flat(posterior.coefficients))
+        self._saved, self._stretches = saved, Stretches(model, self.values, saved)
+        # These all have the draws along their last axis.
+        coefficients = flat(posterior.coefficients).T
+        self._coefficients = [
+            np.ascontiguousarray(coefficients[p.columns]) for p in model.predictors
+        ]
+        self._ancillary = np.ascontiguousarray(coefficients[list(model.ancillary)])
         self._effects = [flat(effects).T for effects in posterior.effects]
         generator = np.random.default_rng(result.stream("new groups"))
-        noise = [generator.standard_normal((2, self.count)).T for _ in result.model.groups]
-        self._new_effects = [new.T for new in from_standard(result.model, scales, noise)]
+        noise = [generator.standard_normal((2, self.count)).T for _ in model.groups]
+        self._new_effects = [new.T for new in from_standard(model, self.values, noise)]
+
+    def expect(self, rows: int) -> None:
+        """Get ready for a pass. One level's draws lie far apart, so many rows repay a copy."""
+        self._effects = [_transposed(own) if len(own) < rows else own for own in self._effects]
 
     def chunks(self, rows: int) -> Iterator[slice]:
         """Slices that cover this many rows."""
-        return slices(rows, max(CHUNK_VALUES // self.count, FEWEST_ROWS))
+        self.expect(rows)
+        return slices(rows, self.height)
+
+    def map(self, function: Callable[[slice], Answer], rows: int) -> Iterator[Answer]:
+        """Its answer for each of those chunks in turn, on the cores that are allowed."""
+        chunks = list(self.chunks(rows))
+        tasks = (chunks[part] for part in slices(len(chunks), CHUNKS_IN_TASK))
+        return chain.from_iterable(on_cores(lambda task: [*map(function, task)], tasks))
+
+    def table(self, function: Callable[[slice], Floats], rows: int) -> Floats:
+        """Those answers, one beneath another."""
+        return np.concatenate([*self.map(function, rows)])
 
     def __call__(self, rows: Rows, part: slice | Integers) -> Floats:
         """(rows in the part, draws), with an axis between them if there are several predictors."""
-        rows, effects = rows.take(part), [seen.T for seen in self._effects]
-        groups = list(rows.all_groups)
-        for term, (group, new) in enumerate(zip(groups, self._new_effects, strict=True)):
-            if (unseen := group.level < 0).any():  # each row becomes a level of its own
-                own = self._effects[term][np.maximum(group.level, 0)]
-                own[unseen] = new[group.level[unseen] % 2]
-                groups[term], effects[term] = GroupRows(np.arange(len(own)), group.value), own.T
-                rows = rows.with_groups(groups)
-        count = 1 + len(rows.further) + len(self._model.ancillary)
-        eta = np.empty((len(rows.offset), count, self.count))
-        given = self._model, self._stretches.cut(rows), self._coefficients, effects, eta.T
-        linear_predictors(*given, values=self.values, stocks=self._stretches.stocks)
+        rows, count = rows.take(part), len(self._coefficients)
+        eta = np.empty((len(rows.offset), count + len(self._ancillary), self.count))
+        for number, own in enumerate((rows, *rows.further)):
+            self._fill(eta[:, number], own, number)
+        for term, number in enumerate(predictor_of_terms(rows)):
+            eta[:, number] += self._group_part(term, rows.all_groups[term])
+        eta[:, count:] = self._ancillary
         return eta[:, 0] if self._model.single else with_strata(eta.T, rows).T
+
+    def _fill(self, eta: Floats, rows: Rows, number: int) -> None:
+        """With one formula's columns and offset. A few rows use few of a factor's columns."""
+        matrix = rows.matrix * is_plain(rows) if rows.curved else rows.matrix
+        used = matrix.any(axis=0)
+        used = used if 2 * used.sum() < len(used) else slice(None)
+        np.matmul(matrix[:, used], self._coefficients[number][used], out=eta)
+        if rows.offset.any():
+            eta += rows.offset[:, None]
+        if rows.curved:
+            eta += self.curved(rows.curved, number)
+
+    def _group_part(self, term: int, group: GroupRows) -> Floats:
+        effects, unseen = self._effects[term][group.level.clip(0)], group.level < 0
+        effects[unseen] = self._new_effects[term][group.level[unseen] % 2]
+        return effects if (group.value == 1).all() else effects * group.value[:, None]
 
     def curved(self, curved: CurveRows, number: int = 0) -> Floats:
         """(rows, draws): what these curved columns add to the predictor of this number."""
-        own = self._coefficients[:, self._model.predictor_of == number]
-        curved = self._stretches.cut_columns(curved)
-        return curved_part(self._model, curved, own, self.values, self._stretches.stocks).T
+        stocks: dict[str, Floats] = {}
+        curved = self._stretches.cut_columns(curved, stocks)
+        return curved_part(self._model, curved, self._coefficients[number].T, self.values, stocks).T
 
     def mean_curved(self, curved: CurveRows, number: int = 0) -> Floats:
         """The mean of that over the draws. A few draws at a time run through whole series."""
-        own = self._coefficients[:, self._model.predictor_of == number]
+        own = self._coefficients[number].T
         total = np.zeros(len(curved.columns[0].multiplier))
         for part in slices(self.count, max(CHUNK_VALUES // max(len(total), 1), FEWEST_ROWS)):
             stocks = {name: each[part] for name, each in self._saved.items()}
@@ -87,6 +124,16 @@ class PredictorDraws:
     def means(self, rows: Rows, part: slice | Integers) -> Floats:
         """The mean response per trial, (rows in the part, draws)."""
         return self._model.family.mean_response(self(rows, part), self.scale, rows.size[part, None])
+
+
+def _transposed(draws: Floats) -> Floats:
+    """`ascontiguousarray`, which is several times slower for a large transpose."""
+    if draws.flags.c_contiguous:
+        return draws
+    found = np.empty(draws.shape)
+    for part in slices(draws.shape[1], _TRANSPOSED_DRAWS):
+        found[:, part] = draws[:, part]
+    return found
 
 
 def mean_predictors(result: Result, rows: Rows, most: int | None = None) -> Floats:
@@ -121,7 +168,9 @@ def as_one_new_group(rows: Rows) -> Rows:
 
 def _mean(draws: Floats, drawn: slice) -> Floats:
     """Summed in one order whatever the layout in memory, so that a loaded fit rounds alike."""
-    return np.ascontiguousarray(np.concatenate(list(draws))[drawn]).mean(axis=0)
+    return np.ascontiguousarray(np.reshape(draws, (math.prod(draws.shape[:2]), -1))[drawn]).mean(
+        axis=0
+    )
 
 
 def centre(law: Marginals) -> Floats:

@@ -55,7 +55,8 @@ class MeanResponse:
         coefficients, *groups, scales = np.split(table.reshape(-1, len(columns)), ends, axis=1)
         total, stretches = np.zeros(len(scales)), Stretches(model, scales)
         for part in slices(len(self.share), max(CHUNK_VALUES // len(scales), 1)):
-            rows, stocks = stretches.cut(self.rows.take(part)), stretches.stocks
+            stocks: dict[str, Floats] = {}
+            rows = stretches.cut(self.rows.take(part), stocks)
             eta = linear_predictor(model, rows, coefficients, groups, values=scales, stocks=stocks)
             total += model.family.mean_response(eta, scales[:, :1], rows.size) @ self.share[part]
         return total.reshape(table.shape[:-1])

@@ -49,6 +49,11 @@ class Result:
         """Sentences on what was done to the data."""
         return self.prepared.notes
 
+    @property
+    def draw_count(self) -> int:
+        """In all the chains."""
+        return self.posterior.hyperparameters[..., 0].size
+
     @cached_property
     def draws(self) -> Draws:
         return Draws(self.model, self.posterior)

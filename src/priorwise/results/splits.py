@@ -65,11 +65,15 @@ class Split:
         check_drawn(len(self.index) * each, predictor.count, "Split by fewer values.")
         totals = np.zeros((len(self.index), each * predictor.count))
         order = np.argsort(self.codes, kind="stable")[np.count_nonzero(self.codes < 0) :]
-        for chunk in predictor.chunks(len(order)):
+
+        def sums(chunk: slice) -> tuple[Integers, Floats]:
             at = order[chunk]
             parts, own = np.unique(self.codes[at], return_inverse=True)
             weights = (own == np.arange(len(parts))[:, None]) * shares[at]
-            totals[parts] += weights @ values(at).reshape(len(at), -1)
+            return parts, weights @ values(at).reshape(len(at), -1)
+
+        for parts, found in predictor.map(sums, len(order)):
+            totals[parts] += found
         return totals.reshape(-1, predictor.count)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import replace
 
 from priorwise.curves.chain import CurveInput
@@ -18,23 +19,26 @@ class Stretches:
     def __init__(self, model: Model, values: Floats, saved: Stocks | None = None) -> None:
         self._model, self._values, self._saved = model, values, saved or {}
         self._found: dict[tuple[int, int], tuple[CurveInput, Floats]] = {}
-        self.stocks: dict[str, Floats] = {}  # from which the rows that were last cut resume
+        self._lock = threading.Lock()
 
-    def cut(self, rows: Rows) -> Rows:
+    def cut(self, rows: Rows, stocks: dict[str, Floats]) -> Rows:
+        """The rows in stretches. The `stocks` from which those resume are filled in."""
         if not self._model.curves:
             return rows
-        curved = rows.curved and self.cut_columns(rows.curved)
-        return replace(rows, curved=curved, further=tuple(map(self.cut, rows.further)))
+        further = tuple(self.cut(each, stocks) for each in rows.further)
+        curved = rows.curved and self.cut_columns(rows.curved, stocks)
+        return replace(rows, curved=curved, further=further)
 
-    def cut_columns(self, curved: CurveRows) -> CurveRows:
-        return CurveRows(tuple(map(self._cut, curved.inputs)), curved.columns)
+    def cut_columns(self, curved: CurveRows, stocks: dict[str, Floats]) -> CurveRows:
+        return CurveRows(tuple(self._cut(each, stocks) for each in curved.inputs), curved.columns)
 
-    def _cut(self, given: CurveInput) -> CurveInput:
+    def _cut(self, given: CurveInput, stocks: dict[str, Floats]) -> CurveInput:
         term, key = self._model.curves[given.term], (given.term, id(given.values))
         if not term.chain.carries or given.steady:
             return given
-        if key not in self._found:  # which holds on to the array, so its id stays its own
-            own = term.parameters(self._values), self._saved.get(term.chain.label)
-            self._found[key] = term.chain.in_stretches(given, *own)
-        whole, self.stocks[term.chain.label] = self._found[key]
+        with self._lock:
+            if key not in self._found:  # which holds on to the array, so its id stays its own
+                own = term.parameters(self._values), self._saved.get(term.chain.label)
+                self._found[key] = term.chain.in_stretches(given, *own)
+        whole, stocks[term.chain.label] = self._found[key]
         return replace(whole, point=given.point)

@@ -20,11 +20,12 @@ from priorwise.errors import NoPosteriorError, PriorwiseError
 from priorwise.inference.clusters import with_clusters
 from priorwise.inference.exact.conjugate import Conjugate
 from priorwise.inference.exact.cross_validation import leave_out
-from priorwise.inference.pareto import largest_reliable_shape, smooth
+from priorwise.inference.pareto import largest_reliable_shape, leave_one_out
 from priorwise.inference.solve import solve
 from priorwise.model.existence import check_existence
 from priorwise.model.history import with_own_rows
-from priorwise.numerics.arrays import Booleans, Floats
+from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.threads import on_cores
 from priorwise.results.pointwise import fitted_rows, log_likelihood
 from priorwise.results.predictor import PredictorDraws, exact_chunks
 from priorwise.results.result import Result
@@ -94,7 +95,7 @@ def loo(result: Result, refit: int, jobs: int, sets: RowSets | None = None) -> L
     elpd, inside, shape = score_sets(result, sets) if sets else _score_rows(result, rows)
     labels = np.array(sets.labels, object) if sets else rows.position
     frequency = np.ones(len(labels)) if sets else rows.frequency
-    suspect = np.flatnonzero(shape > largest_reliable_shape(PredictorDraws(result).count))
+    suspect = np.flatnonzero(shape > largest_reliable_shape(result.draw_count))
     suspect = suspect[np.argsort(-shape[suspect], kind="stable")]
     chosen = suspect
     if not sets and frequency.sum() <= _FEW_ROWS:
@@ -119,17 +120,17 @@ def loo(result: Result, refit: int, jobs: int, sets: RowSets | None = None) -> L
 
 def _score_rows(result: Result, rows: Rows) -> Floats:
     """(3, rows): each one's log density when it is left out and left in, and Pareto's k."""
-    table = np.full((3, len(rows.response)), np.nan)
-    predictor, exact = PredictorDraws(result), result.posterior.exact
-    if isinstance(exact, Conjugate) and exact.system.scalar is None:
-        for part in exact_chunks(rows):
-            table[:2, part] = leave_out(exact, rows.take(part))
-        alone = _smooth_the_rest(result, predictor, rows, table)
-        table[2, alone] = np.inf
-    else:
-        if len(rows.response) * predictor.count > _MANY:
-            _screen(result, rows, table)
-        _smooth_the_rest(result, predictor, rows, table)
+    table, exact = np.full((3, len(rows.response)), np.nan), result.posterior.exact
+    closed = isinstance(exact, Conjugate) and exact.system.scalar is None
+    if isinstance(exact, Conjugate) and closed:
+        parts = on_cores(lambda part: leave_out(exact, rows.take(part)), exact_chunks(rows))
+        table[:2] = np.hstack([*parts])
+    elif len(rows.response) * result.draw_count > _MANY:
+        table[:2] = _screen(result, rows)
+    if len(rest := np.flatnonzero(np.isnan(table[0]))):
+        table[:, rest] = _by_importance(result, rows, rest)
+    if closed:  # only a row that the others cannot predict has no closed form
+        table[2, rest] = np.inf
     return table
 
 
@@ -140,39 +141,35 @@ def total(values: Floats, frequency: Floats) -> tuple[float, float]:
     return float(whole), float(np.sqrt(squares * count / (count - 1)) if count > 1 else np.nan)
 
 
-def _screen(result: Result, rows: Rows, table: Floats) -> None:
-    """Fill in the rows that barely move the fit, as most do among many.
+def _screen(result: Result, rows: Rows) -> Floats:
+    """Both densities of the rows that barely move the fit, as most do among many; else NaN.
 
-    Their log likelihoods are all but normal, so a mean and a variance give both densities.
+    Their log likelihoods are all but normal, so a mean and a variance give both.
     """
     predictor = PredictorDraws(result, max(_SCREENING_DRAWS, int(_MANY / len(rows.response))))
-    for part in predictor.chunks(len(rows.response)):
+
+    def scores(part: slice) -> Floats:
         values = log_likelihood(result, predictor, rows, part)
         mean = values.mean(axis=0)
         values -= mean
         variance = np.einsum("ij,ij->j", values, values) / (predictor.count - 1)
         variance[~(variance < _SLIGHT)] = np.nan
-        table[0, part] = mean + variance * (0.5 - np.minimum(rows.frequency[part], 1))
-        table[1, part] = mean + variance / 2
+        left_out = mean + variance * (0.5 - np.minimum(rows.frequency[part], 1))
+        return np.column_stack([left_out, mean + variance / 2])
+
+    return predictor.table(scores, len(rows.response)).T
 
 
-def _smooth_the_rest(
-    result: Result, predictor: PredictorDraws, rows: Rows, table: Floats
-) -> Booleans:
-    """Fill in the rows that are still blank by PSIS, and say which they were."""
-    blank = np.isnan(table[0])
-    numbers = np.flatnonzero(blank)
-    for chunk in predictor.chunks(len(numbers)):
-        part = numbers[chunk]
-        values = np.ascontiguousarray(log_likelihood(result, predictor, rows, part).T)
-        weights, table[2, part] = smooth(-np.minimum(rows.frequency[part, None], 1) * values)
-        top = values.max(axis=1)
-        density = np.exp(values - top[:, None])
-        with np.errstate(divide="ignore"):
-            left_out = top + np.log(np.einsum("ij,ij->i", weights, density))
-        table[0, part] = np.fmax(left_out, values.min(axis=1))  # against underflow
-        table[1, part] = top + np.log(density.mean(axis=1))
-    return blank
+def _by_importance(result: Result, rows: Rows, numbers: Integers) -> Floats:
+    """`_score_rows` for these, by PSIS."""
+    predictor = PredictorDraws(result)
+
+    def scores(chunk: slice) -> Floats:
+        values = log_likelihood(result, predictor, rows, numbers[chunk])
+        power = np.minimum(rows.frequency[numbers[chunk]], 1)
+        return leave_one_out(np.ascontiguousarray(values.T), power).T
+
+    return predictor.table(scores, len(numbers)).T
 
 
 def _refit(result: Result, number: int, sets: RowSets | None) -> float:
