@@ -46,8 +46,7 @@ class PredictorDraws:
         self.scale: Floats = np.ascontiguousarray(self.values[:, 0])
         self.count, self._model = len(self.values), model
         self.height = max(CHUNK_VALUES // (self.count * len(model.predictors)), FEWEST_ROWS)
-        saved = {name: own[self.drawn] for name, own in result.stored.get("stocks", {}).items()}
-        self._saved, self._stretches = saved, Stretches(model, self.values, saved)
+        self._stretches = Stretches(model, self.values)
         # These all have the draws along their last axis.
         coefficients = flat(posterior.coefficients).T
         self._coefficients = [
@@ -116,8 +115,7 @@ class PredictorDraws:
         own = self._coefficients[number].T
         total = np.zeros(len(curved.columns[0].multiplier))
         for part in slices(self.count, max(CHUNK_VALUES // max(len(total), 1), FEWEST_ROWS)):
-            stocks = {name: each[part] for name, each in self._saved.items()}
-            for at, entries in curved_columns(self._model, curved, self.values[part], stocks):
+            for at, entries in curved_columns(self._model, curved, self.values[part]):
                 total += own[part, at] @ entries
         return total / self.count
 
