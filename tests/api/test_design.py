@@ -10,6 +10,7 @@ from scipy import special, stats
 
 import priorwise as pw
 from priorwise.cli import main
+from priorwise.studies.simulation.sizing import Search
 
 ARMS = pd.DataFrame({"t": [0, 1], "n": [20, 40]})
 BINARY = {"family": "binomial", "trials": "n", "success": "t > 0", "seed": 1}
@@ -122,6 +123,17 @@ def test_sample_size_finds_the_first_tooth_of_a_binary_power():
     found = pw.sample_size("y ~ 1", {"n": [100]}, power=0.79, **plan).iloc[0]
     assert np.argmax(powers > 0.765) < found["size"] <= np.argmax(powers > 0.815) + 1
     assert within(found["power"], powers[found["size"] - 1], 2500)
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+def test_the_true_power_at_the_size_found_seldom_falls_short(discrete):
+    generator, powers = np.random.default_rng(0), []
+    for slope in generator.uniform(0.12, 0.35, 300):
+        true = special.ndtr(slope * np.sqrt(np.arange(2001)) - 1.96)
+        search = Search(lambda n, k, true=true: generator.binomial(k, true[n]) / k, 0.8, 2, 2, 1000)
+        powers.append(true[search.smallest(100, 1000, discrete)])
+    assert np.mean(np.array(powers) < 0.8) < 0.05 + 3 * np.sqrt(0.05 * 0.95 / 300)
+    assert np.mean(powers) < 0.83
 
 
 def test_sample_size_matches_the_normal_formula():
@@ -260,7 +272,7 @@ EFFECT = {"truth": {"Intercept": 0, "t": 0.5}}
         (
             pw.sample_size,
             {"truth": {"Intercept": 0, "t": 1e-4}, "sigma": None, "freq_weights": None, **BINARY},
-            "No size reaches a power of 0.8: 9,999,999",
+            "No size reaches a power of 0.8 beyond Monte Carlo error: 9,999,999",
         ),
     ],
 )
