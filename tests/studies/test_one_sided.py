@@ -6,6 +6,8 @@ import pytest
 from scipy import special, stats
 
 import priorwise as pw
+from priorwise.data import prepare
+from priorwise.data.files import parquet
 
 QUICK = {"draws": 300, "seed": 1}
 PLACEBO = "at(arm='placebo')"
@@ -112,6 +114,55 @@ def test_an_arm_of_zeros_in_the_families_of_zeros(family, formula, key, suited):
     for centre, verdict in (0, "overrides data"), (suited, "untestable"):
         fit = pw.fit(formula, data, family=family, priors={key: pw.Normal(centre, 0.2)}, **QUICK)
         assert judged(fit).verdict == verdict
+
+
+def eventless(count, rate):
+    """The controls have no events."""
+    generator = np.random.default_rng(0)
+    data = pd.DataFrame({"drug": np.arange(count) % 2, "x": generator.gamma(2, size=count)})
+    return data.assign(y=data["drug"] * generator.poisson(rate, count))
+
+
+def test_every_row_of_a_large_arm_counts():
+    data, belief = eventless(6000, 1), pw.Normal(np.log(5e-4), 0.2)
+    formula = "y ~ drug + offset(log(x))"
+    row = judged(pw.fit(formula, data, family="poisson", priors={"Intercept": belief}, **QUICK))
+    exposure, law = data["x"][data["drug"] == 0].sum(), stats.norm(belief.loc, 0.2)
+    exact = 2 * law.expect(lambda at: np.exp(-exposure * np.exp(min(at, 9))))
+    assert row.p_value == pytest.approx(exact, rel=0.1)
+
+
+@pytest.mark.slow
+def test_streamed_rows_get_the_p_value_of_rows_in_memory(tmp_path, monkeypatch):
+    data = eventless(60_000, 0.002)[["drug", "y", "x"]]
+    options = {"family": "poisson", "priors": {"drug": pw.Normal(2, 0.2)}, **QUICK}
+    whole = judged(pw.fit("y ~ drug + x", data, **options))
+    data.to_parquet(tmp_path / "rows.parquet")
+    monkeypatch.setattr(prepare, "HELD_CELLS", 1000)
+    monkeypatch.setattr(parquet, "STREAM_CELLS", 1000)
+    fit = pw.fit("y ~ drug + x", tmp_path / "rows.parquet", **options)
+    assert fit.result.model.rows is None
+    assert judged(fit).verdict == whole.verdict == "overrides data"
+    assert np.log(judged(fit).p_value) == pytest.approx(np.log(whole.p_value), rel=0.15)
+
+
+def test_copies_of_a_row_in_one_cluster_count_about_once():
+    data, priors = eventless(60, 2).rename_axis("site"), {"Intercept": pw.Normal(np.log(0.3), 0.2)}
+    options = {"family": "poisson", "priors": priors, **QUICK}
+    alone = judged(pw.fit("y ~ drug", data, **options))
+    copies = pd.concat([data] * 10).reset_index()
+    row = judged(pw.fit("y ~ drug", copies, cluster="site", **options))
+    assert row.verdict == alone.verdict == "overrides data"
+    assert np.log(row.p_value) == pytest.approx(np.log(alone.p_value), rel=0.35)
+
+
+@pytest.mark.parametrize(("rate", "verdict"), [(0.5, "overrides data"), (0.01, "untestable")])
+def test_an_arm_with_no_events_beside_a_learned_curve(rate, verdict):
+    priors = {"drug": pw.Normal(-np.log(rate / 2), 0.2)}
+    fit = pw.fit(
+        "y ~ drug + saturate(x)", eventless(60, 2), family="poisson", priors=priors, **QUICK
+    )
+    assert judged(fit).verdict == verdict
 
 
 def test_a_posterior_with_no_mean_is_still_a_posterior():

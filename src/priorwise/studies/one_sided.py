@@ -3,6 +3,7 @@
 An arm with 20 responders of 20, or with no event, leaves no posterior without the belief. But that
 outcome is the most extreme there is, so its predictive probability is a tail probability. It is
 found from the belief's core and the other rows. What neither limits takes its best value.
+Clustered rows count as much as they do in the fit, and learned curves keep their typical shapes.
 """
 
 from __future__ import annotations
@@ -14,16 +15,21 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
+from priorwise.data.rows import Rows
 from priorwise.families.levels import Levelled
+from priorwise.inference.approximated import as_plain
 from priorwise.inference.solve import solve
+from priorwise.model.curves import at_values
 from priorwise.model.existence import has_posterior
 from priorwise.model.existence.directions import Freedom, open_directions
 from priorwise.model.existence.further import each_predictor
 from priorwise.model.existence.levels import as_binary
 from priorwise.model.model import Model, Site
+from priorwise.model.streamed import on_sample
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.priors import Normal
 from priorwise.priors.leaves import Compound
+from priorwise.results.curves import typical_values
 from priorwise.results.pointwise import log_likelihood
 from priorwise.results.predictor import PredictorDraws
 from priorwise.results.result import Result
@@ -32,16 +38,16 @@ from priorwise.studies.without import without_sites
 _DRAWS, _CHAINS = 1000, 4
 _SILENT = 1e-9  # the frequency of the rows that are to be predicted
 _ROUNDING = 1e-7  # of the terms in a row's change, below which it does not change
-_MOST_ROWS = 500  # that are predicted. Leaving some out can only raise the p-value
+_MOST_ROWS, _PILOT = 500, 20  # that stand for all the predicted ones; draws that choose them
 _MOST_FREE, _STEPS = 4, 40  # directions in which the best value is sought; steps of that search
 
 
 def one_sided_p_value(result: Result, site: Site) -> float:
     """Twice the tail, like every other p-value. NaN if no row bears on the belief in this way."""
-    model = result.model
-    if model.rows is None or model.approximation or model.curves or model.errors:
-        return math.nan
-    if (predictor := _predictor(model, site)) is None:
+    model = as_plain(on_sample(result.model))
+    model = at_values(model, typical_values(result)) if model.curves else model
+    site = model.sites[result.model.sites.index(site)]
+    if model.rows is None or model.errors or (predictor := _predictor(model, site)) is None:
         return math.nan
     columns = _columns(model, predictor)
     own = [
@@ -57,7 +63,6 @@ def one_sided_p_value(result: Result, site: Site) -> float:
         return math.nan
     rest = replace(believed, rows=replace(rows, frequency=rows.frequency * ~predicted))
     scored = np.flatnonzero(predicted & ~_unlimited_rows(believed, predictor))
-    scored = scored[:: -(-len(scored) // _MOST_ROWS) or 1]
     free = _open(rest, predictor)
     moving = _moving_directions(bare, predictor, scored, free)
     if not len(scored) or moving.shape[1] > _MOST_FREE:
@@ -68,16 +73,35 @@ def one_sided_p_value(result: Result, site: Site) -> float:
     if not has_posterior(refit):
         return math.nan
     posterior = solve(refit, _DRAWS, _CHAINS, result.stream("one-sided"))
+    refitted = replace(result, model=refit, posterior=posterior)
+    return min(2 * _best_chance(refitted, rows.take(scored), moving), 1.0)
+
+
+def _best_chance(result: Result, rows: Rows, moving: Floats) -> float:
+    """The rows' predictive probability, with each draw at its best along these directions."""
+    rows, drawn = _thinned(result, rows), result.posterior.coefficients
 
     def log_chance(shifts: Floats) -> Floats:
-        shifted = posterior.coefficients + (shifts @ moving.T).reshape(posterior.coefficients.shape)
-        moved = replace(result, model=refit, posterior=replace(posterior, coefficients=shifted))
+        shifted = drawn + (shifts @ moving.T).reshape(drawn.shape)
+        moved = replace(result, posterior=replace(result.posterior, coefficients=shifted))
         with np.errstate(all="ignore"):
-            each = log_likelihood(moved, PredictorDraws(moved), rows, scored)
-        return np.nan_to_num(each @ rows.frequency[scored], nan=-np.inf)
+            each = log_likelihood(moved, PredictorDraws(moved), rows, slice(None))
+        return np.nan_to_num(each @ rows.frequency, nan=-np.inf)
 
-    best = _maximise(log_chance, posterior.coefficients[..., 0].size, moving.shape[1])
-    return min(2 * float(np.exp(best).mean()), 1.0)
+    return float(np.exp(_maximise(log_chance, drawn[..., 0].size, moving.shape[1])).mean())
+
+
+def _thinned(result: Result, rows: Rows) -> Rows:
+    """A weighted systematic sample, half of it in proportion to each row's log likelihood."""
+    if len(rows.size) <= _MOST_ROWS:
+        return rows
+    with np.errstate(all="ignore"):
+        each = log_likelihood(result, PredictorDraws(result, _PILOT), rows, slice(None))
+    loss = np.nan_to_num(-np.median(each, axis=0)).clip(1e-300, 1e100) * rows.frequency
+    order, share = np.argsort(loss), (loss / loss.sum() + 1 / len(loss)) / 2
+    marks = (np.arange(_MOST_ROWS) + 0.5) / _MOST_ROWS
+    kept = order[np.searchsorted(np.cumsum(share[order]), marks)]
+    return replace(rows, frequency=rows.frequency / (_MOST_ROWS * share)).take(kept)
 
 
 def _core(site: Site) -> Site:
