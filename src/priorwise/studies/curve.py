@@ -31,7 +31,7 @@ from priorwise.results.quantities import describe_quantity, reader_of, site_quan
 from priorwise.results.result import Result
 from priorwise.results.summary import estimates
 from priorwise.studies.parallel import check_jobs, spread
-from priorwise.studies.reweighting import Judge, Sample, Weighing
+from priorwise.studies.reweighting import Judge, Sample, Weighing, is_log_concave
 from priorwise.studies.without import drop_sites
 
 SETTINGS = ("loc", "location", "scale", "tails", "weight")
@@ -259,23 +259,14 @@ class Curve:
             return None
         if len(self._without.sites) > len(self.result.model.sites) - len(self.own.beliefs):
             return None  # a default took the beliefs' place, so the pool is not just without them
-        model, df = self.result.model, 1000.0
-        if model.approximation is not None:
-            df = min(df, model.approximation.df)
-        elif model.hyperparameters[0].varies:  # an unknown scale thickens the tails
-            count = model.triangle.count if model.triangle else self.result.prepared.count
-            df = min(df, count - len(model.names))
-        df = min([df, *(len(group.levels) - 2 for group in model.groups)])
-        return Judge(self.pool.t, max(df, 1.0), _CHAINS * self.draws)
+        return Judge(self.result.model, self.pool.t, _CHAINS * self.draws)
 
     @cached_property
     def _may_hide_modes(self) -> bool:
         """Whether the posterior without the key's beliefs may have modes too faint to be drawn."""
         model = self.result.model
-        shapes = [site.belief.shape for site in model.sites if site.key != self.site.key]
-        plain = all(shape.normal for shape in (*shapes, *(block.shape for block in model.blocks)))
         learned = any(isinstance(scale.prior, Spread) for scale in model.hyperparameters[1:])
-        return learned or not (plain and model.family.log_concave)
+        return learned or not is_log_concave(model, self.site.key)
 
 
 def _even(sample: Sample) -> Weighing:

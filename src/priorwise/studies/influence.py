@@ -91,6 +91,15 @@ def negligible_for(model: Model, posterior: Posterior, keys: Floats) -> list[boo
     return (np.maximum(shift, share) < _NEGLIGIBLE).tolist()
 
 
+def defaults_are_flat(model: Model, posterior: Posterior) -> bool:
+    """Whether they vary so little over the draws that no mean moves by more than its error."""
+    root, centre = _standardised(model)
+    if not len(root):
+        return True
+    z = np.concatenate(posterior.coefficients) @ root.T - centre
+    return bool(np.std(0.5 * np.sum(z**2, axis=1)) < _NEGLIGIBLE)
+
+
 def _standardised(model: Model) -> tuple[Floats, Floats]:
     """The root and the centre of z = root @ β - centre."""
     sites = [site for site in model.sites if site.default]

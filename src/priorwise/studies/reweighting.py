@@ -14,6 +14,8 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from priorwise.model.model import Model
+from priorwise.model.streamed import on_sample
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.priors.base import Belief
 from priorwise.priors.leaves import leaves_of
@@ -66,6 +68,11 @@ class Weighing:
     weights: Floats
     extrapolated: bool = False  # whether trust in them rests on the continued tails
 
+    def resampled(self) -> Integers:
+        """As many draws, of equal weights, by systematic sampling."""
+        marks = (np.arange(len(self.weights)) + 0.5) / len(self.weights)
+        return np.searchsorted(np.cumsum(self.weights), marks)
+
     @property
     def effective(self) -> float:
         return float(1 / (self.weights @ self.weights))
@@ -82,11 +89,29 @@ def log_beliefs(beliefs: Sequence[Belief], t: Floats, sigma: Floats) -> Floats:
     return total
 
 
+def is_log_concave(model: Model, key: str) -> bool:
+    """Whether the posterior without this key's beliefs is, given its scales."""
+    shapes = [site.belief.shape for site in model.sites if site.key != key]
+    shapes += [block.shape for block in model.blocks]
+    return model.family.log_concave and all(shape.normal for shape in shapes)
+
+
+def _tail_df(model: Model) -> float:
+    """A quantity's density is taken to fall at least as fast as Student's with this many."""
+    limits = [1000.0, *(len(group.levels) - 2 for group in model.groups)]
+    if model.approximation is not None:
+        limits.append(model.approximation.df)
+    elif model.hyperparameters[0].varies:  # an unknown scale thickens the tails
+        rows, triangle = on_sample(model).rows, model.triangle
+        count = triangle.count if triangle else rows.frequency.sum() if rows else 0.0
+        limits.append(count - len(model.names))
+    return max(min(limits), 1.0)
+
+
 class Judge:
     """Decides whether a sample can stand for new beliefs, given draws of t that had none."""
 
-    def __init__(self, t: Floats, df: float, refit_draws: int) -> None:
-        """The density of t is taken to fall at least as fast as Student's with this `df`."""
+    def __init__(self, model: Model, t: Floats, refit_draws: int) -> None:
         levels = special.ndtr(np.linspace(1, -1, 14) * special.ndtri(_TAIL))
         self.knots = np.quantile(t, levels)
         self.middles = (self.knots[1:] + self.knots[:-1]) / 2
@@ -94,7 +119,7 @@ class Judge:
         beyond = self.knots[0] - t, t - self.knots[-1]
         self.excess = np.array([side[side > 0].mean() for side in beyond])
         self.centre, self.width = self.knots[[0, -1]].mean(), np.ptp(self.knots) / 4
-        self.df, self.refit_draws = df, refit_draws
+        self.df, self.refit_draws = _tail_df(model), refit_draws
 
     def weigh(self, sample: Sample, beliefs: Sequence[Belief]) -> Weighing | None:
         """Weights for the sample, or None if they would be much worse than a refit."""

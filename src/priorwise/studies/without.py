@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,7 +25,8 @@ from priorwise.numerics.arrays import Floats
 from priorwise.priors.base import Belief
 from priorwise.priors.leaves import Compound, leaves_of
 from priorwise.results.curves import centre_and_spread, has_long_tail
-from priorwise.studies.influence import negligible_for
+from priorwise.studies.influence import defaults_are_flat, negligible_for
+from priorwise.studies.reweighting import FEWEST_EFFECTIVE, Judge, Sample, Weighing, is_log_concave
 
 if TYPE_CHECKING:
     from priorwise.inference.importance.removal import Removal
@@ -43,35 +45,85 @@ def posteriors_without(
             numbers[site.key].append(number)
     if not numbers:
         return {}
-    generator = np.random.default_rng(seed)
-    limited = has_posterior(without_sites(model, range(len(model.sites))))
-    cheap = posterior.exact is not None and len(numbers) * len(model.names) ** 3 < _CHEAP_REFITS
-    direct = cheap or len(numbers) == 1
-    if model.approximation is not None and model.single and limited and not direct:
-        plain = as_plain(drop_sites(model, [n for n, s in enumerate(model.sites) if s.default]))
+    limited = _is_limited(model)
+    shared = model.approximation is not None and model.single and limited and len(numbers) > 1
+    if shared and not _is_cheap(model, posterior, len(numbers)):  # one plain fit serves every key
+        plain = as_plain(drop_sites(model, _defaults(model)))
         return posteriors_without(plain, solve(plain, 2 * _DRAWS, _CHAINS, seed), seed)
-    removal = None if direct else _removal(model, posterior, generator)
-    reweighable = dict.fromkeys(numbers, False)
-    if removal:  # the draws had the defaults, so they serve only where those do not matter
-        keys = np.array([model.sites[dropped[0]].weights for dropped in numbers.values()])
-        reweighable = dict(zip(numbers, negligible_for(model, posterior, keys), strict=True))
-    answers: dict[str, Without | None] = {}
-    for key, dropped in numbers.items():
-        sites, answer = [model.sites[number] for number in dropped], None
-        if reduced := _without(model, dropped, limited):
-            symmetric = len(sites) == 1 and not sites[0].belief.shape.parts
-            if removal and reweighable[key] and symmetric:
-                answer = removal.without(
-                    sites[0].weights, [sites[0].belief], dropped[0], sites[0].offset
-                )
-            answer = answer or _refit(reduced, sites, seed, generator)
-        answers[key] = answer
+    generator = np.random.default_rng(seed)
+    reduced = {key: _without(model, own, limited) for key, own in numbers.items()}
+    possible = {key: own for key, own in numbers.items() if reduced[key]}
+    answers = _from_own_draws(model, posterior, possible, generator)
+    for key, own in numbers.items():
+        if answers.get(key) is None:
+            lacking, sites = reduced[key], [model.sites[number] for number in own]
+            answers[key] = lacking and _refit(lacking, sites, seed, generator)
     return answers
+
+
+def _is_cheap(model: Model, posterior: Posterior, keys: int) -> bool:
+    """Whether it is a closed form that can be redone for every key."""
+    few = keys == 1 or keys * len(model.names) ** 3 < _CHEAP_REFITS
+    return posterior.exact is not None and few
+
+
+def _from_own_draws(
+    model: Model,
+    posterior: Posterior,
+    numbers: dict[str, list[int]],
+    generator: np.random.Generator,
+) -> dict[str, Without | None]:
+    """For the keys that need no refit. The draws had the defaults, so those must not matter."""
+    mixed = posterior.convergence is None or posterior.convergence.converged
+    if not (numbers and mixed) or _is_cheap(model, posterior, len(numbers)):
+        return {}
+    if not _can_move(model):
+        sites = {key: [model.sites[number] for number in own] for key, own in numbers.items()}
+        return {key: _reweighted(model, posterior, own) for key, own in sites.items()}
+    alone = [own[0] for own in numbers.values() if len(own) == 1]
+    alone = [number for number in alone if not model.sites[number].belief.shape.parts]
+    if alone:
+        keys = np.array([model.sites[number].weights for number in alone])
+        alone = [*compress(alone, negligible_for(model, posterior, keys))]
+    if not alone:
+        return {}
+    removal = _removal(model, posterior, generator)
+    return {
+        site.key: removal.without(site.weights, [site.belief], number, site.offset)
+        for number, site in enumerate(model.sites)
+        if number in alone
+    }
+
+
+def _reweighted(model: Model, posterior: Posterior, sites: list[Site]) -> Without | None:
+    """The draws weighed by one over the beliefs' density, if that is about as exact as a refit."""
+    if model.curves or model.approximation or not model.single:  # more than the sites would change
+        return None
+    if not (is_log_concave(model, sites[0].key) and defaults_are_flat(model, posterior)):
+        return None
+    t = (posterior.coefficients @ sites[0].weights).ravel() + sites[0].offset
+    sigma, beliefs = posterior.hyperparameters[..., 0].ravel(), tuple(s.belief for s in sites)
+    sample = Sample(beliefs, t, sigma, t[None], None, True)
+    weighing = Weighing(sample, special.softmax(-sample.log_prior))
+    if not weighing.effective >= FEWEST_EFFECTIVE:
+        return None
+    kept = weighing.resampled()
+    if Judge(model, t[kept], _CHAINS * _DRAWS).weigh(sample, ()) is None:
+        return None
+    return _of_draws(model, t[kept], sigma[kept], beliefs)
 
 
 def model_without(model: Model, numbers: list[int]) -> Model | None:
     """The model by which one key's sites are judged, or None if nothing can judge them."""
-    return _without(model, numbers, has_posterior(without_sites(model, range(len(model.sites)))))
+    return _without(model, numbers, _is_limited(model))
+
+
+def _is_limited(model: Model) -> bool:
+    return has_posterior(without_sites(model, range(len(model.sites))))
+
+
+def _defaults(model: Model) -> list[int]:
+    return [number for number, site in enumerate(model.sites) if site.default]
 
 
 def _without(model: Model, numbers: list[int], limited: bool) -> Model | None:
@@ -79,7 +131,7 @@ def _without(model: Model, numbers: list[int], limited: bool) -> Model | None:
 
     Otherwise they stay, to hold the rest, and the data and the other beliefs must limit the key.
     """
-    defaults = [number for number, site in enumerate(model.sites) if site.default]
+    defaults = _defaults(model)
     bare = without_sites(model, numbers + defaults)
     if limited:
         return bare
@@ -124,9 +176,13 @@ def drop_sites(model: Model, numbers: Sequence[int]) -> Model:
     return with_curve_defaults(reduced, [at for at, n in enumerate(model.names) if n not in freed])
 
 
-def _removal(model: Model, posterior: Posterior, generator: np.random.Generator) -> Removal | None:
-    if model.curves or model.approximation or is_wide(model) or not is_dense(model) or model.bounds:
-        return None
+def _can_move(model: Model) -> bool:
+    """Whether a `Removal` can move its draws."""
+    plain = not (model.curves or model.approximation or model.bounds)
+    return plain and is_dense(model) and not is_wide(model)
+
+
+def _removal(model: Model, posterior: Posterior, generator: np.random.Generator) -> Removal:
     from priorwise.inference.importance.removal import Removal  # a closed form needs no compiler
 
     return Removal(model, posterior, generator)
@@ -144,12 +200,15 @@ def _refit(
         alone = exact.linear(weights[None])
         p_values = tuple(_exact_p_value(exact, site) for site in sites)
         return Without(float(alone.mean[0] + offset), float(alone.sd[0]), p_values)
-    removal = _removal(model, posterior, generator)
+    removal = _removal(model, posterior, generator) if _can_move(model) else None
     if removal and (answer := removal.without(weights, beliefs, None, offset)):
         return answer
     values = key_values(model, sites[0], posterior.coefficients, posterior.hyperparameters)
-    values = values.ravel() + offset
     sigma = posterior.hyperparameters[..., 0].ravel()
+    return _of_draws(model, values.ravel() + offset, sigma, beliefs)
+
+
+def _of_draws(model: Model, values: Floats, sigma: Floats, beliefs: Sequence[Belief]) -> Without:
     p_values = tuple(_sampled_p_value(model, values, sigma, belief) for belief in beliefs)
     return Without(*centre_and_spread(model, values), p_values)
 
