@@ -31,6 +31,7 @@ from priorwise.numerics.arrays import Floats, Integers
 
 _NEGLIGIBLE = 16.0  # nats below the best mode
 _MOST_POINTS, _MOST_HELD, _MOST_PARTS, _MOST_SETS = 8, 6, 16, 24
+_NARROWER, _WIDER = 5, 10  # on the log scale: starts at which the rows, or a belief, prevail
 _DROP = 0.0  # beside a sweep's choices: the site is left out of it, at its widest
 
 
@@ -50,30 +51,56 @@ def likelihood_modes(problem: Problem, generator: np.random.Generator) -> Condit
     if problem.curved and model.family.gaussian:  # any point gives the exact triangle
         exact = expand(problem, problem.predictors(problem.guess), problem.guess, True)
         return conditional_normal(target, problem.guess[None], exact[None], problem.power)
-    starts = family_starts(model, problem.guess[target.sigma], generator)
-    # Where a belief may outweigh the rows, it is first held dropped. Then it is held kept.
-    outweighs = target.sigma < problem.free or not model.family.log_concave
-    dropped, large = np.where(problem.beliefs & outweighs, _DROP, FREE), problem.owners
-    found = [_refine(problem, start, dropped, [])[-1] for start in starts]
-    found += [_refine(problem, start, dropped, large)[-1] for start in starts if large]
-    tension = np.max([peak.tension()[0] for peak in found], axis=0) * problem.beliefs
-    tension[problem.compound] = 0
-    if contested := np.argsort(-tension)[: min(np.sum(tension > CONTESTED), _MOST_HELD)].tolist():
-        best, sites = max(peak.score[0] for peak in found), np.arange(len(dropped))
-        wide = 10 * model.family.location_scale * model.hyperparameters[0].learned
-        start = starts[0]._replace(log_scale=starts[0].log_scale + wide)
-        singly = [sites == site for site in contested if outweighs and problem.beliefs.sum() > 1]
-        for kept in [problem.beliefs, *singly]:
-            peaks = _refine(problem, start, np.where(kept, KEEP, FREE), large, best)
-            # A further predictor that keeps a belief is seen by no expansion made elsewhere.
-            found += peaks if model.further else peaks[-1:]
-    found += _at_other_parts(problem, starts[0], max(found, key=lambda peak: peak.score[0]))
-    found.sort(key=lambda peak: -peak.score[0])
+    found = peaks_from_starts(problem, generator)
     more = outlier_starts(problem, found, _MOST_SETS) if _has_outlier_sets(problem) else []
-    found += [_refine(problem, start, dropped, [])[-1] for start in more]
+    found += [_refine(problem, start, _dropped(problem), [])[-1] for start in more]
     return _law_at(
         problem, sorted(found, key=lambda peak: -peak.score[0]), _MOST_POINTS + len(more)
     )
+
+
+def peaks_from_starts(
+    problem: Problem, generator: np.random.Generator, depth: float = 0.0
+) -> list[Peaks]:
+    """Best first. A climb may stop short once it is sure to end over `depth` nats too low."""
+    model, large, dropped = problem.model, problem.owners, _dropped(problem)
+    starts = family_starts(model, problem.guess[problem.target.sigma], generator)
+    found = [_refine(problem, start, dropped, [])[-1] for start in starts]
+    found += [_refine(problem, start, dropped, large)[-1] for start in starts if large]
+    tension = np.max([peak.tension()[0] for peak in found], axis=0)
+    learned, rival = model.hyperparameters[0].learned, max(p.score[0] for p in found) - depth
+    strained = learned and _strains_a_normal(problem, np.vstack([peak.theta for peak in found]))
+    # A normal belief cannot be dropped. Either it gives way to the rows, or their scale does.
+    for change in (-_NARROWER, _WIDER * model.family.location_scale) * strained:
+        start = starts[0]._replace(log_scale=starts[0].log_scale + change)
+        found.append(_refine(problem, start, dropped, [], rival)[-1])
+    tension *= problem.beliefs & ~problem.compound
+    if contested := np.argsort(-tension)[: min(np.sum(tension > CONTESTED), _MOST_HELD)].tolist():
+        wide = _WIDER * model.family.location_scale * learned
+        start = starts[0]._replace(log_scale=starts[0].log_scale + wide)
+        singly = [np.arange(len(dropped)) == site for site in contested if dropped[site] == _DROP]
+        for kept in [problem.beliefs, *singly * bool(problem.beliefs.sum() > 1)]:
+            peaks = _refine(problem, start, np.where(kept, KEEP, FREE), large, rival)
+            # A further predictor that keeps a belief is seen by no expansion made elsewhere.
+            found += peaks if model.further else peaks[-1:]
+    best = max(found, key=lambda peak: peak.score[0])
+    found += _at_other_parts(problem, starts[0], best, best.score[0] - depth)
+    return sorted(found, key=lambda peak: -peak.score[0])
+
+
+def _strains_a_normal(problem: Problem, thetas: Floats) -> bool:
+    """Whether some θ lies far from a site that has no other side to go to."""
+    sites = problem.target.sites
+    z = thetas[:, : problem.width] @ problem.site_weights.T - sites["location"]
+    z *= np.exp(-thetas[:, sites["sigma"]])
+    squares = problem.target.components["precision"][sites["first"]] * z**2
+    return bool(np.any(squares[:, ~problem.heavy & (problem.source >= 0)] > CONTESTED**2))
+
+
+def _dropped(problem: Problem) -> Floats:
+    """Where a belief may outweigh the rows, it is first held dropped. Then it is held kept."""
+    outweighs = problem.target.sigma < problem.free or not problem.model.family.log_concave
+    return np.where(problem.beliefs & outweighs, _DROP, FREE)
 
 
 def _has_outlier_sets(problem: Problem) -> bool:
@@ -98,13 +125,7 @@ def _law_at(problem: Problem, found: list[Peaks], most: int) -> ConditionalNorma
     return conditional_normal(target, np.array(points), np.array(expansions), problem.power)
 
 
-def peaks_from_starts(problem: Problem, generator: np.random.Generator) -> list[Peaks]:
-    """Where each of the family's starts leads, however low that is."""
-    starts = family_starts(problem.model, problem.guess[problem.target.sigma], generator)
-    return [_refine(problem, at, np.where(problem.beliefs, _DROP, FREE), [])[-1] for at in starts]
-
-
-def _at_other_parts(problem: Problem, start: Start, best: Peaks) -> list[Peaks]:
+def _at_other_parts(problem: Problem, start: Start, best: Peaks, rival: float) -> list[Peaks]:
     """The peaks with a mixture held on another side, since no one expansion can weigh them all."""
     sites, now, others = problem.target.sites, problem.side_of(best.component[0, :-1]), []
     for j in np.flatnonzero(problem.compound & problem.beliefs):
@@ -115,7 +136,7 @@ def _at_other_parts(problem: Problem, start: Start, best: Peaks) -> list[Peaks]:
         np.where(np.arange(len(sites)) == j, KEEP - side, FREE)
         for _, j, side in sorted(others)[-_MOST_PARTS:]
     ]
-    return [_refine(problem, start, each, problem.owners, best.score[0])[0] for each in held]
+    return [_refine(problem, start, each, problem.owners, rival)[0] for each in held]
 
 
 def _exact_law(problem: Problem) -> ConditionalNormal:
