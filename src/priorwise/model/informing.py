@@ -19,6 +19,7 @@ from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats, Integers, distinct_rows
 
 ROUNDING = 1e-10  # a share of a sum that is taken for zero
+_FIRST_ROWS = 1000  # which show a continuous column to have no levels, without a pass over all
 
 
 def count_rows(design: Design, model: Model, rows: Rows, influence: Floats, number: int) -> float:
@@ -41,7 +42,7 @@ def _levels(design: Design, rows: Rows) -> Iterator[Integers]:
         if len(factors) > 1:
             within = [name for name, other in design.term_factors.items() if other <= factors]
         columns = [at for name in within if design.term_factors[name] for at in design.terms[name]]
-        if columns:
+        if columns and distinct_rows(rows.matrix[:_FIRST_ROWS, columns])[1].max() <= len(columns):
             level = distinct_rows(rows.matrix[:, columns])[1]
             if level.max() <= len(columns):
                 yield level

@@ -33,7 +33,6 @@ def check_facts(result: Result) -> list[tuple[str, str]]:
     """A line for the model's section."""
     if not (sound := passed(findings(result))):
         return []
-
     return [("Checks", f"passed for {listing(sound)}")]
 
 

@@ -15,6 +15,7 @@ from priorwise.present.document import Facts, Paragraph, Section, Table
 from priorwise.present.ratios import with_ratios
 from priorwise.present.resolved import model_facts, prior_notes, short_formula
 from priorwise.present.words import beside, count, listing, number
+from priorwise.results.curves import has_long_tail
 from priorwise.results.discounted import discounted, discounts_rows
 from priorwise.results.intervals import description_labels
 from priorwise.results.ratios import Ratios
@@ -50,30 +51,33 @@ def priors_section(result: Result) -> Section:
 
 
 def estimates_section(result: Result) -> Section:
-    draws = result.draws
-    coefficients = readable_coefficients(result)
+    draws, coefficients = result.draws, readable_coefficients(result)
     names = [*most_wanted(result, coefficients), *draws.parameters[:MOST_ROWS]]
     found = dict(zip(names, estimates(result, names).tolist(), strict=True))
-    rows = [
-        (name, beside(mean, sd), number(sd), *(beside(end, sd) for end in ends))
-        for name, (mean, sd, *ends) in found.items()
-    ]
+    tailed = [name for name in names if has_long_tail(result.model, draws[name])]
+    rows = [(name, *_cells(own, name in tailed)) for name, own in found.items()]
     table, logs = Table(("", *description_labels(0.95)), rows), {n: found[n][2:] for n in names}
     parts = with_ratios(table, logs, Ratios(result).of_coefficients(names))
     if warning := convergence_warning(result.posterior.convergence):
         parts.insert(0, Paragraph(warning, warning=True))
     if hidden := len(draws) - len(names):
-        kind = (
-            "spline coefficient"
-            if hidden == len(draws.coefficients) - len(coefficients)
-            else "parameter"
-        )
+        splines = len(draws.coefficients) - len(coefficients)
+        kind = "spline coefficient" if hidden == splines else "parameter"
         note = f"summary() has {count(hidden, f'more {kind}')}."
         if len(coefficients) > MOST_ROWS:
             note += " Those shown have beliefs, or lie the most standard deviations from zero."
         parts.append(Paragraph(note))
+    if tailed:
+        note = f"A long tail leaves no stable mean or sd for {listing(tailed)}: read the median."
+        parts.append(Paragraph(note))
     parts += map(Paragraph, _first(caveats(result)))
     return Section("Estimates", parts)
+
+
+def _cells(figures: list[float], long_tail: bool) -> list[str]:
+    mean, sd, *quantiles = figures
+    moments = ["", ""] if long_tail else [beside(mean, sd), number(sd)]
+    return [*moments, *(beside(each, sd) for each in quantiles)]
 
 
 def caveats(result: Result) -> list[str]:

@@ -21,8 +21,13 @@ def beside(value: float, spread: float) -> str:
     """An estimate, with the digits that its spread makes meaningful: three at least."""
     if not (0 < spread < math.inf and 0 < abs(value) < math.inf):
         return number(value)
-    extra = math.floor(math.log10(abs(value))) - math.floor(math.log10(spread))
-    return number(value, min(max(3, extra + 2), 16))
+
+    def digits(value: float) -> int:
+        extra = math.floor(math.log10(abs(value))) - math.floor(math.log10(spread))
+        return min(max(3, extra + 2), 16)
+
+    shown = float(f"{value:.{digits(value) - 1}e}")  # 0.9999 becomes 1.000, as 1.0001 does
+    return number(shown, digits(shown))
 
 
 def p_value(value: float) -> str:

@@ -39,11 +39,14 @@ def posterior_density(result: Result, key: str) -> Density:
     return _density(result, _site(result.model, key))
 
 
-def data_density(result: Result, conflict: Conflict) -> Density | None:
-    """Without any belief on the key, or None where that leaves no posterior."""
+def data_density(result: Result, conflict: Conflict, refit: bool = True) -> Density | None:
+    """Without any belief on the key, or None where that leaves no posterior.
+
+    Without a refit it is the normal law that has the conflict table's mean and sd.
+    """
     if conflict.rests_on_it:
         return None
-    if not can_refit(result):
+    if not (refit and can_refit(result)):
         mean, sd, z = conflict.without_mean, conflict.without_sd, np.linspace(-5, 5, 201)
         return Density(mean + sd * z, np.exp(-z * z / 2), [(mean - 3 * sd, mean + 3 * sd)], True)
     numbers = sites_on(result.model, conflict.key)

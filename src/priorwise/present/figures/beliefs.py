@@ -43,11 +43,18 @@ def beliefs(
         names: Sequence[str] = [key for key in every if key in urgent]
     else:
         names = style.chosen(keys, lambda key: _own_key(result, key, every))
+    more = style.of_total(len(names), len(every), "keys") if keys is None else ""
+    return of_keys(result, found, names, True, more)
+
+
+def of_keys(
+    result: Result, found: Sequence[Conflict], names: Sequence[str], refit: bool, more: str = ""
+) -> Figure:
+    """Without a `refit` for each, the data alone are a normal approximation."""
     figure = style.blank(2.2 * len(names) + 0.3)
     parts = figure.subfigures(len(names), 1, squeeze=False).ravel()
     for part, key in zip(parts, names, strict=True):
-        _panel(part, result, [each for each in found if each.key == key][:MOST_SOURCES])
-    more = style.of_total(len(names), len(every), "keys") if keys is None else ""
+        _panel(part, result, [each for each in found if each.key == key][:MOST_SOURCES], refit)
     style.note(figure, f"Each curve is scaled to its own peak.{more}")
     return figure
 
@@ -59,9 +66,9 @@ def _own_key(result: Result, key: str, every: list[str]) -> str:
     return name
 
 
-def _panel(part: SubFigure, result: Result, sources: list[Conflict]) -> None:
+def _panel(part: SubFigure, result: Result, sources: list[Conflict], refit: bool) -> None:
     first = sources[0]
-    posterior, data = posterior_density(result, first.key), data_density(result, first)
+    posterior, data = posterior_density(result, first.key), data_density(result, first, refit)
     priors = [belief_density(each) for each in sources]
     windows = _windows([posterior, *filter(None, [data])], priors)
     lengths = np.diff(windows).ravel()

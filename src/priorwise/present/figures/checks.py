@@ -182,6 +182,7 @@ def traces(result: Result, /, parameters: str | Iterable[str] | None = None) -> 
             shares.plot(ranks, np.sort(chain), **look, linewidth=1.2, label=f"chain {number + 1}")
         trace.set_title(style.text(name, 70, 1), loc="left", fontsize=10)
         trace.margins(x=0)
+        shares.set_xticks([0, 0.5, 1])
     grid[-2].set_xlabel("draw")
     grid[-1].set_xlabel("share below")
     figure.set_figheight(figure.get_figheight() + 0.6)

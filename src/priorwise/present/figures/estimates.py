@@ -116,6 +116,5 @@ def _forest(names: Sequence[str], wide: Floats, narrow: Floats, prob: float, mor
     axes.plot(wide[:, 2], places, "o", color=style.paper(), mec=style.ink(), markersize=5)
     cells = [[beside(value, row[1]) for value in row[2:5]] for row in wide]
     _beside(axes, [f"{median}  ({low} to {high})" for median, low, high in cells])
-    axes.locator_params(axis="x", nbins=6)
     style.note(figure, f"Medians, with 50% (thick) and {percent(prob)} intervals.{more}")
     return figure

@@ -20,9 +20,7 @@ MOST_POINTS = 1000  # rows in a panel. With more, their means are drawn as well
 MOST_MEANS = 12  # along one line; fewer where there are several lines
 _CROWD = 150  # rows, from which they are drawn small and faint
 _KNOTS = 2000  # values of x at which the curve is worked out, to be interpolated between
-_FEWEST = (
-    15  # observations in a mean, below which a share is mostly noise; a third will do for others
-)
+_FEWEST = 15  # observations in a mean, below which a share is mostly noise. Others need a third
 _FENCE = 1.5  # times the middle 80% of the points: 5 sds, for normal ones
 
 
@@ -60,7 +58,7 @@ def panel(
     for line, setting in enumerate(settings or [None]):
         own = np.flatnonzero(usable & (near == line))
         if len(own):
-            own = own[np.argsort(x[own], stable=True)]
+            own = own[np.argsort(x[own])]
             knots = _knots(x[own], grid) if numeric else np.arange(len(grid), dtype=float)
             held = {} if partner is None else {partner: setting}
             curves = data.curve({name: knots if numeric else grid, **held})

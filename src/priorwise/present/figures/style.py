@@ -15,6 +15,7 @@ from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb, to_rgba
 from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator, MaxNLocator
 
 from priorwise.errors import PriorwiseError, harmless
 
@@ -92,6 +93,7 @@ def panels(count: int, columns: int, height: float, **sharing: Any) -> tuple[Pic
 def plain(axes: Axes) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=9)
+    axes.locator_params(nbins=5)
     return fixed_ticks(axes)
 
 
@@ -102,6 +104,16 @@ def fixed_ticks(axes: Any) -> Any:
         label = colour if label == "inherit" else label
         axes.tick_params(axis=name, which="both", color=colour, labelcolor=label)
     return axes
+
+
+def freeze_ticks(figure: Figure) -> None:
+    """For one that is finished. Ticks take most of its time, and some are made but never shown."""
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        if isinstance(locator := axis.get_major_locator(), MaxNLocator):
+            low, high = sorted(axis.get_view_interval())
+            slack = 1e-10 * (high - low)
+            shown = [tick for tick in locator() if low - slack <= tick <= high + slack]
+            axis.set_major_locator(FixedLocator(shown))
 
 
 def logarithmic(axes: Axes, name: str, straight: float | None = None) -> None:

@@ -18,9 +18,11 @@ def tipping(traces: Sequence[Trace], labels: Sequence[str], threshold: float) ->
         axes.plot(list(curve), list(curve.values()), **style.series(0), marker=".")
         axes.axhline(threshold, color=style.GREY, linewidth=1, label="threshold")
         axes.axvline(trace.current, color=style.ORANGE, linestyle="--", label="as given")
-        axes.plot(flips, [threshold] * len(flips), "D", color=style.ORANGE, label="tipping point")
+        if any(each.flips for each in traces):
+            axes.plot(
+                flips, [threshold] * len(flips), "D", color=style.ORANGE, label="tipping point"
+            )
         axes.set_xlabel(label)
-        axes.locator_params(nbins=5)
         axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%" * bool(share <= 1))
     grid[0].set_ylabel("probability")
     style.legend(figure, grid[0])

@@ -32,10 +32,12 @@ from priorwise.present.words import number
 from priorwise.results.arms import arms_of
 from priorwise.results.contributions import contributions
 from priorwise.results.extents import extents, varying
+from priorwise.results.pointwise import can_refit
 from priorwise.results.result import Result
 from priorwise.results.summary import diagnostics
 from priorwise.studies.checks import findings
 from priorwise.studies.conflicts import Conflict
+from priorwise.studies.robustness import Effort, effort_for
 
 MOST_DRAWN = 6  # keys with a figure of their own
 MOST_TRACED = 2  # parameters whose draws are shown, if all have converged
@@ -135,9 +137,10 @@ def _beliefs(result: Result, found: Sequence[Conflict]) -> Chapter:
         parts.append(
             Paragraph(f"The figures show the {MOST_DRAWN} most troubled of {len(keys):,} keys.")
         )
+    refit = can_refit(result) and effort_for(result) < Effort.FRUGAL
     for key in keys[:MOST_DRAWN]:
         description = f"The belief on {key}, the data alone and the posterior."
-        parts.append(images.image(description, "fit", "beliefs", result, found, key))
+        parts.append(images.belief(description, result, found, [key], refit))
     return section.title, parts
 
 

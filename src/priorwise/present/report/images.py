@@ -19,6 +19,12 @@ def image(description: str, subject: str, kind: str, *values: Any, **options: An
     return _rendered(draw(subject, kind, values, options), description)
 
 
+def belief(description: str, *values: Any) -> Image:
+    from priorwise.present.figures.beliefs import of_keys
+
+    return _rendered(of_keys(*values), description)
+
+
 def tipping(description: str, *values: Any) -> Image:
     from priorwise.present.figures.tipping import tipping
 
@@ -29,6 +35,9 @@ def _rendered(figure: Figure, description: str) -> Image:
     """Straight from the canvas, since `savefig` draws a figure twice."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
+    from priorwise.present.figures.style import freeze_ticks
+
+    freeze_ticks(figure)
     buffer = io.BytesIO()
     figure.set_dpi(_DPI)
     FigureCanvasAgg(figure).print_png(buffer, pil_kwargs={"compress_level": 3})
