@@ -186,6 +186,18 @@ def needs_gibbs(model: Model) -> bool:
     return effects or bool(model.curves) or not model.single or rivals or rough
 
 
+def gibbs_samplers(model: Model, blocks: Sequence[Block], chains: int, draws: int) -> int:
+    """Among how many to share the chains. Each repeats the setting up, and Python's work."""
+    assert model.rows is not None
+    rows, columns = len(model.rows.size), sum(len(block.columns) for block in blocks)
+    by_term, by_column = (3, 0.3) if model.family.gaussian else (70, 5)
+    work = sum(by_term * rows + 120 * len(group.levels) for group in model.groups)
+    work += columns * (100 + by_column * rows)
+    if work < thresholds.CALL_WORK or work * draws < thresholds.PARALLEL_WORK:
+        return 1
+    return min(chains, 2 if work < thresholds.THREAD_WORK else thresholds.MOST_SAMPLERS)
+
+
 def _independent_options(model: Model, room: float) -> Iterator[tuple[Plan, bool]]:
     """`_options`, with the small terms as columns. Correlated ones are better left out of those if
     they can be marginalised, or if they lie on a ridge, which the moves by level follow.

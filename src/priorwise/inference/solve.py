@@ -109,6 +109,7 @@ def _sample_large(
     """The posterior, and the plan that gave it: this one, or its fallback."""
     from priorwise.inference.driver import Update, sample, warm_up
     from priorwise.inference.mcmc.gibbs import Gibbs
+    from priorwise.inference.mcmc.parallel import parallel_gibbs
     from priorwise.inference.mcmc.shrinkage.chains import ShrinkageChains
     from priorwise.inference.mcmc.shrinkage.whitened_chains import WhitenedChains
     from priorwise.inference.modes.approximation import approximate_modes, whitened_modes
@@ -125,6 +126,8 @@ def _sample_large(
         update: Update = WhitenedChains(whitened, blocks, starts, generators)
     elif blocks and not plan.needs_gibbs(model):
         update = ShrinkageChains(model, blocks, starts, generators)
+    elif not gaps and (parallel := parallel_gibbs(model, blocks, starts[0], generators, draws)):
+        update = parallel
     else:
         update = gibbs = Gibbs(model, blocks, starts, generators)
         gaps += gibbs.gaps

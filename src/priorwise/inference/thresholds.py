@@ -25,6 +25,12 @@ MOST_FREE_TERMS = 22  # four million models, which take as long to list as to sa
 MOST_NESTED_TERMS = 62  # under a hierarchy, which may allow few: a model is the bits of an integer
 MOST_STAND_IN_LEVELS = 300  # of the terms that stay exact in the model that tunes a penalty
 
+# Threads. Work is in the units of `Update.cost`. None of these depends on the number of cores.
+THREAD_WORK = 2e6  # of one task: starting its thread then costs a tenth as much
+CALL_WORK = 2.5e5  # between returns to Python, whose lock the threads would otherwise queue for
+PARALLEL_WORK = 2e8  # of one chain's draws, which repays setting up a second Gibbs sampler
+MOST_SAMPLERS = 4  # of those; each holds its own copy of the rows
+
 # The dense sampler's moves: see `mcmc.dense.choice` and `modes.sites`.
 FEW_SITES = 16  # with no more beliefs, sweeping all of them costs no more than sweeping one
 UNEVEN = 3.0  # a site's variance over its components'; beyond it HMC needs many short steps

@@ -82,12 +82,14 @@ class Gibbs(Conditional):
         self.updates: list[Conditional] = [*outer, *groups]
         self.updates += [CommonShift(state, copies) for copies in in_every_level(model)]
         self.gaps: list[Separation] = []
+        self.multimodal = False  # whether the core is, given the start
         if core.names:
             apart = np.array([start is not starts[0] for start in starts])
             self.updates.insert(0, chains := CoreChains(state, core, inner, shared, apart))
             for update in groups:
                 update.follow(chains)
             self.gaps = self._gaps(chains) if model.curves else []
+            self.multimodal = bool(chains.gaps)
         self.method = ", with ".join(dict.fromkeys(update.method for update in self.updates))
 
     @property

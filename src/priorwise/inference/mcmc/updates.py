@@ -11,6 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from priorwise.inference import thresholds
 from priorwise.inference.driver import Update
 from priorwise.inference.posterior import Parameters
 from priorwise.inference.target.problem import Problem
@@ -31,6 +32,20 @@ class TargetChains(Update):
         self.problem, self.generators = problem, generators
         self.streams = [stream_of(generator) for generator in generators]
         self.shape = len(generators), len(problem.guess)
+        self._private = {0: problem}
+
+    def batches(self, iterations: int) -> list[range]:
+        """The chains that each thread takes: all of them, unless each has enough to do."""
+        chains = self.shape[0]
+        if iterations * self.cost < thresholds.THREAD_WORK:
+            return [range(chains)]
+        for number in range(len(self._private), chains):
+            self._private[number] = self.problem.private()
+        return [range(number, number + 1) for number in range(chains)]
+
+    def problem_of(self, batch: range) -> Problem:
+        """One whose scratch is that batch's own."""
+        return self._private[batch.start]
 
     def monitored(self, out: Floats) -> tuple[Sequence[str], Floats]:
         return self.problem.names, out[..., : self.problem.free]

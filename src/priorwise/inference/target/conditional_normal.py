@@ -11,6 +11,7 @@ is collapsed Gibbs sampling (Liu 1994) of the components, by rank-one updates.
 from __future__ import annotations
 
 import math
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,10 @@ class ConditionalNormal(NamedTuple):
     basis: Floats  # the inverse of R; if frozen, the scales' sds follow down the diagonal
     centre: Floats  # the mean of γ; if frozen, the scales' follow
     cavities: Floats  # (sites, 2 + components): the law of z without the site, and P(k | the rest)
+
+    def private(self) -> ConditionalNormal:
+        """A copy for another thread."""
+        return ConditionalNormal(*map(copy, self))
 
 
 def conditional_normal(

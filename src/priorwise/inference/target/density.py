@@ -13,11 +13,13 @@ scales)². Any `varying` parts add their own terms.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from priorwise.inference import thresholds
 from priorwise.inference.target.parts import look_up_site
 from priorwise.inference.target.varying import ADDRESS, DENSITY, LENGTH, PREPARE, VALUE, either
 from priorwise.numerics.arrays import Floats, Integers
@@ -25,6 +27,7 @@ from priorwise.numerics.compiler import inlined, kernel, routine, shared
 from priorwise.numerics.foreign import COMBINE, PROJECT, call, multiply
 from priorwise.numerics.rows import Likelihood, log_rows
 from priorwise.numerics.tables import look_up
+from priorwise.numerics.threads import cores, on_cores
 
 Records = NDArray[Any]
 
@@ -67,6 +70,7 @@ SCALE = np.dtype(
 
 LEVEL, COUNT, SQUARES = -3, -2, -1  # the last entries of Target.derived
 CHUNK = 512  # rows at a time, so that their columns stay in the cache for the gradient
+_WRITTEN = ("sites", "entries", "varying", "work")
 
 
 class Target(NamedTuple):
@@ -94,6 +98,17 @@ class Target(NamedTuple):
         """Where in θ the hyperparameters are that move together."""
         free = len(self.columns) + len(self.scales)
         return slice(free - int(self.scales["joint"].sum()), free)
+
+    @property
+    def row_cost(self) -> float:
+        """Roughly the nanoseconds that the rows add to one gradient."""
+        return (0.25 * (len(self.columns) - len(self.ancillary)) + 5) * self.columns.shape[1]
+
+    def private(self) -> Target:
+        """With its own copy of all that kernels write to, for another thread. Not for curves."""
+        written = {name: getattr(self, name).copy() for name in _WRITTEN}
+        likelihood = self.likelihood._replace(options=self.likelihood.options.copy())
+        return self._replace(likelihood=likelihood, **written)
 
     def likelihood_alone(self) -> Target:
         own = self._replace(varying=either(self.varying, prior=False))
@@ -161,8 +176,25 @@ def _log_likelihoods(target: Target, thetas: Floats, values: Floats, gradients: 
 
 def log_likelihoods(target: Target, thetas: Floats, gradient: bool) -> tuple[Floats, Floats]:
     """The same at many θ, with one pass through memory. Without `gradient` that has no columns."""
-    values, gradients = np.zeros(len(thetas)), np.zeros((len(thetas), gradient * thetas.shape[1]))
-    _log_likelihoods(target, np.ascontiguousarray(thetas), values, gradients)
+    return _at_each(_log_likelihoods, target, thetas, gradient * thetas.shape[1])
+
+
+def _at_each(
+    fill: Callable[..., None], target: Target, thetas: Floats, size: int, *given: Integers
+) -> tuple[Floats, Floats]:
+    """A kernel's values and gradients. Threads share out the θ if there are enough rows."""
+    thetas = np.ascontiguousarray(thetas)
+    values, gradients = np.zeros(len(thetas)), np.zeros((len(thetas), size))
+    tasks = min(len(thetas), int(len(thetas) * target.row_cost / thresholds.THREAD_WORK))
+    if tasks < 2 or len(target.varying):
+        fill(target, thetas, *given, values, gradients)
+        return values, gradients
+    shares = (np.array_split(each, min(tasks, cores())) for each in (thetas, values, gradients))
+    list(
+        on_cores(
+            lambda own: fill(target.private(), own[0], *given, *own[1:]), zip(*shares, strict=True)
+        )
+    )
     return values, gradients
 
 
@@ -257,7 +289,5 @@ def evaluate(
     target: Target, thetas: Floats, component: Integers | None = None
 ) -> tuple[Floats, Floats]:
     """The log density and its gradient at each row. Only augmented sites need `component`."""
-    values, gradients = np.empty(len(thetas)), np.empty(thetas.shape)
     chosen = np.zeros(len(target.sites), np.int64) if component is None else component
-    _evaluate(target, np.ascontiguousarray(thetas), chosen, values, gradients)
-    return values, gradients
+    return _at_each(_evaluate, target, thetas, thetas.shape[1], chosen)

@@ -5,9 +5,9 @@ Columns are centred, γ₀ = β₀ + centre @ β, and hyperparameters are uncons
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
@@ -49,6 +49,7 @@ class Problem:
     site_weights: Floats  # (sites, width)
     remainders: Integers  # each site's table when it is augmented
     constant: float  # what the target's log density lacks
+    posed_again: Callable[[], Problem]
     parts: Sequence[Varying] = ()
 
     @property
@@ -191,11 +192,13 @@ class Problem:
     @property
     def cost(self) -> float:
         """Roughly the nanoseconds of one gradient. Budgets use this and never a clock."""
-        width, length = self.target.columns.shape
         priors = 8 * len(self.source) + len(self.target.entries) + 100 * self.compound.sum()
         priors += int(sum(part.density_cost for part in self.parts))
-        by_row = 0.25 * (width - len(self.target.ancillary)) + 5
-        return 200 + by_row * length + priors + 0.2 * width**2
+        return 200 + self.target.row_cost + priors + 0.2 * self.width**2
+
+    def private(self) -> Problem:
+        """One for another thread. Curves hold addresses in their target, so they start afresh."""
+        return self.posed_again() if self.curved else replace(self, target=self.target.private())
 
     def augmented(self, chosen: Booleans) -> Target:
         """The target in which the chosen sites have components."""
@@ -244,6 +247,10 @@ def pose(
     parts: Sequence[Varying] = (),
 ) -> Problem:  # fmt: skip
     """Turn a model's likelihood, sites and blocks into a target. `log_scales` is a first guess."""
+    again = partial(pose, model, marginal, log_scales, parts)
+    parts = [
+        Curved(part.model, part.whitened) if isinstance(part, Curved) else part for part in parts
+    ]
     if model.curves and model.rows:
         model = replace(model, triangle=None)
         parts = [Curved(model), *parts]
@@ -287,8 +294,8 @@ def pose(
     memory = varying.memory_of(parts, Places(order, centres, place[:-1], sampled, sites, rank))
     target = Target(GEMV, likelihood, sampled, derived, *rows, offset, *priors, memory, work)
     source = np.where(rank < len(model.sites), rank, -1)
-    by_site = source, weights[rank], mixtures[1]
-    problem = Problem(model, target, order, centres, place[:-1], guess, *by_site, constant, parts)
+    rest = source, weights[rank], mixtures[1], constant, again, parts
+    problem = Problem(model, target, order, centres, place[:-1], guess, *rest)
     if curved := problem.curved:
         curved.bind(problem)
     if parts:

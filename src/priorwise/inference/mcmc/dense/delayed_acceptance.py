@@ -14,6 +14,7 @@ draws are checked against the rows.
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from priorwise.inference.target.density import Target, log_likelihoods
 from priorwise.inference.target.problem import Problem
 from priorwise.inference.target.taylor import polynomials
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.threads import on_cores
 
 _MOST_AHEAD = 48
 _CHECKED = 32  # typical draws, besides the extremes of each parameter
@@ -60,7 +62,11 @@ class DelayedChains(TargetChains):
             if self._is_faithful(out.reshape(-1, out.shape[2])):
                 return
             self.surrogate.states[:], self.tolerance = before, 0.0
-        out[:] = self._corrected(out.shape[1] * thin)[:, thin - 1 :: thin]
+        length, dear = out.shape[1] * thin, self.ahead * self.cost > thresholds.CALL_WORK
+        found = on_cores(partial(self._corrected, length=length), self.batches(dear * length))
+        paths, rejected = zip(*found, strict=True)
+        out[:] = np.concatenate(paths)[:, thin - 1 :: thin]
+        self.accepted = 1 - sum(rejected) / (len(out) * length)
 
     def _is_faithful(self, draws: Floats) -> bool:
         typical = excess(self.problem, self._polynomial, draws[:: -(-len(draws) // _CHECKED)])
@@ -75,18 +81,20 @@ class DelayedChains(TargetChains):
     def _polynomial(self) -> Target:
         return self.surrogate.problem.target
 
-    def _corrected(self, length: int) -> Floats:
-        """So many iterations of every chain, with the second stage."""
-        (chains, size), states = self.shape, self.surrogate.states[:, 0, : POSITION + 1]
+    def _corrected(self, batch: range, length: int) -> tuple[Floats, int]:
+        """So many iterations of these chains, with the second stage; and the rejections."""
+        chains, size, own = len(batch), self.shape[1], slice(batch.start, batch.stop)
+        states, generators = self.surrogate.states[own, 0, : POSITION + 1], self.generators[own]
+        problem, polynomial = self.problem_of(batch), self._polynomial.private()
         path, done = np.empty((chains, length + self.ahead, size)), np.zeros(chains, int)
         record = np.empty((chains, 1 + self.ahead, POSITION + 1, size))
         levels, (chain, step) = np.empty(record.shape[:2]), np.ogrid[:chains, : self.ahead]
-        levels[:, 0], rejected = excess(self.problem, self._polynomial, states[:, THETA]), 0
+        levels[:, 0], rejected = excess(problem, polynomial, states[:, THETA]), 0
         while done.min() < length:
             record[:, 0] = states
-            self.surrogate.run(record[:, 1:], 1)
-            levels[:, 1:] = excess(self.problem, self._polynomial, record[:, 1:, THETA])
-            slack = [generator.exponential(size=self.ahead) for generator in self.generators]
+            self.surrogate.run(batch, polynomial, record[:, 1:], 1)
+            levels[:, 1:] = excess(problem, polynomial, record[:, 1:, THETA])
+            slack = [generator.exponential(size=self.ahead) for generator in generators]
             with np.errstate(invalid="ignore"):  # two impossible states in a row: both are rejected
                 moves = np.logical_and.accumulate(np.diff(levels) + slack > 0, axis=1).sum(axis=1)
             rejected += int(np.sum((moves < self.ahead) & (done < length)))
@@ -95,8 +103,7 @@ class DelayedChains(TargetChains):
             path[chain, done[:, None] + step] = record[chain, reached, THETA]
             states[:], levels[:, 0] = record[chain[:, 0], moves], levels[chain[:, 0], moves]
             done = np.minimum(done + np.minimum(moves + 1, self.ahead), length)
-        self.accepted = 1 - rejected / done.sum()
-        return path[:, :length]
+        return path[:, :length], rejected
 
 
 def excess(problem: Problem, polynomial: Target, thetas: Floats) -> Floats:

@@ -29,6 +29,7 @@ from priorwise.inference.target.conditional_normal import POSITION, STATE_ROWS, 
 from priorwise.inference.target.density import Records
 from priorwise.inference.target.problem import Problem
 from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.numerics.threads import on_cores
 
 _MOST_JUMPS = 16.0  # tried in one iteration, on average
 _WELL_FITTED = 0.75  # the share accepted of independent proposals that more warm-up would not mend
@@ -53,7 +54,7 @@ class MultimodalChains(TargetChains):
     ) -> None:
         super().__init__(problem := modes.problem, generators)
         beliefs = problem.heavy & (problem.source >= 0)
-        swept = awkward | (beliefs & (beliefs.sum() <= thresholds.FEW_SITES))
+        self.swept = swept = awkward | (beliefs & (beliefs.sum() <= thresholds.FEW_SITES))
         target, typical = with_precisions(modes, precision)
         self.target = problem.augmented(swept)._replace(components=target.components)
         self.law, theta = modes.law, modes.peaks.theta[0]
@@ -92,8 +93,13 @@ class MultimodalChains(TargetChains):
         return float((count + 1) * factor + gradients * self.problem.cost + varying)
 
     def advance(self, out: Floats, thin: int) -> None:
-        for chain, into in zip(self.chains, out, strict=True):
-            advance(self.target, self.law, self.moves, chain, thin, into)
+        def run(batch: range) -> None:
+            target = self.problem_of(batch).augmented(self.swept)
+            target, law = target._replace(components=self.target.components), self.law.private()
+            for number in batch:
+                advance(target, law, self.moves, self.chains[number], thin, out[number])
+
+        list(on_cores(run, self.batches(out.shape[1] * thin)))
 
     def adapt(self, history: list[Floats]) -> bool:
         """Renew a lone expansion that the draws have left, and start again on the moves."""

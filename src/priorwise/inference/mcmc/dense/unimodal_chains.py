@@ -16,6 +16,7 @@ from priorwise.inference.target.problem import Problem
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import kernel
 from priorwise.numerics.streams import Stream, acceptance, uniform
+from priorwise.numerics.threads import on_cores
 
 _DOUBT = 10.0  # the draws that the present mass matrix is worth
 
@@ -69,7 +70,11 @@ class UnimodalChains(TargetChains):
         return (self.steps + 0.5) * self.problem.cost
 
     def advance(self, out: Floats, thin: int) -> None:
-        self.run(out.reshape(*out.shape[:2], 1, -1), thin)
+        def run(batch: range) -> float:
+            return self.run(batch, self.problem_of(batch).target, into[batch.start :], thin)
+
+        into = out.reshape(*out.shape[:2], 1, -1)
+        self.accepted = sum(on_cores(run, self.batches(out.shape[1] * thin))) / len(out)
 
     def adapt(self, history: list[Floats]) -> bool:
         """Settled once twice running neither the mass matrix nor the steps have much to gain."""
@@ -81,15 +86,16 @@ class UnimodalChains(TargetChains):
         self.settled = self.settled + 1 if change < 0.25 and self.steps <= steps else 0
         return self.settled >= 2 and self.steps == steps
 
-    def run(self, out: Floats, thin: int) -> None:
-        """Fill `out` (chains, draws, rows of a state, len(θ))."""
-        target, self.accepted = self.problem.target, 0.0
+    def run(self, batch: range, target: Target, out: Floats, thin: int) -> float:
+        """Fill `out` (the batch, draws, rows of a state, len(θ)). Sums the shares accepted."""
         given = (
             np.zeros(len(target.sites), np.int64),
             Integrator(self.centre, self.basis, self.steps, self.moving.start, len(self.basis)),
         )
-        for states, stream, into in zip(self.states, self.streams, out, strict=True):
-            self.accepted += _advance(target, *given, thin, stream, states, into) / len(out)
+        return sum(
+            _advance(target, *given, thin, self.streams[number], self.states[number], into)
+            for number, into in zip(batch, out, strict=False)
+        )
 
     def _fit_basis(self, thetas: Floats) -> float:
         """Returns the change, as a mean log stretch."""
