@@ -22,7 +22,6 @@ from priorwise.families import Binomial, Family, resolve
 from priorwise.families.categorical import Categorical
 from priorwise.families.levels import Levelled
 from priorwise.numerics.arrays import Floats, distinct_rows
-from priorwise.numerics.threads import one_thread
 from priorwise.priors import InverseGamma, Ridge
 from priorwise.progress import stage
 from priorwise.results.levels import level_probabilities
@@ -48,6 +47,11 @@ class _Estimator(BaseEstimator):
     draws: int
     chains: int
     random_state: Any
+    n_jobs: int | None = None
+
+    @property
+    def _jobs(self) -> int | None:
+        return self.n_jobs
 
     def _weighted(self, X: Floats, y: Any, sample_weight: Any) -> tuple[Floats, Any, Floats | None]:
         """The rows that have any weight, and their weights as counts."""
@@ -136,10 +140,11 @@ class BayesianRegressor(RegressorMixin, _Estimator):
         draws: int = 1000,
         chains: int = 4,
         random_state: Any = None,
+        n_jobs: int | None = None,
     ) -> None:
         self.priors, self.family, self.sigma, self.bounds = priors, family, sigma, bounds
         self.fit_intercept, self.random_state = fit_intercept, random_state
-        self.draws, self.chains = draws, chains
+        self.draws, self.chains, self.n_jobs = draws, chains, n_jobs
 
     @stage(None)  # a search or a cross-validation makes many fits, and has its own display
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -166,20 +171,19 @@ class BayesianRegressor(RegressorMixin, _Estimator):
         """
         rows, result = self._rows(X), self.fit_.result
         family, posterior = result.model.family, result.posterior
-        with one_thread():
-            mean = row_means(result, rows)
-            if not return_std:
-                return mean
-            if not family.gaussian:
-                low, high = row_intervals(result, rows, (ndtr(-1), ndtr(1)))[:, 4:].T
-                return mean, (high - low) / 2
-            if posterior.exact is not None:
-                return mean, posterior.exact.linear(rows.matrix, noise=1.0).sd
-            # Var = x' Cov(β) x + E sigma², through a root of Cov(β) that keeps its digits.
-            draws = posterior.coefficients.reshape(-1, rows.matrix.shape[1])
-            root = np.linalg.qr(draws - draws.mean(0), "r") / np.sqrt(len(draws) - 1)
-            noise = np.mean(posterior.hyperparameters[..., 0] ** 2)
-            return mean, np.sqrt(np.square(rows.matrix @ root.T).sum(1) + noise)
+        mean = row_means(result, rows)
+        if not return_std:
+            return mean
+        if not family.gaussian:
+            low, high = row_intervals(result, rows, (ndtr(-1), ndtr(1)))[:, 4:].T
+            return mean, (high - low) / 2
+        if posterior.exact is not None:
+            return mean, posterior.exact.linear(rows.matrix, noise=1.0).sd
+        # Var = x' Cov(β) x + E sigma², through a root of Cov(β) that keeps its digits.
+        draws = posterior.coefficients.reshape(-1, rows.matrix.shape[1])
+        root = np.linalg.qr(draws - draws.mean(0), "r") / np.sqrt(len(draws) - 1)
+        noise = np.mean(posterior.hyperparameters[..., 0] ** 2)
+        return mean, np.sqrt(np.square(rows.matrix @ root.T).sum(1) + noise)
 
     def _priors(self, names: list[str]) -> Any:
         if self.priors is not None and not isinstance(self.priors, Mapping):
@@ -212,10 +216,11 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
         draws: int = 1000,
         chains: int = 4,
         random_state: Any = None,
+        n_jobs: int | None = None,
     ) -> None:
         self.priors, self.family, self.bounds = priors, family, bounds
         self.fit_intercept, self.random_state = fit_intercept, random_state
-        self.draws, self.chains = draws, chains
+        self.draws, self.chains, self.n_jobs = draws, chains, n_jobs
 
     @stage(None)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -272,10 +277,9 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
     def predict_proba(self, X: Any) -> Floats:
         """Each class's probability, averaged over the posterior."""
         rows, result = self._rows(X), self.fit_.result
-        with one_thread():
-            if result.design.levels:
-                return level_probabilities(result, rows)[:, 0, self._places]
-            second = row_means(result, rows)
+        if result.design.levels:
+            return level_probabilities(result, rows)[:, 0, self._places]
+        second = row_means(result, rows)
         return np.column_stack([1 - second, second])
 
     def predict(self, X: Any) -> Any:

@@ -23,7 +23,7 @@ from priorwise.model.assign import Keys, assign
 from priorwise.model.build import belief_sites
 from priorwise.model.keys import match
 from priorwise.model.limits import MOST_COLUMNS
-from priorwise.numerics.threads import one_thread
+from priorwise.numerics.threads import limit
 from priorwise.present.average import average_overview, average_record, average_warning
 from priorwise.present.notebook import as_html
 from priorwise.present.terminal import as_text
@@ -57,6 +57,7 @@ class Average:
 
     result: Averaging
     _summaries: dict[float, pd.DataFrame] = field(default_factory=dict, init=False)
+    _jobs: int | None = field(default_factory=limit, init=False)
 
     @property
     def inclusion(self) -> pd.Series:
@@ -87,14 +88,12 @@ class Average:
         """The most probable models, best first. None gives all that were kept, 4,096 at most."""
         return best_models(self.result, None if count is None else whole_number("count", count, 1))
 
-    @one_thread()
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """A row for each coefficient, which counts as zero in the models that lack it."""
         if prob not in self._summaries:
             self._summaries[prob] = summarise_average(self.result, prob)
         return self._summaries[prob].copy()
 
-    @one_thread()
     def predict(self, data: Any, prob: float = 0.95, *, intervals: bool = True) -> pd.DataFrame:
         """A row for each row of the data, with the columns of `Fit.predict`."""
         return predict_average(self.result, data, prob, intervals)
@@ -103,7 +102,6 @@ class Average:
         """All that the printout says, as plain values that JSON can hold."""
         return average_record(self.result, self.summary())
 
-    @one_thread()
     def plot(self, kind: str = "inclusion", /, *values: Any, **options: Any) -> Figure:
         """A matplotlib figure of the `"inclusion"` probabilities or of the `"coefficients"`."""
         from priorwise.present.figures import draw
@@ -142,6 +140,7 @@ def average(
     draws: int = 2000,
     chains: int = 4,
     seed: int | None = None,
+    jobs: int | None = None,
     **unknown: Any,
 ) -> Average:
     """Average over the regressions that have some of the formula's terms.
@@ -166,6 +165,7 @@ def average(
         draws: Kept draws in each chain, if the models are sampled.
         chains: Independent chains, if the models are sampled.
         seed: Fixes every random step. Without it, one is picked and kept as `Average.seed`.
+        jobs: The most cores to use, also for later calls on the result. It never changes the draws.
 
     Raises:
         PriorwiseError: For anything that the caller can mend, with the cause and the cure.
@@ -183,16 +183,13 @@ def average(
         "sheet": sheet,
     }
     check_applicable(law, reading)
-    with one_thread():
-        kind: dict[str, Any] = {"binary": law.binary, "family": law, "reduce": law.gaussian}
-        prepared = prepare(formula, data, **kind, **reading)
-        _check_rows(prepared, law, chains * draws)
-        design = prepared.design
-        beliefs = _beliefs(design, priors, law)
-        request = Request(
-            prior, _included(design, include), inclusion, beliefs, draws, chains, seed
-        )
-        found = search(prepared, law, request)
+    kind: dict[str, Any] = {"binary": law.binary, "family": law, "reduce": law.gaussian}
+    prepared = prepare(formula, data, **kind, **reading)
+    _check_rows(prepared, law, chains * draws)
+    design = prepared.design
+    beliefs = _beliefs(design, priors, law)
+    request = Request(prior, _included(design, include), inclusion, beliefs, draws, chains, seed)
+    found = search(prepared, law, request)
     read = design, prepared.count, prepared.dropped, prepared.notes
     texts = repr(prior), described, {design.names[at]: repr(each) for at, each in beliefs.items()}
     result = Averaging(*read, *texts, seed=seed, family=law, **found)

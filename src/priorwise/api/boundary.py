@@ -1,6 +1,7 @@
-"""The one place where a numerical exception becomes an error that a user can act on.
+"""What every call of a user's passes through.
 
-It is also where a wait begins, for a terminal's sake.
+It sets the threads, begins a wait for a terminal's sake, and turns a numerical exception into an
+error that a user can act on.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from priorwise.errors import PriorwiseError
+from priorwise.numerics.threads import limited, one_thread
 from priorwise.progress import stage
 
 Entry = TypeVar("Entry", bound=Callable[..., Any])
@@ -26,7 +28,10 @@ _DISPLAYS = ("__repr__", "_repr_html_")
 
 
 def public(entry: Entry) -> Entry:
-    """Mark a function that users call, or a class whose methods and properties they do."""
+    """Mark a function that users call, or a class whose methods and properties they do.
+
+    Its option `jobs` limits the cores, or else the object's `_jobs` does.
+    """
     if isinstance(entry, type):
         for name, member in list(vars(entry).items()):
             if isinstance(member, property) and member.fget:
@@ -36,12 +41,15 @@ def public(entry: Entry) -> Entry:
         return entry
 
     label = "Fitting" if entry.__name__ == "fit" else "Working"
+    is_method = "." in entry.__qualname__
 
     @functools.wraps(entry)
     def guarded(*values: Any, **options: Any) -> Any:
+        if (jobs := options.get("jobs")) is None and is_method and values:
+            jobs = getattr(values[0], "_jobs", None)
         try:
-            # Whatever the caller's np.seterr.
-            with np.errstate(all="warn", under="ignore"), stage(label):
+            floating = np.errstate(all="warn", under="ignore")  # whatever the caller's np.seterr
+            with floating, one_thread(), limited(jobs), stage(label):
                 return entry(*values, **options)
         except (ArithmeticError, ValueError) as error:
             if (cause := _likely_cause(error)) is None:

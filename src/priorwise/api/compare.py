@@ -10,14 +10,12 @@ import pandas as pd
 from priorwise.api.boundary import public
 from priorwise.api.fitted import Fit
 from priorwise.errors import PriorwiseError, warn
-from priorwise.numerics.threads import one_thread
 from priorwise.studies.comparison import by_evidence, by_loo, check_comparable
 from priorwise.studies.loo_sets import common_sets
 
 
 @public
-@one_thread()
-def compare(fits: Mapping[Any, Fit], *, refit: int = 10, jobs: int = 1) -> pd.DataFrame:
+def compare(fits: Mapping[Any, Fit], *, refit: int = 10, jobs: int | None = None) -> pd.DataFrame:
     """Rank fits to the same rows by leave-one-out, with Bayes factors where those are valid.
 
     If any fit's rows depend on each other, all the fits leave its sets of rows out whole.

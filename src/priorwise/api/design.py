@@ -18,7 +18,6 @@ from priorwise.api.simulate import simulate
 from priorwise.api.trial import Plan, Trial, read_trial
 from priorwise.errors import PriorwiseError
 from priorwise.inference.clusters import FEWEST_CLUSTERS
-from priorwise.numerics.threads import one_thread
 from priorwise.priors.checks import number
 from priorwise.studies.simulation import calibration, sizing
 from priorwise.studies.simulation.growth import ROWS, Growth
@@ -56,28 +55,27 @@ def calibrate(
     """
     alpha, rows = number(alpha, "alpha", 0, 1), []
     options |= {"truth": truth, "priors": priors, "success": success}
-    with one_thread():
-        trial = _read(calibrate, formula, design, options)
-        if (studies := trial.studies(studies)) * alpha < FEWEST_FALSE_POSITIVES:
-            raise PriorwiseError(
-                f"{studies:,} studies are too few to find a rate of {alpha:g}. Ask for at least "
-                f"studies={math.ceil(FEWEST_FALSE_POSITIVES / alpha)}, and better for many more."
+    trial = _read(calibrate, formula, design, options)
+    if (studies := trial.studies(studies)) * alpha < FEWEST_FALSE_POSITIVES:
+        raise PriorwiseError(
+            f"{studies:,} studies are too few to find a rate of {alpha:g}. Ask for at least "
+            f"studies={math.ceil(FEWEST_FALSE_POSITIVES / alpha)}, and better for many more."
+        )
+    if True in (effects := trial.plans[0].has_effect() or []):
+        raise PriorwiseError(
+            f"In row {effects.index(True) + 1} of truth, {trial.plans[0].rules.first!r} holds, "
+            "so a success there is no false positive. Give only the scenarios with no effect."
+        )
+    for plan in trial.plans:
+        given = plan.rules.criteria[plan.rules.first]
+        with _about(plan):
+            boundary = calibration.Boundary.of(given)
+            found = calibration.calibrate(
+                plan.cases(), boundary, alpha, studies, trial.seed, trial.jobs
             )
-        if True in (effects := trial.plans[0].has_effect() or []):
-            raise PriorwiseError(
-                f"In row {effects.index(True) + 1} of truth, {trial.plans[0].rules.first!r} holds, "
-                "so a success there is no false positive. Give only the scenarios with no effect."
-            )
-        for plan in trial.plans:
-            given = plan.rules.criteria[plan.rules.first]
-            with _about(plan):
-                boundary = calibration.Boundary.of(given)
-                found = calibration.calibrate(
-                    plan.cases(), boundary, alpha, studies, trial.seed, trial.jobs
-                )
-            warn_of_failures(found.outcomes)
-            cuts = found.thresholds if len(set(given)) > 1 else found.thresholds[0]
-            rows.append({"threshold": cuts, "worst_rate": found.worst_rate, "mcse": found.mcse})
+        warn_of_failures(found.outcomes)
+        cuts = found.thresholds if len(set(given)) > 1 else found.thresholds[0]
+        rows.append({"threshold": cuts, "worst_rate": found.worst_rate, "mcse": found.mcse})
     table = trial.by_label(rows)
     table.attrs = trial.attributes(options, studies) | {"alpha": alpha}
     del table.attrs["threshold"]
@@ -116,13 +114,12 @@ def sample_size(
     """
     power, rows = number(power, "power", 0, 1), []
     options |= {"truth": truth, "priors": priors, "success": success}
-    with one_thread():
-        trial = _read(sample_size, formula, design, options)
-        _check_sizable(trial.plans[0], power)
-        studies = trial.studies(studies)
-        for plan in trial.plans:
-            with _about(plan):
-                rows.append(_sized(trial, plan, power, grow, studies))
+    trial = _read(sample_size, formula, design, options)
+    _check_sizable(trial.plans[0], power)
+    studies = trial.studies(studies)
+    for plan in trial.plans:
+        with _about(plan):
+            rows.append(_sized(trial, plan, power, grow, studies))
     table = trial.by_label(rows)
     table.attrs = trial.attributes(options, studies) | {"power": power}
     return table

@@ -22,7 +22,6 @@ from priorwise.families.estimated import Estimated
 from priorwise.inference.approximated import triangle_of
 from priorwise.model.approximation import Approximation
 from priorwise.model.build import build_model
-from priorwise.numerics.threads import one_thread
 from priorwise.present.words import count
 from priorwise.priors import checks
 
@@ -42,6 +41,7 @@ def from_estimates(
     draws: int = 1000,
     chains: int = 4,
     seed: int | None = None,
+    jobs: int | None = None,
     **unknown: Any,
 ) -> Fit:
     """Combine another tool's estimates with beliefs. Their likelihood is taken to be normal.
@@ -52,23 +52,22 @@ def from_estimates(
         covariance: Theirs, as a table or its file. Labels are matched to the estimates' names.
         se: Their standard errors, in place of a covariance. They then count as uncorrelated.
         df: The degrees of freedom of Student's tails. A statsmodels result brings its own.
-        priors: As for `fit`, as are `bounds`, `draws`, `chains` and `seed`. The default is flat.
+        priors: As for `fit`, as are `bounds`, `draws`, `chains`, `seed` and `jobs`. The default is
+            flat.
         ratio: Such as `"hazard ratio"`, if the estimates are its logarithms.
 
     Raises:
         PriorwiseError: For anything that the caller can mend, with the cause and the cure.
     """
     refuse_unknown(from_estimates, unknown)
-    with one_thread():
-        found = find(estimates, covariance, se)
-        given = aligned(found.estimates, found.covariance, found.se)
-        law = _approximation(given, found.df if df is None else df)
-        options = {"df": df, "priors": priors, "bounds": bounds, "ratio": ratio}
-        options |= {"draws": draws, "chains": chains, "seed": seed}
-        return refit_estimates(_prepared(given, found, law), law, options)
+    found = find(estimates, covariance, se)
+    given = aligned(found.estimates, found.covariance, found.se)
+    law = _approximation(given, found.df if df is None else df)
+    options = {"df": df, "priors": priors, "bounds": bounds, "ratio": ratio}
+    options |= {"draws": draws, "chains": chains, "seed": seed}
+    return refit_estimates(_prepared(given, found, law), law, options)
 
 
-@one_thread()
 def refit_estimates(prepared: Prepared, law: Approximation, options: Mapping[str, Any]) -> Fit:
     """The fit of estimates that have been read, under the options of `from_estimates`."""
     draws = whole_number("draws", options["draws"], FEWEST_DRAWS)

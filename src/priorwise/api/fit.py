@@ -30,7 +30,6 @@ from priorwise.model.history import borrow, for_all_times
 from priorwise.model.layout import Layout
 from priorwise.model.model import Model
 from priorwise.model.response import checked
-from priorwise.numerics.threads import one_thread
 from priorwise.present.convergence import convergence_warning
 from priorwise.priors.base import Spread
 from priorwise.results.head import head_of
@@ -60,6 +59,7 @@ def fit(
     draws: int = 1000,
     chains: int = 4,
     seed: int | None = None,
+    jobs: int | None = None,
     **unknown: Any,
 ) -> Fit:
     """Fit a regression. The library picks the method, and there is nothing to tune.
@@ -90,6 +90,7 @@ def fit(
         draws: Kept draws in each chain.
         chains: Independent chains.
         seed: Fixes every random step. Without it, one is picked and kept as `Fit.seed`.
+        jobs: The most cores to use, also for later calls on the result. It never changes the draws.
 
     Raises:
         PriorwiseError: For anything that the caller can mend, with the cause and the cure.
@@ -111,22 +112,21 @@ def fit(
     }
     check_applicable(law, reading)
     check_history(studies, cluster)
-    with one_thread():
-        kind: dict[str, Any] = {"binary": law.binary, "family": law, "reduce": law.gaussian}
-        kind |= {"history": studies, "priors": priors, "peek": head_of}
-        kind["stream"] = not isinstance(law, LearnedBaseline)  # which all the times shape
-        prepared = prepare(formula, data, **kind, **reading)
-        check_size(prepared, draws, chains)
-        prepared, law = for_all_times(prepared, law, priors)
-        prepared = checked(prepared, law)
-        model = build_model(prepared, law, priors=priors, sigma=sigma, bounds=bounds)
-        check_total_weight(prepared, model.hyperparameters[0].varies)
-        prepared, model = borrow(prepared, model)
-        prepared, model = streaming(prepared, model)
-        check_existence(model)
-        arguments = {"family": family, **beliefs, **reading, "draws": draws, "chains": chains}
-        arguments |= {"history": [study.without_rows() for study in studies]} if studies else {}
-        found = sampled(prepared, clustered(model, prepared.clusters), seed, arguments)
+    kind: dict[str, Any] = {"binary": law.binary, "family": law, "reduce": law.gaussian}
+    kind |= {"history": studies, "priors": priors, "peek": head_of}
+    kind["stream"] = not isinstance(law, LearnedBaseline)  # which all the times shape
+    prepared = prepare(formula, data, **kind, **reading)
+    check_size(prepared, draws, chains)
+    prepared, law = for_all_times(prepared, law, priors)
+    prepared = checked(prepared, law)
+    model = build_model(prepared, law, priors=priors, sigma=sigma, bounds=bounds)
+    check_total_weight(prepared, model.hyperparameters[0].varies)
+    prepared, model = borrow(prepared, model)
+    prepared, model = streaming(prepared, model)
+    check_existence(model)
+    arguments = {"family": family, **beliefs, **reading, "draws": draws, "chains": chains}
+    arguments |= {"history": [study.without_rows() for study in studies]} if studies else {}
+    found = sampled(prepared, clustered(model, prepared.clusters), seed, arguments)
     return Fit(found.result, Origin.of(data, _snapshot(history)))
 
 

@@ -15,7 +15,7 @@ from priorwise.api.predicting import Predicting
 from priorwise.errors import PriorwiseError, harmless, warn
 from priorwise.model.averages import has_calls
 from priorwise.numerics.arrays import Floats
-from priorwise.numerics.threads import one_thread
+from priorwise.numerics.threads import limit
 from priorwise.present.document import Section
 from priorwise.present.notebook import as_html
 from priorwise.present.overview import overview
@@ -60,6 +60,7 @@ class Fit(Predicting):
     result: Result
     _origin: Origin | None = None
     _answers: dict[Hashable, Any] = field(default_factory=dict, init=False)
+    _jobs: int | None = field(default_factory=limit, init=False)
 
     @property
     def draws(self) -> Mapping[str, Floats]:
@@ -85,14 +86,12 @@ class Fit(Predicting):
         """A row for each belief: how it compares with the data, and its verdict."""
         return conflict_table(self._cached(conflicts))
 
-    @one_thread()
     def borrowed(self) -> pd.DataFrame:
         """A row for each earlier study: its size, its `worth` in patients, and its verdict."""
         from priorwise.studies.borrowing import borrowing
 
         return borrowing(self.result, self._cached(conflicts))
 
-    @one_thread()
     def check(self) -> pd.DataFrame:
         """A row for each check of the model that applies, such as `"autocorrelation"`.
 
@@ -111,7 +110,14 @@ class Fit(Predicting):
 
         return self._cached(r_squared, check_prob(prob), rows=True).copy()
 
-    def update(self, formula: str | None = None, data: Any = None, **changes: Any) -> Fit:
+    def update(
+        self,
+        formula: str | None = None,
+        data: Any = None,
+        *,
+        jobs: int | None = None,
+        **changes: Any,
+    ) -> Fit:
         """The fit with another formula, other data or other options of `fit`. The rest stay.
 
         In the formula a dot is that side of the old one, as in `". ~ . + z"`.
@@ -139,10 +145,9 @@ class Fit(Predicting):
             threshold = number(threshold, "threshold", 0, 1)
         return self._cached(conclude, event, threshold, rows=rows).copy()
 
-    @one_thread()
     def probability_of_success(
         self, remaining: Any, success: str | Mapping[str, float], threshold: float | None = None,
-        *, follow_up: Any = None, studies: int | None = None, jobs: int = 1,
+        *, follow_up: Any = None, studies: int | None = None, jobs: int | None = None,
     ) -> float:  # fmt: skip
         """The chance that the finished study succeeds, given the rows that are still to come.
 
@@ -156,10 +161,9 @@ class Fit(Predicting):
         """
         from priorwise.api.interim import probability_of_success
 
-        given = remaining, success, threshold, studies, jobs, follow_up
+        given = remaining, success, threshold, studies, follow_up, jobs
         return probability_of_success(self.result.with_rows(), *given)[0]
 
-    @one_thread()
     def sensitivity(
         self,
         key: str,
@@ -170,7 +174,7 @@ class Fit(Predicting):
         source: int | str | None = None,
         parameters: str | Sequence[str] | None = None,
         prob: float = 0.95,
-        jobs: int = 1,
+        jobs: int | None = None,
     ) -> pd.DataFrame:
         """The posterior at each value of one belief's `"loc"`, `"scale"`, `"tails"` or `"weight"`.
 
@@ -180,9 +184,8 @@ class Fit(Predicting):
         from priorwise.studies.sensitivity import sensitivity
 
         result = self.result.with_rows(has_calls(f"{event} {parameters}"))
-        return sensitivity(result, key, vary, values, event, source, parameters, prob, jobs)
+        return sensitivity(result, key, vary, values, event, source, parameters, prob, jobs or 1)
 
-    @one_thread()
     def tipping_point(
         self,
         key: str,
@@ -191,18 +194,17 @@ class Fit(Predicting):
         event: str,
         threshold: float = 0.975,
         source: int | str | None = None,
-        jobs: int = 1,
+        jobs: int | None = None,
     ) -> TippingPoint:
         """The nearest setting at which the event's probability crosses the threshold, or NaN."""
         from priorwise.studies.tipping import tipping_point
 
         conclusion = self.conclusion(event, number(threshold, "threshold", 0, 1))
         result = self.result.with_rows(has_calls(event))
-        found = tipping_point(result, key, vary, conclusion, source, jobs)
+        found = tipping_point(result, key, vary, conclusion, source, jobs or 1)
         found.sentence = harmless(found.sentence)
         return found
 
-    @one_thread()
     def prior_sample_size(self, key: str, *, source: int | str | None = None) -> float:
         """How many observations, of the rows that inform its key, a proper belief is worth."""
         from priorwise.results.borrowed import drift_worth
@@ -211,7 +213,7 @@ class Fit(Predicting):
         worth = drift_worth(self.result, key)
         return prior_sample_size(self.result, key, source) if worth is None else worth
 
-    def loo(self, *, refit: int = 10, jobs: int = 1) -> Loo:
+    def loo(self, *, refit: int = 10, jobs: int | None = None) -> Loo:
         """Leave-one-out: `.elpd` and `.se`. Up to `refit` unreliable rows are refitted.
 
         Rows that depend on each other, such as a cluster's, are left out together.
@@ -228,7 +230,6 @@ class Fit(Predicting):
             warn(found.caveat)
         return found
 
-    @one_thread()
     def as_prior(
         self,
         keys: str | Sequence[str] | None = None,
@@ -260,7 +261,6 @@ class Fit(Predicting):
         """The rows that heavy-tailed errors treat as outliers, by their positions from 0."""
         return self._cached(discounted).copy()
 
-    @one_thread()
     def to_dict(
         self, *, event: str | None = None, threshold: float | None = None
     ) -> dict[str, Any]:
@@ -268,12 +268,10 @@ class Fit(Predicting):
         conclusion = self._any_conclusion(event, threshold)
         return record(self.result, self.summary(), self._cached(conflicts), conclusion)
 
-    @one_thread()
     def to_arviz(self, *, pointwise: bool = True) -> DataTree:
         """An ArviZ data tree. Without `pointwise` it has only the posterior, and nothing by row."""
         return to_arviz(self.result.with_rows(pointwise), pointwise)
 
-    @one_thread()
     def plot(self, kind: str | None = None, /, *values: Any, **options: Any) -> Figure:
         """A matplotlib figure. By default it shows the beliefs, or else the coefficients.
 
@@ -292,7 +290,6 @@ class Fit(Predicting):
             values = values if kind == "coefficients" else (found, *values)
         return draw("fit", kind, (self.result.with_rows(kind in _ROW_FIGURES), *values), options)
 
-    @one_thread()
     def report(
         self,
         path: str | PathLike[str],
@@ -315,7 +312,6 @@ class Fit(Predicting):
         result = self.result.with_rows(has_calls(event))
         write_report(result, self._cached(conflicts), path, conclusion, title, tables, unit)
 
-    @one_thread()
     def save(self, path: str | PathLike[str], *, rows: bool = False) -> None:
         """Write a file for `load`. It holds the fitted rows only if `rows` is true."""
         from priorwise.storage.saving import save_fit
@@ -333,8 +329,7 @@ class Fit(Predicting):
 
     def _overview(self) -> list[Section]:
         if overview not in self._answers:
-            with one_thread():
-                self._answers[overview] = overview(self.result, self._cached(conflicts))
+            self._answers[overview] = overview(self.result, self._cached(conflicts))
         return self._answers[overview]
 
     def _any_conclusion(self, event: str | None, threshold: float | None) -> pd.DataFrame | None:
@@ -342,11 +337,10 @@ class Fit(Predicting):
             raise PriorwiseError('A threshold needs an event: add one like event="dose > 0".')
         return None if event is None else self.conclusion(event, threshold)
 
-    def _loo(self, refit: int, jobs: int, sets: RowSets | None = None) -> Loo:
+    def _loo(self, refit: int, jobs: int | None, sets: RowSets | None = None) -> Loo:
         from priorwise.studies.loo import loo
-        from priorwise.studies.parallel import check_jobs
 
-        return self._cached(loo, whole_number("refit", refit, 0), check_jobs(jobs), sets, rows=True)
+        return self._cached(loo, whole_number("refit", refit, 0), jobs or 1, sets, rows=True)
 
     def _evidence(self) -> Evidence:
         from priorwise.studies.evidence import log_evidence
@@ -359,6 +353,5 @@ class Fit(Predicting):
         """function(result, *arguments), worked out once. Copy what the caller could change."""
         key = (function, arguments)
         if key not in self._answers:
-            with one_thread():
-                self._answers[key] = function(self.result.with_rows(rows), *arguments)
+            self._answers[key] = function(self.result.with_rows(rows), *arguments)
         return self._answers[key]

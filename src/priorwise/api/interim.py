@@ -21,17 +21,16 @@ from priorwise.families.censoring import Censorable
 from priorwise.numerics.arrays import Floats
 from priorwise.results.quantities import reader_of
 from priorwise.results.result import Result
-from priorwise.studies.parallel import check_jobs
 from priorwise.studies.simulation.predictive import completed_study
 from priorwise.studies.simulation.run import Case, Look, rate_of, run
 
 
 def probability_of_success(
-    result: Result, remaining: Any, success: Any, threshold: Any, studies: int | None, jobs: int,
-    follow_up: Any = None,
+    result: Result, remaining: Any, success: Any, threshold: Any, studies: int | None,
+    follow_up: Any, jobs: int | None,
 ) -> tuple[float, float]:  # fmt: skip
     """With its Monte Carlo error, but for that of the fit's own draws."""
-    rules, jobs = read_rules(success, threshold), check_jobs(jobs)
+    rules = read_rules(success, threshold)
     _check_fit(result)
     reader = reader_of(result)
     events = [*map(reader.event, rules.criteria)]
@@ -40,7 +39,7 @@ def probability_of_success(
     case = Case(source, (Look(analysis, rules.questions(events, subject, None)[0]),))
     studies = case.default_studies if studies is None else whole_number("studies", studies, 1)
     seed = int(result.stream("probability of success").generate_state(1)[0])
-    (outcomes,) = run([case], studies, seed, jobs, "Completing the study")
+    (outcomes,) = run([case], studies, seed, jobs or 1, "Completing the study")
     warn_of_failures([outcomes])
     return rate_of(outcomes.successes(case))
 

@@ -8,13 +8,11 @@ from typing import Any
 from priorwise.api.average import Average
 from priorwise.api.boundary import public
 from priorwise.api.fitted import Fit
-from priorwise.numerics.threads import one_thread
 from priorwise.results.result import Result
 from priorwise.storage.saving import read
 
 
 @public
-@one_thread()
 def load(path: str | os.PathLike[str]) -> Any:
     """The `Fit` or `Average` that `save` wrote. No code in the file is ever run.
 

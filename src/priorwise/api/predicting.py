@@ -11,7 +11,6 @@ import pandas as pd
 from priorwise.api.boundary import public
 from priorwise.api.fitted_data import Origin, fitted_columns
 from priorwise.numerics.arrays import Floats
-from priorwise.numerics.threads import one_thread
 from priorwise.results.contrast import contrast
 from priorwise.results.predict import predict
 from priorwise.results.result import Result
@@ -27,7 +26,6 @@ class Predicting:
     result: Result
     _origin: Origin | None
 
-    @one_thread()
     def predict(
         self, data: Any, prob: float = 0.95, *, intervals: bool = True, scale: str = "formula"
     ) -> pd.DataFrame:
@@ -39,7 +37,6 @@ class Predicting:
         """
         return predict(self.result, data, prob, intervals, scale)
 
-    @one_thread()
     def predict_draws(self, data: Any, kind: str = "mean", *, scale: str = "formula") -> Floats:
         """An array (draws, rows) of mean responses; `kind="new"` adds the noise.
 
@@ -51,7 +48,6 @@ class Predicting:
 
         return predict_draws(self.result, data, kind, scale)
 
-    @one_thread()
     def contrast(
         self, data: Any, baseline: Any, kind: str = "difference", prob: float = 0.95, *,
         average: bool = False, by: str | Sequence[str] | None = None,
@@ -66,7 +62,6 @@ class Predicting:
         """
         return contrast(self.result, data, baseline, kind, prob, average, by)
 
-    @one_thread()
     def slopes(
         self, variable: str, by: str | Sequence[str] | None = None, elasticity: bool = False, *,
         data: Any = None, scale: str = "formula", prob: float = 0.95,
@@ -83,7 +78,6 @@ class Predicting:
         columns = partial(fitted_columns, result, self._origin)
         return slopes(result, variable, by, bool(elasticity), data, scale, prob, columns)
 
-    @one_thread()
     def contributions(
         self, by: str | Sequence[str] | None = None, *, scale: str = "response", prob: float = 0.95
     ) -> pd.DataFrame:
@@ -99,7 +93,6 @@ class Predicting:
         columns = partial(fitted_columns, result, self._origin)
         return contributions(result, by, scale, prob, columns)
 
-    @one_thread()
     def survival(
         self, data: Any, times: ArrayLike, baseline: Any = None, kind: str = "difference",
         prob: float = 0.95, *, average: bool = False,
@@ -113,7 +106,6 @@ class Predicting:
 
         return survival(self.result, data, times, baseline, kind, average, prob)
 
-    @one_thread()
     def restricted_mean(
         self, data: Any, until: ArrayLike, baseline: Any = None, kind: str = "difference",
         prob: float = 0.95, *, average: bool = False,

@@ -28,7 +28,6 @@ from priorwise.model.further import without_floors
 from priorwise.model.model import Model
 from priorwise.model.response import checked
 from priorwise.model.times import for_times
-from priorwise.numerics.threads import one_thread
 from priorwise.priors import checks
 from priorwise.priors.base import Spread
 from priorwise.results.draws import Draws
@@ -114,18 +113,17 @@ def prior_predictive(
     frame = load(data, formula, sheet, trials, freq_weights, var_weights)
     beliefs = {"priors": priors, "sigma": sigma, "bounds": bounds}
     weights = {"trials": trials, "freq_weights": freq_weights, "var_weights": var_weights}
-    with one_thread():
-        model = _model(formula, frame, law, beliefs, event, {**weights, "missing": missing})
-        assert model.rows is not None
-        width = len(model.rows.matrix) + len(model.names) + sum(len(g.levels) for g in model.groups)
-        if draws * width > MOST_VALUES:
-            raise PriorwiseError(
-                f"{draws:,} draws of {width:,} rows and parameters are more than {MOST_VALUES:,} "
-                "numbers. Ask for fewer draws, or pass fewer rows."
-            )
-        generator = np.random.default_rng(seed)
-        found = draw_prior(model, draws, generator)
-        mean, response = draw_responses(model, found, generator)
+    model = _model(formula, frame, law, beliefs, event, {**weights, "missing": missing})
+    assert model.rows is not None
+    width = len(model.rows.matrix) + len(model.names) + sum(len(g.levels) for g in model.groups)
+    if draws * width > MOST_VALUES:
+        raise PriorwiseError(
+            f"{draws:,} draws of {width:,} rows and parameters are more than {MOST_VALUES:,} "
+            "numbers. Ask for fewer draws, or pass fewer rows."
+        )
+    generator = np.random.default_rng(seed)
+    found = draw_prior(model, draws, generator)
+    mean, response = draw_responses(model, found, generator)
     named, rows = Draws(model, found), frame.index[model.rows.position]
     levels = model.family.levels if isinstance(model.family, Levelled) else ()
     return PriorPredictive(

@@ -14,7 +14,6 @@ from priorwise.api.options import refuse_unknown, whole_number
 from priorwise.api.trial import read_trial
 from priorwise.data.history import History
 from priorwise.families.base import Family
-from priorwise.numerics.threads import one_thread
 from priorwise.priors.base import Spread
 from priorwise.studies.simulation.run import COLUMNS, LOOK_COLUMNS, figures, run
 
@@ -45,7 +44,7 @@ def simulate(
     var_weights: str | None = None,
     cluster: str | None = None,
     sheet: str | int | None = None,
-    jobs: int = 1,
+    jobs: int | None = None,
     **unknown: Any,
 ) -> pd.DataFrame:
     """Simulate studies under each truth, and analyse each study under each set of priors.
@@ -84,12 +83,11 @@ def simulate(
     options = dict(locals())
     refuse_unknown(simulate, unknown)
     studies = whole_number("studies", studies, 1)
-    with one_thread():
-        trial = read_trial(formula, design, options, covering=True)
-        by_scenario = zip(*(plan.cases() for plan in trial.plans), strict=True)
-        cases = [case for each in by_scenario for case in each]
-        outcomes = run(cases, trial.studies(studies), trial.seed, trial.jobs)
-        effects = trial.plans[0].has_effect()
+    trial = read_trial(formula, design, options, covering=True)
+    by_scenario = zip(*(plan.cases() for plan in trial.plans), strict=True)
+    cases = [case for each in by_scenario for case in each]
+    outcomes = run(cases, trial.studies(studies), trial.seed, trial.jobs)
+    effects = trial.plans[0].has_effect()
     found = pd.DataFrame(map(figures, cases, outcomes), columns=[*COLUMNS, *LOOK_COLUMNS])
     scenario = np.repeat(np.arange(len(trial.truth)), len(priors))
     table = trial.truth.iloc[scenario].reset_index(drop=True)

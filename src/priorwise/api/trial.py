@@ -37,7 +37,6 @@ from priorwise.priors import checks
 from priorwise.priors.base import Prior
 from priorwise.results.events import Comparison, Event
 from priorwise.results.quantities import Reader
-from priorwise.studies.parallel import check_jobs
 from priorwise.studies.simulation.analysis import Analysis
 from priorwise.studies.simulation.arms import Arms, patients_in
 from priorwise.studies.simulation.growth import Growth
@@ -188,7 +187,7 @@ class Trial:
 def read_trial(formula: str, design: Any, given: Mapping[str, Any], covering: bool) -> Trial:
     """From `simulate`'s keyword arguments. Only if `covering` is there an estimand to cover."""
     option, priors = given.get, given["priors"]
-    seed, jobs = choose_seed(option("seed")), check_jobs(option("jobs", 1))
+    seed, jobs = choose_seed(option("seed")), option("jobs") or 1
     prob = checks.number(option("prob", 0.95), "prob", 0, 1)
     law, truth = resolve(option("family", "gaussian")), load(given["truth"])
     columns = {name: option(name) for name in ("trials", "freq_weights", "var_weights", "cluster")}

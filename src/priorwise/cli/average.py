@@ -31,6 +31,7 @@ def average(
     draws: int = 2000,
     chains: int = 4,
     seed: int | None = None,
+    jobs: int | None = None,
     save: Path | None = None,
     json: Switch = False,
 ) -> None:
@@ -56,6 +57,7 @@ def average(
         draws: Kept draws in each chain, if the models are sampled.
         chains: How many chains sample them.
         seed: Fixes the draws.
+        jobs: The most cores to use. By default all are.
         save: Write the average to this file, for `priorwise predict`.
         json: Print the results as JSON, at full precision.
     """
@@ -85,6 +87,7 @@ def average(
         draws=draws,
         chains=chains,
         seed=seed,
+        jobs=jobs,
     )
     if save:
         averaged.save(save)

@@ -23,6 +23,7 @@ def estimates(
     draws: int = 1000,
     chains: int = 4,
     seed: int | None = None,
+    jobs: int | None = None,
     json: Switch = False,
     save: Path | None = None,
     page: ReportOptions | None = None,
@@ -41,6 +42,7 @@ def estimates(
         draws: Kept draws in each chain.
         chains: Independent chains.
         seed: Fixes every random step.
+        jobs: The most cores to use. By default all are.
         json: Print the results as JSON, at full precision.
         save: Write the fit to this file.
         conclusion: An event, such as "dose > 0", whose probability to give, with the beliefs
@@ -62,6 +64,7 @@ def estimates(
         draws=draws,
         chains=chains,
         seed=seed,
+        jobs=jobs,
     )
     if save:
         fitted.save(save)

@@ -21,7 +21,7 @@ def interim(
     threshold: float | None = None,
     follow_up: str | None = None,
     studies: int | None = None,
-    jobs: int = 1,
+    jobs: int | None = None,
     json: Switch = False,
 ) -> None:
     """Give the chance that a study which is under way will succeed.
@@ -41,16 +41,14 @@ def interim(
     """
     from priorwise.api.boundary import public
     from priorwise.api.interim import probability_of_success
-    from priorwise.numerics.threads import one_thread
 
     fitted = priorwise.load(fit)
     if not isinstance(fitted, priorwise.Fit):
         raise PriorwiseError(f"{fit} holds an average of models. Save a single fit.")
     rows, longer = remaining and data_path(remaining), follow_up and _follow_up(follow_up)
-    with one_thread():
-        chance, error = public(probability_of_success)(
-            fitted.result, rows, criteria(success), threshold, studies, jobs, longer
-        )
+    chance, error = public(probability_of_success)(
+        fitted.result, rows, criteria(success), threshold, studies, longer, jobs=jobs
+    )
     words = f"Probability of success: {chance:.1%} ± {error:.1%} (Monte Carlo error)"
     print(dumps({"probability_of_success": chance, "mcse": error}) if json else words)
 

@@ -117,11 +117,13 @@ class ModelOptions(HistoryOptions, DesignOptions, PriorOptions):
         missing: What to do with incomplete rows: drop, or raise.
         draws: Kept draws in each chain.
         chains: Independent chains.
+        jobs: The most cores to use. By default all are.
     """
 
     missing: str = "drop"
     draws: int = 1000
     chains: int = 4
+    jobs: int | None = None
 
     def keywords(self) -> dict[str, Any]:
         from priorwise.cli import parsing

@@ -25,7 +25,6 @@ def sensitivity(
     threshold: float | None = None,
     source: str | None = None,
     parameter: str | None = None,
-    jobs: int = 1,
     model: ModelOptions | None = None,
     json: Switch = False,
 ) -> None:
@@ -42,7 +41,6 @@ def sensitivity(
         threshold: Also find the setting at which that probability crosses this one.
         source: Which of several beliefs on the key, by its label or its number from 0.
         parameter: What to describe, if not the key itself.
-        jobs: Processes for the refits; -1 uses every core.
         json: Print the results as JSON, at full precision.
     """
     from priorwise.present.conclusion import conclusion_record, conclusion_section
@@ -59,7 +57,7 @@ def sensitivity(
     key = key or _only_key([site.key for site in beliefs])
     labelled = source in [site.belief.label for site in beliefs]
     picked = int(source) if source and source.isdecimal() and not labelled else source
-    options: dict[str, Any] = {"event": conclusion, "source": picked, "jobs": jobs}
+    options: dict[str, Any] = {"event": conclusion, "source": picked, "jobs": keywords["jobs"]}
     settings = None if values is None else values.split(",")
     table = fitted.sensitivity(key, vary, settings, parameters=parameter, **options)
     record: dict[str, Any] = {"seed": fitted.seed, "sensitivity": table.to_dict("records")}

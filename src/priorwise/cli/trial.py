@@ -48,7 +48,7 @@ class RuleOptions:
     looks: str | None = None
     futility: str | None = None
     entry: str | None = None
-    jobs: int = 1
+    jobs: int | None = None
 
 
 @Parameter(name="*")

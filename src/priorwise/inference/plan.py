@@ -191,8 +191,8 @@ def gibbs_samplers(model: Model, blocks: Sequence[Block], chains: int, draws: in
     assert model.rows is not None
     rows, columns = len(model.rows.size), sum(len(block.columns) for block in blocks)
     by_term, by_column = (3, 0.3) if model.family.gaussian else (70, 5)
-    work = sum(by_term * rows + 120 * len(group.levels) for group in model.groups)
-    work += columns * (100 + by_column * rows)
+    effects = sum(by_term * rows + 120 * len(group.levels) for group in model.groups)
+    work = effects + columns * (100 + by_column * rows)
     if work < thresholds.CALL_WORK or work * draws < thresholds.PARALLEL_WORK:
         return 1
     return min(chains, 2 if work < thresholds.THREAD_WORK else thresholds.MOST_SAMPLERS)

@@ -14,10 +14,13 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import chain, islice
-from typing import TypeVar
+from numbers import Integral
+from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  (it brings a BLAS of its own, which must be found)
 from threadpoolctl import ThreadpoolController
+
+from priorwise.errors import PriorwiseError
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -27,7 +30,7 @@ MOST_THREADS = 8  # each holds a chunk's scratch, and more only wait for memory 
 _jobs: ContextVar[int | None] = ContextVar("jobs", default=None)
 _controller = cache(ThreadpoolController)
 _lock = threading.Lock()
-_limit = ExitStack()
+_blas_limit = ExitStack()
 _users = 0
 
 
@@ -37,7 +40,7 @@ def one_thread() -> Iterator[None]:
     global _users
     with _lock:
         if not _users:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+            _blas_limit.enter_context(_controller().limit(limits=1, user_api="blas"))
         _users += 1
     try:
         yield
@@ -45,17 +48,28 @@ def one_thread() -> Iterator[None]:
         with _lock:
             _users -= 1
             if not _users:
-                _limit.close()
+                _blas_limit.close()
 
 
 @contextmanager
-def limited(jobs: int | None) -> Iterator[None]:
+def limited(jobs: Any) -> Iterator[None]:
     """Use so many cores within, or all of them for -1. None changes nothing."""
-    token = _jobs.set(jobs or _jobs.get())
+    if jobs is not None and (
+        isinstance(jobs, bool) or not isinstance(jobs, Integral) or int(jobs) < -1 or not jobs
+    ):
+        raise PriorwiseError(
+            f"jobs must be a number of cores, or -1 for all of them; it is {jobs!r}."
+        )
+    token = _jobs.set(_jobs.get() if jobs is None else int(jobs))
     try:
         yield
     finally:
         _jobs.reset(token)
+
+
+def limit() -> int | None:
+    """The one that is in force, for an object whose later calls are to keep to it."""
+    return _jobs.get()
 
 
 def cores() -> int:

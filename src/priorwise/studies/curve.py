@@ -30,8 +30,9 @@ from priorwise.results.probability import probability
 from priorwise.results.quantities import describe_quantity, reader_of, site_quantity
 from priorwise.results.result import Result
 from priorwise.results.summary import estimates
-from priorwise.studies.parallel import check_jobs, spread
+from priorwise.studies.parallel import spread
 from priorwise.studies.reweighting import Judge, Sample, Weighing, is_log_concave
+from priorwise.studies.parallel import spread
 from priorwise.studies.without import drop_sites
 
 SETTINGS = ("loc", "location", "scale", "tails", "weight")
@@ -120,7 +121,7 @@ class Curve:
         self.vary = vary = "loc" if vary == "location" else vary
         self.frugal = frugal
         self.result, self.number = refittable(result), number
-        self.prob, self.jobs = prob, check_jobs(jobs)
+        self.prob, self.jobs = prob, jobs
         self.site = site = result.model.sites[number]
         self.levels = (0.5, *tails(prob))
         self.template, self.setting = site.belief, vary

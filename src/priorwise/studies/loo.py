@@ -30,7 +30,7 @@ from priorwise.results.pointwise import fitted_rows, log_likelihood
 from priorwise.results.predictor import PredictorDraws, exact_chunks
 from priorwise.results.result import Result
 from priorwise.studies.loo_sets import dependent_sets, score_set, score_sets
-from priorwise.studies.parallel import check_jobs, spread
+from priorwise.studies.parallel import spread
 
 _MANY = 2e7  # rows × draws, above which rows are first screened with a few draws
 _SCREENING_DRAWS = 128
@@ -86,7 +86,7 @@ def loo(result: Result, refit: int, jobs: int, sets: RowSets | None = None) -> L
 
     It leaves out these sets, or else the fit's own, or else single rows.
     """
-    rows, jobs, sets = fitted_rows(result), check_jobs(jobs), sets or dependent_sets(result)
+    rows, sets = fitted_rows(result), sets or dependent_sets(result)
     if any(block.uses_response for block in result.model.blocks):
         raise PriorwiseError(
             "This prior is centred on the response, so no row can be left out of it. Use GPrior() "

@@ -4,23 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from numbers import Integral
 from typing import Any, TypeVar
 
-from priorwise.errors import PriorwiseError
 from priorwise.numerics.threads import one_thread
 from priorwise.progress import stage
 
 Answer = TypeVar("Answer")
-
-
-def check_jobs(jobs: Any) -> int:
-    """The number of processes, as joblib counts them."""
-    if isinstance(jobs, bool) or not isinstance(jobs, Integral) or int(jobs) < -1 or not jobs:
-        raise PriorwiseError(
-            f"jobs must be a number of processes, or -1 for every core; it is {jobs!r}."
-        )
-    return int(jobs)
 
 
 def spread(
@@ -37,7 +26,7 @@ def spread(
 
     # Dask scatters a large bare argument, and loses it with its worker. In a tuple it is safe.
     calls = (delayed(_on_one_thread)(function, task) for task in tasks)
-    pool, answers = Parallel(check_jobs(jobs), return_as="generator"), []
+    pool, answers = Parallel(jobs, return_as="generator"), []
     with stage(label, len(tasks)) as progress, closing(pool(calls)) as arriving:
         for answer in arriving:
             answers.append(answer)

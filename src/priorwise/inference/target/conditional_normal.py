@@ -11,7 +11,7 @@ is collapsed Gibbs sampling (Liu 1994) of the components, by rank-one updates.
 from __future__ import annotations
 
 import math
-from copy import copy
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +50,7 @@ class ConditionalNormal(NamedTuple):
 
     def private(self) -> ConditionalNormal:
         """A copy for another thread."""
-        return ConditionalNormal(*map(copy, self))
+        return deepcopy(self)
 
 
 def conditional_normal(

@@ -97,10 +97,9 @@ def _write_spread(spread: Any) -> float:
 
 
 @routine
-def _project(base: Any, whole: Any, own: Any, j: int) -> None:
+def _project(source: Any, base: Any, whole: Any, own: Any, j: int) -> None:
     """Map a reduction's column j afresh, and take its coordinates and its products."""
     length, count, terms, levels, dense = own[1], own[2], own[3], own[4], own[5]
-    source = numbers_at(integers_at(whole[own[7] + j])[3])
     long, short = ahead(base, own[11] + j * length), ahead(base, own[12] + j * (levels + dense))
     for i in range(length):
         long[i] = 0.0
@@ -125,14 +124,14 @@ def _project(base: Any, whole: Any, own: Any, j: int) -> None:
 
 
 @routine
-def _reduce(base: Any, whole: Any, own: Any) -> bool:
+def _reduce(head: Any, base: Any, whole: Any, own: Any) -> bool:
     """Bring a reduction up to date, in the order of `curved.Reduction`. True if it has changed."""
     count, levels, kept, changed = own[2], own[4], own[4] + own[5], False
     for j in range(count):
-        stamp = integers_at(whole[own[7] + j])[STAMP]
-        if stamp != whole[own[8] + j]:
-            _project(base, whole, own, j)
-            whole[own[8] + j], changed = stamp, True
+        column = ahead(head, whole[own[7] + j])
+        if column[STAMP] != whole[own[8] + j]:
+            _project(numbers_at(column[3]), base, whole, own, j)
+            whole[own[8] + j], changed = column[STAMP], True
     for j in range(count if changed else 0):
         out, short = ahead(base, own[17] + j * (kept + count)), ahead(base, own[12] + j * kept)
         for r in range(kept):
@@ -177,14 +176,14 @@ def _triangulate(table: Any, side: int) -> None:
 
 
 @routine
-def _expand(expansion: Any, width: int, whole: Any) -> None:
+def _expand(head: Any, expansion: Any, whole: Any) -> None:
     """Renew the second triangle of an expansion: see `curved.Curved.expansion`."""
-    side = width + 1
+    width, side = head[WIDTH], head[WIDTH] + 1
     now, shift = ahead(expansion, width * side), ahead(expansion, (2 * width + 1) * side)
     fixed = ahead(shift, 2 * side)
     start = (2 * width + 3 + side) * side
     base, whole = ahead(expansion, start), ahead(whole, start)
-    if _reduce(base, whole, whole):
+    if _reduce(head, base, whole, whole):
         for i in range(side * side):
             now[i] = fixed[i]
         size = whole[5] + whole[2]
@@ -220,7 +219,7 @@ def callback(
         record = ahead(record, SPREAD)
     for n in range(head[REDUCTIONS]):
         base, own = numbers_at(record[n]), integers_at(record[n])
-        if _reduce(base, own, own):
+        if _reduce(head, base, own, own):
             _deliver(base, own, own)
     if job == FACTOR and head[WIDTH]:
-        _expand(expansion, head[WIDTH], integers_at(address_of(expansion)))
+        _expand(head, expansion, integers_at(address_of(expansion)))

@@ -9,6 +9,7 @@ by one.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from priorwise.inference.target.problem import Problem
 
 _FAR = 2.0  # how far starts move one unconstrained parameter: a factor of 7
+_CLOCKS = itertools.count(0, 2**40)  # far apart, as a target may be given another's expansions
 _TRANSFORMS = {"log": kernels.LOG, "logit": kernels.LOGIT}
 
 
@@ -98,6 +100,7 @@ class Curved(Varying):
         starts = kernels.FIRST_RECORD + np.cumsum([0, *sizes])
         self.head = head = np.zeros(starts[-1] + len(reductions), np.int64)
         head[kernels.STAGES : kernels.WIDTH] = *self.counts, len(reductions)
+        head[kernels.CLOCK] = next(_CLOCKS) % 2**62
         head[kernels.WIDTH] = problem.width * (not reductions)
         self.stages = iter(head[starts[0] : starts[1]].reshape(-1, kernels.STAGE))
         self.columns = iter(head[starts[1] : starts[2]].reshape(-1, kernels.COLUMN))
@@ -215,8 +218,9 @@ class Curved(Varying):
         """A reduction's record, whose later entries are where its arrays start, and then those."""
         (count, terms, length), levels = own.weight.shape, own.levels
         kept, memory = levels.shape[0] + len(own.basis), Memory(kernels.REDUCTION)
+        records = np.array([self.sources[at] for at in own.columns.tolist()], np.int64)
         arrays: Sequence[np.ndarray | int] = (
-            np.array([self.sources[at] for at in own.columns.tolist()], np.int64), count, own.row,
+            (records - self.head.ctypes.data) // self.head.itemsize, count, own.row,
             own.weight, count * length, count * kept, np.transpose(levels.coords), levels.data,
             own.basis, count**2, count * (kept + count), destinations,
         )  # fmt: skip

@@ -1,0 +1,106 @@
+"""The same draws on any number of cores, and no more threads than were asked for."""
+
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import priorwise as pw
+from priorwise.cli import main
+from priorwise.inference import thresholds
+from priorwise.inference.plan import using
+from priorwise.sklearn import BayesianClassifier
+
+BELIEF = {"x": pw.LPTN(2, 0.05)}
+ROUTES = {
+    "one mode": ("count ~ x + z", {"family": "poisson"}),
+    "collapsed moves": ("y ~ x + z", {"priors": {"x": pw.CTN(0.8, 0.01)}, "family": "student"}),
+    "correlated effects": ("y ~ x + (x | g)", {"priors": BELIEF}),
+    "dependent errors": ("y ~ x + ar(week)", {"priors": BELIEF}),
+    "curves": ("y ~ x + saturate(adstock(spend, week))", {}),
+    "curves and dependent errors": ("y ~ x + saturate(spend) + ar(week)", {}),
+    "effects by level": ("count ~ x + (1 | g)", {"family": "poisson"}),
+}
+
+
+def table(rows=300):
+    generator = np.random.default_rng(0)
+    x, z, noise = generator.normal(size=(3, rows))
+    g, spend = np.arange(rows) % 50, generator.gamma(2, size=rows)
+    eta = 0.5 * x + 0.5 * generator.normal(size=50)[g] + spend / (1 + spend)
+    columns = {"y": eta + noise, "count": generator.poisson(np.exp(eta)), "week": np.arange(rows)}
+    return pd.DataFrame({"x": x, "z": z, "g": g, "spend": spend, **columns})
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """The threads that start, now that any work is enough for one."""
+    for name in ("THREAD_WORK", "CALL_WORK", "PARALLEL_WORK"):
+        monkeypatch.setattr(thresholds, name, 1e3)
+    found, start = [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda own: (found.append(own), start(own))[1])
+    return found
+
+
+def draws(fit):
+    return np.array(list(fit.draws.values()))
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_the_draws_are_the_same_on_any_number_of_cores(route, started):
+    formula, options = ROUTES[route]
+    alone = pw.fit(formula, table(), **options, draws=150, seed=1, jobs=1)
+    assert not started
+    shared = pw.fit(formula, table(), **options, draws=150, seed=1, jobs=3)
+    assert started
+    assert np.array_equal(draws(alone), draws(shared))
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_chains_that_run_apart_have_the_posterior_of_those_that_run_together(route, request):
+    formula, options = ROUTES[route]
+    together = pw.fit(formula, table(), **options, draws=300, seed=1, jobs=1).summary()
+    request.getfixturevalue("started")
+    apart = pw.fit(formula, table(), **options, draws=300, seed=2, jobs=2).summary()
+    error = np.sqrt(1 / together["ess_bulk"] + 1 / apart["ess_bulk"]) * together["sd"]
+    assert ((together["median"] - apart["median"]).abs() < 5 * 1.25 * error).all()
+
+
+def test_delayed_acceptance_is_the_same_on_any_number(started, monkeypatch):
+    monkeypatch.setattr(thresholds, "POLYNOMIAL_BIAS", 1e-12)
+    with using("dense"):
+        fits = [
+            pw.fit("count ~ x", table(5000), family="poisson", draws=100, seed=1, jobs=jobs)
+            for jobs in (1, 3)
+        ]
+    assert "delayed acceptance" in fits[0].to_dict()["method"]
+    assert np.array_equal(*map(draws, fits))
+
+
+@pytest.mark.parametrize(("jobs", "threads"), [(1, False), (2, True)])
+def test_later_calls_keep_to_the_fits_limit(jobs, threads, started):
+    fit = pw.fit("count ~ x", table(), family="poisson", priors=BELIEF, seed=1, jobs=jobs)
+    started.clear()
+    str(fit.update(". ~ . + z"))
+    assert bool(started) == threads
+    started.clear()
+    fit.update(jobs=3 - jobs)
+    assert bool(started) != threads
+
+
+@pytest.mark.parametrize(("jobs", "threads"), [(1, False), (2, True)])
+def test_the_command_line_and_scikit_learn_take_a_limit(jobs, threads, started):
+    data = table()
+    BayesianClassifier(n_jobs=jobs, draws=100).fit(data[["x", "z"]], data.y > 0)
+    assert bool(started) == threads
+    started.clear()
+    options = ["--family", "student", "--jobs", str(jobs)]
+    assert main(["fit", "example:poverty", "poverty ~ urban", *options]) == 0
+    assert bool(started) == threads
+
+
+@pytest.mark.parametrize("jobs", [0, -2, 1.5, True, "all"])
+def test_jobs_is_a_number_of_cores(jobs):
+    with pytest.raises(pw.PriorwiseError, match="jobs must be a number of cores"):
+        pw.fit("y ~ x", table(), jobs=jobs)
