@@ -92,6 +92,7 @@ def prior_predictive(
     sheet: str | int | None = None,
     draws: int = 1000,
     seed: int | None = None,
+    jobs: int | None = None,
     **unknown: Any,
 ) -> PriorPredictive:
     """Draw parameters from the prior, and responses from them. The arguments are those of `fit`.
