@@ -5,8 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from priorwise.cli.options import Repeated, Switch
-from priorwise.cli.predict import read_rows
-from priorwise.cli.saved import Output, open_fit, write_labelled
+from priorwise.cli.saved import Output, open_fit, read_rows, write_labelled
 
 
 def contrast(

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from priorwise.cli.predict import read_rows, write_beside
-from priorwise.cli.saved import Output, open_fit
+from priorwise.cli.saved import Output, open_fit, read_rows, write_beside
 
 
 def draws(

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
-
+from priorwise.cli.options import Switch
+from priorwise.cli.saved import Output
 from priorwise.data.files.atomic import atomic_write
 from priorwise.errors import PriorwiseError
 from priorwise.examples import EXAMPLES, example_path
@@ -17,8 +14,8 @@ def example(
     name: str | None = None,
     /,
     *,
-    output: Annotated[Path | None, Parameter(alias="-o")] = None,
-    force: Annotated[bool, Parameter(negative="")] = False,
+    output: Output = None,
+    force: Switch = False,
 ) -> None:
     """List the data sets that come with priorwise, or write one out.
 

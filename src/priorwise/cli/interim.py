@@ -6,8 +6,8 @@ from json import dumps
 from pathlib import Path
 from typing import Any
 
-import priorwise
 from priorwise.cli.options import Repeated, Switch, data_path
+from priorwise.cli.saved import open_fit
 from priorwise.cli.trial import criteria
 from priorwise.errors import PriorwiseError
 
@@ -42,9 +42,7 @@ def interim(
     from priorwise.api.boundary import public
     from priorwise.api.interim import probability_of_success
 
-    fitted = priorwise.load(fit)
-    if not isinstance(fitted, priorwise.Fit):
-        raise PriorwiseError(f"{fit} holds an average of models. Save a single fit.")
+    fitted = open_fit(fit, None)
     rows, longer = remaining and data_path(remaining), follow_up and _follow_up(follow_up)
     chance, error = public(probability_of_success)(
         fitted.result, rows, criteria(success), threshold, studies, longer, jobs=jobs

@@ -7,14 +7,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-import priorwise
-from priorwise.cli.options import data_path
-from priorwise.cli.outputs import check_outputs
-from priorwise.cli.predict import read_rows, write_beside
+from priorwise.cli.options import Switch
+from priorwise.cli.saved import Output, open_fit, read_rows, write_beside
 from priorwise.errors import PriorwiseError
 
 Times = Annotated[tuple[float, ...], Parameter(consume_multiple=True, negative="")]
-Flag = Annotated[bool, Parameter(negative="")]
 
 
 def survival(
@@ -26,8 +23,8 @@ def survival(
     until: Times = (),
     baseline: str | None = None,
     kind: str = "difference",
-    average: Flag = False,
-    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    average: Switch = False,
+    output: Output = None,
     prob: float = 0.95,
     sheet: str | None = None,
 ) -> None:
@@ -45,16 +42,9 @@ def survival(
         prob: The intervals' probability.
         sheet: The sheet of an Excel file, by name.
     """
-    from priorwise.data.files.writing import check_format
-
     if bool(times) == bool(until):
         raise PriorwiseError("Give either --times, for survival, or --until, for restricted means.")
-    check_outputs([output], [fit, *map(data_path, filter(None, (data, baseline)))])
-    if output:
-        check_format(output)
-    fitted = priorwise.load(fit)
-    if not isinstance(fitted, priorwise.Fit):
-        raise PriorwiseError(f"{fit} holds an average of Gaussian models, which has no survival.")
+    fitted = open_fit(fit, output, data, baseline)
     names = fitted.result.design.variables
     table = read_rows(data, sheet, names)
     other = None if baseline is None else read_rows(baseline, sheet, names)
