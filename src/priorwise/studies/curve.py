@@ -32,7 +32,6 @@ from priorwise.results.result import Result
 from priorwise.results.summary import estimates
 from priorwise.studies.parallel import spread
 from priorwise.studies.reweighting import Judge, Sample, Weighing, is_log_concave
-from priorwise.studies.parallel import spread
 from priorwise.studies.without import drop_sites
 
 SETTINGS = ("loc", "location", "scale", "tails", "weight")
