@@ -3,21 +3,24 @@
 import numpy as np
 import pandas as pd
 import pytest
-from statsmodels.duration.hazard_regression import PHReg
+from scipy import special
 
 import priorwise as pw
 
 
-@pytest.mark.parametrize("shape", [1, 3])
-def test_matched_pairs_do_not_inflate_the_hazard_ratio(shape, tmp_path):
-    generator, pair, x = np.random.default_rng(1), np.arange(80) // 2, np.arange(80) % 2
+@pytest.mark.parametrize(("shape", "censoring"), [(1, "at the end"), (3, "at random")])
+def test_matched_pairs_have_the_partial_likelihoods_posterior(shape, censoring, tmp_path):
+    generator, pair, x = np.random.default_rng(0), np.arange(80) // 2, np.arange(80) % 2
     time = generator.exponential(np.exp(generator.normal(size=40)[pair] - x))
-    data = pd.DataFrame({"pair": pair, "x": x, "t": time.clip(0, 3) ** (1 / shape), "e": time < 3})
-    partial = PHReg(data.t, data[["x"]], data.e, strata=data.pair).fit()
+    until = generator.exponential(1.2, 80) if censoring == "at random" else 0.7
+    seen, event = np.minimum(time, until), time < until
+    data = pd.DataFrame({"pair": pair, "x": x, "t": seen ** (1 / shape), "e": event})
+    first = np.bincount(x, event & (seen < seen[np.arange(80) ^ 1]))  # so the odds are beta prime
+    mean, sd = np.diff(special.psi(first))[0], np.sqrt(special.polygamma(1, first).sum())
     fit = pw.fit("Surv(t, e) ~ x + strata(pair)", data, family="cox", draws=400, seed=1)
     found = fit.summary().loc["x"]
-    assert found["mean"] == pytest.approx(partial.params[0], abs=0.4 * partial.bse[0])
-    assert found["sd"] == pytest.approx(partial.bse[0], rel=0.2)
+    assert found["mean"] == pytest.approx(mean, abs=0.05 * sd + 4 * found.mcse_mean)
+    assert found["sd"] == pytest.approx(sd, rel=0.1)
     assert "stepwise" in str(fit)
     fit.save(tmp_path / "pairs.pw")
     curves = [each.survival(data[:4], [0.5, 1]) for each in (fit, pw.load(tmp_path / "pairs.pw"))]

@@ -8,7 +8,7 @@ gives the same slopes.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -26,6 +26,9 @@ LEVEL = 5.0  # and of a stratum's level, against the first's
 # error. That matters once there are several such strata.
 FEW_EVENTS, MANY_STRATA = 2, 5
 ALL_BUT_FLAT = 15.0  # the prior sd of their log hazards, which at 5 would keep some of that bias
+# Their log hazard away from the events. It is all but zero, as Breslow's is. Otherwise a row that
+# left between events would move the slopes, which in the partial likelihood it does not.
+BETWEEN_EVENTS = -20.0
 # Tied events are put at the middle of the gap before them, which errs by the square of their share
 # of the rows at risk. From this share on, they are censored to that gap.
 HEAVY_TIE = 0.02
@@ -48,6 +51,12 @@ class Baseline:
     names: tuple[str, ...]
     sds: Floats  # of the coefficients' independent normal priors
     ties: Floats  # (3, tied times): each, and the ends that its events get
+    last_mean: float = 0.0  # of the last coefficient's prior. The others' are zero
+    level_sd: float = LEVEL
+
+    @property
+    def means(self) -> Floats:
+        return self.last_mean * (np.arange(len(self.sds)) == len(self.sds) - 1)
 
     @property
     def widths(self) -> Floats:
@@ -82,11 +91,13 @@ class Baseline:
         exposure = np.maximum(exposure + passed * self.widths, 1e-300)
         events = total(cell, frequency * np.isfinite(high)) + 0.5 * exposure / exposure.sum()
         basis, prior = self.with_level().basis, np.append(0, self.sds**-2)
-        found = np.append(np.log(events.sum() / exposure.sum()), 0 * self.sds)
+        means = np.append(np.log(events.sum() / exposure.sum()), self.means)
+        found = means.copy()
         for _ in range(_MOST_STEPS):
             expected = exposure * np.exp(found @ basis)
             information = (basis * expected) @ basis.T + np.diag(prior)
-            step = np.linalg.solve(information, basis @ (events - expected) - prior * found)
+            gradient = basis @ (events - expected) - prior * (found - means)
+            step = np.linalg.solve(information, gradient)
             found += step / max(longest := np.abs(step @ basis).max(), 1)
             if longest < 0.05:
                 break
@@ -95,8 +106,8 @@ class Baseline:
     def with_level(self) -> Baseline:
         """With a first coefficient that moves the whole log hazard."""
         basis = np.vstack([np.ones(len(self.edges)), self.basis])
-        names, sds = ("level", *self.names), np.append(LEVEL, self.sds)
-        return Baseline(self.edges, basis, names, sds, self.ties)
+        names, sds = ("level", *self.names), np.append(self.level_sd, self.sds)
+        return replace(self, basis=basis, names=names, sds=sds)
 
 
 def piecewise(cuts: tuple[float, ...]) -> Baseline:
@@ -116,12 +127,20 @@ def has_few_events(response: Floats, frequency: Floats) -> bool:
 
 
 def stepwise(response: Floats) -> Baseline:
-    """A hazard of its own up to each event. Integrating those out leaves the partial likelihood."""
-    low, high, _ = ends(response)
-    cuts = np.unique(low[(low == high) & (low < low.max())])
-    names = tuple(str(number) for number in range(1, len(cuts) + 1))
-    basis, sds = np.eye(len(cuts) + 1)[1:], np.full(len(cuts), ALL_BUT_FLAT)
-    return Baseline(np.append(0.0, cuts), basis, names, sds, np.zeros((3, 0)))
+    """A hazard of its own up to each event, from when the rows at risk last changed.
+
+    Integrating those out leaves the partial likelihood. The other cells share a last coefficient.
+    """
+    (low, high, _), times = ends(response), _distinct_times(response)
+    events = np.unique(low[low == high])
+    starts = times[np.searchsorted(times, events) - 1]
+    edges = np.union1d(0.0, np.append(starts, events[events < times[-1]]))
+    basis, sds = 1.0 * (starts[1:, None] == edges), np.full(len(starts[1:]), ALL_BUT_FLAT)
+    if between := 0 < len(events) < len(edges):
+        basis, sds = np.vstack([basis, ~np.isin(edges, starts)]), np.append(sds, 1.0)
+    names = tuple(str(number) for number in range(1, len(sds) + 1))
+    ties = np.zeros((3, 0))
+    return Baseline(edges, basis, names, sds, ties, BETWEEN_EVENTS * between, ALL_BUT_FLAT)
 
 
 def smooth(response: Floats, frequency: Floats, most_cells: int) -> Baseline:

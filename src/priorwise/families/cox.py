@@ -197,12 +197,13 @@ class Cox(LearnedBaseline):
 
     def ancillary_prior(self) -> tuple[Floats, Floats]:
         sds = np.concatenate([each.sds for each in self.baselines])
-        return np.diag(1 / sds), 0 * sds
+        return np.diag(1 / sds), np.concatenate([each.means for each in self.baselines]) / sds
 
     def describe_baseline_prior(self) -> str:
         if self.smooth_baseline:
             text = f"a trend in log time, and a walk by Normal(0, {STEP:g}) from knot to knot"
-            return text + f"; in small strata, steps by Normal(0, {ALL_BUT_FLAT:g})" * self._stepped
+            steps = f"; in small strata, steps by Normal(0, {ALL_BUT_FLAT:g}) at the events"
+            return text + steps * self._stepped
         return f"the log hazard jumps by Normal(0, {JUMP:g}) at each cut"
 
     @property
