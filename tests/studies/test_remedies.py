@@ -47,6 +47,7 @@ SPREADING = SALES.assign(y=(SALES.y - 0.3 * SALES.x) * np.exp(SALES.week / 10))
 DATES = pd.Timestamp("2024-01-01") + pd.to_timedelta(7 * SALES.week, "D")
 SPELLED = SALES.assign(week=DATES.dt.strftime("%m/%d/%Y")).sample(frac=1, random_state=0)
 TREES = pd.DataFrame({"seed": SALES.store, "age": (5 * SALES.week).clip(3), "y": SALES.y})
+LEVELS = SALES.assign(y=np.random.default_rng(5).normal(size=750) + 0.8 * np.sin(SALES.store))
 CLUSTER = 'cluster="store"'
 CASES = {
     "a formula for sigma": ("y ~ x; sigma ~ x", SALES, {}, CLUSTER),
@@ -58,6 +59,9 @@ CASES = {
         "y ~ x + (1 | store)", COUNTS, {"family": "poisson"}, f"{CLUSTER} in place of (1 | store)",
     ),
     "growth": ("y ~ week + ar(week | id)", growth(), {}, "+ (week | id)"),
+    "levels beside a series": (
+        "y ~ x + ar(week | store)", LEVELS, {}, "+ (1 | store)",
+    ),
     "visits in groups": (
         "y ~ week + (1 | id)", named(growth().query("week < 6")), {},
         "+ unstructured(week | id) in place of (1 | id)",
@@ -77,6 +81,29 @@ def test_the_remedy_runs_and_silences_its_check(name):
     assert remedy == wanted
     formula, options = pasted(formula, options, remedy)
     assert check not in failed(pw.fit(formula, data, **QUICK | options))
+
+
+def test_no_remedy_beside_a_learned_curve_asks_for_clusters():
+    data = SPREADING.assign(x=np.exp(SPREADING.x.clip(-2, 2)))
+    for formula, rows in (("week + ar(week | store)", data), ("week; sigma ~ week", data)):
+        found = findings(pw.fit(f"y ~ saturate(x) + {formula}", rows[:250], **QUICK).result)
+        advice = " ".join(each.advice for each in found.values())
+        assert advice.strip()
+        assert "cluster=" not in advice
+
+
+def test_remedies_for_hazards_respect_the_strata_that_there_are():
+    generator, arm = np.random.default_rng(0), np.arange(600) % 2
+    data = pd.DataFrame({"arm": arm, "site": np.arange(600) % 3, "e": 1})
+    data = data.assign(t=generator.weibull(0.8 + arm), x=arm + generator.normal(0, 0.1, 600))
+
+    def remedies(right):
+        return list(failed(pw.fit(f"Surv(t, e) ~ {right}", data, family="cox", **QUICK)).values())
+
+    assert remedies("arm + strata(site)") == ["strata(site, arm) in place of arm + strata(site)"]
+    assert not remedies("strata(site, arm)")
+    assert remedies("x + strata(site)") == ["split the rows by period"]
+    assert remedies("x") == ['; shape ~ x with family="weibull"']
 
 
 def test_two_remedies_that_exclude_each_other_say_so():

@@ -64,19 +64,22 @@ def _two_valued(x: Floats) -> Booleans:
 
 
 def _remedy(sample: Sample, family: Censorable, column: int) -> tuple[str, str]:
-    term, stratifies = term_of(sample.result.design, column), isinstance(family, LearnedBaseline)
-    node = sample.result.design.recipe.formula.factors.get(term.strip("`"))
+    term, formula = term_of(sample.result.design, column), sample.result.design.recipe.formula
+    node, strata = formula.factors.get(term.strip("`")), formula.strata
     compare = "and compare survival() or restricted_mean()"
-    if stratifies and node and len(np.unique(sample.rows.matrix[:, column])) <= _FEW_VALUES:
-        remedy = f"strata({(node.arguments[0].label if node.operation == 'C' else term)})"
-        return remedy, f"Write {remedy} in the place of {term}, {compare}."
-    remedy = f"; shape ~ {term}"
-    other = "" if family.takes_shape_formula else ' with family="weibull"'
-    advice = (
-        f'End the formula with "{remedy}"{other}, {compare}. Or split the rows by period, as '
-        f"Surv(start, stop, event), and let {term} interact with the period."
-    )
-    return remedy, advice
+    few = len(np.unique(sample.rows.matrix[:, column])) <= _FEW_VALUES
+    if isinstance(family, LearnedBaseline) and node and few:
+        levels = node.arguments[0].label if node.operation == "C" else term
+        if strata is None:
+            return f"strata({levels})", f"Write strata({levels}) in place of {term}, {compare}."
+        remedy = f"{strata.label.removesuffix(')')}, {levels}) in place of {term} + {strata.label}"
+        return remedy, f"Write {remedy}, {compare}."
+    split = "split the rows by period"
+    how = f"{split}, as Surv(start, stop, event), and let {term} interact with the period."
+    if strata is not None:  # which no family with a shape takes
+        return split, f"To see how it changes, {how}"
+    call, other = f"; shape ~ {term}", ' with family="weibull"' * (not family.takes_shape_formula)
+    return call + other, f'End the formula with "{call}"{other}, {compare}. Or {how}'
 
 
 def _first_draw(sample: Sample) -> tuple[Floats, Floats]:
@@ -154,5 +157,7 @@ def baseline_hazard(samples: Samples) -> Finding | None:
         f"Between the times {edges[worst]:.4g} and {edges[worst + 1]:.4g} there are "
         f"{observed[worst]:,.0f} events, where the model expects {expected[worst]:,.0f}."
     )
-    advice = 'Refit with family="cox", which learns the shape of the hazard.'
-    return replace(found, misfit=misfit, remedy='family="cox"', advice=advice)
+    further = sample.result.design.further
+    remedy = 'family="cox"' + "".join(f" in place of the formula for {name}" for name in further)
+    advice = f"Refit with {remedy}, and so learn the shape of the hazard."
+    return replace(found, misfit=misfit, remedy=remedy, advice=advice)

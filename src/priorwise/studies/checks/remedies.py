@@ -45,23 +45,19 @@ def for_series(result: Result, series: Series) -> tuple[str, str]:
             return remedy, f"Make {time.name} a column of dates or numbers, and add {remedy}."
         return remedy, f"Refit with {remedy}, where the column time counts the periods."
     blocks = f"ten or more stretches of {time.name if time and time.is_time else 'the rows'}"
-    remedy = "+ (1 | block)" if result.model.history else _cluster(result, "block")
+    remedy = _cluster(result, "block") if _takes_clusters(result) else "+ (1 | block)"
     return remedy, f"Refit with {remedy}, where the column block numbers {blocks}."
 
 
 def for_clusters(result: Result, unit: Variable, widest: bool) -> tuple[str, str]:
     """The same for rows that are alike. `widest` says that it holds whole clusters of the fit's."""
-    term = result.design.series
-    calls = _clusters(result, unit)
-    if result.model.approximation is not None:
-        calls = [f"+ C({quote(unit.name)})"] * (not widest) + calls
-    elif term is None:
-        calls = _effects(result, [unit]) + calls
-    elif unit.name not in term.written.keys:  # to cluster by it may lose what the errors allow for
-        calls = _effects(result, [unit]) or calls
-    if not calls:
-        calls = _effects(result, [unit]) or [f"+ C({quote(unit.name)})"]
-    return _refit(result, calls)
+    term, effects, calls = result.design.series, _effects(result, [unit]), _clusters(result, unit)
+    if effects and term and unit.name not in term.written.keys:
+        calls = []  # to cluster by it may lose what the errors allow for
+    fixed = [f"+ C({quote(unit.name)})"]
+    if result.model.approximation is not None and not widest:
+        calls = fixed + calls
+    return _refit(result, effects + calls or fixed)
 
 
 def beside_a_structure(finding: Finding, result: Result, earlier: Finding | None) -> Finding:
@@ -83,7 +79,7 @@ def beside_a_structure(finding: Finding, result: Result, earlier: Finding | None
             return replace(finding, advice=f"{advice}, but it can beside cluster=.")
         return replace(finding, advice=f"{advice}{f'. With that, {weights}' if unequal else '.'}")
     keys, clusters = term.written.keys, ""
-    if len(keys) == 1 and len(term.labels) >= FEWEST_CLUSTERS:
+    if len(keys) == 1 and len(term.labels) >= FEWEST_CLUSTERS and _takes_clusters(result):
         clusters = _cluster(result, term.keys[0].variables()[0])
     if unequal and clusters:
         return replace(finding, remedy=clusters, advice=f"Refit with {clusters}. Or {weights}")
@@ -124,6 +120,10 @@ def _takes_structure(result: Result) -> bool:
     return model.family.gaussian and not (barred or model.approximation)
 
 
+def _takes_clusters(result: Result) -> bool:
+    return not (result.model.history or result.model.curves)
+
+
 def _effects(result: Result, units: list[Variable], slope: str = "") -> list[str]:
     """Their group term with this slope, unless the model has it, or can have none."""
     names, within = {unit.name for unit in units}, ":".join(quote(unit.name) for unit in units)
@@ -138,8 +138,7 @@ def _effects(result: Result, units: list[Variable], slope: str = "") -> list[str
 
 def _clusters(result: Result, *units: Variable) -> list[str]:
     """By the first of these that has enough levels."""
-    allowed = not (result.model.history or result.model.curves)
-    enough = [unit for unit in units if unit.levels >= FEWEST_CLUSTERS and allowed]
+    enough = [unit for unit in units if unit.levels >= FEWEST_CLUSTERS and _takes_clusters(result)]
     return [_cluster(result, unit.name) for unit in enough[:1]]
 
 
