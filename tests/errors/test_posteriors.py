@@ -6,6 +6,7 @@ from scipy import special, stats
 
 import priorwise as pw
 from priorwise.inference import plan
+from priorwise.inference.modes.search import find_modes
 from priorwise.inference.target.density import evaluate
 from priorwise.inference.target.whitened import whiten
 from priorwise.model.effects import standard_columns
@@ -271,3 +272,9 @@ def test_a_visit_that_few_patients_made_keeps_a_proper_prior():
     fit = pw.fit(f"y ~ x + {MMRM}", data, draws=500, seed=1)
     assert fit.converged
     assert "but LKJ(1) where few patients" in " ".join(repr(fit).split())
+
+
+def test_a_ridge_between_a_wrong_mean_and_the_covariance_is_one_mode():
+    data = panel(3, 60, 10, ar=0.97, kept=1).eval("y = y + 0.04 * (week - 4.5) ** 2")
+    problem = whiten(pw.fit(f"y ~ week + {MMRM}", data, draws=100, seed=1).result.model).pose()
+    assert len(find_modes(problem, np.random.default_rng(0)).mass) == 1

@@ -30,6 +30,7 @@ from priorwise.numerics.arrays import Booleans, Floats, Integers
 RELEVANT = 13.0  # nats below the best mode, within which a mode is sampled
 PROMISING = 30.0  # and within which the search goes on from it
 _BARRIER = 2.0  # nats by which sweeps may propose a pattern too seldom
+_LEVEL = 2.0  # nats that a normal falls in two sds, within which a ridge is part of its peak
 _MOST_RESTARTS = 48
 _MOST_VARIED = 4  # scales that are made large one at a time, besides all at once
 _WORK = 6e5  # p³ for each of the sites that are tried though the data do not contest them
@@ -228,9 +229,29 @@ class _Search:
         while len(left):
             heads: dict[bytes, int] = {}
             head = [heads.setdefault(patterns[m].tobytes(), m) for m in left]
-            left = left[np.any(np.abs(theta[left] - theta[head]) > reach[left] + reach[head], 1)]
+            apart = np.any(np.abs(theta[left] - theta[head]) > reach[left] + reach[head], 1)
+            if apart.any() and self.target.scales["joint"].any():
+                ends = peaks.take(left[apart]), peaks.take(np.array(head)[apart])
+                apart[apart] = ~self._on_one_ridge(*ends)
+            left = left[apart]
             found += heads.values()
         return peaks.take(np.array(found))
+
+    def _on_one_ridge(self, lower: Peaks, higher: Peaks) -> Booleans:
+        """Whether the score is level all the way from each peak to the higher one.
+
+        A covariance's sds are taken given γ. Where it trades off against γ they are too small, and
+        climbs stop far apart on the ridge of one mode.
+        """
+        level = higher.score - lower.score < _LEVEL
+        for share in (0.5, 0.25, 0.75):
+            if level.any():
+                theta = share * higher.theta[level] + (1 - share) * lower.theta[level]
+                there = ascent.climb_scales(
+                    self.target, self.law, theta, higher.component[level], 0
+                )
+                level[level] = there.score > higher.score[level] - _LEVEL
+        return level
 
     def _suspects(self, modes: Modes) -> Integers:
         """The beliefs worth flipping: all in a small model, and the contested ones in a large."""
