@@ -1,6 +1,7 @@
 """The default priors against their definition, and across ways of writing one model."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,12 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import priorwise as pw
+from benchmarks import two_arms
 from priorwise.data.prepare import prepare
 from priorwise.families import resolve
 from priorwise.model.build import build_model
 from priorwise.model.defaults.coefficients import LEVEL, WIDTH
+from priorwise.model.defaults.rare import DEVIATION
 from priorwise.model.existence import check_existence
 from priorwise.model.sources import with_own_default
 
@@ -191,9 +194,53 @@ def test_separation_matches_quadrature_under_the_stated_default():
     treated, t = np.meshgrid(np.linspace(-5, 3, 200), np.linspace(-10, 80, 900))
     log_weight = 7 * treated - 24 * np.logaddexp(0, treated) - 6 * np.logaddexp(0, treated - t)
     log_weight -= 0.5 * ((treated - 0.2 * t - special.logit(7 / 30)) / LEVEL) ** 2
-    log_weight -= 0.5 * (0.4 * t / WIDTH) ** 2
+    log_weight -= 0.5 * (0.4 * t) ** 2  # a width of 1, as the events are few
     exact = np.sum(special.softmax(log_weight) * t)
     assert fit["mean"] == pytest.approx(exact, abs=4 * fit["sd"] / np.sqrt(fit["ess_bulk"]))
+
+
+def test_a_small_trial_with_few_events_keeps_its_false_positive_rate():
+    assert np.all(np.less(two_arms.worst_rates((6, 24), two_arms.normal), [0.08, 0.04]))
+    assert two_arms.worst_rates((6, 24), partial(two_arms.normal, width=WIDTH))[0] > 0.25
+    assert two_arms.largest_shift((5, 20, 500)) < 0.25
+
+
+@pytest.mark.parametrize(
+    ("formula", "events", "width"),
+    [("arm", 6, 1), ("0 + arm", 30, 2), ("poly(x, 2)", 270, 2), ("arm", 100, 5), ("x", 6, 5)],
+)
+def test_only_a_comparison_of_arms_with_few_events_is_narrowed(formula, events, width):
+    data = {"arm": list("abc"), "x": [0, 1, 3], "n": [100] * 3, "y": [events // 3] * 3}
+    model = build(f"y ~ {formula}", None, data, "binomial", trials="n")
+    centred = model.rows.matrix - model.rows.matrix.mean(axis=0)
+    variances = np.linalg.eigvalsh(centred @ covariance(model) @ centred.T / 3)
+    assert variances.max() == pytest.approx(width**2)
+
+
+def rare_levels(count):
+    """Level `a` has one row, and `d` has three."""
+    random = np.random.default_rng(4)
+    data = pd.DataFrame({"x": random.normal(size=count), "g": random.choice(["b", "c"], count)})
+    data["y"] = random.logistic(data.x) > 0
+    data.loc[count - 4 :, ["g", "y"]] = [["a", False], *[["d", True]] * 3]
+    return data
+
+
+@pytest.mark.parametrize("formula", ["x + g", "0 + g + I(x + 1e4)", "x * C(g, Sum)"])
+def test_a_rare_level_lies_near_the_others_however_long_the_table(formula):
+    model = build(f"y ~ {formula}", None, rare_levels(25_000), "binomial")
+    gaps = model.rows.matrix[-4:] - model.rows.matrix.mean(axis=0)
+    assert_allclose(np.sqrt(np.diag(gaps @ covariance(model) @ gaps.T))[0], DEVIATION, rtol=0.01)
+    assert np.diag(gaps @ covariance(model) @ gaps.T).max() < (2 * DEVIATION) ** 2
+
+
+def test_the_limit_on_rare_levels_has_no_reference_and_spares_an_outlier():
+    data = rare_levels(300)
+    one, other = (build(f"y ~ {f}", None, data, "binomial") for f in ("x + g", "0 + g + I(x + 9)"))
+    assert_same(on_rows(one), on_rows(other))
+    data.loc[0, "x"] = 1000
+    slope = build("y ~ x", None, data, "binomial").sites[-1]
+    assert slope.belief.scale == pytest.approx(WIDTH / data.x.std(ddof=0))
 
 
 def test_thousands_of_shrunk_columns_cost_no_square_matrix():

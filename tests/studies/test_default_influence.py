@@ -81,7 +81,7 @@ def test_a_twin_column_is_testable_only_through_a_stated_prior():
 
 
 def test_the_coefficients_that_a_default_decides_are_named():
-    fitted = fit("y ~ arm", ARMS, trials="n")
+    fitted = fit("y ~ arm", ARMS | {"y": [45, 70, 0, 0], "n": [150] * 4}, trials="n")
     sentence = "The default prior outweighs the data on 'arm[T.c]' and 'arm[T.d]'."
     assert sentence in notes(fitted)
     assert sentence in " ".join(str(fitted).split())

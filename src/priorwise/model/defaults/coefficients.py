@@ -6,6 +6,7 @@ For columns with means m and covariance S, and the link c of the mean response,
 
 Both speak only of the linear predictor, of its mean and its variance over the rows, so any columns
 with the same span get the same prior. With R'R = S, each row of R is a site.
+It is narrower for a few arms with few events (`_width`), and for a `rare` level.
 """
 
 from __future__ import annotations
@@ -23,22 +24,26 @@ from priorwise.families.censoring import is_timed
 from priorwise.model.assign import Assignment
 from priorwise.model.columns import column_units
 from priorwise.model.defaults import AT_MEANS, JOINTLY
-from priorwise.model.defaults.weights import overall_level, row_shares
+from priorwise.model.defaults.rare import rare_contrasts
+from priorwise.model.defaults.weights import overall_level, rarer_events, row_shares
 from priorwise.model.existence.span import Span
 from priorwise.model.keys import dense
 from priorwise.model.limits import MOST_COLUMNS, too_many_columns
 from priorwise.model.model import Bound, Site
-from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.numerics.arrays import Booleans, Floats, Integers, distinct_rows
 from priorwise.priors import Normal
 
 # In the linear predictor's units. `benchmarks.defaults` measures other widths.
 WIDTH = 5.0  # the change over one standard deviation of any combination of the columns
 LEVEL = 10.0  # its value at the columns' means
+# A comparison of arms has a width of 1 for each so many events per arm. With fewer, a table that
+# has 5 in every cell would be moved by over a quarter of a standard error: `benchmarks.two_arms`.
+_EVENTS_PER_WIDTH = 5.0
+_NARROWEST = 1.0  # which gives two arms about the false-positive rate of Jeffreys' prior
+_MOST_ARMS = 12  # among more, even that width leaves each one's own prior nearly flat
 
-# The work grows with the cube of the columns.
-_MOST_INTEGRATED = (
-    100  # that have a joint prior. If there are more, the default is built without them
-)
+# Columns with a joint prior. The work grows with their cube, so the default is built without more.
+_MOST_INTEGRATED = 100
 
 _ROUNDING = 1e-12
 
@@ -53,15 +58,33 @@ def default_sites(
     if named.all():
         return []
     share, level = row_shares(rows, family), overall_level(rows, family)
-    return sites_on_columns(prepared, given, columns, named, share, level, family=family)
+    width = _width(rows, family, columns, share)
+    return sites_on_columns(prepared, given, columns, named, share, level, width, family=family)
+
+
+def _width(rows: Rows, family: Family, columns: Integers, share: Floats) -> float:
+    """WIDTH, unless the events are few and the model gives each of a few arms its own rate.
+
+    An arm can then have no event by chance, and a wide prior would take that for a sure effect.
+    Other models stay wide, since a measured predictor can be steep. The total of the events says
+    almost nothing of how the arms differ. With none, a narrow prior would feign an answer.
+    """
+    events = rarer_events(rows, family) if family.discrete else np.inf
+    if not 0 < events < WIDTH * _EVENTS_PER_WIDTH * _MOST_ARMS:
+        return WIDTH
+    matrix = rows.matrix[np.ix_(share > 0, columns)]
+    arms = matrix[distinct_rows(matrix)[0]]
+    if len(arms) > _MOST_ARMS or len(_row_space(arms - arms[0])[0]) < len(arms) - 1:
+        return WIDTH
+    return float(np.clip(events / len(arms) / _EVENTS_PER_WIDTH, _NARROWEST, WIDTH))
 
 
 def sites_on_columns(
     prepared: Prepared, given: Assignment, columns: Integers, named: Booleans, share: Floats,
-    level: float | None, stretch: float = 1.0, contrasts: Floats | None = None,
+    level: float | None, width: float, contrasts: Floats | None = None,
     family: Family | None = None, level_sd: float = LEVEL,
 ) -> list[Site]:  # fmt: skip
-    """For rows of these shares: the level about `level`, or flat; slopes of `stretch` × WIDTH.
+    """For rows of these shares: the level about `level`, or flat; slopes of this `width`.
 
     Each row of `contrasts` is a further combination of the slopes with that same prior.
     """
@@ -69,13 +92,12 @@ def sites_on_columns(
     assert rows is not None
     size, mean = len(design.names), share @ rows.matrix
     keys = np.reshape([dense(key, size)[columns] for key in given.combinations], (-1, len(columns)))
-    factor, constant = weighted_factor(rows, share, columns)
-    if contrasts is not None and len(contrasts):
-        more = np.pad(contrasts[:, columns], [(0, 0), (1, 0)])
-        factor = np.asarray(np.linalg.qr(np.vstack([factor, more]), "r"))
+    factor, constant = prior_factor(rows, share, columns, width)
+    if contrasts is not None:
+        factor = _with_contrasts(factor, contrasts[:, columns])
     unit = column_units(prepared, columns, family)
     slopes, has_level = slope_prior(factor, constant, columns, unit, named, keys)
-    sites = slope_sites(slopes, design.names, stretch * WIDTH)
+    sites = slope_sites(slopes, design.names, width)
     if has_level and slopes.level is not None and level is not None:
         name = design.names[slopes.level] + AT_MEANS * (size > 1 or not design.intercept)
         if design.intercept:
@@ -148,7 +170,21 @@ def slope_prior(
     return Slopes(root * unit[kept], columns[kept], tie[kept], level), has_level
 
 
-def weighted_factor(rows: Rows, share: Floats, columns: Integers) -> tuple[Floats, Floats | None]:
+def prior_factor(
+    rows: Rows, share: Floats, columns: Integers, width: float
+) -> tuple[Floats, Floats | None]:
+    """`_weighted_factor`, with the limit on rare levels, for a prior of this width."""
+    factor, constant = _weighted_factor(rows, share, columns)
+    return _with_contrasts(factor, width * rare_contrasts(rows, share, columns, factor)), constant
+
+
+def _with_contrasts(factor: Floats, contrasts: Floats) -> Floats:
+    if not len(contrasts):
+        return factor
+    return np.asarray(np.linalg.qr(np.vstack([factor, np.pad(contrasts, [(0, 0), (1, 0)])]), "r"))
+
+
+def _weighted_factor(rows: Rows, share: Floats, columns: Integers) -> tuple[Floats, Floats | None]:
     """R of the weighted [1, X]; and the coefficients that add 1 to every row, if any do."""
     lead = int((rows.matrix[:, columns[0]] == 1).all())
     if lead and np.array_equal(columns, np.arange(rows.matrix.shape[1])):

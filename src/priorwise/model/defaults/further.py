@@ -17,7 +17,7 @@ from priorwise.data.prepare import Prepared
 from priorwise.data.rows import Rows
 from priorwise.families.roles import Role
 from priorwise.model.assign import Assignment
-from priorwise.model.defaults.coefficients import WIDTH, open_columns, sites_on_columns
+from priorwise.model.defaults.coefficients import open_columns, sites_on_columns
 from priorwise.model.model import Bound, Model, Predictor, Site
 from priorwise.model.streamed import on_sample
 from priorwise.numerics.arrays import Floats, Integers
@@ -42,14 +42,14 @@ def further_sites(
         return []
     leverage = _leverage(rows, columns)
     level = None if role.level_sd is None else 0.0 - np.average(rows.offset, weights=leverage)
-    stretch = role.deviation / np.sqrt(leverage.sum()) / WIDTH
+    per_sd = role.deviation / np.sqrt(leverage.sum())
     lone = (leverage > _WHOLE) & (rows.frequency <= 1) & (role.link != "logit")
     if lone.any() and main.rows is not None:
         lone &= _leverage(main.rows, np.arange(len(main.design.names))) > _WHOLE
-    apart = (rows.matrix[lone] - own.column_mean) * stretch * WIDTH / LONE_DEVIATION
+    apart = (rows.matrix[lone] - own.column_mean) * per_sd / LONE_DEVIATION
     share = leverage / leverage.sum()
     sites = sites_on_columns(
-        own, given, columns, named, share, level, stretch, apart, level_sd=role.level_sd or 0
+        own, given, columns, named, share, level, per_sd, apart, level_sd=role.level_sd or 0
     )
     after = width - start - len(predictor.columns)
     return [replace(site, weights=np.pad(site.weights, (start, after))) for site in sites]

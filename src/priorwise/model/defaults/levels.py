@@ -24,9 +24,9 @@ from priorwise.model.defaults.coefficients import (
     Slopes,
     integrated,
     open_columns,
+    prior_factor,
     slope_prior,
     slope_sites,
-    weighted_factor,
     without_level,
 )
 from priorwise.model.keys import dense
@@ -127,7 +127,7 @@ def _shared_prior(
         raise too_many_columns(count)
     if not len(columns):
         return Slopes(np.zeros((0, 0)), columns, np.zeros(0), None), constant
-    factor, found = weighted_factor(rows, rows.frequency / rows.frequency.sum(), columns)
+    factor, found = prior_factor(rows, rows.frequency / rows.frequency.sum(), columns, WIDTH)
     constant[columns] = 0 if found is None else found
     unit, no_keys = column_units(prepared, columns), np.zeros((0, len(columns)))
     return slope_prior(factor, found, columns, unit, everywhere, no_keys)[0], constant

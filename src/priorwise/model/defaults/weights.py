@@ -36,7 +36,7 @@ def overall_level(rows: Rows, family: Family) -> float:
     weight = _weights(rows)
     if not rows.size.any():
         return -float(np.average(rows.offset, weights=weight))
-    total = (rows.frequency if family.has_trials else weight) @ rows.response
+    total = _total(rows, family)
     if _has_exposure(family):
         return float(np.log(total or 0.5) - special.logsumexp(rows.offset, b=weight))
     with np.errstate(divide="ignore"):
@@ -44,6 +44,16 @@ def overall_level(rows: Rows, family: Family) -> float:
     if not np.isfinite(eta):
         eta = family.start(np.array([total]), np.array([weight.sum()]))[0]
     return float(eta - np.average(rows.offset, weights=weight))
+
+
+def rarer_events(rows: Rows, family: Family) -> float:
+    """The sum of the counts; or, of trials, the successes or the failures if those are fewer."""
+    total = _total(rows, family)
+    return min(total, float(rows.frequency @ rows.size) - total) if family.has_trials else total
+
+
+def _total(rows: Rows, family: Family) -> float:
+    return float((rows.frequency if family.has_trials else _weights(rows)) @ rows.response)
 
 
 def _weights(rows: Rows) -> Floats:
