@@ -4,6 +4,7 @@ import gc
 import os
 import pickle
 import signal
+import tempfile
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -14,9 +15,10 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 import priorwise as pw
-from priorwise.data import limits, prepare
+from priorwise.data import chunks, limits, prepare
 from priorwise.data.files import delimited, parquet
 from priorwise.inference import coresets, thresholds
+from priorwise.numerics.threads import limited
 
 ROWS = 40_000
 BELIEFS = {"x": pw.LPTN(0.8, 0.01), "z": pw.Normal(0, 0.1)}
@@ -139,6 +141,25 @@ def test_text_is_parsed_once_and_its_copy_goes_with_the_fit(table, tmp_path, mon
     assert not folder.exists()
     with pytest.raises(pw.PriorwiseError, match="temporary copy is gone"):
         copy.read("")
+
+
+def test_a_failed_parse_leaves_no_copy(table, tmp_path, monkeypatch):
+    table[["count", "x"]].assign(x=[*table.x[:-1], "?"]).to_csv(tmp_path / "rows.csv")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with pytest.raises(pw.PriorwiseError, match=f"Row {ROWS}") as held:
+        pw.fit("count ~ x", tmp_path / "rows.csv", family="poisson")
+    assert held.tb is not None
+    assert [each.name for each in tmp_path.iterdir()] == ["rows.csv"]
+
+
+def test_any_number_of_cores_gives_the_same_draws(table, path, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", 9000)
+    for data in (path, table):
+        draws = []
+        for jobs in (1, 3):
+            with limited(jobs):
+                draws.append(pw.fit("y ~ x + g", data, family="binomial", draws=20, seed=1).draws)
+        assert (draws[0]["x"] == draws[1]["x"]).all()
 
 
 @slow

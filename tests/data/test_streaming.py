@@ -10,8 +10,12 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 from priorwise.data.files import delimited, parquet
+from priorwise.data.files.formats import read
 from priorwise.data.prepare import prepare
+from priorwise.data.table import Table, as_table
+from priorwise.data.variables import as_frame
 from priorwise.errors import PriorwiseError
+from priorwise.numerics.threads import limited
 
 pytestmark = pytest.mark.filterwarnings("ignore::priorwise.errors.PriorwiseWarning")
 FORMULA = "y ~ scale(center(x)**2) * g + C(k) + poly(z, 2) + bs(x, df=5) + s(w) + offset(z)"
@@ -76,6 +80,69 @@ def test_a_late_stray_cell_is_named(data, tmp_path):
     data.astype({"z": object}).assign(z=[*data.z[:-1], "?"]).to_csv(tmp_path / "data.csv")
     with pytest.raises(PriorwiseError, match=r"Row 900 of `z` holds '\?'"):
         prepare("y ~ z", tmp_path / "data.csv", reduce=True)
+
+
+@pytest.mark.parametrize("late", ["007", "V01"])
+@pytest.mark.parametrize("first", ["3", "NA"])
+def test_a_late_code_is_not_taken_for_a_number(data, tmp_path, first, late):
+    data.assign(k=[first, *data.k[1:-1], late]).to_csv(tmp_path / "data.csv")
+    with pytest.raises(PriorwiseError, match=f"Row 900 of `k` holds '{late}'.*to the top"):
+        prepare("y ~ C(k)", tmp_path / "data.csv", reduce=True)
+
+
+def test_only_the_column_of_padded_codes_is_text(tmp_path):
+    rows = [f'"a, 0{at}\n",{at},00{at % 3},{at % 2}' for at in range(9)]
+    (tmp_path / "data.csv").write_text("\n".join(["note,n,code,k", *rows]))
+    assert list(delimited._padded("\n".join(rows[1:]).replace(" 0", ""), ",", [1, 2, 3])) == [
+        0,
+        1,
+        0,
+    ]
+    assert [dtype.kind for dtype in read(tmp_path / "data.csv").dtypes] == list("OiOi")
+
+
+def test_a_column_of_labels_may_start_late(data, tmp_path):
+    data.loc[:249, "g"] = None
+    data.to_csv(tmp_path / "data.csv", index=False)
+    assert_as_in_memory(tmp_path / "data.csv", data)
+
+
+def test_a_row_with_a_cell_too_many_is_refused_wherever_a_part_starts(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "STREAM_BYTES", 100)
+    monkeypatch.setattr(delimited, "PART_CELLS", 10)
+    monkeypatch.setattr(delimited, "HEAD_ROWS", 4)
+    for wide in range(8, 16):
+        rows = [f"{at},{at % 7}" + ",1" * (at == wide) for at in range(40)]
+        (tmp_path / "data.csv").write_text("\n".join(["x,y", *rows]))
+        with pytest.raises(PriorwiseError, match=f"Line {wide + 2} .* more cells"):
+            prepare("y ~ x", tmp_path / "data.csv", reduce=True)
+
+
+def test_any_number_of_cores_gives_the_same_bits(data, tmp_path):
+    data.assign(x=data.x.round(3)).to_csv(tmp_path / "data.csv", sep=";", decimal=",", na_rep="NA")
+    tall = pd.DataFrame(np.random.default_rng(1).normal(size=(300_000, 2)), columns=["y", "x"])
+    for formula, source in ("y ~ scale(x) * g", tmp_path / "data.csv"), ("y ~ x", tall):
+        factors = []
+        for jobs in (1, 3):
+            with limited(jobs):
+                factors.append(prepare(formula, source, reduce=True).triangle.factor)
+        assert (factors[0] == factors[1]).all()
+
+
+def test_tables_join_whatever_the_types_of_their_parts():
+    days = pd.to_datetime(["2024-01-01", "2024-01-02"]).tz_localize("Europe/Oslo")
+    first = {"flag": [True, False], "g": ["b", None], "day": days, "n": [1, 2]}
+    second = {"flag": [None, True], "g": ["a", "b"], "day": [np.nan] * 2, "n": [0.5, np.nan]}
+    whole = Table.joined([as_table(pd.DataFrame(part), [*first]) for part in (first, second)])
+    assert_allclose(whole.numbers("flag"), [1, 0, np.nan, 1])
+    assert_allclose(whole.numbers("n"), [1, 2, 0.5, np.nan])
+    assert (whole.columns["g"].values, list(whole.columns["g"].codes)) == (
+        ["b", "a"],
+        [0, -1, 1, 0],
+    )
+    found = as_frame(whole, ["day"])["day"]
+    assert list(found[:2].dt.hour) == [0, 0]
+    assert found[2:].isna().all()
 
 
 def test_losing_a_worker_changes_nothing(data, tmp_path):

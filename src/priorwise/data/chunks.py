@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from priorwise.data.rows import Rows
+from priorwise.numerics.threads import on_cores
+from priorwise.progress import stage
 
+Item = TypeVar("Item")
 Found = TypeVar("Found")
 
-CHUNK_ROWS, CHUNK_CELLS = 1 << 17, 4_000_000  # the most in one chunk
+CHUNK_ROWS, CHUNK_CELLS = 1 << 16, 4_000_000  # the most in one chunk
+_MOST_AT_ONCE = 4  # chunks, as each takes some 100 MB of scratch, and part of its work is Python's
 
 
 def chunk_height(columns: int) -> int:
@@ -24,12 +29,34 @@ def slices(count: int, height: int) -> Iterator[slice]:
     return (slice(at * count // parts, (at + 1) * count // parts) for at in range(parts))
 
 
+def side_by_side(function: Callable[[Item], Found], items: Iterable[Item]) -> Iterator[Found]:
+    """`map` on the cores, for items as large as a chunk."""
+    room = threading.Semaphore(_MOST_AT_ONCE)
+
+    def work(item: Item) -> Found:
+        with room:
+            return function(item)
+
+    return on_cores(work, items)
+
+
+def with_progress(found: Iterable[Found], total: int | None) -> Iterator[Found]:
+    """A pass's results, as a terminal counts them. The total may be an estimate."""
+    with stage("Reading the rows", total) as progress:
+        for done, each in enumerate(found, 1):
+            progress.done = min(done, total or 0)
+            yield each
+
+
 class Chunks(ABC):
     count: int  # of all the rows
 
     @abstractmethod
     def map(self, function: Callable[[Rows, int], Found]) -> Iterable[Found]:
-        """The function's result on each chunk and its number, which can seed it. In order."""
+        """The function's result on each chunk and its number, which can seed it. In order.
+
+        Several calls may run at once, so they must share no scratch.
+        """
 
 
 class HeldChunks(Chunks):
@@ -40,5 +67,6 @@ class HeldChunks(Chunks):
 
     def map(self, function: Callable[[Rows, int], Found]) -> Iterable[Found]:
         columns = sum(own.matrix.shape[1] for own in (self.rows, *self.rows.further))
-        for number, part in enumerate(slices(self.count, chunk_height(columns))):
-            yield function(self.rows.take(part), number)
+        parts = [*slices(self.count, chunk_height(columns))]
+        found = side_by_side(lambda at: function(self.rows.take(parts[at]), at), range(len(parts)))
+        return with_progress(found, len(parts))

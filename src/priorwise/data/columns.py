@@ -6,8 +6,9 @@ import numbers
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -124,6 +125,28 @@ def as_labels(column: Column) -> Labels:
     if column.dtype.kind in "mM":
         return Labels(codes, [str(value).removesuffix(" 00:00:00") for value in pd.Index(distinct)])
     return Labels(codes, distinct.tolist())
+
+
+def concatenated(parts: Sequence[Column]) -> Column:
+    """One column after another. A stream's parts may differ in their labels, and even in type."""
+    filled = [part for part in parts if not gaps(part).all()] or parts
+    arrays = [part for part in filled if isinstance(part, np.ndarray)]
+    if len(arrays) == len(filled):
+        whole = np.concatenate([*map(partial(_as_array, np.result_type(*arrays)), parts)])
+        return _zoned(whole, set().union(*map(zones_of, arrays)))
+    labelled, place = [*map(as_labels, parts)], dict[Level, int]()
+    codes = [
+        np.array([*(place.setdefault(v, len(place)) for v in part.values), -1])[part.codes]
+        for part in labelled
+    ]
+    return replace(as_labels(filled[0]), codes=np.concatenate(codes), values=[*place])
+
+
+def _as_array(dtype: np.dtype, part: Column) -> np.ndarray:
+    """A part that is all gaps has no type of its own."""
+    if isinstance(part, np.ndarray) and not gaps(part).all():
+        return part
+    return np.full(len(part), None, dtype if dtype.kind in "mM" else float)
 
 
 def number_in(value: Level) -> float | None:

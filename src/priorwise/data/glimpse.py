@@ -6,9 +6,8 @@ import zlib
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from priorwise.data.columns import Column, Labels, as_labels
+from priorwise.data.columns import Labels
 from priorwise.data.table import Table
 from priorwise.numerics.arrays import Floats, Integers
 
@@ -50,15 +49,6 @@ class Glimpse:
         return cls(table, (np.arange(len(table)) + shift) / len(part))
 
     def __add__(self, other: Glimpse) -> Glimpse:
-        first, second, keys = self.table, other.table, np.append(self.keys, other.keys)
-        columns = {name: _stack(c, second.columns[name]) for name, c in first.columns.items()}
-        kept = np.argsort(keys, stable=True)[: _most(first)]
-        return Glimpse(Table(columns, np.append(first.position, second.position))[kept], keys[kept])
-
-
-def _stack(first: Column, second: Column) -> Column:
-    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return np.concatenate([first, second], dtype=first.dtype if first.dtype.metadata else None)
-    cells = [each.values[code] for each in map(as_labels, (first, second)) for code in each.codes]
-    codes, values = pd.factorize(np.array(cells, object))
-    return Labels(codes, values.tolist(), getattr(first, "declared", False))
+        table, keys = Table.joined([self.table, other.table]), np.append(self.keys, other.keys)
+        kept = np.argsort(keys, stable=True)[: _most(table)]
+        return Glimpse(table[kept], keys[kept])

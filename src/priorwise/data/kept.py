@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from priorwise.data.chunks import side_by_side, with_progress
 from priorwise.data.opening import DaskSource
 from priorwise.data.selection import RowCounts
 from priorwise.data.source import Source
@@ -47,15 +48,21 @@ class InFiles(Kept):
     def __init__(self, source: Source, select: Select, names: Sequence[str]) -> None:
         with _writing():
             folder = tempfile.mkdtemp(prefix="priorwise-")
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        written = list(source.map(partial(_write, folder, select), names))
+        remove = weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        try:
+            written = list(source.map(partial(_write, folder, select), names))
+        except BaseException:  # whose traceback, which a notebook keeps, would keep the folder
+            remove()
+            raise
         self.paths, self.counts = [path for path, _ in written], [each for _, each in written]
         self.starts = _starts(self.counts) * isinstance(source, DaskSource)
 
     def map(self, function: Callable[[Table, int], Any]) -> Iterable[Any]:
-        for number, path in enumerate(self.paths):
-            if self.counts[number].used:
-                yield _on_part(function, _read(path), number, self.starts[number])
+        def work(number: int) -> Any:
+            return _on_part(function, _read(self.paths[number]), number, self.starts[number])
+
+        numbers = [number for number, counts in enumerate(self.counts) if counts.used]
+        return with_progress(side_by_side(work, numbers), len(numbers))
 
 
 class OnWorkers(Kept):

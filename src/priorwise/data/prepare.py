@@ -14,6 +14,7 @@ import numpy as np
 
 from priorwise.curves.base import Parameter
 from priorwise.data import limits
+from priorwise.data.chunks import chunk_height, slices
 from priorwise.data.columns import is_date
 from priorwise.data.design.censored import count_outcomes
 from priorwise.data.design.curves import curve_nodes
@@ -43,7 +44,6 @@ from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
 from priorwise.numerics.arrays import Floats
 
-BLOCK_CELLS = 4_000_000  # of the design matrix, held at once while streaming
 HELD_CELLS = 10_000_000  # a stream of no more is loaded after all, so that its fit keeps its rows
 MOST_STREAMED_COLUMNS = 300  # past which a coreset is nearly as large as the rows
 
@@ -114,6 +114,7 @@ def prepare(
     frame = source.sample(names) if streamed else source.load(names)
     sample, head = as_table(frame, names), peek and peek(source, frame, names, streamed)
     del frame  # a file's holds the unused columns too
+    sample = source.typed(sample, names) if streamed else sample
     sample = without_blanks(sample, cluster) if cluster else sample
     recipe = blank_recipe(parsed, weights, sample)
     passes = _Passes(recipe, missing == "raise", sample, source if streamed else None, names)
@@ -278,8 +279,8 @@ class _Passes:
 
     def load(self) -> None:
         """Hold the stream's rows after all."""
-        assert self.stream is not None
-        self.table, self.counts = self.select(as_table(self.stream.load(self.names), self.names))
+        assert self.kept is not None
+        self.table = Table.joined([*self.kept.map(lambda table, _: table)])
         self.stream = self.kept = None
 
     def __call__(self, function: Callable[[Table], Summaries]) -> Summaries:
@@ -318,8 +319,7 @@ def _digest(rows: Rows, reduce: bool) -> Summaries:
 
 def _digest_blocks(design: Design, table: Table) -> Summaries:
     """`_digest` for one part of a stream, and then a glimpse of it."""
-    height = max(BLOCK_CELLS // len(design.names), 1)
-    blocks = (table[start : start + height] for start in range(0, len(table), height))
+    blocks = (table[part] for part in slices(len(table), chunk_height(len(design.names))))
     rows = (design.rows(Evaluator(block, design.recipe.states)) for block in blocks)
     digest = functools.reduce(_add, (_digest(part, reduce=True) for part in rows))
     return [*digest, Glimpse.of(table)]

@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from priorwise.data.chunks import side_by_side, with_progress
 from priorwise.data.columns import respelled
 from priorwise.data.table import Table, as_table
 from priorwise.errors import PriorwiseError
@@ -33,15 +34,26 @@ class Source(ABC):
         """Whether the rows are better streamed than loaded."""
         return False
 
+    def part_count(self, names: Sequence[str]) -> int | None:
+        """Roughly, if that can be told without reading them."""
+        return None
+
     def sample(self, names: Sequence[str]) -> pd.DataFrame:
-        """The first rows, which show each column's type."""
+        """The first rows."""
         return next(self.parts(names))
 
+    def typed(self, sample: Table, names: Sequence[str]) -> Table:
+        """Some rows that show each column's type: the sample's, if those do."""
+        return sample
+
     def map(self, function: Callable[[Table], Any], names: Sequence[str]) -> Iterable[Any]:
-        """The function's result on each part, in order."""
+        """The function's result on each part, in order. Several calls may run at once."""
+        return with_progress(side_by_side(function, self.tables(names)), self.part_count(names))
+
+    def tables(self, names: Sequence[str]) -> Iterator[Table]:
         start = 0
         for frame in self.parts(names):
-            yield function(as_table(frame, names, start))
+            yield as_table(frame, names, start)
             start += len(frame)
 
 

@@ -15,7 +15,6 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from priorwise.data import limits
 from priorwise.data.chunks import Chunks, Found, chunk_height, slices
@@ -27,8 +26,8 @@ from priorwise.data.kept import Kept
 from priorwise.data.rows import Rows
 from priorwise.data.sampling import WeightedRows, by_leverage, with_means
 from priorwise.data.summaries import Moments
-from priorwise.data.table import Table, as_table
-from priorwise.data.variables import as_frame, beside_matrix
+from priorwise.data.table import Table
+from priorwise.data.variables import beside_matrix
 from priorwise.families.base import Family
 from priorwise.numerics.arrays import Floats, Integers
 
@@ -87,11 +86,8 @@ class Stream:
 
     def variables(self) -> Table:
         """All the rows' columns that the matrix does not hold."""
-        design = self.chunks.design
-        parts = [*self.chunks.kept.map(lambda table, _: beside_matrix(design, table))]
-        names = list(parts[0].columns)
-        frame = pd.concat([as_frame(part, names) for part in parts])
-        return Table(as_table(frame, names).columns, np.hstack([part.position for part in parts]))
+        design, kept = self.chunks.design, self.chunks.kept
+        return Table.joined([*kept.map(lambda table, _: beside_matrix(design, table))])
 
 
 class Survey(NamedTuple):

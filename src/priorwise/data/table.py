@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priorwise.data.columns import Column, Labels, as_column, cell, numbers_in, shown
+from priorwise.data.columns import Column, Labels, as_column, cell, concatenated, numbers_in, shown
 from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 
@@ -21,6 +21,13 @@ WIDE = 200  # past this many columns, one pandas call for each would outweigh th
 class Table:
     columns: Mapping[str, Column]
     position: Integers  # each row's place in the user's data
+
+    @classmethod
+    def joined(cls, parts: Sequence[Table]) -> Table:
+        """One after another."""
+        names = parts[0].columns
+        columns = {name: concatenated([part.columns[name] for part in parts]) for name in names}
+        return cls(columns, np.concatenate([part.position for part in parts]))
 
     def __len__(self) -> int:
         return len(self.position)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
 
 import numpy as np
-from scipy.linalg.blas import dsyrk
 from scipy.linalg.lapack import dgeqrt, dpotrf, dtpqrt, dtrtri
 
+from priorwise.data.chunks import chunk_height, side_by_side, slices
 from priorwise.data.rows import Rows
 from priorwise.data.summaries import CACHE_CELLS
 from priorwise.numerics.arrays import Floats
@@ -54,9 +54,10 @@ class ShiftedTriangle:
         shift = _shift(matrix[:height], target[:height]) if _leads_with_ones(matrix) else None
         centre = np.zeros(width) if shift is None else shift
         blocks = partial(_blocks, matrix, target, centre, root, height)
-        factor = _by_cholesky(blocks()) if len(matrix) > 4 * max(height, width) else None
+        tall = len(matrix) > 4 * max(height, width)
+        factor = _by_cholesky(_cross_products(blocks, len(matrix), width)) if tall else None
         if factor is None:
-            factor = reduce(_absorb, blocks(), np.zeros((0, width)))
+            factor = reduce(_absorb, blocks(slice(0, len(matrix))), np.zeros((0, width)))
         used = weight > 0
         constant = 0.5 * rows.frequency[used] @ np.log(rows.size[used] / (2 * np.pi))
         return cls(Triangle(factor, float(rows.frequency[used].sum()), float(constant)), shift)
@@ -93,12 +94,12 @@ def _shift(matrix: Floats, target: Floats) -> Floats:
 
 
 def _blocks(
-    matrix: Floats, target: Floats, centre: Floats, root: Floats | None, height: int
+    matrix: Floats, target: Floats, centre: Floats, root: Floats | None, height: int, part: slice
 ) -> Iterator[Floats]:
     """The shifted and weighted [X, y], in pieces that fit the processor's cache."""
-    start, width = 0, len(centre)
-    while start < len(matrix):
-        at = slice(start, start + (height if start else max(height, width)))
+    start, width = part.start, len(centre)
+    while start < part.stop:
+        at = slice(start, min(start + (height if start else max(height, width)), part.stop))
         block = np.empty((len(target[at]), width), order="F")
         np.subtract(matrix[at], centre[:-1], out=block[:, :-1])
         np.subtract(target[at], centre[-1], out=block[:, -1])
@@ -108,10 +109,17 @@ def _blocks(
         start = at.stop
 
 
-def _by_cholesky(blocks: Iterator[Floats]) -> Floats | None:
+def _cross_products(blocks: Callable[[slice], Iterator[Floats]], count: int, width: int) -> Floats:
+    """NumPy's product lets other threads run, as SciPy's does not."""
+    parts = slices(count, max(4 * chunk_height(width), 16 * width))  # far larger than their sums
+    with np.errstate(all="ignore"):
+        sums = side_by_side(lambda part: reduce(np.add, (b.T @ b for b in blocks(part))), parts)
+        return reduce(np.add, sums)
+
+
+def _by_cholesky(products: Floats) -> Floats | None:
     """R from the cross products, which is quicker than QR; None if that would cost digits."""
     with np.errstate(all="ignore"):
-        products = sum(dsyrk(1.0, block, trans=1) for block in blocks)
         length = np.sqrt(np.diag(products))
         factor, failed = dpotrf(products / length / length[:, None])
         inflation = np.sum(dtrtri(factor)[0] ** 2, axis=1).max()

@@ -43,6 +43,10 @@ _DATE = re.compile(
 _FIELD = re.compile(r"\d+|[a-z]+", re.IGNORECASE)
 # Missing even among labels: SAS and Stata's full stop, and a spreadsheet's errors.
 _ABSENT = re.compile(r"\.?|#N/A|#NV|#[¡¿]?[A-Z][A-Z/0_]+[!?]|Err:5\d\d")
+_UNLIKE = (
+    "unlike the rows before it. Correct it, or leave it empty. If it is right, move its row to the "
+    "top, since a large file's first rows settle how each column is read."
+)
 
 
 def is_missing(value: Any) -> bool:
@@ -67,6 +71,19 @@ def _truth(text: str) -> bool | None:
 
 def _code(text: str) -> str | None:
     return text if text.isdecimal() else None
+
+
+def _are_codes(texts: Sequence[str]) -> bool:
+    """Whether as numbers they would lose leading zeros, or digits beyond a float's precision."""
+    return all(map(str.isdecimal, texts)) and (
+        any(len(code) > 1 and code[0] == "0" for code in texts)
+        or len(set(map(float, texts))) < len(texts)
+    )
+
+
+def _is_plain(text: str) -> bool:
+    """Whether it is a number, and no code."""
+    return any(read(text) is not None for read in NUMBERS.values()) and not re.match(r"0\d", text)
 
 
 def _date(order: str, text: str) -> pd.Timestamp | None:
@@ -132,6 +149,7 @@ class Notation:
     marks: set[str]  # the decimal marks that are beyond doubt
     doubtful: bool  # whether a point alone may separate thousands
     readers: dict[str, Reader | None] = field(default_factory=dict)  # None for labels
+    numeric: set[str] = field(default_factory=set)  # the columns that came as plain numbers
     rows: int = 0
 
     def convert(self, frame: pd.DataFrame) -> None:
@@ -141,6 +159,7 @@ class Notation:
         self.marks = self.marks or decimal_marks(spelled)
         for at, cells in texts.items():
             frame.isetitem(at, self.read(frame.columns[at], cells))
+        self.numeric.update(frame.columns[frame.notna().any()].difference([*self.readers]))
         self.rows += len(frame)
 
     def read(self, name: str, cells: pd.Categorical) -> Any:
@@ -153,15 +172,18 @@ class Notation:
         values = cells.categories.tolist()
         filled = [value for value in values if not is_missing(value)]
         texts = [value for value in filled if isinstance(value, str)]
+        numeric = name in self.numeric or self.readers.get(name) in NUMBERS.values()
         if filled and name not in self.readers:
             self.readers[name] = self._choose(texts, refusal) if texts else NUMBERS["."]
+        if numeric and texts and (self.readers[name] is None or _are_codes(texts)):
+            raise refusal(min(texts, key=_is_plain), _UNLIKE)
         if (reader := self.readers.get(name)) is None:
             labels = [None if _ABSENT.fullmatch(text) else text for text in map(str, values)]
             return pd.Series([*labels, None]).array.take(cells.codes)
         found = {value: reader(value) if isinstance(value, str) else value for value in filled}
         for text in texts:
             if found[text] is None:
-                raise refusal(text, "unlike the rows before it. Correct it, or leave it empty.")
+                raise refusal(text, _UNLIKE)
             unsure = reader in _DATES and found[text].year - 2000 in UNSURE_YEARS
             if unsure and str(found[text].year) not in text:
                 raise refusal(text, "whose century is ambiguous. Write years with four digits.")
@@ -170,11 +192,7 @@ class Notation:
 
     def _choose(self, texts: list[str], refusal: Callable[[str, str], Exception]) -> Reader | None:
         """The reader of every cell. If there are several, they must agree."""
-        # As numbers, codes would lose their leading zeros, or digits beyond a float's precision.
-        if all(map(str.isdecimal, texts)) and (
-            any(len(code) > 1 and code[0] == "0" for code in texts)
-            or len(set(map(float, texts))) < len(texts)
-        ):
+        if _are_codes(texts):
             return _code
         orders = (
             _DATES if any(not {"-", "/"}.isdisjoint(text[1:3]) for text in texts) else _DATES[:1]

@@ -6,8 +6,7 @@ import csv
 import gzip
 import io
 import re
-import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
@@ -18,17 +17,20 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
+from priorwise.data.chunks import side_by_side
 from priorwise.data.columns import EXACT_INTEGERS
 from priorwise.data.files.cells import NUMBERS, Notation, decimal_marks, looks_like_date
 from priorwise.data.files.header import HEAD_ROWS, Records, column_names, find_header, is_numeric
 from priorwise.data.files.sheet import Sheet
 from priorwise.data.source import reading
 from priorwise.errors import PriorwiseError
+from priorwise.numerics.arrays import Booleans, Integers
 
 STREAM_BYTES = 64 << 20  # a larger file is streamed
 PART_CELLS = 1_000_000
 QUOTED_LINES = 10_000  # in one cell, where it spans two parts
 _HEAD_CHARACTERS = 1 << 20
+_CACHED = 1 << 18  # characters that stay in a core's cache
 _SEPARATORS = "\t;|,"  # in a tie the comma loses, as it may be a decimal mark
 _NO_SEPARATOR, _NO_MARK = "\x1f", "\x1e"
 _BARE_WORD = re.compile(r"\b(?!(?:NA|NaN|Inf|TRUE|FALSE)\b)[^\W\d]")
@@ -88,7 +90,7 @@ class TextSource(Sheet):
             raise UnicodeError("it holds bytes that stand for no letter")
         return found.original_encoding, large
 
-    def _blocks(self, size: int = 1 << 18) -> Iterator[str]:
+    def _blocks(self, size: int = _CACHED) -> Iterator[str]:
         """Whole rows below the header. R's bare NA becomes #N/A, which is never a label."""
         edge = re.escape(self.separator) + r"\n "
         bare = re.compile(rf"NA(?<![^{edge}]NA)(?![^{edge}])")
@@ -109,42 +111,67 @@ class TextSource(Sheet):
     def cells(
         self, names: Sequence[str], notation: Notation, whole: bool
     ) -> Iterator[pd.DataFrame]:
-        line, used = self.skipped, np.flatnonzero(pd.Index(self.columns).isin(names)).tolist()
+        used = np.flatnonzero(pd.Index(self.columns).isin(names)).tolist()
+        plain = NUMBERS["."], NUMBERS.get(self.decimal, NUMBERS["."])
+
+        def spelled() -> list[int]:
+            """The columns that the parts so far have shown to be more than plain numbers."""
+            return [a for a in used if notation.readers.get(self.columns[a], plain[0]) not in plain]
+
+        def parse(part: tuple[str, int]) -> tuple[tuple[str, int], list[int], pd.DataFrame]:
+            text = spelled()
+            return part, text, self._frame(partial(iter, part[:1]), part[1], used, text)
+
         with reading(self.path, "text"):
-            for block in [""] if whole else self._blocks(self.part):
-                blocks = self._blocks if whole else partial(iter, [block])
-                plain = NUMBERS["."], NUMBERS.get(self.decimal, NUMBERS["."])
-                readers = notation.readers
-                text = [at for at in used if readers.get(self.columns[at], plain[0]) not in plain]
-                frame = self._parse(blocks(), text, line)
-                if codes := self._codes(frame, used, () if notation.rows else blocks()):
-                    del frame
-                    frame = self._parse(blocks(), text + codes, line)
-                line += block.count("\n")
-                yield frame
+            if whole:
+                yield self._frame(self._blocks, self.skipped, used, [])
+                return
+            parts = self._numbered_blocks()
+            yield from (parse(part)[-1] for part in islice(parts, 1))
+            for part, text, frame in side_by_side(parse, parts):
+                # A part that was parsed ahead may have missed what those before it settled.
+                yield frame if text == spelled() else parse(part)[-1]
+
+    def _numbered_blocks(self) -> Iterator[tuple[str, int]]:
+        """Each part's text, and the line that precedes it."""
+        line = self.skipped
+        for block in self._blocks(self.part):
+            yield block, line
+            line += block.count("\n")
+
+    def _frame(
+        self, blocks: Callable[[], Iterator[str]], line: int, used: list[int], text: list[int]
+    ) -> pd.DataFrame:
+        frame = self._parse(blocks(), text, line)
+        if codes := self._codes(frame, used, blocks()):
+            del frame
+            frame = self._parse(blocks(), text + codes, line)
+        return frame
 
     def _parse(self, blocks: Iterator[str], text: list[int], line: int) -> pd.DataFrame:
         """pandas parses plain numbers, except in the `text` columns. `line` precedes the rows."""
         try:
-            with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-                return pd.read_csv(
-                    SimpleNamespace(read=lambda size: next(blocks, ""), __iter__=None),  # a file
-                    sep=r"\s+" if self.separator == " " else self.separator,
-                    decimal=self.decimal,
-                    names=range(len(self.columns)),
-                    index_col=False,
-                    dtype=dict.fromkeys(text, str) or None,
-                    keep_default_na=False,
-                    na_values=[""],
-                    skipinitialspace=True,
-                    low_memory=False,
-                    **_EXACT,
-                ).set_axis(self.columns, axis=1)
-        except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+            frame = pd.read_csv(
+                SimpleNamespace(read=lambda size: next(blocks, ""), __iter__=None),  # a file
+                sep=r"\s+" if self.separator == " " else self.separator,
+                decimal=self.decimal,
+                names=range(len(self.columns)),
+                dtype=dict.fromkeys(text, str) or None,
+                keep_default_na=False,
+                na_values=[""],
+                skipinitialspace=True,
+                low_memory=False,
+                **_EXACT,
+            )
+        except pd.errors.ParserError as error:
             found = re.search(r"(line|row) (\d+)", str(error))
             line += int(found[2]) + (found[1] == "row") if found else 1
             fault = "opens a quote that is never closed" if "EOF" in str(error) else self._too_wide
             raise PriorwiseError(f"Line {line} of {self.path} {fault}.") from error
+        if len(frame) and not pd.RangeIndex(len(frame)).identical(frame.index):
+            # pandas takes a first row's extra cells for an index.
+            raise PriorwiseError(f"Line {line + 1} of {self.path} {self._too_wide}.")
+        return frame.set_axis(self.columns, axis=1)
 
     def _codes(self, frame: pd.DataFrame, used: list[int], blocks: Iterable[str]) -> list[int]:
         """The columns of whole numbers, if parsing may have cost them digits, as it does 007."""
@@ -152,11 +179,10 @@ class TextSource(Sheet):
         places = np.array([at for at in used if kinds[at] in "iuf"], dtype=int)
         head = frame.iloc[:HEAD_ROWS].take(places, axis=1).to_numpy(float)
         places = places[~(head > np.floor(head)).any(axis=0)]
-        edge = rf'{re.escape(self.separator)}\s"'
-        padded = re.compile(rf"0(?<![^{edge}]0)\d+(?![^{edge}])")
-        if len(places) and any(map(padded.search, blocks)):
-            return places.tolist()
-        return places[(frame.take(places, axis=1).max() > EXACT_INTEGERS).to_numpy()].tolist()
+        lossy = (frame.take(places, axis=1).max() > EXACT_INTEGERS).to_numpy()
+        for block in blocks if len(places) else ():
+            lossy = lossy | _padded(block, self.separator, places)
+        return places[lossy].tolist()
 
     @property
     def _too_wide(self) -> str:
@@ -176,6 +202,36 @@ class TextSource(Sheet):
 
     def is_large(self, names: Sequence[str]) -> bool:
         return self.large
+
+    def part_count(self, names: Sequence[str]) -> int | None:
+        if self._piped is not None or self.path.suffix.lower() == ".gz":
+            return None
+        return -(-self.path.stat().st_size // self.part)
+
+
+def _padded(block: str, separator: str, places: Integers) -> Booleans:
+    """Which of these columns may have a cell that starts as 007 does."""
+    text, mark = np.frombuffer(f"\n{block}".encode(), np.uint8), ord(separator)
+
+    def is_edge(cells: Any) -> Booleans:
+        return (cells <= ord('"')) | (cells == mark)  # with white space
+
+    def starts_in(at: int) -> Integers:
+        own = text[at : at + _CACHED + 2]
+        zero = (own[1:-1] == ord("0")) & (own[2:] - ord("0") < 10)  # the bytes wrap around
+        return at + np.flatnonzero(zero & is_edge(own[:-2]))
+
+    starts = np.concatenate([*map(starts_in, range(0, len(text), _CACHED))])
+    if not len(starts):
+        return np.zeros(len(places), bool)
+    quotes, lines, marks = (np.flatnonzero(text == each) for each in (ord('"'), ord("\n"), mark))
+    if (
+        separator == " " or not is_edge(text[quotes[::2] - 1]).all()
+    ):  # cells cannot simply be counted
+        return np.ones(len(places), bool)
+    lines, marks = (at[quotes.searchsorted(at) % 2 == 0] for at in (lines, marks))
+    row_starts = lines[lines.searchsorted(starts, "right") - 1]
+    return np.isin(places, marks.searchsorted(starts, "right") - marks.searchsorted(row_starts))
 
 
 def _refuse_binary(text: str) -> None:

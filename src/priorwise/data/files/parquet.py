@@ -37,7 +37,7 @@ class ParquetSource(Source):
         with reading(path, "Parquet"):
             self.path, self.files = path, _files(path) if path.is_dir() else [path]
             footers = [parquet.read_metadata(file) for file in self.files]
-            self.rows = sum(footer.num_rows for footer in footers)
+            self.heights = [footer.num_rows for footer in footers]
             schemas = [footer.schema.to_arrow_schema() for footer in footers]
             stored = pyarrow.unify_schemas(schemas, promote_options="permissive")
             keys = _keys([file.relative_to(path).parts[:-1] for file in self.files], stored)
@@ -67,7 +67,7 @@ class ParquetSource(Source):
         """Page by page: a dataset's own scanner would hold whole row groups, and read ahead."""
         import pyarrow.parquet
 
-        rows = 1 << 24 if whole else max(PART_CELLS // len(schema), 1)
+        rows = 1 << 24 if whole else _part_height(schema.names)
         for at, path in enumerate(self.files):
             with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 18, pre_buffer=False) as file:
                 stored = sorted({*schema.names} & {*file.schema_arrow.names})
@@ -79,7 +79,14 @@ class ParquetSource(Source):
                     yield pyarrow.table([found[name] for name in schema.names], schema=schema)
 
     def is_large(self, names: Sequence[str]) -> bool:
-        return self.rows * len(names) > STREAM_CELLS
+        return sum(self.heights) * len(names) > STREAM_CELLS
+
+    def part_count(self, names: Sequence[str]) -> int:
+        return sum(-(-rows // _part_height(names)) for rows in self.heights)
+
+
+def _part_height(names: Sequence[str]) -> int:
+    return max(PART_CELLS // len(names), 1)
 
 
 def _files(folder: Path) -> list[Path]:

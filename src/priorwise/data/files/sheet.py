@@ -5,14 +5,16 @@ from __future__ import annotations
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
-from priorwise.data.columns import clean, listing, shown
+from priorwise.data.columns import clean, gaps, listing, shown
 from priorwise.data.files.cells import Notation, text_columns
 from priorwise.data.files.totals import find_totals, refuse_final_sums, summary_labels
 from priorwise.data.source import Source
+from priorwise.data.table import Table
 from priorwise.errors import warn
 from priorwise.numerics.arrays import Booleans
 
@@ -59,6 +61,10 @@ class Sheet(Source):
             yield pd.concat([frame, as_written], axis=1)
         refuse_final_sums(end, sums, notation.rows)
 
+    def typed(self, sample: Table, names: Sequence[str]) -> Table:
+        """Empty cells have no type, so a column that starts late needs a later part."""
+        return next(filter(_has_values, chain([sample], self.tables(names))), sample)
+
     def _rows(
         self, names: Sequence[str], notation: Notation, whole: bool
     ) -> Iterator[pd.DataFrame]:
@@ -102,6 +108,10 @@ class Sheet(Source):
         if message not in self._warned:
             self._warned.add(message)
             warn(message)
+
+
+def _has_values(table: Table) -> bool:
+    return not any(gaps(column).all() for column in table.columns.values())
 
 
 def _cleaned(cells: pd.Series) -> pd.Categorical:
