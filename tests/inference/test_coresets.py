@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
+from scipy import optimize, special
 
 import priorwise as pw
 from priorwise.inference import coresets, thresholds
@@ -133,6 +133,35 @@ def test_modes_that_a_sample_cannot_rank_are_left_to_all_the_rows(table):
     fit = pw.fit("y ~ 0 + x", data, family=pw.families.Student(1), sigma=0.1, draws=50, seed=1)
     assert fit.result.posterior.coreset is None
     assert fit.draws["x"].mean() == pytest.approx(9, abs=0.05)
+
+
+@slow
+@pytest.mark.parametrize("lead", [-40, 40])
+def test_a_far_belief_that_a_wide_sigma_keeps_is_weighed_on_all_the_rows(table, lead):
+    """Under Laplace errors sigma integrates out. The far mode leads by so many nats."""
+    grid = np.append(np.linspace(0, 0.6, 601), np.linspace(20, 30, 501))
+    level = np.array([-ROWS * np.log(np.abs(table.x.to_numpy() - at).mean()) for at in grid])
+
+    def excess(sd):
+        posterior = level - 0.5 * ((grid - 30) / sd) ** 2
+        return posterior[grid > 1].max() - posterior[grid < 1].max() - lead
+
+    priors = {"Intercept": pw.Normal(30, optimize.brentq(excess, 0.03, 0.1))}
+    fit = pw.fit("x ~ 1", table, family="laplace", priors=priors, draws=50, seed=1)
+    assert np.all((fit.draws["Intercept"] > 1) == (lead > 0))
+
+
+@slow
+def test_a_mixture_s_distant_parts_get_their_exact_shares(table):
+    y, parts = table.noise > 0, np.array([-1.0, 1.0])
+
+    def lead(shift):  # of the upper part, in nats
+        return np.diff(y.sum() * (parts + shift) - ROWS * np.logaddexp(0, parts + shift))[0]
+
+    beliefs = [pw.Normal(at, 1e-6) for at in parts + optimize.brentq(lambda s: lead(s) - 1, -1, 1)]
+    priors = {"Intercept": pw.Mixture([0.5, 0.5], beliefs, vague=False)}
+    fit = pw.fit("y ~ 1", table.assign(y=y), family="binomial", priors=priors, draws=250, seed=1)
+    assert np.mean(fit.draws["Intercept"] > 0) == pytest.approx(special.expit(1), abs=0.1)
 
 
 def test_calibration_by_the_diagonal_alone_is_as_good(table, monkeypatch):

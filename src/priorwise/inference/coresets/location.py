@@ -1,4 +1,4 @@
-"""Where a coreset's posterior lies, and whether the likelihood may have a better mode elsewhere."""
+"""Where a coreset's posterior lies, and whether it may have a better mode elsewhere."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from priorwise.inference.modes.ascent import normal_at
 from priorwise.inference.modes.likelihood_modes import peaks_from_starts
 from priorwise.inference.modes.search import PROMISING, find_modes
 from priorwise.inference.posterior import Posterior
+from priorwise.inference.target.density import evaluate
 from priorwise.inference.target.problem import Problem, pose
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
@@ -25,7 +26,8 @@ _CLEAR = 5.0  # standard errors of the sampling, by which such a mode must be th
 @dataclass(frozen=True, eq=False)
 class Located:
     problem: Problem
-    point: Point  # at the heaviest mode, and as wide as if every belief were dropped
+    theta: Floats  # the heaviest mode
+    point: Point  # there, and as wide as if every belief were dropped
     root: Floats  # of the coefficients' covariance, in rows
     modes: tuple[Floats, Floats, Floats]  # their coefficients, log scales and log masses
 
@@ -54,7 +56,8 @@ def locate(model: Model) -> Located:
         peaks.scale_sd()[0, problem.target.sigma - width] if model.hyperparameters[0].learned else 0
     )
     point = Point.of(model, coefficients[0], float(log_scale[0]), root, sd)
-    return Located(problem, point, root, (coefficients, log_scale, modes.mass[:_MOST_MODES]))
+    found = coefficients, log_scale, modes.mass[:_MOST_MODES]
+    return Located(problem, peaks.theta[0], point, root, found)
 
 
 def point_of_draws(model: Model, posterior: Posterior) -> Point:
@@ -70,20 +73,19 @@ def has_rival(located: Located, sample: WeightedRows) -> bool:
 
     There the weights are not calibrated, so the difference has the full error of sampling.
     """
-    problem, point, rows = located.problem, located.point, sample.rows
+    problem, rows = located.problem, sample.rows
     model, weight = problem.model, sample.weight
-    if model.family.log_concave:
+    if model.family.log_concave and all(site.default for site in model.sites):
         return False
-    peaks = peaks_from_starts(problem, np.random.default_rng(0))
-    coefficients, log_scale = in_model(problem, np.vstack([peak.theta for peak in peaks]))
+    peaks = peaks_from_starts(problem, np.random.default_rng(0), depth=np.inf)
+    thetas = np.vstack([located.theta, *(peak.theta for peak in peaks)])
+    coefficients, log_scale = in_model(problem, thetas)
     apart = [located.distance_to(*at) > _APART for at in zip(coefficients, log_scale, strict=True)]
-    coefficients = np.vstack([point.coefficients, coefficients[apart]])
-    log_scale = np.append(point.log_scale, log_scale[apart])
     levels = row_levels(model, rows, coefficients, log_scale)
     if model.hyperparameters[0].learned:
         levels += rows.frequency * model.family.normaliser(
             rows.response, rows.size, log_scale[:, None]
         )
-    gains = levels[1:] - levels[0]
-    error = np.sqrt(gains**2 @ (weight * (weight - 1)))
-    return bool(np.any((np.abs(gains @ weight) < _CLEAR * error) & (error > 1)))
+    error = np.sqrt((levels - levels[0]) ** 2 @ (weight * (weight - 1)))
+    density = evaluate(problem.target, thetas)[0]
+    return bool(np.any(apart & (density - density[0] > -_CLEAR * error) & (error > 1)))
