@@ -188,11 +188,13 @@ class Ordinal(Ordered):
 
     def probabilities(self, eta: Floats) -> Floats:
         """From whichever tail keeps the digits."""
-        ends = [(0, 0)] * (eta.ndim - 2) + [(1, 1), (0, 0)]
-        limits = np.pad(eta[..., 1:, :] - eta[..., :1, :], ends, constant_values=(-np.inf, np.inf))
-        tail, high = self.main.mean(-np.abs(limits)), limits > 0
-        steps = np.diff(np.where(high, -tail, tail), axis=-2)
-        return np.maximum(steps + np.diff(high, axis=-2), 0)
+        limits = eta[..., 1:, :] - eta[..., :1, :]
+        tail, low = np.copysign(self.main.mean(-np.abs(limits)), -limits), np.signbit(limits)
+        steps = np.zeros(eta.shape)  # a cumulative chance is `tail` if low, and else 1 + `tail`
+        steps[..., :-1, :] = tail
+        steps[..., 1:, :] -= tail
+        steps += np.diff(~low, axis=-2, prepend=False, append=True)
+        return np.maximum(steps, 0, out=steps)
 
     def start(self, response: Floats, size: Floats) -> Floats:
         cuts = self._marginal_cuts(self.counts(response, size))

@@ -116,12 +116,8 @@ def _averaged(pairs: Pairs, split: Split, kind: str, prob: float) -> Floats:
         # In this order it is exactly zero for equal sides.
         totals = split.totals(shares[0], own - other) + split.totals(shares[0] - shares[1], other)
         return describe_exactly(exact, totals[:, :-1], totals[:, -1], prob)
-    mean = means_to_compare(result, kind, predictor := PredictorDraws(result))
-    one, two = (
-        split.draws(predictor, share, partial(mean, side), len(result.design.levels) or 1)
-        for share, side in zip(shares, (rows, base), strict=True)
-    )
-    return compared(one, two, kind, prob)
+    each = len(result.design.levels) or 1
+    return pairs.averaged(partial(means_to_compare, result, kind), each, kind, prob)
 
 
 def describe_exactly(exact: Exact, weights: Floats, shift: Floats, prob: float) -> Floats:

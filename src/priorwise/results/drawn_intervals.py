@@ -48,7 +48,7 @@ def _of_times(result: Result, predictor: PredictorDraws, rows: Rows, ends: Ends)
 
     def describe(part: slice) -> Floats:
         eta, size = predictor(rows, part), rows.size[part, None]
-        means = describe_means(family.mean_response(eta, predictor.scale, size), ends)
+        means = describe_means(predictor.mean_of(rows, part, eta), ends)
         new = new_times(family, eta, size, predictor.scale, levels)
         return np.hstack([means, np.sort(new)[:, places]])
 
@@ -79,7 +79,7 @@ def _by_replicates(result: Result, predictor: PredictorDraws, rows: Rows, ends: 
 
     def describe(part: slice) -> Floats:
         eta, size = predictor(rows, part), rows.size[part]
-        means = np.array(family.mean_response(eta, predictor.scale, size[:, None]))
+        means = np.array(predictor.mean_of(rows, part, eta))
         return np.hstack([describe_means(means, ends), [*map(interval, eta, size)]])
 
     return predictor.table(describe, len(rows.size))
@@ -114,11 +114,11 @@ def _of_several_predictors(
     new, count = Predictive(family, predictor.scale, ends), family.predictors
 
     def describe(part: slice) -> Floats:
-        eta, size = predictor(rows, part), rows.size[part, None]
-        means = describe_means(np.array(family.mean_response(eta, predictor.scale, size)), ends)
+        eta = predictor(rows, part)
+        means = describe_means(np.array(predictor.mean_of(rows, part, eta)), ends)
         quantiles = rough_quantiles(eta.reshape(-1, predictor.count), new.levels)
-        correlation = new.correlation(eta.reshape(len(size), count, -1))
-        return np.hstack([each.reshape(len(size), -1) for each in (means, quantiles, correlation)])
+        correlation = new.correlation(eta.reshape(len(eta), count, -1))
+        return np.hstack([each.reshape(len(eta), -1) for each in (means, quantiles, correlation)])
 
     def solve(part: slice, found: Floats) -> Floats:
         means, quantiles, correlation = np.hsplit(found, [4, 4 + count * len(new.levels)])

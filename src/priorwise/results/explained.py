@@ -70,7 +70,7 @@ def _from_rows(result: Result, rows: Rows) -> Floats:
 
     def terms(predictor: PredictorDraws, at: Integers) -> Floats:
         eta, own = predictor(rows, at), rows.take(at)
-        mean = _finite(family.mean_response(eta, predictor.scale, own.size[:, None]))
+        mean = _finite(predictor.mean_of(rows, at, eta))
         variance = _variance(result, predictor, own, eta, mean, generator)
         squares = (own.values[:, None] - mean) ** 2
         return np.stack([mean - origin, (mean - origin) ** 2, variance, squares], axis=1)
@@ -82,9 +82,8 @@ def _from_rows(result: Result, rows: Rows) -> Floats:
                 f"The {family.name} family gives this response no finite variance, and censoring "
                 "hides its residuals, so it has no R². Compare fits with loo() or compare."
             )
-        return _share((second - first**2) * _unbiased(count), residual if finite else observed)[
-            None
-        ]
+        explained = (second - first**2) * _unbiased(count)
+        return _share(explained, residual if finite else observed)[None]
 
     whole = Split.whole(len(weight), "r2")
     with np.errstate(invalid="ignore"):  # an infinite variance, times a weight of zero

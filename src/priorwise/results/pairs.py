@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,17 @@ from priorwise.data.rows import GroupRows, Rows
 from priorwise.data.selection import select, weights_in
 from priorwise.data.table import as_table
 from priorwise.errors import PriorwiseError
-from priorwise.numerics.arrays import Booleans, Floats
+from priorwise.numerics.arrays import Booleans, Floats, Integers, distinct_rows
 from priorwise.results.intervals import describe_draws
 from priorwise.results.new_groups import with_new_groups
+from priorwise.results.predictor import PredictorDraws, distinct
 from priorwise.results.result import Result
+from priorwise.results.sampled_rows import average_draws
 from priorwise.results.splits import Split
 
 KINDS = ("difference", "ratio")
+
+Values = Callable[[PredictorDraws], Callable[[Rows, Any], Floats]]  # draws for a part of some rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +41,37 @@ class Pairs:
     extrapolated: Booleans
     shares: Floats  # (2, complete pairs), for an average
     split: Split | None = None  # of the complete pairs, likewise
+
+    def averaged(self, values: Values, each: int, kind: str | None, prob: float) -> Floats:
+        """`compared` for the sides' averages of `each` value, in each part.
+
+        With no `kind` it describes the first side's.
+        """
+        assert self.split is not None
+        sides = (self.rows, self.base) if kind else (self.rows,)
+        kinds = [self.split.codes, *(distinct(side)[1] for side in sides)]
+        first, place = distinct_rows(np.column_stack(kinds))
+        shares = np.array([np.bincount(place, own) for own in self.shares[: len(sides)]])
+        relative, rows = shares / shares.sum(axis=0).clip(1e-300), [s.take(first) for s in sides]
+        values_for = cache(values)
+
+        def terms(predictor: PredictorDraws, at: Integers) -> Floats:
+            found = [
+                values_for(predictor)(side, at).reshape(len(at), each, -1) * own[at, None, None]
+                for side, own in zip(rows, relative, strict=True)
+            ]
+            if kind is None:
+                return found[0]
+            difference = found[0] - found[1]
+            return np.stack([*found, difference], axis=2) if kind == "ratio" else difference
+
+        split, lines = Split(kinds[0][first], self.split.index), 3 if kind == "ratio" else 1
+        draws = average_draws(self.result, split, shares.sum(axis=0), terms, each * lines)
+        if kind != "ratio":
+            return compared(draws, np.zeros(1), "difference", prob)[:, : None if kind else -1]
+        table = compared(draws[::3], draws[1::3], "ratio", prob)
+        table[:, -1] = (draws[2::3] > 0).mean(axis=1)  # which is exactly zero for equal sides
+        return table
 
 
 def pair_up(

@@ -17,6 +17,7 @@ from priorwise.model.effects import from_standard
 from priorwise.model.predictors import is_plain, linear_predictors, predictor_of_terms, with_strata
 from priorwise.numerics.arrays import Floats, Integers, distinct_rows
 from priorwise.numerics.threads import on_cores
+from priorwise.results.hazards import mean_responses
 from priorwise.results.result import Result
 from priorwise.results.stretches import Stretches
 
@@ -45,7 +46,9 @@ class PredictorDraws:
         self.values = np.ascontiguousarray(flat(posterior.hyperparameters))
         self.scale: Floats = np.ascontiguousarray(self.values[:, 0])
         self.count, self._model = len(self.values), model
-        self.height = max(CHUNK_VALUES // (self.count * len(model.predictors)), FEWEST_ROWS)
+        lines = max(len(model.predictors), len(result.design.levels))  # of draws, for one row
+        self.height = max(CHUNK_VALUES // (self.count * lines), FEWEST_ROWS)
+        self.mean_of = mean_responses(model.family, self.scale)
         self._stretches = Stretches(model, self.values)
         # These all have the draws along their last axis.
         coefficients = flat(posterior.coefficients).T
@@ -91,8 +94,8 @@ class PredictorDraws:
     def _fill(self, eta: Floats, rows: Rows, number: int) -> None:
         """With one formula's columns and offset. A few rows use few of a factor's columns."""
         matrix = rows.matrix * is_plain(rows) if rows.curved else rows.matrix
-        used = matrix.any(axis=0)
-        used = used if 2 * used.sum() < len(used) else slice(None)
+        filled = matrix.any(axis=0)
+        used = filled if 2 * filled.sum() < len(filled) else slice(None)
         np.matmul(matrix[:, used], self._coefficients[number][used], out=eta)
         if rows.offset.any():
             eta += rows.offset[:, None]
@@ -121,7 +124,7 @@ class PredictorDraws:
 
     def means(self, rows: Rows, part: slice | Integers) -> Floats:
         """The mean response per trial, (rows in the part, draws)."""
-        return self._model.family.mean_response(self(rows, part), self.scale, rows.size[part, None])
+        return self.mean_of(rows, part, self(rows, part))
 
 
 def _transposed(draws: Floats) -> Floats:

@@ -28,6 +28,7 @@ from priorwise.model.model import Model, Site
 from priorwise.model.predictors import linear_predictor
 from priorwise.numerics.arrays import Floats
 from priorwise.results.events import Comparison, Event, parse_event
+from priorwise.results.hazards import mean_responses
 from priorwise.results.intervals import describe_draws, describe_law
 from priorwise.results.predictor import CHUNK_VALUES, distinct, slices
 from priorwise.results.result import Result
@@ -54,11 +55,12 @@ class MeanResponse:
         ends = np.cumsum([len(model.names), *map(len, effects)])
         coefficients, *groups, scales = np.split(table.reshape(-1, len(columns)), ends, axis=1)
         total, stretches = np.zeros(len(scales)), Stretches(model, scales)
+        means = mean_responses(model.family, scales[:, 0])
         for part in slices(len(self.share), max(CHUNK_VALUES // len(scales), 1)):
             stocks: dict[str, Floats] = {}
             rows = stretches.cut(self.rows.take(part), stocks)
             eta = linear_predictor(model, rows, coefficients, groups, values=scales, stocks=stocks)
-            total += model.family.mean_response(eta, scales[:, :1], rows.size) @ self.share[part]
+            total += self.share[part] @ means(self.rows, part, eta.T)
         return total.reshape(table.shape[:-1])
 
 

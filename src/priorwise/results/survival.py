@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,38 +12,37 @@ import pandas as pd
 
 from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
+from priorwise.families.base import Family
 from priorwise.families.censoring import Censorable
-from priorwise.families.laws import law_arguments, law_of
+from priorwise.families.laws import law_of
 from priorwise.numerics.arrays import Booleans, Floats
+from priorwise.results.hazards import Answer, RestrictedMeans, survival_at
 from priorwise.results.intervals import describe_draws, description_labels
-from priorwise.results.pairs import KINDS, Pairs, compared, pair_up
+from priorwise.results.pairs import KINDS, Pairs, Values, compared, pair_up
 from priorwise.results.predictor import PredictorDraws, as_one_new_group, distinct, slices
 from priorwise.results.result import Result
 
 MOST_TIMES = 10_000
 MOST_CELLS = 10**7  # rows × times
-_TIMES_AT_ONCE = 64
+_TIMES_AT_ONCE = 8
 
-# Of a law, some times, eta, the sizes and the scale: values (times, rows, draws).
-Measure = Callable[[Censorable, Floats, Floats, Floats, Floats], Floats]
-
-
-def _alive(law: Censorable, times: Floats, *given: Floats) -> Floats:
-    return np.exp(-law.cumulative_hazard(times[:, None, None], *given))
+Measure = Callable[[Family, Floats, Floats], Answer]  # of the scale's draws, and some times
 
 
-def _area(law: Censorable, times: Floats, *given: Floats) -> Floats:
-    return np.array([law.restricted_mean(until, *given) for until in times.tolist()])
+def _areas(family: Family, scale: Floats, times: Floats) -> Answer:
+    """(rows, times, draws)."""
+    each = [RestrictedMeans(family, scale, until) for until in times.tolist()]
+    return lambda *given: np.stack([area(*given) for area in each], axis=1)
 
 
 def survival(result: Result, data: Any, times: Any, *options: Any) -> pd.DataFrame:
     """The chance of being free of the event. The options are those of `_table`."""
-    return _table(result, _alive, "survival", ("time", "times", times), data, *options)
+    return _table(result, survival_at, "survival", ("time", "times", times), data, *options)
 
 
 def restricted_mean(result: Result, data: Any, until: Any, *options: Any) -> pd.DataFrame:
     """The area under the survival curve."""
-    return _table(result, _area, "restricted mean time", ("until", "until", until), data, *options)
+    return _table(result, _areas, "restricted mean time", ("until", "until", until), data, *options)
 
 
 def _table(
@@ -66,14 +66,13 @@ def _table(
         )
     labels = description_labels(prob) + ["probability_greater"] * (baseline is not None)
     cells = np.full((len(pairs.index), len(times), len(labels)), np.nan)
-    curves = _Curves(
-        pairs.result, law, measure, pairs, kind if baseline is not None else None, prob
-    )
+    comparison = None if baseline is None else kind
     for part in slices(len(times), _TIMES_AT_ONCE):
+        values = partial(_values, result.model.family, measure, times[part])
         if average:
-            cells[0, part] = curves.averaged(times[part])
+            cells[0, part] = pairs.averaged(values, len(times[part]), comparison, prob)
         elif pairs.complete.any():
-            cells[pairs.complete, part] = curves.row_by_row(times[part])
+            cells[pairs.complete, part] = _row_by_row(pairs, values, comparison, prob)
     table = pd.DataFrame(cells.reshape(-1, len(labels)), pairs.index.repeat(len(times)), labels)
     table.insert(0, asked[0], np.tile(times, len(cells)))
     table["extrapolated"] = _extrapolated(law, pairs, times, average).ravel()
@@ -106,44 +105,26 @@ def _times(name: str, given: Any) -> Floats:
     return times
 
 
-class _Curves:
-    """Summaries of one side's values or, with a `kind`, of their comparison with the other's."""
+def _values(
+    family: Family, measure: Measure, times: Floats, predictor: PredictorDraws
+) -> Callable[[Rows, Any], Floats]:
+    """(rows × times, draws)."""
+    answer = measure(family, predictor.scale, times)
+    return lambda rows, at: answer(rows, at, predictor(rows, at)).reshape(-1, predictor.count)
 
-    def __init__(
-        self, result: Result, law: Censorable, measure: Measure, pairs: Pairs, kind: str | None,
-        prob: float,
-    ) -> None:  # fmt: skip
-        self.family, self.law, self.measure = result.model.family, law, measure
-        self.predictor, self.pairs, self.kind, self.prob = PredictorDraws(result), pairs, kind, prob
-        self.sides = (pairs.rows, pairs.base) if kind else (as_one_new_group(pairs.rows),)
 
-    def row_by_row(self, times: Floats) -> Floats:
-        """(rows, times, columns)."""
-        first, place = distinct(self.sides[0]) if not self.kind else (slice(None), slice(None))
-        chunks = zip(*(self._chunks(side.take(first), times) for side in self.sides), strict=True)
-        parts = [self._describe([values for _, values in sides]) for sides in chunks]
-        return np.concatenate(parts, axis=1).swapaxes(0, 1)[place]
+def _row_by_row(pairs: Pairs, values: Values, kind: str | None, prob: float) -> Floats:
+    """(rows, times, columns): of one side's values or, with a `kind`, of their comparison."""
+    predictor, rows = PredictorDraws(pairs.result), pairs.rows
+    draws, place = values(predictor), np.arange(len(rows.size))
+    if kind is None:
+        first, place = distinct(rows := as_one_new_group(rows))
+        rows = rows.take(first)
 
-    def averaged(self, times: Floats) -> Floats:
-        """(times, columns)."""
-        totals = []
-        for side, shares in zip(self.sides, self.pairs.shares, strict=False):
-            first, place = distinct(side)
-            weights, chunks = np.bincount(place, shares), self._chunks(side.take(first), times)
-            totals.append(sum(weights[part] @ values for part, values in chunks))
-        return self._describe(totals)
+    def describe(part: slice) -> Floats:
+        if kind is None:
+            return describe_draws(draws(rows, part), prob)
+        return compared(draws(rows, part), draws(pairs.base, part), kind, prob)
 
-    def _chunks(self, rows: Rows, times: Floats) -> Iterator[tuple[slice, Floats]]:
-        for part in self.predictor.chunks(len(rows.size)):
-            eta, scale = law_arguments(
-                self.family, self.predictor(rows, part), self.predictor.scale
-            )
-            yield part, self.measure(self.law, times, eta, rows.size[part, None], scale)
-
-    def _describe(self, sides: list[Any]) -> Floats:
-        flat = [side.reshape(-1, side.shape[-1]) for side in sides]
-        if self.kind:
-            found = compared(flat[0], flat[1], self.kind, self.prob)
-        else:
-            found = describe_draws(flat[0], self.prob)
-        return found.reshape(*sides[0].shape[:-1], -1)
+    found = predictor.table(describe, len(rows.size))
+    return found.reshape(len(rows.size), -1, found.shape[1])[place]
