@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -102,6 +103,19 @@ def test_a_streamed_fit_is_saved_with_its_answers_and_none_of_its_rows(pair, tab
     assert str(loaded) == str(pair[0])
     assert loaded.result.model.stream is loaded.result.prepared.stream is None
     pd.testing.assert_frame_equal(loaded.predict(table[:5]), pair[0].predict(table[:5]))
+
+
+def test_an_average_reads_the_stream_in_only_if_its_means_cannot_answer(pair):
+    stream = replace(pair[0].result.prepared.stream)  # which has not been read in
+    result = pair[0].result
+    prepared, model = (replace(each, stream=stream) for each in (result.prepared, result.model))
+    fit = pw.Fit(replace(result, prepared=prepared, model=model))
+    fit.probability("at(g='a') > at(g='c')")
+    assert "held" not in vars(stream)
+    event = "at(x=x*x) > at()"
+    assert fit.probability(event) == pytest.approx(pair[1].probability(event), abs=0.05)
+    assert "held" in vars(stream)
+    assert "held" not in vars(pickle.loads(pickle.dumps(stream)))
 
 
 def test_answers_about_each_row_read_the_stream_in(pair, tmp_path):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import priorwise as pw
+from priorwise.numerics.threads import limited
 from priorwise.results import hazards, sampled_rows
 from priorwise.results.predictor import PredictorDraws
 
@@ -54,6 +55,15 @@ def test_survival_from_one_row_of_each_stratum_is_exact(fit):
     hazard = family.cumulative_hazard(times[:, None, None], eta, 1.0, predictor.scale)
     found = hazards.survival_at(family, predictor.scale, times)(rows, part, eta)
     np.testing.assert_allclose(found, np.exp(-hazard).swapaxes(0, 1), rtol=1e-9, atol=1e-300)
+
+
+def test_answers_that_draw_or_fill_nodes_are_the_same_on_any_number_of_cores(fit, monkeypatch):
+    monkeypatch.setattr("priorwise.results.predictor.CHUNKS_IN_TASK", 1)
+    found = []
+    for cores in (1, 3):
+        with limited(cores):
+            found.append([pw.Fit(fit.result).r2(), fit.predict(DATA)])
+    assert all(one.equals(other) for one, other in zip(*found, strict=True))
 
 
 @pytest.mark.parametrize("kind", ["difference", "ratio"])

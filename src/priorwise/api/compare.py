@@ -33,7 +33,7 @@ def compare(fits: Mapping[Any, Fit], *, refit: int = 10, jobs: int | None = None
         raise PriorwiseError(
             'compare takes two or more fits by name, as in compare({"small": one, "large": other}).'
         )
-    results = {name: fit.result.with_rows() for name, fit in fits.items()}
+    results = {name: fit.result for name, fit in fits.items()}
     check_comparable(results)
     sets = common_sets(results)
     loos = {name: fit._loo(refit, jobs, sets) for name, fit in fits.items()}

@@ -13,7 +13,6 @@ from priorwise.api.fitted_data import Origin
 from priorwise.api.options import whole_number
 from priorwise.api.predicting import Predicting
 from priorwise.errors import PriorwiseError, harmless, warn
-from priorwise.model.averages import has_calls
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.threads import limit
 from priorwise.present.document import Section
@@ -48,8 +47,6 @@ if TYPE_CHECKING:
     from priorwise.studies.tipping import TippingPoint
 
 Answer = TypeVar("Answer")
-
-_ROW_FIGURES = ("predictive", "residuals")
 
 
 @public
@@ -102,13 +99,13 @@ class Fit(Predicting):
 
     def residuals(self) -> pd.Series:
         """Randomised quantile residuals, by position from 0. Under the model they are N(0, 1)."""
-        return self._cached(residuals, rows=True).copy()
+        return self._cached(residuals).copy()
 
     def r2(self, prob: float = 0.95) -> pd.Series:
         """Bayesian R²: the share of the response's variance that the fitted means explain."""
         from priorwise.results.explained import r_squared
 
-        return self._cached(r_squared, check_prob(prob), rows=True).copy()
+        return self._cached(r_squared, check_prob(prob)).copy()
 
     def update(
         self,
@@ -128,8 +125,7 @@ class Fit(Predicting):
 
     def probability(self, event: str) -> float:
         """The posterior probability of an event, such as `"0 < a - b < 1 and sigma < 2"`."""
-        result = self.result.with_rows(has_calls(event))
-        return probability(result, event_of(result, event))
+        return probability(self.result, event_of(self.result, event))
 
     def conclusion(self, event: str, threshold: float | None = None) -> pd.DataFrame:
         """An event's probability with the beliefs and without, each with its Monte Carlo error.
@@ -139,11 +135,10 @@ class Fit(Predicting):
         """
         from priorwise.studies.conclusion import conclude
 
-        rows = has_calls(event)
-        event_of(self.result.with_rows(rows), event)  # so that only text becomes a key of the cache
+        event_of(self.result, event)  # so that only text becomes a key of the cache
         if threshold is not None:
             threshold = number(threshold, "threshold", 0, 1)
-        return self._cached(conclude, event, threshold, rows=rows).copy()
+        return self._cached(conclude, event, threshold).copy()
 
     def probability_of_success(
         self, remaining: Any, success: str | Mapping[str, float], threshold: float | None = None,
@@ -162,7 +157,7 @@ class Fit(Predicting):
         from priorwise.api.interim import probability_of_success
 
         given = remaining, success, threshold, studies, follow_up, jobs
-        return probability_of_success(self.result.with_rows(), *given)[0]
+        return probability_of_success(self.result, *given)[0]
 
     def sensitivity(
         self,
@@ -183,8 +178,9 @@ class Fit(Predicting):
         """
         from priorwise.studies.sensitivity import sensitivity
 
-        result = self.result.with_rows(has_calls(f"{event} {parameters}"))
-        return sensitivity(result, key, vary, values, event, source, parameters, prob, jobs or 1)
+        return sensitivity(
+            self.result, key, vary, values, event, source, parameters, prob, jobs or 1
+        )
 
     def tipping_point(
         self,
@@ -200,8 +196,7 @@ class Fit(Predicting):
         from priorwise.studies.tipping import tipping_point
 
         conclusion = self.conclusion(event, number(threshold, "threshold", 0, 1))
-        result = self.result.with_rows(has_calls(event))
-        found = tipping_point(result, key, vary, conclusion, source, jobs or 1)
+        found = tipping_point(self.result, key, vary, conclusion, source, jobs or 1)
         found.sentence = harmless(found.sentence)
         return found
 
@@ -270,7 +265,7 @@ class Fit(Predicting):
 
     def to_arviz(self, *, pointwise: bool = True) -> DataTree:
         """An ArviZ data tree. Without `pointwise` it has only the posterior, and nothing by row."""
-        return to_arviz(self.result.with_rows(pointwise), pointwise)
+        return to_arviz(self.result, pointwise)
 
     def plot(self, kind: str | None = None, /, *values: Any, **options: Any) -> Figure:
         """A matplotlib figure. By default it shows the beliefs, or else the coefficients.
@@ -288,7 +283,7 @@ class Fit(Predicting):
             found = self._cached(conflicts)
             kind = kind or ("beliefs" if found else "coefficients")
             values = values if kind == "coefficients" else (found, *values)
-        return draw("fit", kind, (self.result.with_rows(kind in _ROW_FIGURES), *values), options)
+        return draw("fit", kind, (self.result, *values), options)
 
     def report(
         self,
@@ -309,14 +304,13 @@ class Fit(Predicting):
         from priorwise.present.report.design import read_design
 
         tables, conclusion = read_design(design), self._any_conclusion(event, threshold)
-        result = self.result.with_rows(has_calls(event))
-        write_report(result, self._cached(conflicts), path, conclusion, title, tables, unit)
+        write_report(self.result, self._cached(conflicts), path, conclusion, title, tables, unit)
 
     def save(self, path: str | PathLike[str], *, rows: bool = False) -> None:
         """Write a file for `load`. It holds the fitted rows only if `rows` is true."""
         from priorwise.storage.saving import save_fit
 
-        save_fit(self.result.with_rows(rows), self._cached(conflicts), path, rows)
+        save_fit(self.result, self._cached(conflicts), path, rows)
 
     def __repr__(self) -> str:
         return as_text(self._overview())
@@ -340,18 +334,16 @@ class Fit(Predicting):
     def _loo(self, refit: int, jobs: int | None, sets: RowSets | None = None) -> Loo:
         from priorwise.studies.loo import loo
 
-        return self._cached(loo, whole_number("refit", refit, 0), jobs or 1, sets, rows=True)
+        return self._cached(loo, whole_number("refit", refit, 0), jobs or 1, sets)
 
     def _evidence(self) -> Evidence:
         from priorwise.studies.evidence import log_evidence
 
         return self._cached(log_evidence)
 
-    def _cached(
-        self, function: Callable[..., Answer], *arguments: Hashable, rows: bool = False
-    ) -> Answer:
+    def _cached(self, function: Callable[..., Answer], *arguments: Hashable) -> Answer:
         """function(result, *arguments), worked out once. Copy what the caller could change."""
         key = (function, arguments)
         if key not in self._answers:
-            self._answers[key] = function(self.result.with_rows(rows), *arguments)
+            self._answers[key] = function(self.result, *arguments)
         return self._answers[key]

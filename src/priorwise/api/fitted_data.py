@@ -18,9 +18,9 @@ from priorwise.data.history import History, studies_in
 from priorwise.data.opening import load_columns, open_source
 from priorwise.data.selection import select
 from priorwise.data.table import Table, as_table
-from priorwise.data.variables import as_frame, with_matrix
+from priorwise.data.variables import as_frame
 from priorwise.errors import PriorwiseError
-from priorwise.results.pointwise import fitted_rows
+from priorwise.results.pointwise import fitted_table, in_memory
 from priorwise.results.result import Result
 
 Stamp = tuple[int, int] | None  # a file's size, and when it was written
@@ -91,15 +91,14 @@ def kept_columns(result: Result, origin: Origin | None, names: Sequence[str]) ->
 
 def fitted_columns(result: Result, origin: Origin | None, names: list[str]) -> pd.DataFrame:
     """These columns, in the fitted rows."""
-    kept = _kept(result)
+    kept = _kept(result := in_memory(result))
     if origin and not set(names) <= kept.columns.keys() and origin.is_unchanged(result):
         return load_columns(origin.data, names, result.arguments["sheet"]).iloc[kept.position]
     return kept_columns(result, origin, names)[names]
 
 
 def _kept(result: Result) -> Table:
-    rows = fitted_rows(result, " Or name the data, with data=.")
-    return with_matrix(result.design, rows, result.prepared.variables)
+    return fitted_table(result, " Or name the data, with data=.")
 
 
 def _same(one: Table, other: Table, name: str) -> bool:

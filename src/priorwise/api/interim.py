@@ -19,6 +19,7 @@ from priorwise.data.table import as_table
 from priorwise.errors import PriorwiseError
 from priorwise.families.censoring import Censorable
 from priorwise.numerics.arrays import Floats
+from priorwise.results.pointwise import in_memory
 from priorwise.results.quantities import reader_of
 from priorwise.results.result import Result
 from priorwise.studies.simulation.predictive import completed_study
@@ -32,6 +33,7 @@ def probability_of_success(
     """With its Monte Carlo error, but for that of the fit's own draws."""
     rules = read_rules(success, threshold)
     _check_fit(result)
+    result = in_memory(result)
     reader = reader_of(result)
     events = [*map(reader.event, rules.criteria)]
     subject = reader.subject(rules.first, next(events[0].comparisons()))[1]
@@ -55,11 +57,6 @@ def _check_fit(result: Result) -> None:
         raise PriorwiseError(
             "probability_of_success has no law for how this response would be censored. Write "
             "times as Surv(time, event)."
-        )
-    if result.model.rows is None:
-        raise PriorwiseError(
-            "probability_of_success needs the fitted rows, which this fit does not hold. Save it "
-            "with rows=True (--save-rows), or fit a data frame."
         )
 
 

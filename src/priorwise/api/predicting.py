@@ -74,9 +74,8 @@ class Predicting:
         """
         from priorwise.results.slopes import slopes
 
-        result = self.result.with_rows(data is None)
-        columns = partial(fitted_columns, result, self._origin)
-        return slopes(result, variable, by, bool(elasticity), data, scale, prob, columns)
+        columns = partial(fitted_columns, self.result, self._origin)
+        return slopes(self.result, variable, by, bool(elasticity), data, scale, prob, columns)
 
     def contributions(
         self, by: str | Sequence[str] | None = None, *, scale: str = "response", prob: float = 0.95
@@ -89,9 +88,8 @@ class Predicting:
         """
         from priorwise.results.contributions import contributions
 
-        result = self.result.with_rows()
-        columns = partial(fitted_columns, result, self._origin)
-        return contributions(result, by, scale, prob, columns)
+        columns = partial(fitted_columns, self.result, self._origin)
+        return contributions(self.result, by, scale, prob, columns)
 
     def survival(
         self, data: Any, times: ArrayLike, baseline: Any = None, kind: str = "difference",

@@ -73,7 +73,7 @@ def average_at(prepared: Prepared, number: int, settings: Settings) -> Floats:
     elif nodes:
         found = _from_means(design, found, settings, moved, offsets)
     if np.isnan(found).any():
-        raise _needs_rows(prepared)
+        return average_at(_read_in(prepared), number, settings)
     return found
 
 
@@ -119,12 +119,10 @@ def rows_at(prepared: Prepared, settings: Settings) -> tuple[Rows, Floats]:
         rows.size[:], share = prepared.rows.size, shares(prepared)
     elif set(design.variables) <= _constants(settings).keys():  # so all the rows are alike
         table = _set(design, Table({}, np.zeros(1, np.int64)), settings, np.ones(1))
-        rows, share = (
-            design.rows(Evaluator(table, design.recipe.states), response=False),
-            np.ones(1),
-        )
+        rows = design.rows(Evaluator(table, design.recipe.states), response=False)
+        share = np.ones(1)
     else:
-        raise _needs_rows(prepared)
+        return rows_at(_read_in(prepared), settings)
     for term, members in zip(design.groups, rows.groups, strict=True):
         if (members.level < 0).any():
             raise PriorwiseError(f"The groups of `{term.name}` are {listing(term.levels)}.")
@@ -283,8 +281,15 @@ def _is_straight(node: Node) -> bool:
     return linear and all(map(_is_straight, node.arguments))
 
 
+def _read_in(prepared: Prepared) -> Prepared:
+    """For what the columns' means cannot answer."""
+    if prepared.stream is None:
+        raise _needs_rows(prepared)
+    return prepared.in_memory()
+
+
 def _needs_rows(prepared: Prepared) -> PriorwiseError:
-    if prepared.rows is not None and prepared.stream is None:
+    if prepared.rows is not None:
         return PriorwiseError("It needs a variable that the saved file does not hold. Fit again.")
     return PriorwiseError(
         "It needs the fitted rows, which were streamed or were not saved. Fit a data frame in "

@@ -68,6 +68,13 @@ class Prepared:
     # For rows that are streamed and have no triangle. While a model is built, `rows` is its sample.
     stream: Stream | None = field(default=None, metadata={"saved": False})
 
+    def in_memory(self) -> Prepared:
+        """With all of a stream's rows in its place. They are read in once."""
+        if self.stream is None:
+            return self
+        rows, variables = self.stream.held
+        return replace(self, rows=rows, variables=variables, stream=None)
+
 
 def prepare(
     formula: str,

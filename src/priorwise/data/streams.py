@@ -84,7 +84,15 @@ class Stream:
         limits.enforce(cells, limits.MATRIX_CELLS, "rows × columns in memory", cure)
         return stacked([*self.chunks.map(lambda rows, _: rows)])
 
-    def variables(self) -> Table:
+    @functools.cached_property
+    def held(self) -> tuple[Rows, Table]:
+        """All the rows and their other variables, for the answers that need each of them."""
+        return self.read("This answer needs every row."), self._variables()
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "held"}
+
+    def _variables(self) -> Table:
         """All the rows' columns that the matrix does not hold."""
         design, kept = self.chunks.design, self.chunks.kept
         return Table.joined([*kept.map(lambda table, _: beside_matrix(design, table))])

@@ -12,11 +12,12 @@ import numpy as np
 from priorwise.data.columns import Labels, Level
 from priorwise.data.design.levels import places
 from priorwise.data.rows import Rows
-from priorwise.data.variables import plain_columns, with_matrix
+from priorwise.data.variables import plain_columns
 from priorwise.errors import PriorwiseError
 from priorwise.model.averages import calls_in, read_call
 from priorwise.numerics.arrays import Integers
 from priorwise.results.extents import extents
+from priorwise.results.pointwise import fitted_table
 from priorwise.results.probability import event_of
 from priorwise.results.quantities import reader_of
 from priorwise.results.result import Result
@@ -95,11 +96,7 @@ def _levels(result: Result, name: str) -> tuple[Level, ...]:
 
 def own_members(result: Result, arms: Arms) -> Integers | None:
     """The place of each fitted row's level, if every one is known."""
-    prepared = result.prepared
-    assert prepared.rows is not None
-    column = with_matrix(result.design, prepared.rows, prepared.variables).columns.get(
-        arms.variable
-    )
+    column = fitted_table(result).columns.get(arms.variable)
     if isinstance(column, Labels):
         found = places(column, list(arms.levels))
         return None if (found < 0).any() else found

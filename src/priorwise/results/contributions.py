@@ -12,14 +12,13 @@ import pandas as pd
 from priorwise.data.design.curves import source
 from priorwise.data.design.design import Design
 from priorwise.data.rows import Rows
-from priorwise.data.variables import with_matrix
 from priorwise.errors import PriorwiseError
 from priorwise.families.censoring import is_timed
 from priorwise.model.predictors import is_plain
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.results.amount import Logarithm, to_amount
 from priorwise.results.intervals import percent, select_quantiles, tails
-from priorwise.results.pointwise import fitted_rows
+from priorwise.results.pointwise import fitted_rows, fitted_table
 from priorwise.results.predictor import PredictorDraws
 from priorwise.results.response_scale import logarithm_to_undo, mean_amounts, no_mean
 from priorwise.results.result import Result
@@ -53,7 +52,7 @@ def contributions(
     found = found.reshape(len(split.index), -1, predictor.count)
     whole, added = found[:, :1], found[:, 1:]
     added[:, 1:] = whole - added[:, 1:]
-    spent = split.totals(rows.frequency, _inputs(result, rows, [BASELINE, *terms])).ravel()
+    spent = split.totals(rows.frequency, _inputs(result, [BASELINE, *terms])).ravel()
     with np.errstate(all="ignore"):
         share = (added.mean(axis=-1) / whole.mean(axis=-1)).ravel()
         summary = np.array([added.mean(axis=-1), *select_quantiles(added, ends)]).reshape(3, -1)
@@ -118,9 +117,9 @@ def _without_each(
         yield less
 
 
-def _inputs(result: Result, rows: Rows, terms: list[str]) -> Floats:
+def _inputs(result: Result, terms: list[str]) -> Floats:
     """(rows, terms): the column that each is measured in, or NaN. It is never negative."""
-    table = with_matrix(result.design, rows, result.prepared.variables)
+    table = fitted_table(result)
     found = np.full((len(table), len(terms)), np.nan)
     for own, term in zip(found.T, terms, strict=True):
         if (name := _input_of(result.design, term)) in table.columns:

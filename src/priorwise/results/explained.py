@@ -65,13 +65,12 @@ def _from_rows(result: Result, rows: Rows) -> Floats:
     """A trial is an observation. A variance weight counts as it does in least squares."""
     family, weight = result.model.family, rows.frequency * rows.size
     count = weight.sum() if family.has_trials else rows.frequency.sum()
-    generator = np.random.default_rng(result.stream("r2"))
     origin = np.median(rows.values / np.maximum(rows.size, 1) ** family.has_trials)
 
     def terms(predictor: PredictorDraws, at: Integers) -> Floats:
         eta, own = predictor(rows, at), rows.take(at)
         mean = _finite(predictor.mean_of(rows, at, eta))
-        variance = _variance(result, predictor, own, eta, mean, generator)
+        variance = _variance(result, predictor, own, eta, mean)
         squares = (own.values[:, None] - mean) ** 2
         return np.stack([mean - origin, (mean - origin) ** 2, variance, squares], axis=1)
 
@@ -91,12 +90,12 @@ def _from_rows(result: Result, rows: Rows) -> Floats:
 
 
 def _variance(
-    result: Result, predictor: PredictorDraws, rows: Rows, eta: Floats, mean: Floats,
-    generator: np.random.Generator,
-) -> Floats:  # fmt: skip
+    result: Result, predictor: PredictorDraws, rows: Rows, eta: Floats, mean: Floats
+) -> Floats:
     """(rows, draws), about each row's mean."""
     family, errors, given = result.model.family, result.model.errors, rows.size[:, None]
     if (variance := response_variance(family, eta, predictor.scale, given)) is None:
+        generator = np.random.default_rng(result.stream(f"r2 from row {rows.position[0]}"))
         new = (family.sample(eta, given, predictor.scale, generator) for _ in range(REPLICATES))
         return np.mean([(each - mean) ** 2 for each in new], axis=0)
     if errors and rows.series and not errors.stationary:  # each visit has its own

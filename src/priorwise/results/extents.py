@@ -15,11 +15,11 @@ from priorwise.data.glimpse import glimpse
 from priorwise.data.rows import Rows
 from priorwise.data.selection import weights_in
 from priorwise.data.table import Table
-from priorwise.data.variables import with_matrix
 from priorwise.families.levels import Levelled
 from priorwise.model.predictors import linear_predictor
 from priorwise.numerics.arrays import Floats
 from priorwise.results.intervals import select_quantiles, tails
+from priorwise.results.pointwise import fitted_table
 from priorwise.results.result import Result
 
 POINTS = 101
@@ -63,8 +63,7 @@ def extents(result: Result) -> Mapping[str, Extent]:
 
 def fitted_variables(result: Result) -> Table | None:
     """The variables of the fitted rows, if those are at hand."""
-    rows = result.model.own_rows
-    return None if rows is None else with_matrix(result.design, rows, result.prepared.variables)
+    return None if result.model.rows is None else fitted_table(result)
 
 
 def _of_rows(result: Result) -> dict[str, Extent]:

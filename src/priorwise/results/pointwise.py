@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from priorwise.data.rows import Rows
+from priorwise.data.table import Table
+from priorwise.data.variables import with_matrix
 from priorwise.errors import PriorwiseError
 from priorwise.model.errors import new_responses
 from priorwise.numerics.arrays import Floats, Integers
@@ -15,23 +18,40 @@ from priorwise.results.result import Result
 from priorwise.results.series import given_the_rest
 
 
-def fitted_rows(result: Result, advice: str = "") -> Rows:
-    """The fitted rows, but for any history's. `advice` ends the refusal if they are gone."""
+def in_memory(result: Result, advice: str = "") -> Result:
+    """With its rows, which a stream is read in for. `advice` ends the refusal if they are gone."""
     if not result.design.has_formula:
         raise PriorwiseError(
             f"This needs the fitted rows, and the fit was made from estimates. Fit rows.{advice}"
         )
-    if (rows := result.model.own_rows) is None and result.stored:
+    if result.model.rows is not None:
+        return result
+    if result.prepared.stream is not None:
+        prepared = result.prepared.in_memory()
+        model = replace(result.model, rows=prepared.rows, stream=None)
+        return replace(result, prepared=prepared, model=model)
+    if result.stored:
         raise PriorwiseError(
             "This needs the fitted rows, and the fit was saved without them. Fit again, and to "
             f"keep the rows, use save(path, rows=True) or --save-rows.{advice}"
         )
-    if rows is None:
-        raise PriorwiseError(
-            "This needs the fitted rows, which were streamed and not kept. Fit a data frame in "
-            f"memory.{advice}"
-        )
+    raise PriorwiseError(
+        "This needs the fitted rows, which were streamed and not kept. Fit a data frame in "
+        f"memory.{advice}"
+    )
+
+
+def fitted_rows(result: Result, advice: str = "") -> Rows:
+    """Those rows, but for any history's."""
+    rows = in_memory(result, advice).model.own_rows
+    assert rows is not None
     return rows
+
+
+def fitted_table(result: Result, advice: str = "") -> Table:
+    """Their variables."""
+    result = in_memory(result, advice)
+    return with_matrix(result.design, fitted_rows(result), result.prepared.variables)
 
 
 def can_refit(result: Result) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -21,7 +21,6 @@ from priorwise.model.layout import Layout
 from priorwise.model.levels import slope_columns
 from priorwise.model.model import Model
 from priorwise.model.sources import find_site
-from priorwise.model.streamed import read_in
 from priorwise.results.draws import Draws
 
 
@@ -57,18 +56,6 @@ class Result:
     @cached_property
     def draws(self) -> Draws:
         return Draws(self.model, self.posterior)
-
-    def with_rows(self, needed: bool = True) -> Result:
-        """For answers that are about each row. Streamed rows are read in, once."""
-        return self._read_in if needed and self.model.stream is not None else self
-
-    @cached_property
-    def _read_in(self) -> Result:
-        assert self.model.stream is not None
-        model = read_in(self.model, "This answer needs every row.")
-        variables = self.model.stream.variables()
-        prepared = replace(self.prepared, rows=model.rows, variables=variables, stream=None)
-        return replace(self, prepared=prepared, model=model)
 
     def find_site(self, key: Any, source: int | str | None) -> int:
         """The number of one belief. A term, a tuple or "*" will do if it covers only one."""

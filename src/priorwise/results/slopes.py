@@ -16,7 +16,6 @@ from priorwise.data.rows import GroupRows, Rows
 from priorwise.data.selection import select
 from priorwise.data.steps import Variable, check_variable
 from priorwise.data.table import as_table
-from priorwise.data.variables import with_matrix
 from priorwise.errors import PriorwiseError, warn
 from priorwise.numerics.arrays import Floats
 from priorwise.results.contrast import closed_form, describe_exactly, means_to_compare
@@ -24,7 +23,7 @@ from priorwise.results.extents import extents
 from priorwise.results.intervals import description_labels
 from priorwise.results.new_groups import with_new_groups
 from priorwise.results.pairs import compared, observations_in
-from priorwise.results.pointwise import fitted_rows
+from priorwise.results.pointwise import fitted_rows, fitted_table, in_memory
 from priorwise.results.predictor import PredictorDraws
 from priorwise.results.response_scale import finite_amounts, logarithm_to_undo
 from priorwise.results.result import Result
@@ -100,8 +99,8 @@ def _population(
 ) -> _Population:
     design, recipe = result.design, result.design.recipe
     if data is None:
-        rows = fitted_rows(result, _ADVICE)
-        table, timeline = with_matrix(design, rows, result.prepared.variables), design.timeline
+        result = in_memory(result, _ADVICE)
+        rows, table, timeline = fitted_rows(result), fitted_table(result), design.timeline
         needed = recipe.formula.inputs(recipe.formula.predicting)
         if lost := [name for name in needed if name not in table.columns]:
             raise PriorwiseError(f"The saved fit does not hold `{lost[0]}`. Fit again.{_ADVICE}")

@@ -20,7 +20,7 @@ from priorwise.results.borrowed import history_worth
 from priorwise.results.counts import totals
 from priorwise.results.extents import extents
 from priorwise.results.forecast import kept_for_forecasts
-from priorwise.results.pointwise import fitted_rows
+from priorwise.results.pointwise import in_memory
 from priorwise.results.result import Result
 from priorwise.storage.archive import NewerFileError, read_archive, write_archive
 from priorwise.storage.checks import check_average, check_fit
@@ -35,7 +35,8 @@ def save_fit(
     result: Result, found: Sequence[Conflict], path: str | os.PathLike[str], rows: bool
 ) -> None:
     """Write a fit, with the answers that could not be worked out again without its rows."""
-    kept = fitted_rows(result) if rows else None
+    result = in_memory(result) if rows else result
+    kept = result.model.own_rows if rows else None
     stored = {
         "conflicts": found,
         "checks": findings(result),

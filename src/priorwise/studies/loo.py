@@ -26,7 +26,7 @@ from priorwise.model.existence import check_existence
 from priorwise.model.history import with_own_rows
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.threads import on_cores
-from priorwise.results.pointwise import fitted_rows, log_likelihood
+from priorwise.results.pointwise import fitted_rows, in_memory, log_likelihood
 from priorwise.results.predictor import PredictorDraws, exact_chunks
 from priorwise.results.result import Result
 from priorwise.studies.loo_sets import dependent_sets, score_set, score_sets
@@ -86,6 +86,7 @@ def loo(result: Result, refit: int, jobs: int, sets: RowSets | None = None) -> L
 
     It leaves out these sets, or else the fit's own, or else single rows.
     """
+    result = in_memory(result)
     rows, sets = fitted_rows(result), sets or dependent_sets(result)
     if any(block.uses_response for block in result.model.blocks):
         raise PriorwiseError(

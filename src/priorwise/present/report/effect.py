@@ -125,11 +125,13 @@ def _of_arms(
             yield Measure(f"difference in {result.design.response}", linear, PLAIN, between)
         else:
             yield Measure("difference on the scale of the link", linear, PLAIN, between)
-    if not family.has_trials:
+    wanted = any(each.means for each in asked)
+    reads_in = result.model.stream is not None and len(result.design.variables) > 1
+    if not family.has_trials or (reads_in and not wanted):
         return
     risks = {at: reader.quantity(arms.call("mean", at)) for pair in pairs for at in pair}
     cost = len(pairs) * _cost(result, risks[pairs[0][0]])
-    if cost > _MOST_MEANS and not any(each.means for each in asked):
+    if cost > _MOST_MEANS and not wanted:
         return
     for pair in pairs:
         between = " minus ".join(map(arms.name, pair))
