@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 import priorwise as pw
 from benchmarks import checks as cases
 from priorwise.studies.checks import findings
-from tests.studies.test_checks import PANEL, QUICK, failed, made
+from tests.studies.checked import PANEL, QUICK, failed, made
 
 SALES = PANEL[1]
 
