@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import special, stats
+from statsmodels.api import OLS
 
 import priorwise as pw
 from priorwise.inference import plan
@@ -264,6 +265,20 @@ def test_the_default_gives_the_exact_t_law_of_complete_visits():
     assert abs(precision.mean() * squares - spare) < LIMIT * np.sqrt(2 * spare / 1000)
     with pytest.raises(pw.PriorwiseError, match=r"'cor\(week\)': LKJ"):
         pw.fit(f"y ~ 1 + {MMRM}", data, draws=100, seed=1).log_evidence()
+
+
+def test_a_mean_that_few_patients_share_is_widened_to_its_exact_interval():
+    """Given the contrasts of the visits, a shared mean is the intercept of a regression."""
+    data = panel(3, 18, 5, ar=0.8, kept=1)
+    wide = data.pivot(index="store", columns="week")["y"].to_numpy()
+    exact = OLS(wide[:, 0], np.c_[np.ones(18), np.diff(wide)]).fit().conf_int()[0]
+    fit = pw.fit(f"y ~ 1 + {MMRM}", data, draws=500, seed=1)
+    row, own = fit.check().loc["few patients"], np.quantile(fit.draws["Intercept"], [0.025, 0.975])
+    assert row.widening == pytest.approx(np.ptp(exact) / np.ptp(own), abs=0.1)
+    assert row.remedy == f'cluster="store" in place of {MMRM}'
+    assert (
+        "few patients" not in pw.fit(f"y ~ C(week) + {MMRM}", data, draws=200, seed=1).check().index
+    )
 
 
 def test_a_visit_that_few_patients_made_keeps_a_proper_prior():

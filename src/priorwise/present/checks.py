@@ -61,7 +61,9 @@ def factor(widening: float) -> str:
 
 
 def _outcome(finding: Finding) -> str:
-    return "not tested" if math.isnan(finding.p_value) else "passed" if finding.passed else "failed"
+    if not finding.passed:
+        return "failed"
+    return "not tested" if math.isnan(finding.p_value) else "passed"
 
 
 def _diagnosis(result: Result, name: str, finding: Finding) -> str:

@@ -26,6 +26,7 @@ from priorwise.results.result import Result
 from priorwise.studies.checks.arrangement import arrangements
 from priorwise.studies.checks.counts import dispersion, zeros
 from priorwise.studies.checks.dependence import autocorrelation, clustering
+from priorwise.studies.checks.few_patients import few_patients
 from priorwise.studies.checks.finding import Finding
 from priorwise.studies.checks.hazards import baseline_hazard, proportional_hazards
 from priorwise.studies.checks.outliers import GROSS, LEANS, outliers
@@ -38,6 +39,7 @@ from priorwise.studies.checks.variance import unequal_variance
 CHECKS: dict[str, Callable[[Samples], Finding | None]] = {
     "autocorrelation": autocorrelation,
     "clustering": clustering,
+    "few patients": few_patients,
     "dispersion": dispersion,
     "zeros": zeros,
     "outliers": outliers,

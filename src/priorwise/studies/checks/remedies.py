@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from priorwise.data.design.series import SeriesTerm
 from priorwise.inference.clusters import FEWEST_CLUSTERS
 from priorwise.model.keys import quote
 from priorwise.results.result import Result
@@ -60,6 +61,13 @@ def for_clusters(result: Result, unit: Variable, widest: bool) -> tuple[str, str
     return _refit(result, effects + calls or fixed)
 
 
+def for_few_patients(result: Result, term: SeriesTerm) -> tuple[str, str]:
+    """The same for an unstructured covariance that has more parameters than they can settle."""
+    remedy, advice = _refit(result, _own_clusters(result, term) or ["fewer visits"])
+    others = f"Or give each visit its own coefficients, by interactions with C({term.time.label})."
+    return remedy, f"{advice} {others}"
+
+
 def beside_a_structure(finding: Finding, result: Result, earlier: Finding | None) -> Finding:
     """Errors that have a structure must stay Gaussian, with no formula for sigma.
 
@@ -78,9 +86,7 @@ def beside_a_structure(finding: Finding, result: Result, earlier: Finding | None
         if "cluster=" in earlier.advice:
             return replace(finding, advice=f"{advice}, but it can beside cluster=.")
         return replace(finding, advice=f"{advice}{f'. With that, {weights}' if unequal else '.'}")
-    keys, clusters = term.written.keys, ""
-    if len(keys) == 1 and len(term.labels) >= FEWEST_CLUSTERS and _takes_clusters(result):
-        clusters = _cluster(result, term.keys[0].variables()[0])
+    clusters = "".join(_own_clusters(result, term))
     if unequal and clusters:
         return replace(finding, remedy=clusters, advice=f"Refit with {clusters}. Or {weights}")
     if unequal:
@@ -140,6 +146,13 @@ def _clusters(result: Result, *units: Variable) -> list[str]:
     """By the first of these that has enough levels."""
     enough = [unit for unit in units if unit.levels >= FEWEST_CLUSTERS and _takes_clusters(result)]
     return [_cluster(result, unit.name) for unit in enough[:1]]
+
+
+def _own_clusters(result: Result, term: SeriesTerm) -> list[str]:
+    """By the structure's own series, in its place, if one column names enough of them."""
+    if len(term.keys) != 1 or len(term.labels) < FEWEST_CLUSTERS or not _takes_clusters(result):
+        return []
+    return [_cluster(result, term.keys[0].variables()[0])]
 
 
 def _cluster(result: Result, name: str) -> str:

@@ -44,9 +44,13 @@ _FEWEST_TERMS = 4  # effective rows or clusters, for a variance that is estimate
 class Sandwich:
     """Arrays have an entry for each row of each predictor, the main one's first."""
 
-    def __init__(self, result: Result, rows: Rows, eta: Floats, given: Result) -> None:
+    def __init__(
+        self, result: Result, rows: Rows, eta: Floats, given: Result, scales: Floats | None = None
+    ) -> None:
+        """The hyperparameters are at their medians, unless `scales` has other values."""
         self._result, self._rows, self._eta, self._given = result, rows, eta, given
-        self._scales = np.median(result.posterior.hyperparameters, axis=(0, 1))
+        drawn = result.posterior.hyperparameters
+        self._scales = np.median(drawn, axis=(0, 1)) if scales is None else scales
         self._log_scale = result.model.unconstrain(self._scales)[:1]
         self.count = len(rows.size)
 
@@ -192,6 +196,11 @@ class Sandwich:
         rest = Sandwich(self._result, self._rows.take(kept), self._eta[:, kept], self._given)
         shift = rest._newton_step() - self._newton_step()
         return self._widening(shift**2 / share + rest._quantities[2] - self._quantities[2])
+
+    def estimates(self, errors: Floats) -> tuple[Floats, Floats]:
+        """What Gaussian errors (any, rows) add to each quantity's estimate; and its variance."""
+        _, influence, variance, _ = self._quantities
+        return self._innovations((self._roots[0] * errors).T).T @ influence, variance
 
     def named(self, *widenings: Floats) -> dict[str, float]:
         """The largest of several, by quantity. One that these rows miss takes the mean's."""
