@@ -102,7 +102,6 @@ def test_a_posterior_that_does_not_exist_is_refused_with_its_cause(formula, data
         ("Surv(time, event + 1) ~ x", {"family": "cox"}, "event=2"),
         ("Interval(time, time) ~ x", {"family": "gamma"}, "cannot be censored"),
         ("Interval(x, time) ~ arm", {"family": "weibull"}, "needs positive times"),
-        ("Interval(x, time) ~ arm", {"family": pw.families.Student(pw.Gamma(2, 0.1))}, "df cannot"),
         ("Surv(time, event) ~ strata(arm)", {"family": "weibull"}, 'needs family="cox"'),
         ("Surv(time, event) ~ arm + strata(arm)", {"family": "cox"}, "never varies within"),
         ("Surv(time, event) ~ 0 + x", {"family": "cox"}, "level of the baseline"),

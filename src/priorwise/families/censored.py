@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from priorwise.families.base import Family, Observed
 from priorwise.families.censoring import Censorable, between, ends, log_times, middle
 from priorwise.families.information import positive
+from priorwise.families.learned_df import LearnedStudent
+from priorwise.families.location import Student
 from priorwise.families.log_location import LogLocation
 from priorwise.families.roles import Role, Sides
 from priorwise.families.starts import Start
-from priorwise.families.wrapper import forwarded
+from priorwise.families.wrapper import Wrapper, forwarded
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.elementary import log
 from priorwise.numerics.tables import look_up, tabulate
@@ -58,25 +60,22 @@ def _tables(shape: Shape) -> Floats:
 
 
 @dataclass(frozen=True)
-class Censored(Censorable):
+class Censored(Censorable, Wrapper):
     """link(response) = eta + sigma × error / √size, as in `base`, of which predictions speak."""
 
-    base: Family
-
-    scale_name = "sigma"
     precision_scaled = True
-    has_sigma = True
     by_size = True
     sharpens = True
+    has_quantiles = False
 
-    name = forwarded("name")
-    log_concave = forwarded("log_concave")
     error_law = forwarded("error_law")
-    mean = forwarded("mean")
-    link = forwarded("link")
     mean_response = forwarded("mean_response")
-    parameters = forwarded("parameters")
-    stated = forwarded("stated")
+    expected_information = forwarded("expected_information")  # of rows that are not censored
+    sides = Family.sides
+
+    @property
+    def main(self) -> Family:
+        return self
 
     @property
     def mean_can_be_infinite(self) -> bool:  # type: ignore[override]
@@ -84,11 +83,16 @@ class Censored(Censorable):
 
     @staticmethod
     def takes(family: Family) -> bool:
-        """Whether the family has errors of a fixed, symmetric shape."""
-        return family.location_scale and isinstance(getattr(family, "shape", None), Shape)
+        """Whether the family has symmetric errors."""
+        shaped = isinstance(family, Student) or isinstance(getattr(family, "shape", None), Shape)
+        return family.location_scale and shaped
 
-    def with_option(self, name: str, value: Any) -> Family:
-        return replace(self, base=self.base.with_option(name, value))
+    def with_formulas(self, names: Collection[str]) -> Family:
+        from priorwise.families.censored_student import CensoredStudent
+
+        if isinstance(learned := self.base.with_formulas(()), LearnedStudent):
+            return CensoredStudent(learned, last=self.last).with_formulas(names)
+        return super().with_formulas(names)
 
     @property
     def timed(self) -> bool:  # type: ignore[override]
@@ -172,23 +176,26 @@ class Censored(Censorable):
         self, rows: Observed, log_scale: float, log_floor: float, generator: np.random.Generator
     ) -> Iterator[Start]:
         values = self.base.mean(self.start(rows.response, rows.size))
-        return self.base.starts(_plain(rows, values, slice(None)), log_scale, log_floor, generator)
+        return self.base.starts(uncensored_rows(rows, values), log_scale, log_floor, generator)
 
     def information(
         self, eta: Floats, response: Floats, size: Floats, log_scale: float, at_mode: bool
     ) -> tuple[Floats, Floats]:
+        slopes, curvature = self._slopes_and_curvature(eta, response, size, log_scale, at_mode)
+        return slopes, positive(curvature)[None, None]
+
+    def _slopes_and_curvature(
+        self, eta: Floats, response: Floats, size: Floats, log_scale: float, at_mode: bool
+    ) -> tuple[Floats, Floats]:
         """As for uncensored errors: the curvature over about a sigma, or a far row's EM weight."""
-        unit, at = np.exp(log_scale) / np.sqrt(size), eta[0]
-        etas = np.array([at, at - 0.8 * unit, at + 0.8 * unit])
-        gradient, before, after = self.evaluate(etas, response, size, np.full(3, log_scale))[1]
+        unit, at, etas = np.exp(log_scale) / np.sqrt(size), eta[0], np.array([eta] * 3)
+        etas[1:, 0] += np.outer([-0.8, 0.8], unit)
+        slopes = self.evaluate(etas, response, size, np.full(3, log_scale))[1]
+        gradient, before, after = slopes[:, 0]
         low, high, _ = self.response_columns(response).T
         secant = np.abs(gradient) / np.fmax(np.abs(at - np.clip(at, low, high)), unit)
         curvature = np.fmax((before - after) / (1.6 * unit), secant * (0.4 if at_mode else 1.0))
-        return gradient[None], positive(curvature)[None, None]
-
-    def expected_information(self, eta: Floats, size: Floats, scale: float) -> Floats:
-        """Of rows that are not censored."""
-        return self.base.expected_information(eta, size, scale)
+        return slopes[0], curvature
 
     def default_scale_prior(self) -> Spread | float:
         """The sigma of a logarithm has no units, so it can have a proper default."""
@@ -197,7 +204,7 @@ class Censored(Censorable):
     def scale_floor(self, rows: Observed) -> float:
         low, high, _ = ends(rows.response)
         exact = np.flatnonzero(low == high)
-        return self.base.scale_floor(_plain(rows, low, exact)) if len(exact) else 0.0
+        return self.base.scale_floor(uncensored_rows(rows, low, exact)) if len(exact) else 0.0
 
     def scale_role(self) -> Role:
         return super().scale_role()._replace(informing="that have two ends")
@@ -213,7 +220,10 @@ class Censored(Censorable):
         return f"{self.base.describe()}, censored"
 
 
-def _plain(rows: Observed, values: Floats, part: Integers | slice) -> _Rows:
+def uncensored_rows(
+    rows: Observed, values: Floats, part: Integers | slice = slice(None)
+) -> Observed:
+    """With these values as their responses."""
     arrays = rows.matrix, values, rows.offset, rows.size, rows.frequency, rows.position
     return _Rows(*(array[part] for array in arrays))  # type: ignore[arg-type]
 

@@ -18,6 +18,7 @@ from priorwise.families.starts import Start, typical_error
 from priorwise.families.ties import Ties
 from priorwise.families.wrapper import forwarded
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.compiler import inlined
 from priorwise.numerics.elementary import SMALL, log, log1p_small
 from priorwise.numerics.tables import look_up
 from priorwise.priors.base import Spread
@@ -25,6 +26,18 @@ from priorwise.priors.base import Spread
 _FARTHEST = 100.0  # of log df from zero
 _NEARLY_NORMAL = 50.0  # df, at a start that takes no row for an outlier
 _LONGEST_STEP = 3.0  # that one row may ask of log df, on the way to a mode
+
+
+@inlined
+def log_peak(table: Floats, log_df: float) -> tuple[float, float]:
+    """The log density at zero, and its derivative by log df, from `stirling_table`."""
+    log_half = log_df - math.log(2)
+    half = math.exp(log_half)
+    step = math.log1p(0.5 / half)  # log Γ(x + 1/2) - log Γ(x), by Stirling's errors
+    below, by_below = look_up(table, 0, log_half)
+    above, by_above = look_up(table, 0, log_half + step)
+    peak = half * step - 0.5 + below - above - HALF_LOG_TWO_PI
+    return peak, half * step + by_below - (0.5 + by_above) * half / (half + 0.5)
 
 
 @dataclass(frozen=True)
@@ -64,13 +77,8 @@ class LearnedStudent(Family):
             given, end = eta[count + first], first + 1
             while end < count and eta[count + end] == given:
                 end += 1
-            log_half = min(max(given, -_FARTHEST), _FARTHEST) - math.log(2)
-            half = math.exp(log_half)
-            step = math.log1p(0.5 / half)  # log Γ(x + 1/2) - log Γ(x), by Stirling's errors
-            below, by_below = look_up(options, 0, log_half)
-            above, by_above = look_up(options, 0, log_half + step)
-            peak = half * step - 0.5 + below - above - HALF_LOG_TWO_PI
-            by_peak = half * step + by_below - (0.5 + by_above) * half / (half + 0.5)
+            log_df = min(max(given, -_FARTHEST), _FARTHEST)
+            half, (peak, by_peak) = 0.5 * math.exp(log_df), log_peak(options, log_df)
             per_df = 0.5 * precision / half
             for i in range(first, end):
                 residual = response[i] - eta[i]
@@ -97,7 +105,7 @@ class LearnedStudent(Family):
     ) -> tuple[Floats, Floats]:
         """Fisher's, in which each row keeps the weight that the EM algorithm gives it."""
         gradient = self.evaluate(eta[None], response, size, np.full(1, log_scale))[1][0]
-        df, precision = _df(eta), size * np.exp(-2 * log_scale)
+        df, precision = degrees_of_freedom(eta), size * np.exp(-2 * log_scale)
         information = self.expected_information(eta, size, np.exp(log_scale))
         if not at_mode:
             information[0, 0] = precision
@@ -107,7 +115,7 @@ class LearnedStudent(Family):
 
     def expected_information(self, eta: Floats, size: Floats, scale: float) -> Floats:
         """Lange, Little and Taylor (1989), appendix B."""
-        information, df = np.zeros((2, *eta.shape)), _df(eta)
+        information, df = np.zeros((2, *eta.shape)), degrees_of_freedom(eta)
         information[0, 0] = (df + 1) / (df + 3) * size / scale**2
         df, which = np.unique(np.minimum(df, 1e3), return_inverse=True)  # past it, digits cancel
         own = (special.polygamma(1, df / 2) - special.polygamma(1, (df + 1) / 2)) * df**2 / 4
@@ -133,20 +141,22 @@ class LearnedStudent(Family):
         return eta[..., 0, :]
 
     def errors_at(self, eta: Floats) -> Family:
-        return Student(float(np.median(_df(eta))))
+        return Student(float(np.median(degrees_of_freedom(eta))))
 
     def error_quantiles(self, levels: Floats, eta: Floats) -> Floats:
-        return special.stdtrit(_df(eta), levels)
+        return special.stdtrit(degrees_of_freedom(eta), levels)
 
     def sample(
         self, eta: Floats, size: Floats, scale: Floats, generator: np.random.Generator
     ) -> Floats:
         shape = np.broadcast(self.mean(eta), size, scale).shape
-        errors = generator.standard_t(_df(eta), shape).clip(-1e150, 1e150)
+        errors = generator.standard_t(degrees_of_freedom(eta), shape).clip(-1e150, 1e150)
         return self.mean(eta) + scale / np.sqrt(size) * errors
 
     def cdf(self, value: Floats, eta: Floats, size: Floats, scale: Floats) -> Floats:
-        return special.stdtr(_df(eta), (value - self.mean(eta)) * np.sqrt(size) / scale)
+        return special.stdtr(
+            degrees_of_freedom(eta), (value - self.mean(eta)) * np.sqrt(size) / scale
+        )
 
     def normal_scores(
         self, response: Floats, eta: Floats, size: Floats, scale: Floats
@@ -158,5 +168,6 @@ class LearnedStudent(Family):
         return "Student errors, whose degrees of freedom df are learned"
 
 
-def _df(eta: Floats) -> Floats:
+def degrees_of_freedom(eta: Floats) -> Floats:
+    """From their logarithm, which is the second predictor."""
     return np.exp(eta[..., 1, :].clip(-_FARTHEST, _FARTHEST))

@@ -57,11 +57,6 @@ def _censorable(family: Family, formula: Formula) -> Censorable:
             f"Surv() needs a family of times, which {family.name} is not. Use {_TIMED}. To censor "
             "Gaussian or heavy-tailed errors, write Interval(low, high)."
         )
-    if learned := formula.further.keys() & set(family.parameters):
-        raise PriorwiseError(
-            f"{listing(learned)} cannot be learned from a censored response. Give it as a number, "
-            'or use family="lptn".'
-        )
     if not Censored.takes(family):
         raise PriorwiseError(
             f"The {family.name} family cannot be censored. Interval() takes Gaussian, Student, "

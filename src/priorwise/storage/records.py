@@ -28,6 +28,7 @@ from priorwise.data.triangle import Triangle
 from priorwise.errors import PriorwiseError
 from priorwise.families.baseline import Baseline
 from priorwise.families.censored import Censored
+from priorwise.families.censored_student import CensoredStudent
 from priorwise.families.estimated import Estimated
 from priorwise.families.learned_df import LearnedStudent
 from priorwise.families.scale_regression import ScaleRegression
@@ -110,6 +111,7 @@ _CLASSES: dict[str, type] = {
     "family ScaleRegression": ScaleRegression,
     "family LearnedStudent": LearnedStudent,
     "family Censored": Censored,
+    "family CensoredStudent": CensoredStudent,
     "family WeibullByScale": WeibullByScale,
     "baseline": Baseline,
     "convergence": Convergence,
