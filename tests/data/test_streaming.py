@@ -90,6 +90,20 @@ def test_a_late_code_is_not_taken_for_a_number(data, tmp_path, first, late):
         prepare("y ~ C(k)", tmp_path / "data.csv", reduce=True)
 
 
+@pytest.mark.parametrize("style", ["%m/%d/%Y", "%d/%m/%Y"])
+@pytest.mark.parametrize("first", ["2024-01-01", "2024-01-02"])
+def test_a_later_part_tells_the_day_from_the_month(data, tmp_path, style, first):
+    day = pd.Timestamp(first) + pd.to_timedelta([0] * 300 + [1] * 300 + [20] * 300, "D")
+    written = data[["y"]].assign(day=day.strftime(style))
+    written.to_csv(tmp_path / "data.csv", index=False)
+    found = prepare("y ~ day", tmp_path / "data.csv", reduce=True)
+    assert found.rows is None
+    assert found.column_mean[1] == pytest.approx((day.mean() - pd.Timestamp(0)).days)
+    written[:600].to_csv(tmp_path / "data.csv", index=False)
+    with pytest.raises(PriorwiseError, match="ambiguous"):
+        prepare("y ~ day", tmp_path / "data.csv", reduce=True)
+
+
 def test_only_the_column_of_padded_codes_is_text(tmp_path):
     rows = [f'"a, 0{at}\n",{at},00{at % 3},{at % 2}' for at in range(9)]
     (tmp_path / "data.csv").write_text("\n".join(["note,n,code,k", *rows]))
@@ -102,9 +116,11 @@ def test_only_the_column_of_padded_codes_is_text(tmp_path):
 
 
 def test_a_column_of_labels_may_start_late(data, tmp_path):
-    data.loc[:249, "g"] = None
-    data.to_csv(tmp_path / "data.csv", index=False)
-    assert_as_in_memory(tmp_path / "data.csv", data)
+    data.loc[:449, "g"] = None
+    data[["y", "g"]].to_csv(tmp_path / "data.csv", index=False)
+    found = prepare("y ~ g", tmp_path / "data.csv", reduce=True)
+    assert (found.rows, found.count) == (None, 450)
+    assert found.design.names == prepare("y ~ g", data).design.names
 
 
 def test_a_row_with_a_cell_too_many_is_refused_wherever_a_part_starts(tmp_path, monkeypatch):
@@ -119,7 +135,7 @@ def test_a_row_with_a_cell_too_many_is_refused_wherever_a_part_starts(tmp_path, 
 
 
 def test_any_number_of_cores_gives_the_same_bits(data, tmp_path):
-    data.assign(x=data.x.round(3)).to_csv(tmp_path / "data.csv", sep=";", decimal=",", na_rep="NA")
+    data[["y", "x", "g"]].round(3).to_csv(tmp_path / "data.csv", sep=";", decimal=",", na_rep="NA")
     tall = pd.DataFrame(np.random.default_rng(1).normal(size=(300_000, 2)), columns=["y", "x"])
     for formula, source in ("y ~ scale(x) * g", tmp_path / "data.csv"), ("y ~ x", tall):
         factors = []

@@ -142,15 +142,45 @@ def text_columns(frame: pd.DataFrame) -> dict[int, pd.Categorical]:
     return {at: frame.iloc[:, at].array for at, t in enumerate(frame.dtypes) if t.kind == "O"}
 
 
+def narrowed(readers: list[Reader], texts: Iterable[str]) -> list[Reader]:
+    """Those that read all the texts, but for any that none of them reads."""
+    for text in texts:
+        if len(readers) < 2:
+            break
+        readers = [read for read in readers if read(text) is not None] or readers
+    return readers
+
+
+def _readers_of(texts: Sequence[str]) -> list[Reader]:
+    """Those that read every text. There are none for labels."""
+    if _are_codes(texts):
+        return [_code]
+    orders = _DATES if any(not {"-", "/"}.isdisjoint(text[1:3]) for text in texts) else _DATES[:1]
+    readers = [_truth, *NUMBERS.values(), *orders]
+    return [read for read in readers if all(read(text) is not None for text in texts)]
+
+
+def _ambiguous(readers: list[Reader], texts: Iterable[str]) -> str | None:
+    """The first text on which they disagree."""
+    texts = texts if len(readers) > 1 else ()
+    return next((text for text in texts if len({read(text) for read in readers}) > 1), None)
+
+
 @dataclass
 class Notation:
     """How a file spells its values, as far as its rows so far have shown."""
 
     marks: set[str]  # the decimal marks that are beyond doubt
     doubtful: bool  # whether a point alone may separate thousands
-    readers: dict[str, Reader | None] = field(default_factory=dict)  # None for labels
+    # Of a column's readers, those that suit the rest of a streamed file too.
+    look_ahead: Callable[[str, list[Reader]], list[Reader]] | None = None
+    readers: dict[str, list[Reader]] = field(default_factory=dict)  # that agree so far, by column
     numeric: set[str] = field(default_factory=set)  # the columns that came as plain numbers
     rows: int = 0
+
+    def reader(self, name: str) -> Reader | None:
+        """None for labels. Until a column shows otherwise, it has plain numbers."""
+        return next(iter(self.readers.get(name, NUMBERS.values())), None)
 
     def convert(self, frame: pd.DataFrame) -> None:
         """Replace the text of the file's next rows by its values."""
@@ -159,7 +189,8 @@ class Notation:
         self.marks = self.marks or decimal_marks(spelled)
         for at, cells in texts.items():
             frame.isetitem(at, self.read(frame.columns[at], cells))
-        self.numeric.update(frame.columns[frame.notna().any()].difference([*self.readers]))
+        filled = frame.columns[frame.notna().any()]
+        self.numeric.update(name for name in filled if self.reader(name) in NUMBERS.values())
         self.rows += len(frame)
 
     def read(self, name: str, cells: pd.Categorical) -> Any:
@@ -172,12 +203,13 @@ class Notation:
         values = cells.categories.tolist()
         filled = [value for value in values if not is_missing(value)]
         texts = [value for value in filled if isinstance(value, str)]
-        numeric = name in self.numeric or self.readers.get(name) in NUMBERS.values()
         if filled and name not in self.readers:
-            self.readers[name] = self._choose(texts, refusal) if texts else NUMBERS["."]
-        if numeric and texts and (self.readers[name] is None or _are_codes(texts)):
+            self.readers[name] = _readers_of(texts) if texts else [NUMBERS["."]]
+        if name in self.numeric and texts and (not self.readers[name] or _are_codes(texts)):
             raise refusal(min(texts, key=_is_plain), _UNLIKE)
-        if (reader := self.readers.get(name)) is None:
+        if len(self.readers.get(name, ())) > 1:
+            self.readers[name] = self._agreeing(name, texts, refusal)
+        if (reader := self.reader(name)) is None or name not in self.readers:
             labels = [None if _ABSENT.fullmatch(text) else text for text in map(str, values)]
             return pd.Series([*labels, None]).array.take(cells.codes)
         found = {value: reader(value) if isinstance(value, str) else value for value in filled}
@@ -187,26 +219,25 @@ class Notation:
             unsure = reader in _DATES and found[text].year - 2000 in UNSURE_YEARS
             if unsure and str(found[text].year) not in text:
                 raise refusal(text, "whose century is ambiguous. Write years with four digits.")
-        column = np.array([*map(found.get, values), None], dtype=object)[cells.codes].tolist()
-        return with_long_integers(pd.Series(column), lambda: column).array
+        distinct = [*map(found.get, values), *[None] * int(cells.isna().any())]
+        return with_long_integers(pd.Series(distinct), lambda: distinct).array.take(cells.codes)
 
-    def _choose(self, texts: list[str], refusal: Callable[[str, str], Exception]) -> Reader | None:
-        """The reader of every cell. If there are several, they must agree."""
-        if _are_codes(texts):
-            return _code
-        orders = (
-            _DATES if any(not {"-", "/"}.isdisjoint(text[1:3]) for text in texts) else _DATES[:1]
-        )
-        readers = [_truth, *NUMBERS.values(), *orders]
-        readers = [read for read in readers if all(read(text) is not None for text in texts)]
-        cure = "Write the dates as 2024-01-31."
+    def _agreeing(
+        self, name: str, texts: list[str], refusal: Callable[[str, str], Exception]
+    ) -> list[Reader]:
+        """The column's readers that suit these texts too. If they are several, they must agree."""
+        readers, cure = narrowed(self.readers[name], texts), "Write the dates as 2024-01-31."
         if readers == list(NUMBERS.values()):
             if len(self.marks) == 1:
-                return NUMBERS[min(self.marks)]
+                return [NUMBERS[min(self.marks)]]
+            if not (self.doubtful or any("," in text for text in texts)):
+                return readers[:1] if any("." in text for text in texts) else readers
             texts = [text for text in texts if "," in text or self.doubtful]
             cure = "Save the file with decimal points and no thousands separators."
-        for text in texts if len(readers) > 1 else ():
-            if len(readings := {read(text) for read in readers}) > 1:
-                either = " or ".join(sorted(map(str, readings))).replace(" 00:00:00", "")
-                raise refusal(text, f"which is ambiguous: it could be {either}. {cure}")
-        return readers[0] if readers else None
+        if self.look_ahead and _ambiguous(readers, texts):
+            readers = self.look_ahead(name, readers)
+        if text := _ambiguous(readers, texts):
+            either = " or ".join(sorted({str(read(text)) for read in readers}))
+            either = either.replace(" 00:00:00", "")
+            raise refusal(text, f"which is ambiguous: it could be {either}. {cure}")
+        return readers

@@ -116,7 +116,7 @@ class TextSource(Sheet):
 
         def spelled() -> list[int]:
             """The columns that the parts so far have shown to be more than plain numbers."""
-            return [a for a in used if notation.readers.get(self.columns[a], plain[0]) not in plain]
+            return [at for at in used if notation.reader(self.columns[at]) not in plain]
 
         def parse(part: tuple[str, int]) -> tuple[tuple[str, int], list[int], pd.DataFrame]:
             text = spelled()

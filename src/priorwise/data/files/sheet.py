@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from priorwise.data.columns import clean, gaps, listing, shown
-from priorwise.data.files.cells import Notation, text_columns
+from priorwise.data.files.cells import Notation, Reader, narrowed, text_columns
 from priorwise.data.files.totals import find_totals, refuse_final_sums, summary_labels
 from priorwise.data.source import Source
 from priorwise.data.table import Table
@@ -30,6 +30,7 @@ class Sheet(Source):
         self.columns, self.marks, self.doubtful = columns, marks, doubtful
         self._warned: set[str] = set()
         self._totals: list[str] | None = None  # their labels, once they have been looked for
+        self._settled: dict[str, list[Reader]] = {}  # by `_look_ahead`
 
     @abstractmethod
     def cells(
@@ -41,14 +42,13 @@ class Sheet(Source):
         """Refuse a row of data that does not fit the header."""
 
     def parts(self, names: Sequence[str], whole: bool = False) -> Iterator[pd.DataFrame]:
-        """The first part settles how each column is read, for all the others."""
-        notation, wanted = Notation(self.marks, self.doubtful), set(names)
-        sums, end = pd.Series(dtype=float), pd.DataFrame()
+        """The first part settles each column's type, for all the others."""
+        notation = Notation(self.marks, self.doubtful, None if whole else self._look_ahead)
+        wanted, sums, end = set(names), pd.Series(dtype=float), pd.DataFrame()
         for frame in self._rows(names, notation, whole):
             if ((labels := summary_labels(frame)) != "").any():
                 if self._totals is None:  # in a streamed file, this takes a pass of its own
-                    every = self._rows((), Notation(self.marks, self.doubtful), whole=False)
-                    self._totals = self._find_totals([frame] if whole else every)
+                    self._totals = self._find_totals([frame] if whole else self._as_written())
                 frame = frame[~labels.isin(self._totals)] if self._totals else frame
             self.check(frame.set_axis(range(notation.rows, notation.rows + len(frame))))
             frame, used = frame.reset_index(drop=True), frame.columns.isin(wanted)
@@ -64,6 +64,17 @@ class Sheet(Source):
     def typed(self, sample: Table, names: Sequence[str]) -> Table:
         """Empty cells have no type, so a column that starts late needs a later part."""
         return next(filter(_has_values, chain([sample], self.tables(names))), sample)
+
+    def _look_ahead(self, name: str, readers: list[Reader]) -> list[Reader]:
+        """In a file that is sorted by date, only a later part may tell the day from the month."""
+        for frame in self._as_written() if name not in self._settled else ():
+            cells = text_columns(frame).get(self.columns.index(name), pd.Categorical([]))
+            if len(readers := narrowed(readers, map(str, cells.categories))) == 1:
+                break
+        return self._settled.setdefault(name, readers)
+
+    def _as_written(self) -> Iterator[pd.DataFrame]:
+        return self._rows((), Notation(self.marks, self.doubtful), whole=False)
 
     def _rows(
         self, names: Sequence[str], notation: Notation, whole: bool
