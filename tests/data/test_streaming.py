@@ -115,12 +115,12 @@ def test_only_the_column_of_padded_codes_is_text(tmp_path):
     assert [dtype.kind for dtype in read(tmp_path / "data.csv").dtypes] == list("OiOi")
 
 
-def test_a_column_of_labels_may_start_late(data, tmp_path):
-    data.loc[:449, "g"] = None
-    data[["y", "g"]].to_csv(tmp_path / "data.csv", index=False)
+@pytest.mark.parametrize(("blank", "late"), [("", ["a", "b"]), ("NA", [1, 2])])
+def test_a_column_may_start_late(data, tmp_path, blank, late):
+    data[["y"]].assign(g=[blank] * 450 + late * 225).to_csv(tmp_path / "data.csv", index=False)
     found = prepare("y ~ g", tmp_path / "data.csv", reduce=True)
     assert (found.rows, found.count) == (None, 450)
-    assert found.design.names == prepare("y ~ g", data).design.names
+    assert found.design.names == prepare("y ~ g", read(tmp_path / "data.csv")).design.names
 
 
 def test_a_row_with_a_cell_too_many_is_refused_wherever_a_part_starts(tmp_path, monkeypatch):

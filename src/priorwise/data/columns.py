@@ -180,6 +180,8 @@ def shown(value: Level) -> str:
 
 def clean(text: str) -> str:
     """Text as it looks: one code for each accented letter, and no blanks around it."""
+    if text.isascii():
+        return text.strip()
     return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip().strip("\ufeff\u200b")
 
 

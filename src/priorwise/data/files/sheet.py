@@ -10,8 +10,8 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from priorwise.data.columns import clean, gaps, listing, shown
-from priorwise.data.files.cells import Notation, Reader, narrowed, text_columns
+from priorwise.data.columns import Labels, clean, gaps, listing, shown
+from priorwise.data.files.cells import Notation, Reader, is_missing, narrowed, text_columns
 from priorwise.data.files.totals import find_totals, refuse_final_sums, summary_labels
 from priorwise.data.source import Source
 from priorwise.data.table import Table
@@ -62,7 +62,7 @@ class Sheet(Source):
         refuse_final_sums(end, sums, notation.rows)
 
     def typed(self, sample: Table, names: Sequence[str]) -> Table:
-        """Empty cells have no type, so a column that starts late needs a later part."""
+        """Missing cells have no type, so a column that starts late needs a later part."""
         return next(filter(_has_values, chain([sample], self.tables(names))), sample)
 
     def _look_ahead(self, name: str, readers: list[Reader]) -> list[Reader]:
@@ -122,7 +122,10 @@ class Sheet(Source):
 
 
 def _has_values(table: Table) -> bool:
-    return not any(gaps(column).all() for column in table.columns.values())
+    return not any(
+        all(map(is_missing, column.values)) if isinstance(column, Labels) else gaps(column).all()
+        for column in table.columns.values()
+    )
 
 
 def _cleaned(cells: pd.Series) -> pd.Categorical:

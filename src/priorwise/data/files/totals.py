@@ -23,13 +23,30 @@ _SUMMARY = re.compile(
     r"|^(sum|summe|all|overall|(ins)?gesamt(summe)?)(:|$| )",
     re.IGNORECASE,
 )
+# Each of those has one of these, which are far quicker to rule out in a column of identifiers.
+_STEMS = (
+    "tota",
+    "mean",
+    "aver",
+    "avg",
+    "median",
+    "mittel",
+    "durch",
+    "moyen",
+    "sum",
+    "all",
+    "gesamt",
+)
 
 
 def summary_labels(frame: pd.DataFrame) -> pd.Series:
     """Each row's label if it speaks of a summary, and otherwise ""."""
     labels, codes = pd.Index([""]), np.zeros(len(frame), dtype=np.int32)
     for cells in text_columns(frame).values():
-        if found := [t for t in cells.categories if isinstance(t, str) and _SUMMARY.search(t[:60])]:
+        texts = [text for text in cells.categories.tolist() if isinstance(text, str)]
+        joined = "".join(texts).lower()
+        suspects = texts if any(stem in joined for stem in _STEMS) else ()
+        if found := [text for text in suspects if _SUMMARY.search(text[:60])]:
             labels = labels.union(found, sort=False)
             own = np.append(labels.get_indexer(cells.categories), -1)[cells.codes]
             codes = np.where(own > 0, own, codes)
