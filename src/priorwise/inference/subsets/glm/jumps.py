@@ -27,6 +27,7 @@ from priorwise.numerics.vectors import copy
 POINT, LIKELIHOOD, ERROR = moves.LOG_SCALE, moves.SQUARES, moves.RATIO
 _LEAPS = 3
 WIDE = 4  # columns of a term, from which it enters seldom unless its jumps are made to suit it
+_SQUARES = 3.0  # about what each column of a doubtful term adds to θ'Iθ
 
 
 class Jumps(NamedTuple):
@@ -131,23 +132,25 @@ def _direct(regression: Regression, work: Workspace, column: int) -> None:
 
 @routine
 def _line(
-    regression: Regression, jumps: Jumps, work: Workspace, column: int
+    regression: Regression, jumps: Jumps, work: Workspace, column: int, columns: int
 ) -> tuple[float, float, float, float]:
-    """Along `step`, the approximation's peak and sd; and the prior's centre and scale."""
-    last, slope, squares = work.counts[SIZE] - 1, 0.0, 0.0
-    for place in range(last + 1):
+    """Along `step` from zero, the approximation's peak and sd; and the prior's centre and scale.
+
+    The precision takes `step` to a multiple of the last axis, so of it only the ridge is left.
+    """
+    last, slope = work.counts[SIZE] - 1, work.linear[column]
+    for place in range(last):
         other = work.order[place]
-        own = work.linear[other] - newton.times(work.curvature, work, other)
-        own -= newton.times(regression.information, work, other) / work.g[0]
-        slope += work.step[place] * (own + (_belief(jumps, work, other)[1] if place < last else 0))
-        for at in range(last + 1):
-            squares += (
-                work.step[place] * regression.information[other, work.order[at]] * work.step[at]
-            )
+        pull = work.ridge[other] * work.theta[other] + _belief(jumps, work, other)[1]
+        slope += work.step[place] * (work.linear[other] + pull)
     precision = work.lower[last, last] ** 2
     if jumps.belief_of[column] < 0:
-        width = math.sqrt(work.g[0] / max(squares, 1e-15))
-        return slope / precision, precision**-0.5, 0.0, width
+        first, squares = 0 if columns < WIDE else last, 0.0  # a wide term's own entry will do
+        for place in range(first, last + 1):
+            row = regression.information[work.order[place]]
+            for at in range(first, last + 1):
+                squares += work.step[place] * row[work.order[at]] * work.step[at]
+        return slope / precision, precision**-0.5, 0.0, math.sqrt(work.g[0] / max(squares, 1e-15))
     belief = jumps.beliefs[jumps.belief_of[column]]
     precision = max(precision - work.ridge[column], 1e-12 * precision)
     return slope / precision, precision**-0.5, belief["loc"], belief["scale"]
@@ -164,7 +167,7 @@ def _shear(
     _direct(regression, work, column)
     value = work.theta[column]
     newton.take_step(work, -value)
-    fit, error, loc, width = _line(regression, jumps, work, column)
+    fit, error, loc, width = _line(regression, jumps, work, column, columns)
     believed = jumps.belief_of[column] >= 0
     share = width**2 / (width**2 + error**2) if believed else 1.0
     centre, sd = loc + share * (fit - loc), error * math.sqrt(share)
@@ -189,13 +192,50 @@ def _set_g(jumps: Jumps, work: Workspace, chain: SubsetChain, point: int) -> Non
 
 
 @routine
-def _next_point(jumps: Jumps, point: int, growth: int) -> int:
-    """Many more columns go with a smaller g, by up to their number. The reverse is as likely."""
-    if abs(growth) < WIDE or len(jumps.g) == 1:
-        return point
-    reach = 1.3 * math.log(abs(growth)) / math.log(jumps.g[1] / jumps.g[0])
-    shift = int(reach * uniform(jumps.stream))
-    return point - shift if growth > 0 else point + shift
+def _height(jumps: Jumps, point: int, columns: int, squares: float) -> float:
+    """The log mass of g given so many slopes with this θ'Iθ, up to a constant."""
+    g = jumps.g[point]
+    return jumps.log_mass[point] - (columns * math.log(g) + squares / g) / 2
+
+
+@routine
+def _draw_point(jumps: Jumps, columns: int, squares: float) -> int:
+    """From that law, by the largest of its log masses plus Gumbel noise."""
+    best, top = newton.ZERO, -np.inf
+    for point in range(len(jumps.g)):
+        height = _height(jumps, point, columns, squares) - math.log(
+            -math.log(uniform(jumps.stream))
+        )
+        if height > top:
+            best, top = point, height
+    return best
+
+
+@routine
+def _log_chance(jumps: Jumps, point: int, columns: int, squares: float) -> float:
+    """That it is drawn."""
+    own, total = _height(jumps, point, columns, squares), 0.0
+    for other in range(len(jumps.g)):
+        total += math.exp(_height(jumps, other, columns, squares) - own)
+    return -math.log(total)
+
+
+@routine
+def _refit_g(
+    regression: Regression,
+    jumps: Jumps,
+    work: Workspace,
+    chain: SubsetChain,
+    lost: int,
+    gained: int,
+) -> float:
+    """Halfway through a jump, draw a g that suits the new model. Returns the log Hastings ratio."""
+    columns, squares = chain.counts[0], newton.prior_squares(regression, work)
+    old = columns + lost, squares + _SQUARES * lost
+    new = columns + gained, squares + _SQUARES * gained
+    before, point = int(chain.values[POINT]), _draw_point(jumps, *new)
+    _set_g(jumps, work, chain, point)
+    return _log_chance(jumps, before, *old) - _log_chance(jumps, point, *new)
 
 
 @routine
@@ -209,15 +249,15 @@ def _exchange(
     lost = starts[out + 1] - starts[out] if out >= 0 else 0
     gained = starts[new + 1] - starts[new] if new >= 0 else 0
     before = int(chain.values[POINT])
-    point = _next_point(jumps, before, gained - lost)
-    if not 0 <= point < len(jumps.g):
-        return
     if out >= 0:
+        for column in range(starts[out], starts[out + 1]):  # last, so that one factor serves all
+            _remove(work, column)
+            _push(work, column)
         for column in range(starts[out + 1] - 1, starts[out] - 1, -1):
             correction += _shear(regression, jumps, work, column, NO, lost)
         moves.place_term(target, chain, out, NO)
-    if point != before:
-        _set_g(jumps, work, chain, point)
+    if abs(gained - lost) >= WIDE:
+        correction += _refit_g(regression, jumps, work, chain, lost, gained)
     if new >= 0:
         valid = moves.place_term(target, chain, new, YES)
         for column in range(starts[new], starts[new + 1] if valid else 0):
@@ -225,7 +265,7 @@ def _exchange(
     if valid and _accept(regression, jumps, work, target, chain, correction, jumps.screen):
         return
     copy(work.saved, work.theta)
-    if point != before:
+    if chain.values[POINT] != before:
         _set_g(jumps, work, chain, before)
     if new >= 0:
         moves.place_term(target, chain, new, NO)
@@ -262,19 +302,6 @@ def _leapfrog(regression: Regression, jumps: Jumps, work: Workspace, length: flo
 
 
 @routine
-def _draw_g(regression: Regression, jumps: Jumps, work: Workspace, chain: SubsetChain) -> None:
-    """From its law given the slopes, by the largest of its log masses plus Gumbel noise."""
-    squares, best, top = newton.prior_squares(regression, work), newton.ZERO, -np.inf
-    for point in range(len(jumps.g)):
-        g = jumps.g[point]
-        height = jumps.log_mass[point] - (chain.counts[0] * math.log(g) + squares / g) / 2
-        height -= math.log(-math.log(uniform(jumps.stream)))
-        if height > top:
-            best, top = point, height
-    _set_g(jumps, work, chain, best)
-
-
-@routine
 def _rescale(
     regression: Regression, jumps: Jumps, work: Workspace, chain: SubsetChain, alone: bool
 ) -> float:
@@ -305,7 +332,8 @@ def _within(
     regression: Regression, jumps: Jumps, work: Workspace, target: SubsetTarget, chain: SubsetChain
 ) -> None:
     """Draw g, and then move the coefficients of the model as it stands."""
-    _draw_g(regression, jumps, work, chain)
+    squares = newton.prior_squares(regression, work)
+    _set_g(jumps, work, chain, _draw_point(jumps, chain.counts[0], squares))
     for move in range(3 if jumps.screen and not jumps.separated else 10):
         copy(work.theta, work.saved)
         point, correction = int(chain.values[POINT]), np.inf
