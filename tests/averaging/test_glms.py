@@ -10,6 +10,7 @@ from scipy import special
 import priorwise as pw
 from priorwise.cli import main
 from priorwise.families import Binomial
+from priorwise.inference import thresholds
 from priorwise.inference.subsets.glm import evidence
 from tests.averaging.glm_oracle import by_quadrature
 from tests.averaging.problems import assert_within_error, sampled, table
@@ -292,3 +293,11 @@ def test_a_factor_of_many_levels_enters_and_leaves_the_sampled_models():
     factors = pw.average("y ~ region + x", data, **options).models().sort_values("size")
     even = float(special.expit(-np.diff(factors["log_bayes_factor"])[0]))
     assert_within_error(sampled("y ~ region + x", data, model_prior=even, **options), [0.5, 1])
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_the_chains_are_the_same_on_any_number_of_cores(family, monkeypatch):
+    monkeypatch.setattr(thresholds, "THREAD_WORK", 0)
+    options = {"family": family, "priors": {"age": pw.Normal(0, 1)}, "draws": 500, "seed": 1}
+    found = [pw.average("count ~ site + age", patients(100), **options, jobs=n) for n in (1, 3)]
+    pd.testing.assert_frame_equal(*(each.summary() for each in found), check_exact=True)

@@ -20,6 +20,7 @@ from priorwise.inference.subsets.findings import Findings
 from priorwise.inference.subsets.space import Space, candidates
 from priorwise.model.predictors import add_up
 from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.resampling import systematic
 from priorwise.results.drawn_intervals import linked_intervals, spreads_with_noise
 from priorwise.results.intervals import describe_law, description_labels, tails
 from priorwise.results.predict import prediction_table
@@ -137,12 +138,12 @@ def _spreads(
 ) -> Floats:
     """From draws, the same for each row: the mean's sd and interval, and a new observation's."""
     weights, count = averaged.states.weights, len(averaged.states.weights)
-    marks = (np.arange(count) + 0.5) / count
-    chosen = np.searchsorted(np.cumsum(weights), marks * weights.sum())
+    chosen = systematic(weights, count)
     draws = averaged.draws[:, result.column_order].tocsr()[chosen]
     if draws.nnz > 0.05 * count * draws.shape[1]:
         draws = draws.toarray()
-    errors = np.random.default_rng([result.seed, 2]).permutation(special.ndtri(marks))
+    scores = special.ndtri((np.arange(count) + 0.5) / count)
+    errors = np.random.default_rng([result.seed, 2]).permutation(scores)
     noise = result.space.lengths[-1] * averaged.states.sigma[chosen] * errors
     table = np.empty((len(rows.matrix), 5))
     for part in slices(len(table), 32):

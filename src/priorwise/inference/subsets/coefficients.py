@@ -17,6 +17,7 @@ from priorwise.inference.subsets.factors import Grid
 from priorwise.inference.subsets.findings import Findings, States
 from priorwise.inference.subsets.space import Space, triangular
 from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.numerics.resampling import stratified
 
 STATES = 16384
 _VALUES_AT_ONCE = 2**20
@@ -114,10 +115,7 @@ def _draw_states(space: Space, grid: Grid, found: Findings, shift: Floats) -> St
 
     repeats = np.ceil(STATES * found.weights).astype(np.int64)
     model = np.repeat(np.arange(len(repeats)), repeats)
-    turn = np.arange(len(model)) - (np.cumsum(repeats) - repeats)[model]
-    stratum = (turn + (shift[0] + model * np.sqrt(2)) % 1) / repeats[model]
-    point = np.searchsorted(np.cumsum(mass), model + stratum) - model * len(s)
-    point = point.clip(0, len(s) - 1)
+    point = stratified(mass, repeats, (shift[0] + model * np.sqrt(2)) % 1)
     chi_squared = special.chdtri(space.df, (shift[1] + np.arange(len(model)) * _GOLDEN) % 1)
     sigma = np.sqrt((rest[point] + s[point] * ratios[model]) / chi_squared)
     weights = (found.weights / repeats)[model]

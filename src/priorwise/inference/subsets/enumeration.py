@@ -20,6 +20,7 @@ from priorwise.inference.subsets.space import COLLINEAR, Space
 from priorwise.inference.thresholds import MOST_FREE_TERMS
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.numerics.compiler import kernel
+from priorwise.numerics.resampling import systematic
 
 _BITS = 11
 
@@ -120,12 +121,10 @@ def inclusion_of(masks: Integers, weights: Floats, space: Space) -> Floats:
 
 def representatives(weights: Floats, best: Integers) -> tuple[Integers, Floats]:
     """The best models with their own weights, and a systematic sample of all the others."""
-    own = weights[best]
-    weights[best] = 0
-    below = np.cumsum(weights, out=weights)
-    marks = (np.arange(MOST_LISTED) + 0.5) / MOST_LISTED * below[-1]
-    others, repeats = np.unique(np.searchsorted(below, marks), return_counts=True)
-    return np.append(best, others), np.append(own, repeats * below[-1] / MOST_LISTED)
+    rest = weights.copy()
+    rest[best] = 0
+    others, repeats = np.unique(systematic(rest, MOST_LISTED), return_counts=True)
+    return np.append(best, others), np.append(weights[best], repeats * rest.sum() / MOST_LISTED)
 
 
 def prior_of(space: Space, masks: Integers) -> tuple[Floats, Floats]:

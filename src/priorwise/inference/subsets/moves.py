@@ -21,12 +21,10 @@ from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.numerics.compiler import inlined, kernel, routine
 from priorwise.numerics.streams import Stream, uniform
 from priorwise.numerics.tables import look_up
-from priorwise.numerics.vectors import add, dot
+from priorwise.numerics.vectors import add, copy, dot
 
-VALUES = 5
-LOG_SCALE, CHI, DENSITY, SQUARES, RATIO = range(
-    VALUES
-)  # the first of a chain's `values`; θ follows
+VALUES = 5  # that come first in a chain's `values`; θ follows
+LOG_SCALE, CHI, DENSITY, SQUARES, RATIO = range(VALUES)
 WORD = 32  # terms whose membership is held, as bits, by one number of a draw
 BELIEF = np.dtype(
     [("loc", float), ("scale", float), ("per_sigma", int), ("term", int), ("table", int)]
@@ -78,8 +76,7 @@ class SubsetChain(NamedTuple):
 def _append(target: SubsetTarget, chain: SubsetChain, column: int) -> bool:
     """Gram-Schmidt, twice if much cancels. False if the column is collinear with the others."""
     k, q, r = chain.counts[0], chain.q, chain.r
-    for row in range(q.shape[1]):
-        q[k, row] = target.columns[column, row]
+    copy(target.columns[column], q[k])
     for j in range(k):
         r[k, j] = 0.0
     length = 0.0
@@ -120,17 +117,15 @@ def _delete(chain: SubsetChain, column: int) -> None:
 
 
 @routine
-def _residualise(chain: SubsetChain, vectors: Floats, which: int, slot: int) -> float:
+def _residualise(chain: SubsetChain, v: Floats, slot: int) -> float:
     """Put M v in spare[slot], where v' M v is v's SS. Returns the residuals' share of |v|²."""
-    spare, whole = chain.spare, dot(vectors[which], vectors[which])
-    for row in range(spare.shape[1]):
-        spare[slot, row] = vectors[which, row]
+    out, whole = chain.spare[slot], dot(v, v)
+    copy(v, out)
     for j in range(chain.counts[0]):
-        add(-dot(chain.q[j], spare[slot]), chain.q[j], spare[slot])
-    residual = dot(spare[slot], spare[slot])
-    rest = 1 / (1 + math.exp(2 * chain.values[LOG_SCALE]))
-    for row in range(spare.shape[1]):
-        spare[slot, row] += rest * (vectors[which, row] - spare[slot, row])
+        add(-dot(chain.q[j], out), chain.q[j], out)
+    residual, rest = dot(out, out), 1 / (1 + math.exp(2 * chain.values[LOG_SCALE]))
+    for row in range(len(out)):
+        out[row] += rest * (v[row] - out[row])
     return residual / max(whole, _SMALLEST)
 
 
@@ -141,7 +136,7 @@ def _density(target: SubsetTarget, chain: SubsetChain, ratio: float) -> tuple[fl
     if not target.informed:
         return density, 1.0
     g = math.exp(2 * chain.values[LOG_SCALE])
-    squares = dot(chain.left[_FIRST], chain.left[_FIRST]) * (1 + g * ratio) / (1 + g)
+    squares = dot(chain.left, chain.left) * (1 + g * ratio) / (1 + g)
     density -= 0.5 * (chain.counts[0] * math.log1p(g) + target.df * math.log(squares))
     if target.learned:
         density += look_up(target.tables, _FIRST, chain.values[LOG_SCALE] - target.centre)[0]
@@ -166,7 +161,7 @@ def _accept(target: SubsetTarget, chain: SubsetChain, ratio: float, correction: 
 
 @routine
 def _set_theta(target: SubsetTarget, chain: SubsetChain, at: int, value: float) -> None:
-    add(chain.theta[at] - value, target.believed[at], chain.left[_FIRST])
+    add(chain.theta[at] - value, target.believed[at], chain.left)
     chain.theta[at] = value
 
 
@@ -179,11 +174,11 @@ def _propose(target: SubsetTarget, chain: SubsetChain, at: int, draw: bool) -> f
     belief = target.beliefs[at]
     value = chain.earlier[at] = chain.theta[at]
     _set_theta(target, chain, at, 0.0)
-    _residualise(chain, chain.left, _FIRST, _FIRST)
-    _residualise(chain, target.believed, at, _SECOND)
+    _residualise(chain, chain.left, _FIRST)
+    _residualise(chain, target.believed[at], _SECOND)
     precision = max(dot(chain.spare[_SECOND], target.believed[at]), 1e-30)
-    fit = dot(chain.spare[_SECOND], chain.left[_FIRST]) / precision
-    whole = max(dot(chain.spare[_FIRST], chain.left[_FIRST]), _SMALLEST)
+    fit = dot(chain.spare[_SECOND], chain.left) / precision
+    whole = max(dot(chain.spare[_FIRST], chain.left), _SMALLEST)
     sigma = math.sqrt(max(whole - precision * fit**2, 1e-15 * whole) / target.df)
     error, loc = sigma / math.sqrt(precision), belief["loc"]
     width = belief["scale"] * (sigma if belief["per_sigma"] else 1.0)
@@ -205,7 +200,7 @@ def _redraw(target: SubsetTarget, chain: SubsetChain, at: int) -> None:
     """Propose another value for a believed coefficient."""
     before = chain.theta[at]
     correction = _propose(target, chain, at, NO) - _propose(target, chain, at, YES)
-    if not _accept(target, chain, _residualise(chain, chain.left, _FIRST, _FIRST), correction):
+    if not _accept(target, chain, _residualise(chain, chain.left, _FIRST), correction):
         _set_theta(target, chain, at, before)
 
 
@@ -267,7 +262,7 @@ def _exchange(target: SubsetTarget, chain: SubsetChain, out: int, new: int) -> N
         for at in range(starts[new], starts[new + 1]):
             correction -= _propose(target, chain, at, YES)
     if valid:
-        ratio = _residualise(chain, chain.left, _FIRST, _FIRST) if target.informed else 1.0
+        ratio = _residualise(chain, chain.left, _FIRST) if target.informed else 1.0
         if _accept(target, chain, ratio, correction):
             return
     for term, enter in ((new, False), (out, True)):
@@ -290,11 +285,10 @@ def _refresh(target: SubsetTarget, chain: SubsetChain) -> None:
     ratio = 1.0
     if target.informed:
         refactorise(target, chain)
-        for row in range(chain.left.shape[1]):
-            chain.left[0, row] = target.believed[-1, row]
+        copy(target.believed[-1], chain.left)
         for at in range(len(chain.theta)):
-            add(-chain.theta[at], target.believed[at], chain.left[_FIRST])
-        ratio = _residualise(chain, chain.left, _FIRST, _FIRST)
+            add(-chain.theta[at], target.believed[at], chain.left)
+        ratio = _residualise(chain, chain.left, _FIRST)
     chain.values[DENSITY], chain.values[SQUARES] = _density(target, chain, ratio)
     chain.values[RATIO] = ratio
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from priorwise.inference import thresholds
 from priorwise.inference.driver import Update, converge, warm_up
 from priorwise.inference.posterior import Convergence
 from priorwise.inference.subsets import moves
@@ -21,6 +22,7 @@ from priorwise.inference.target.mixtures import shape_table
 from priorwise.numerics.arrays import Booleans, Floats, Integers, distinct_rows
 from priorwise.numerics.streams import stream_of
 from priorwise.numerics.tables import tabulate
+from priorwise.numerics.threads import on_cores
 from priorwise.priors.base import Belief, Spread
 
 LARGEST_ERROR = 0.01  # Monte Carlo standard error of an inclusion probability
@@ -93,7 +95,7 @@ def _new_chain(
         r=np.zeros((room, room)),
         theta=values[moves.VALUES :],
         earlier=np.zeros(len(target.beliefs)),
-        left=np.zeros((1, rows)),
+        left=np.zeros(rows),
         spare=np.zeros((2, rows)),
         values=values,
         stream=stream_of(generator),
@@ -141,9 +143,11 @@ class ModelChains(Update):
 
     def advance(self, out: Floats, thin: int) -> None:
         for part in np.array_split(out, min(_BATCHES, out.shape[1]), axis=1):
-            for number, visits in enumerate(self._open_batch()):
-                self.run(number, part[number], thin, visits)
-                visits[-1] += part.shape[1] * thin
+            visits = self._open_batch()
+            each = on_cores if part.shape[1] * thin * self.cost >= thresholds.THREAD_WORK else map
+            tasks = ((number, own, thin, visits[number]) for number, own in enumerate(part))
+            list(each(lambda task: self.run(*task), tasks))
+            visits[:, -1] += part.shape[1] * thin
 
     def run(self, number: int, out: Floats, thin: int, visits: Floats) -> None:
         """Advance one chain."""

@@ -11,6 +11,7 @@ from priorwise.inference.subsets.findings import Findings, Listed
 from priorwise.inference.subsets.glm.evidence import Corrected, Laplace, approximate, correct
 from priorwise.inference.subsets.glm.problem import Problem
 from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.numerics.resampling import systematic
 
 DRAWS = 8192  # of the coefficients, which are kept
 _PAIRS = 4096, 32768  # that the models share by their probabilities: at least, and at most
@@ -32,7 +33,7 @@ def enumerate_glms(problem: Problem, generator: np.random.Generator) -> Findings
     log_weights = log_prior + laplace.log_evidence()
     rough = special.softmax(log_weights)
     best = enumeration.best_of(log_weights)
-    chosen, shares = enumeration.representatives(rough.copy(), best)
+    chosen, shares = enumeration.representatives(rough, best)
     shares, listed, laplace = shares / shares.sum(), slice(len(best)), laplace.take(chosen)
     drawn = correct(laplace, _pairs(problem, shares), generator)
     change = log_prior[chosen] + drawn.log_evidence - log_weights[chosen]
@@ -53,8 +54,7 @@ def enumerate_glms(problem: Problem, generator: np.random.Generator) -> Findings
     log_probability = (log_weights[chosen] - special.logsumexp(log_weights) + change)[listed]
     order = np.argsort(-log_probability, kind="stable")
     ranked = _listed(laplace, drawn, order, log_probability[order], generator)
-    marks = (np.arange(DRAWS) + generator.random()) / DRAWS
-    kept = np.searchsorted(np.cumsum(each), marks).clip(max=len(each) - 1)
+    kept = systematic(each, DRAWS, generator.random())
     coefficients = problem.reported(drawn.theta[generator.permutation(kept)])
     read = inclusion, prior, error, ranked, len(masks), laplace.members, weights
     return Findings(*read, coefficients=coefficients)

@@ -21,6 +21,7 @@ from priorwise.inference.subsets.glm.problem import Problem
 from priorwise.inference.subsets.space import triangular
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.numerics.compiler import kernel, routine
+from priorwise.numerics.resampling import stratified
 from priorwise.numerics.streams import Stream, fill_normal, stream_of
 from priorwise.numerics.vectors import copy
 
@@ -160,9 +161,7 @@ def correct(laplace: Laplace, pairs: Integers, generator: np.random.Generator) -
     proposal = (1 - _DEFENSIVE) * special.softmax(terms, axis=1)
     proposal += _DEFENSIVE * special.softmax(_FLATTER * terms, axis=1)
     model, first = np.repeat(np.arange(len(pairs)), pairs), np.cumsum(pairs) - pairs
-    stratum = (np.arange(len(model)) - first[model] + generator.random(len(model))) / pairs[model]
-    point = np.searchsorted(np.cumsum(proposal), model + stratum) - model * len(grid.g)
-    point = point.clip(0, len(grid.g) - 1)
+    point = stratified(proposal, pairs, generator.random(len(model)))
     work, g = newton.workspace(problem.regression, problem.usual_g), grid.g[point]
     _, logs, theta = _run(problem.regression, work, laplace.members, pairs, g, generator)
     prior = grid.log_mass[point] + laplace.log_root[model] - laplace.size[model] / 2 * np.log(g)
