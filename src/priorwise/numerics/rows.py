@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,7 @@ class Likelihood(NamedTuple):
         return np.append(flat, eta[..., self.predictors :, 0], axis=-1) if self.ancillary else flat
 
 
+@cache  # hashing the signature would cost more than a small pass
 def address_of(row_kernel: Callable[..., None]) -> int:
     """Where the compiled form of a family's kernel lives in this process."""
     return int(callback(row_kernel, _SIGNATURE).address)

@@ -67,7 +67,7 @@ class Likelihoods:
         return ((np.abs(net) == total) & (total > 0)).reshape(studies, kinds).any(axis=1)
 
     def evaluate(self, beta: Floats, log_scale: Floats, slopes: bool = False) -> Floats:
-        return self._summed(self._likelihood(), self.patterns, beta, log_scale, slopes)
+        return self._summed(self._likelihood(), beta, log_scale, slopes)
 
     def _likelihood(self) -> Likelihood:
         """With every study's rows. Options that count rows get a mean study's."""
@@ -76,13 +76,12 @@ class Likelihoods:
         return self.family.likelihood(every, share, share)
 
     def _summed(
-        self, likelihood: Likelihood, patterns: Floats, beta: Floats, log_scale: Floats,
-        slopes: bool = False,
-    ) -> Floats:  # fmt: skip
+        self, likelihood: Likelihood, beta: Floats, log_scale: Floats, slopes: bool = False
+    ) -> Floats:
         (studies, columns, points), width = beta.shape, self.pattern.shape[1]
         out = np.zeros((studies, columns + 2 if slopes else 1, points))
-        scratch = np.empty((patterns.shape[1] + 4, width + likelihood.ancillary))
-        rows = patterns, self.pattern, likelihood.response.reshape(studies, width, -1)
+        scratch = np.empty((self.patterns.shape[1] + 4, width + likelihood.ancillary))
+        rows = self.patterns, self.pattern, likelihood.response.reshape(studies, width, -1)
         _evaluate(likelihood, *rows, self.frequency, plain(beta), plain(log_scale), scratch, out)
         return out
 
@@ -95,18 +94,24 @@ class Likelihoods:
     def normaliser(self, log_scale: Floats) -> Floats:
         if self.family.location_scale:
             return -self.count * log_scale
-        family, sizes = self.family, self.patterns[self.pattern, -1]
-        if family.normaliser_kernel is not None:  # whose eta is the log scale
-            own = {"kernel": address_of(family.normaliser_kernel), "options": stirling_table()}
-            alone = np.zeros((len(self.patterns), 3))
-            alone[:, 0], alone[:, 2] = 1, self.patterns[:, -1]
-            likelihood = self._likelihood()._replace(**own)  # type: ignore[arg-type]
-            return self._summed(likelihood, alone, log_scale[:, None], log_scale)[:, 0]
+        family = self.family
+        if family.normaliser_kernel is not None:
+            return self._compiled_normaliser(address_of(family.normaliser_kernel), log_scale)
+        sizes = self.patterns[self.pattern, -1]
         probes = family.normaliser(self.response.ravel(), sizes.ravel(), np.c_[[-1.0, 0.0, 1.0]])
         if (probes == probes[0]).all():
             return np.zeros(log_scale.shape)
         given = zip(self.response, sizes, self.frequency, log_scale, strict=True)
         return np.array([family.total_normaliser(*study) for study in given])
+
+    def _compiled_normaliser(self, address: int, log_scale: Floats) -> Floats:
+        """Its kernel takes the log scale as eta, so rows that differ only in columns merge."""
+        sizes, kind = np.unique(self.patterns[:, -1], return_inverse=True)
+        patterns = np.column_stack([np.ones(len(sizes)), np.zeros(len(sizes)), sizes])
+        rows = _merged(kind[self.pattern], self.response, self.frequency)
+        alone = Likelihoods(self.family, self.count, patterns, *rows)
+        likelihood = alone._likelihood()._replace(kernel=address, options=stirling_table())
+        return alone._summed(likelihood, log_scale[:, None], log_scale)[:, 0]
 
 
 def reduce_studies(family: Family, rows: Rows, responses: Floats) -> Likelihoods:
@@ -129,23 +134,24 @@ def _rotate(family: Family, rows: Rows, responses: Floats) -> Likelihoods:
 
 
 def _tally(family: Family, rows: Rows, responses: Floats) -> Likelihoods:
-    """Equal rows with equal responses become one row, with a frequency."""
-    table = np.column_stack([rows.matrix, rows.offset, rows.size, rows.frequency])
-    examples, kind = distinct_rows(table)
-    patterns = table[examples]
-    pairs = np.sort(kind + 1j * responses, axis=1)
-    first = np.ones(pairs.shape, bool)
-    first[:, 1:] = pairs[:, 1:] != pairs[:, :-1]
-    place = first.cumsum(axis=1) - 1
-    studies, width = len(pairs), int(place.max()) + 1
-    cell = (place + width * np.arange(studies)[:, None]).ravel()
+    table = np.column_stack([rows.matrix, rows.offset, rows.size])
+    first, kind = distinct_rows(table)
+    merged = _merged(kind, responses, np.broadcast_to(rows.frequency, responses.shape))
+    return Likelihoods(family, rows.frequency.sum(), plain(table[first]), *merged)
+
+
+def _merged(kind: Integers, response: Floats, frequency: Floats) -> tuple[Integers, Floats, Floats]:
+    """In each study, rows of one kind with one response become one, with their total frequency."""
+    pairs = kind + 1j * response
+    order = np.argsort(pairs, axis=1)
+    pairs, frequency = (np.take_along_axis(each, order, axis=1) for each in (pairs, frequency))
+    place = np.pad(np.cumsum(pairs[:, 1:] != pairs[:, :-1], axis=1), [(0, 0), (1, 0)])
+    width = int(place.max()) + 1
+    cell = (place + width * np.arange(len(pairs))[:, None]).ravel()
     kept = np.repeat(pairs[:, -1:], width, axis=1)
     kept.flat[cell] = pairs.ravel()
-    frequency = np.bincount(cell, minlength=kept.size).reshape(kept.shape).astype(float)
-    pattern, response = kept.real.astype(np.int64), kept.imag.copy()
-    frequency *= patterns[pattern, -1]
-    patterns = np.ascontiguousarray(patterns[:, :-1])
-    return Likelihoods(family, rows.frequency.sum(), patterns, pattern, response, frequency)
+    total = np.bincount(cell, frequency.ravel(), kept.size).astype(float).reshape(kept.shape)
+    return kept.real.astype(np.int64), kept.imag.copy(), total
 
 
 @kernel
