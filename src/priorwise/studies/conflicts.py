@@ -94,8 +94,7 @@ class Conflict:
             law = self.without_mean, self.widening * self.without_sd, self.scale / self.belief.scale
             return max(self.p_value, p_value_of_normal(self.belief, *law))
         spread = math.hypot(self.widening * self.without_sd, self.scale)
-        z = abs(self.belief.loc - self.without_mean) / spread
-        return max(self.p_value, math.erfc(z / math.sqrt(2)))
+        return max(self.p_value, _p_value(self.belief.loc - self.without_mean, spread))
 
     @property
     def verdict(self) -> str:
@@ -224,9 +223,13 @@ def _widening(result: Result, key: str) -> tuple[float, str]:
 
 
 def _rival(own: Conflict, sources: list[Conflict]) -> Conflict | None:
-    def p_value(other: Conflict) -> float:
-        z = (own.belief.loc - other.belief.loc) / math.hypot(own.scale, other.scale)
-        return math.erfc(abs(z) / math.sqrt(2))
+    def differs(other: Conflict) -> bool:
+        gap, spread = own.belief.loc - other.belief.loc, math.hypot(own.scale, other.scale)
+        return _p_value(gap, spread) < CONFLICT
 
-    rivals = (other for other in sources if p_value(other) < CONFLICT)
-    return max(rivals, key=lambda other: other.kept, default=None)
+    return max(filter(differs, sources), key=lambda other: other.kept, default=None)
+
+
+def _p_value(gap: float, sd: float) -> float:
+    """Two-sided, for a normal gap."""
+    return math.erfc(abs(gap) / sd / math.sqrt(2))

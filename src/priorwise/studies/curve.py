@@ -94,7 +94,21 @@ def _with_vague_part(result: Result, site: Site) -> Mixture:
     return cast(Mixture, with_vague_parts(model, result.design).sites[0].belief)
 
 
-class Curve:
+def _template(result: Result, site: Site, vary: str) -> tuple[Belief, str]:
+    """The belief that is varied, and the name of its setting."""
+    belief = site.belief
+    weighs = vary == "weight" and belief.tail_parameter != "weight"
+    if weighs or (vary in ("tails", "weight") and isinstance(belief, Compound)):
+        return _with_vague_part(result, site), VAGUE_WEIGHT
+    if vary != "tails":
+        return belief, vary
+    if belief.tail_parameter:
+        return belief, belief.tail_parameter
+    # A normal is Student's law with infinitely many degrees of freedom.
+    return Student(belief.loc, belief.scale, per_sigma=belief.per_sigma, label=belief.label), "df"
+
+
+class SensitivityCurve:
     """Keeps every posterior that it draws, since later settings may be reweighted from it."""
 
     def __init__(
@@ -123,19 +137,10 @@ class Curve:
         self.prob, self.jobs = prob, jobs
         self.site = site = result.model.sites[number]
         self.levels = (0.5, *tails(prob))
-        self.template, self.setting = site.belief, vary
-        self.current = float(getattr(site.belief, vary, np.inf))
-        weighs = vary == "weight" and site.belief.tail_parameter != "weight"
-        if weighs or (vary in ("tails", "weight") and isinstance(site.belief, Compound)):
-            self.template, self.setting = _with_vague_part(self.result, site), VAGUE_WEIGHT
-            self.current = self.template.weight
-        elif vary == "tails" and site.belief.tail_parameter:
-            self.setting = site.belief.tail_parameter
-            self.current = float(getattr(site.belief, self.setting))
-        elif vary == "tails":  # a normal is Student's law with infinitely many degrees of freedom
-            options = {"per_sigma": site.belief.per_sigma, "label": site.belief.label}
-            self.template = Student(site.belief.loc, site.belief.scale, **options)  # type: ignore[arg-type]
-            self.setting = "df"
+        self.template, self.setting = _template(result, site, vary)
+        self.attribute = "weight" if self.setting == VAGUE_WEIGHT else self.setting
+        own = self.template if self.setting == VAGUE_WEIGHT else site.belief
+        self.current = float(getattr(own, self.attribute, np.inf))
         read = reader_of(result).quantity
         quantities = {name: read(name) for name in names if has_calls(name) and name != site.key}
         quantities |= known or {}
@@ -150,8 +155,7 @@ class Curve:
         """The belief at a setting."""
         if value == self.current:
             return self.site.belief
-        name = "weight" if self.setting == VAGUE_WEIGHT else self.setting
-        return self.template.replace(**{name: value})
+        return self.template.replace(**{self.attribute: value})
 
     @cached_property
     def _without(self) -> Model:

@@ -111,19 +111,11 @@ def _outweighed_spreads(model: Model, posterior: Posterior) -> list[str]:
     """The groups' spreads whose mean would grow by over √2 under a default twice as wide."""
     found = []
     for group in model.groups:
-        scale, values = (
-            model.hyperparameters[group.scale],
-            posterior.hyperparameters[..., group.scale].ravel(),
-        )
-        if (
-            scale.default
-            and isinstance(scale.prior, Spread)
-            and not isinstance(scale.prior, SpreadRatio)
-        ):
+        scale = model.hyperparameters[group.scale]
+        prior, values = scale.prior, posterior.hyperparameters[..., group.scale].ravel()
+        if scale.default and isinstance(prior, Spread) and not isinstance(prior, SpreadRatio):
             logs = np.log(np.fmax(values, np.finfo(float).tiny))
-            weight = np.exp(
-                scale.prior.log_density(logs - np.log(2)) - scale.prior.log_density(logs)
-            )
+            weight = np.exp(prior.log_density(logs - np.log(2)) - prior.log_density(logs))
             if np.average(values, weights=weight) > 2**_OUTWEIGHS * values.mean():
                 found.append(scale.name)
     return found

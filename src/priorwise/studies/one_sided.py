@@ -27,6 +27,7 @@ from priorwise.model.existence.levels import as_binary
 from priorwise.model.model import Model, Site
 from priorwise.model.streamed import on_sample
 from priorwise.numerics.arrays import Booleans, Floats, Integers
+from priorwise.numerics.resampling import systematic
 from priorwise.priors import Normal
 from priorwise.priors.leaves import Compound
 from priorwise.results.curves import typical_values
@@ -99,8 +100,7 @@ def _thinned(result: Result, rows: Rows) -> Rows:
         each = log_likelihood(result, PredictorDraws(result, _PILOT), rows, slice(None))
     loss = np.nan_to_num(-np.median(each, axis=0)).clip(1e-300, 1e100) * rows.frequency
     order, share = np.argsort(loss), (loss / loss.sum() + 1 / len(loss)) / 2
-    marks = (np.arange(_MOST_ROWS) + 0.5) / _MOST_ROWS
-    kept = order[np.searchsorted(np.cumsum(share[order]), marks)]
+    kept = order[systematic(share[order], _MOST_ROWS)]
     return replace(rows, frequency=rows.frequency / (_MOST_ROWS * share)).take(kept)
 
 

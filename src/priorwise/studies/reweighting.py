@@ -68,11 +68,6 @@ class Weighing:
     weights: Floats
     extrapolated: bool = False  # whether trust in them rests on the continued tails
 
-    def resampled(self) -> Integers:
-        """As many draws, of equal weights, by systematic sampling."""
-        marks = (np.arange(len(self.weights)) + 0.5) / len(self.weights)
-        return np.searchsorted(np.cumsum(self.weights), marks)
-
     @property
     def effective(self) -> float:
         return float(1 / (self.weights @ self.weights))

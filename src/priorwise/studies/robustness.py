@@ -20,7 +20,7 @@ from priorwise.results.events import Comparison, Event
 from priorwise.results.pointwise import fitted_rows
 from priorwise.results.result import Result
 from priorwise.studies.conflicts import Conflict
-from priorwise.studies.curve import Curve, Point
+from priorwise.studies.curve import Point, SensitivityCurve
 from priorwise.studies.tipping import INSIDE, flips_among
 
 STUDY_WEIGHT = "study weight"
@@ -81,10 +81,10 @@ class Tracer:
     def traces(self, conflict: Conflict, source: int) -> Iterator[Trace]:
         """`source` is the belief's place among those on its key."""
         number, frugal = self.result.find_site(conflict.key, source), self.effort >= Effort.FRUGAL
-        moved = self._curve(Curve, number, "loc")
+        moved = self._curve(SensitivityCurve, number, "loc")
 
-        def beside_it(vary: str) -> Curve:
-            curve = self._curve(Curve, number, vary)
+        def beside_it(vary: str) -> SensitivityCurve:
+            curve = self._curve(SensitivityCurve, number, vary)
             if not frugal and self.result.posterior.exact is None:
                 curve.pool = moved.pool
             return curve
@@ -115,11 +115,13 @@ class Tracer:
         plain = belief.shape.proper and conflict.study is None
         return plain and self.event is not None and self.effort < Effort.FRUGAL
 
-    def _curve(self, kind: type[Curve], number: int, vary: str) -> Curve:
+    def _curve(self, kind: type[SensitivityCurve], number: int, vary: str) -> SensitivityCurve:
         frugal, known = self.effort >= Effort.FRUGAL, {_FOLLOWED: self.quantity}
         return kind(self.result, number, vary, self.event, 1, [_FOLLOWED], 0.95, frugal, known)
 
-    def _trace(self, curve: Curve, values: Sequence[float], search: Effort | None) -> Trace:
+    def _trace(
+        self, curve: SensitivityCurve, values: Sequence[float], search: Effort | None
+    ) -> Trace:
         search = None if self.event is None else search
         listed, flips = sorted({*values, curve.current}), None
         found = _at(curve, _finer(listed) if search == Effort.FINE else listed)
@@ -136,7 +138,7 @@ def _finer(values: Sequence[float]) -> list[float]:
     return sorted({*values, *(at for pair in gaps for at in np.linspace(*pair, 4)[1:3].tolist())})
 
 
-def _at(curve: Curve, values: Sequence[float]) -> dict[float, Point]:
+def _at(curve: SensitivityCurve, values: Sequence[float]) -> dict[float, Point]:
     return dict(zip(values, curve.points(values), strict=True))
 
 
@@ -150,7 +152,7 @@ def _centres(conflict: Conflict, frugal: bool) -> list[float]:
     return np.round(centre + gap * np.array(steps), 1 - math.floor(math.log10(gap))).tolist()
 
 
-class _StudyWeight(Curve):
+class _StudyWeight(SensitivityCurve):
     """Along the power on the likelihood of the study whose drift the belief is about."""
 
     def __init__(self, *given: Any) -> None:

@@ -18,7 +18,7 @@ from priorwise.numerics.arrays import Floats
 from priorwise.results.intervals import description_labels
 from priorwise.results.probability import event_of
 from priorwise.results.result import Result
-from priorwise.studies.curve import VAGUE_WEIGHT, Curve, Point
+from priorwise.studies.curve import VAGUE_WEIGHT, Point, SensitivityCurve
 
 MOST_VALUES = 10_000
 _REACH = 8  # standard deviations of the gap between the belief and the data
@@ -56,7 +56,7 @@ def sensitivity(
         for name in asked
     ]
     parsed = None if event is None else event_of(result, event)
-    curve = Curve(result, number, vary, parsed, jobs, names, prob, frugal)
+    curve = SensitivityCurve(result, number, vary, parsed, jobs, names, prob, frugal)
     settings = default_values(curve) if values is None else _checked(values)
     points = curve.points(settings)
     warn_of_unconverged(points)
@@ -82,7 +82,7 @@ def warn_of_unconverged(points: Sequence[Point]) -> None:
         )
 
 
-def default_values(curve: Curve) -> list[float]:
+def default_values(curve: SensitivityCurve) -> list[float]:
     """Settings from agreement with the data to plain conflict, and the current one."""
     if curve.setting == "loc":
         centre, _, gap = data_alone(curve)
@@ -101,7 +101,7 @@ def default_values(curve: Curve) -> list[float]:
     return sorted({*grid.tolist(), curve.current} - {np.inf})
 
 
-def data_alone(curve: Curve) -> tuple[float, float, float]:
+def data_alone(curve: SensitivityCurve) -> tuple[float, float, float]:
     """The key's centre and spread without its beliefs, and the spread of its gap to this one."""
     sample, belief = curve.pool or curve.own, curve.site.belief
     low, centre, high = np.quantile(sample.t, [0.16, 0.5, 0.84])

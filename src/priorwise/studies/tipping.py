@@ -18,7 +18,7 @@ from priorwise.priors.leaves import leaves_of
 from priorwise.results.probability import event_of
 from priorwise.results.result import Result
 from priorwise.studies.conclusion import CLEAR, TOO_CLOSE, WITH, WITHOUT
-from priorwise.studies.curve import Curve, Point
+from priorwise.studies.curve import Point, SensitivityCurve
 from priorwise.studies.sensitivity import data_alone, default_values, warn_of_unconverged
 
 _PULL, _EXACT_PULL = 6, 1000  # the data's sds by which a belief may drag the posterior in a search
@@ -67,7 +67,9 @@ def tipping_point(
     """Scan the settings, since a robust belief can flip a conclusion and then let it go again."""
     event, threshold = conclusion.attrs["event"], conclusion.attrs["threshold"]
     result = replace(result, model=with_own_default(result.model, key))
-    curve = Curve(result, result.find_site(key, source), vary, event_of(result, event), jobs)
+    curve = SensitivityCurve(
+        result, result.find_site(key, source), vary, event_of(result, event), jobs
+    )
     found = _scan(curve)
     warn_of_unconverged(list(found.values()))
     flips = flips_among(curve, found, threshold)
@@ -90,7 +92,7 @@ def tipping_point(
 
 
 def flips_among(
-    curve: Curve, found: Mapping[float, Point], threshold: float, inside: int = INSIDE
+    curve: SensitivityCurve, found: Mapping[float, Point], threshold: float, inside: int = INSIDE
 ) -> list[float]:
     """The settings at which the side changes, nearest first. `found` is in order."""
     values, sides = list(found), sides_of(list(found.values()), threshold)
@@ -116,7 +118,7 @@ def _flips(flips: list[float], searched: tuple[float, float]) -> str:
     )
 
 
-def _scan(curve: Curve) -> dict[float, Point]:
+def _scan(curve: SensitivityCurve) -> dict[float, Point]:
     """The usual curve and more, in order."""
     values = list({*default_values(curve), *_far_scales(curve), curve.current})
     found = dict(zip(values, curve.points(values), strict=True))
@@ -137,7 +139,7 @@ def _scan(curve: Curve) -> dict[float, Point]:
     return dict(sorted(found.items()))
 
 
-def _far_scales(curve: Curve) -> list[float]:
+def _far_scales(curve: SensitivityCurve) -> list[float]:
     """From far tighter than the data to far wider, beyond the usual curve."""
     if curve.setting != "scale":
         return []
@@ -155,7 +157,7 @@ def sides_of(points: Sequence[Point], threshold: float) -> Floats:
     return np.sign(gap) * (np.abs(gap) > margin)
 
 
-def _refine(curve: Curve, values: list[float], threshold: float, inside: int) -> float:
+def _refine(curve: SensitivityCurve, values: list[float], threshold: float, inside: int) -> float:
     """Where the probability crosses the threshold, between the first and the last setting."""
     low, high = values[0], values[-1]
     ends = curve.points([low, high])

@@ -36,9 +36,7 @@ class Evidence(NamedTuple):
     sd_ratio: float
     vagueness: float  # without_sd over the belief's scale
     rival_kept: float | None = None  # None where it has no rival
-    p_widened: float = (
-        math.nan
-    )  # allowing for a misfit that understates this quantity's uncertainty
+    p_widened: float = math.nan  # allowing for a misfit that understates `without_sd`
 
 
 def verdict(evidence: Evidence) -> str:

@@ -22,6 +22,7 @@ from priorwise.model.defaults.further import default_in_place_of
 from priorwise.model.existence import has_posterior, is_unlimited
 from priorwise.model.model import Model, Site
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.resampling import systematic
 from priorwise.priors.base import Belief
 from priorwise.priors.leaves import Compound, leaves_of
 from priorwise.results.curves import centre_and_spread, has_long_tail
@@ -107,7 +108,7 @@ def _reweighted(model: Model, posterior: Posterior, sites: list[Site]) -> Withou
     weighing = Weighing(sample, special.softmax(-sample.log_prior))
     if not weighing.effective >= FEWEST_EFFECTIVE:
         return None
-    kept = weighing.resampled()
+    kept = systematic(weighing.weights, len(t))
     if Judge(model, t[kept], _CHAINS * _DRAWS).weigh(sample, ()) is None:
         return None
     return _of_draws(model, t[kept], sigma[kept], beliefs)
@@ -145,18 +146,16 @@ def without_sites(model: Model, numbers: Sequence[int]) -> Model:
 
     So on the chance of an extra zero, the default takes a belief's place.
     """
-    owners, needy = model.predictor_of, range(1, len(model.predictors))
-    needy_columns = np.isin(
-        owners, [number for number in needy if model.family.role(number).plateau]
+    plateaus = [n for n in range(1, len(model.predictors)) if model.family.role(n).plateau]
+    columns = np.isin(model.predictor_of, plateaus)
+    needy = [bool(site.weights[columns].any()) for site in model.sites]
+    dropped = [n for n in numbers if not (needy[n] and model.sites[n].default)]
+    held = {model.sites[n].key for n in set(range(len(needy))).difference(dropped)}
+    bared = {model.sites[n].key: model.sites[n] for n in dropped if needy[n]}
+    added = filter(
+        None, (default_in_place_of(model, s) for s in bared.values() if s.key not in held)
     )
-    sites = {number: model.sites[number] for number in numbers}
-    sites = {n: s for n, s in sites.items() if not (s.default and s.weights[needy_columns].any())}
-    held = {site.key for number, site in enumerate(model.sites) if number not in sites}
-    keys = {
-        s.key: s for s in sites.values() if s.key not in held and s.weights[needy_columns].any()
-    }
-    added = filter(None, (default_in_place_of(model, site) for site in keys.values()))
-    reduced = drop_sites(model, list(sites))
+    reduced = drop_sites(model, dropped)
     return replace(reduced, sites=(*reduced.sites, *added))
 
 

@@ -35,9 +35,8 @@ class Coordinates:
 
     def forward(self, draws: Posterior) -> Floats:
         model, scales, effects = self.model, draws.hyperparameters, draws.effects
-        first = (draws.coefficients @ self.axes.weights.T - self.axes.origin) / self._stretch(
-            scales
-        )
+        first = draws.coefficients @ self.axes.weights.T - self.axes.origin
+        first /= self._stretch(scales)
         others = to_standard(model, scales, effects) if self.non_centred else effects
         return np.hstack([first, *others, model.unconstrain(scales)[:, self.learned]])
 

@@ -82,7 +82,8 @@ class Removal:
         t = self.thetas[:, :width] @ combination
         sigma, sampled = np.exp(self.thetas[:, problem.place[0]]), problem.target.sigma
         sd = np.sqrt(variance) * np.exp(self.law.power * (self.thetas - self.mode)[:, sampled])
-        line = self._line(basis @ loading / variance, t, middle + 2 * sd, removed)
+        direction = basis @ loading / variance
+        line = self._line(direction, t, middle + 2 * sd, removed)
         mean = middle + sd**2 * line(np.full_like(t, middle))[1]
 
         def log_excess(at: Floats) -> Floats:  # log f/N
@@ -100,29 +101,33 @@ class Removal:
             return None
         average = weight @ moved
         spread = np.sqrt(weight @ (moved - average) ** 2)
-        if (
-            site is not None
-            and abs(t.mean() - average) > thresholds.STRONGEST_PULL * spread
-            and problem.heavy.sum() > 1
-        ):
-            return None  # so strong a pull may have decided the fate of other beliefs
-        if site is not None and not self._coreset_holds(basis @ loading / variance, moved - t):
-            return None
+        if site is not None:  # a strong pull may have decided the fate of other beliefs
+            pulled = abs(t.mean() - average) > thresholds.STRONGEST_PULL * spread
+            if (pulled and problem.heavy.sum() > 1) or not self._coreset_holds(
+                direction, moved - t
+            ):
+                return None
 
-        p_values = []
-        for belief in beliefs:
+        def p_value(belief: Belief) -> float:
             if isinstance(belief, Compound):
-                p_values.append(p_value_of_draws(belief, moved + offset, weight, sigma))
-                continue
+                return p_value_of_draws(belief, moved + offset, weight, sigma)
             loc, scale = belief.loc - offset, belief.scale * sigma**belief.per_sigma
-            side, both = np.copysign(1, loc - average), np.hypot(sd, scale)
-            log_tail = special.log_ndtr(side * (mean - loc) / both)
-            blurred = -side * special.ndtri_exp(log_tail + np.log(strata))
-            noise = self.generator.standard_normal(len(t))
-            beyond = mean + sd * (sd * blurred + scale * noise) / both
+            side = np.copysign(1, loc - average)
+            log_tail, beyond = self._beyond(mean, sd, loc, scale, side, strata)
             tail = np.exp(special.logsumexp(base + log_tail + log_excess(beyond)) - total)
-            p_values.append(float(np.clip(2 * min(tail, 1 - tail), 0, 1)))
-        return Without(float(average + offset), float(spread), tuple(p_values))
+            return float(np.clip(2 * min(tail, 1 - tail), 0, 1))
+
+        return Without(float(average + offset), float(spread), tuple(map(p_value, beliefs)))
+
+    def _beyond(
+        self, mean: Floats, sd: Floats, loc: float, scale: Floats, side: float, strata: Floats
+    ) -> tuple[Floats, Floats]:
+        """The log chance that N(mean, sd) lies on this side of N(loc, scale); a draw given that."""
+        both = np.hypot(sd, scale)
+        log_tail = special.log_ndtr(side * (mean - loc) / both)
+        blurred = -side * special.ndtri_exp(log_tail + np.log(strata))
+        noise = self.generator.standard_normal(len(strata))
+        return log_tail, mean + sd * (sd * blurred + scale * noise) / both
 
     def _coreset_holds(self, direction: Floats, steps: Floats) -> bool:
         """Whether any coreset is also good for draws that have moved by these steps."""

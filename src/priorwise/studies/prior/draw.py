@@ -27,7 +27,7 @@ from priorwise.numerics.arrays import Floats
 from priorwise.numerics.transforms import TRANSFORMS
 from priorwise.priors import compound
 from priorwise.priors.base import Shape, Spread
-from priorwise.studies.prior.lines import LARGEST, Line, line_of_logs, line_of_product, narrowest
+from priorwise.studies.prior.grids import LARGEST, GridLaw, law_of_logs, law_of_product, narrowest
 from priorwise.studies.prior.order import Folding, cutpoints, in_order
 
 _BATCH, _BUDGET = 2_000_000, 100_000_000  # numbers proposed at once, and in all
@@ -44,8 +44,8 @@ def draw_prior(
     _refuse_improper(model)
     basis, overlapping = _choose_basis(model, _merged(model))
     overlapping += _curved(model)
-    lines = {
-        at: _scale_line(scale, sum(at in f.scales for law in overlapping for f in law.factors))
+    scale_laws = {
+        at: _scale_law(scale, sum(at in f.scales for law in overlapping for f in law.factors))
         for at, scale in enumerate(model.hyperparameters)
         if isinstance(scale.prior, Spread)
     }
@@ -55,8 +55,8 @@ def draw_prior(
     width, kept, found, tried, count = len(basis) + len(model.hyperparameters), [], 0, 0, draws
     while found < draws:
         scales = np.column_stack([
-            TRANSFORMS[scale.transform].constrain(lines[at].draw(count, generator))
-            if at in lines else np.full(count, scale.prior)
+            TRANSFORMS[scale.transform].constrain(scale_laws[at].draw(count, generator))
+            if at in scale_laws else np.full(count, scale.prior)
             for at, scale in enumerate(model.hyperparameters)
         ])  # fmt: skip
         values = [law.draw(scales, generator) for law in basis]
@@ -96,7 +96,7 @@ def _folding(model: Model, basis: list[_Law]) -> Folding:
         (limits.get(law.key), *((f.loc, f.width, f.shape) for f in law.factors)) for law in basis
     ]
     symmetric = [
-        law.line is None and law.factors[0].loc == 0 and not law.factors[0].shape.parts
+        law.on_grid is None and law.factors[0].loc == 0 and not law.factors[0].shape.parts
         for law in basis
     ]
     return Folding(model, [law.weights for law in basis], laws, symmetric)
@@ -124,12 +124,12 @@ def draw_responses(
 
 @dataclass(frozen=True, eq=False)
 class _Law:
-    """All that is believed of weights @ β: one factor, or several as a line."""
+    """All that is believed of weights @ β: one factor, or several on a grid."""
 
     key: str
     weights: Floats
     factors: tuple[PriorFactor, ...]
-    line: Line | None = None
+    on_grid: GridLaw | None = None
     curved: Callable[[Floats, Floats], Floats] | None = None  # the quantity, if it follows a curve
     ratio: Callable[[Floats], Floats] | None = None  # that divides a curved coefficient's default
 
@@ -138,15 +138,15 @@ class _Law:
         """Those that are hardest to meet by rejection come first."""
         pole = any(factor.shape.pole for factor in self.factors)
         width = min(map(narrowest, self.factors), default=np.inf)
-        if self.line is not None:  # bounds may be narrower
-            width = min(width, float(self.line.grid[-1] - self.line.grid[0]))
+        if self.on_grid is not None:  # bounds may be narrower
+            width = min(width, float(self.on_grid.grid[-1] - self.on_grid.grid[0]))
         scaled = any(factor.scales for factor in self.factors)
         return not self.ratio, not pole, not scaled, width / np.linalg.norm(self.weights)
 
     def draw(self, scales: Floats, generator: np.random.Generator) -> Floats:
         count = len(scales)
-        if self.line is not None:
-            return self.line.draw(count, generator)
+        if self.on_grid is not None:
+            return self.on_grid.draw(count, generator)
         (factor,) = self.factors
         width, shape = _width(factor, scales), factor.shape
         width = width / self.ratio(scales) if self.ratio else width
@@ -164,8 +164,8 @@ class _Law:
     def log_height(self, beta: Floats, scales: Floats) -> Floats:
         """Its log density less the largest that can be. The scales' own priors take the 1/s."""
         value = self.curved(beta, scales) if self.curved else beta @ self.weights
-        if self.line is not None:
-            return self.line.log_height(value)
+        if self.on_grid is not None:
+            return self.on_grid.log_height(value)
         (factor,) = self.factors
         z = (value - factor.loc) / _width(factor, scales)
         return factor.shape.log_density(z) - compound.log_ceiling(factor.shape)
@@ -194,8 +194,8 @@ def _width(factor: PriorFactor, scales: Floats) -> Floats:
 
 
 @cache
-def _mixing(shape: Shape) -> Line:
-    return line_of_logs(lambda log_width: np.asarray(shape.log_mixing(log_width)))
+def _mixing(shape: Shape) -> GridLaw:
+    return law_of_logs(lambda log_width: np.asarray(shape.log_mixing(log_width)))
 
 
 def _curved(model: Model) -> list[_Law]:
@@ -228,11 +228,11 @@ def _merged(model: Model) -> list[_Law]:
         if weights in alike or np.isfinite(bound.high - bound.low):
             limits[weights] = bound.low, bound.high
     for weights in dict.fromkeys([*alike, *limits]):
-        factors, line = tuple(alike[weights]), None
+        factors, on_grid = tuple(alike[weights]), None
         if len(factors) > 1 or weights in limits or not factors[0].shape.symmetric:
-            line = line_of_product(factors, *limits.get(weights, (-np.inf, np.inf)))
+            on_grid = law_of_product(factors, *limits.get(weights, (-np.inf, np.inf)))
         key = factors[0].key if factors else model.names[weights.index(1)]
-        laws.append(_Law(key, np.array(weights), factors, line))
+        laws.append(_Law(key, np.array(weights), factors, on_grid))
     return laws
 
 
@@ -262,18 +262,20 @@ def _choose_basis(model: Model, laws: list[_Law]) -> tuple[list[_Law], list[_Law
     return basis, overlapping
 
 
-def _scale_line(scale: Hyperparameter, divisions: int) -> Line:
+def _scale_law(scale: Hyperparameter, divisions: int) -> GridLaw:
     """A scale's law, when that many overlapping factors are each divided by it."""
     prior = scale.prior
     assert isinstance(prior, Spread)
-    line = line_of_logs(lambda x: prior.log_density(x) + (scale.tilt - divisions) * x, scale.floor)
-    if divisions and line.grid[0] <= -np.log(LARGEST):
+    on_grid = law_of_logs(
+        lambda x: prior.log_density(x) + (scale.tilt - divisions) * x, scale.floor
+    )
+    if divisions and on_grid.grid[0] <= -np.log(LARGEST):
         raise PriorwiseError(
             f"Overlapping priors are each measured in {scale.name}, and with {prior!r} they pile "
             f"up where it is zero. Give {scale.name} an InverseGamma prior or a known value, or "
             "leave per_sigma out."
         )
-    return line
+    return on_grid
 
 
 def _refuse_improper(model: Model) -> None:

@@ -120,8 +120,7 @@ class Analysis:
         for draws in (_DRAWS, _BORDERLINE_DRAWS):
             posterior = solve(model, draws, _CHAINS, np.random.SeedSequence([seed, draws]))
             result, check = Result(self.prepared, model, posterior, seed, {}), posterior.convergence
-            events = (question.event, question.below, *(event for event, _ in question.others))
-            chances = [probability(result, event) for event in events]
+            chances = [probability(result, event) for event in question.events]
             found = np.insert(chances, MEAN, question.error.margin(result.draws).mean())
             effective = np.array(check.effective_draws if check else _CHAINS * draws)
             converged = check is None or check.converged

@@ -48,7 +48,7 @@ def is_suited(model: Model) -> bool:
     ):
         return False
     sampled = rows.matrix.shape[1] if isinstance(family, LearnedBaseline) else len(model.names)
-    if model.groups or model.errors or model.curves or sampled > MOST_COLUMNS:
+    if model.groups or model.errors or sampled > MOST_COLUMNS:
         return False
     if any(isinstance(scale.prior, Spread) for scale in model.hyperparameters[1:]):
         return False

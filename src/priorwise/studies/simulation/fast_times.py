@@ -98,8 +98,7 @@ def _has_visits(rows: Rows, signed: Floats) -> bool:
 
 
 def _asks_of_slopes(model: Model, question: Question) -> bool:
-    events = (question.event, question.below, *(event for event, _ in question.others))
-    return {name for event in events for name in event.names} <= set(_sampled(model).names)
+    return {name for event in question.events for name in event.names} <= set(_sampled(model).names)
 
 
 def _sampled(model: Model) -> Model:

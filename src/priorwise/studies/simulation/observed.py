@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from priorwise.data.rows import GroupRows
+from priorwise.data.rows import GroupRows, Rows
 from priorwise.data.triangle import reduce_rows
 from priorwise.errors import PriorwiseError
 from priorwise.inference.solve import solve
@@ -52,23 +52,21 @@ def with_observed(scenario: Scenario, model: Model, observed: Floats, seed: int)
     posterior = solve(reduced, _DRAWS, _CHAINS, np.random.SeedSequence([seed, 2]))
     held = [*(predictor.columns[0] for predictor in reduced.predictors), *reduced.ancillary]
     effects = {
-        term: (np.unique(groups[term].level[seen]), np.concatenate(list(draws)))
+        term: (np.unique(groups[term].level[seen]), np.concatenate(draws))
         for term, draws in zip(terms, posterior.effects, strict=True)
     }
-    smooths = np.delete(np.concatenate(list(posterior.coefficients)), held, axis=1)
+    smooths = np.delete(np.concatenate(posterior.coefficients), held, axis=1)
     return replace(scenario, shared=SharedEffects(smooths, effects))
 
 
-def _effects_model(scenario: Scenario, model: Model, observed: Floats, terms: list[int]) -> Model:
-    """The observed rows, in which only the smooths and these group terms' effects are unknown."""
-    assert model.rows is not None
-    rows = replace(model.rows, response=observed).take(np.flatnonzero(~np.isnan(observed)))
-    rows, own = rows_with(model, rows, scenario.hyperparameters(model)), model.hyperparameters[0]
+def _known_spreads(
+    scenario: Scenario, model: Model, rows: Rows, terms: list[int]
+) -> tuple[list[Hyperparameter], list[Group], list[tuple[int, GroupRows]]]:
+    """The true scales, these terms with the levels that the rows have, and each one's predictor."""
+    own, groups, members = model.hyperparameters[0], [], []
     scales = [Hyperparameter(own.name, scenario.scale, transform=own.transform)]
-    groups, members = [], []
-    for together in filter(
-        None, ([t for t in each if t in terms] for each in term_sets(model.groups))
-    ):
+    sets = ([term for term in each if term in terms] for each in term_sets(model.groups))
+    for together in filter(None, sets):
         root, size = scenario.group_root(together), len(together)
         joint = EffectCovariance("", len(scales), np.arange(size), root, root) if size > 1 else None
         for term in together:
@@ -79,6 +77,15 @@ def _effects_model(scenario: Scenario, model: Model, observed: Floats, terms: li
             members.append((predictor_of_terms(rows)[term], GroupRows(level, member.value)))
             scales.append(Hyperparameter(group.name, 1.0 if joint else scenario.group_sd[term]))
         scales += [Hyperparameter("cor", 0.0, transform="atanh")] * len(pairs(size))
+    return scales, groups, members
+
+
+def _effects_model(scenario: Scenario, model: Model, observed: Floats, terms: list[int]) -> Model:
+    """The observed rows, in which only the smooths and these group terms' effects are unknown."""
+    assert model.rows is not None
+    rows = replace(model.rows, response=observed).take(np.flatnonzero(~np.isnan(observed)))
+    rows = rows_with(model, rows, scenario.hyperparameters(model))
+    scales, groups, members = _known_spreads(scenario, model, rows, terms)
     known, sds = linear_predictors(model, rows, scenario.coefficients), scenario.coefficient_sd
     least = _NEGLIGIBLE * min([*sds[sds > 0], *(scenario.group_sd[term] for term in terms)])
     spreads: dict[str, float] = {}

@@ -134,7 +134,7 @@ def completed_study(
     prepared = replace(result.prepared, rows=rows, triangle=triangle, count=len(rows.size))
     resolved = with_own_rows(replace(model, groups=tuple(groups)), rows)
     draws = (posterior.coefficients, posterior.hyperparameters, *posterior.effects)
-    coefficients, scales, *effects = (np.concatenate(list(each)) for each in draws)
+    coefficients, scales, *effects = (np.concatenate(each) for each in draws)
     if longer is None:
         observed = np.append(own.response, np.full(count, np.nan))
         source = Predictive(coefficients, scales, tuple(effects), observed)

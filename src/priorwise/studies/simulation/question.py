@@ -32,6 +32,11 @@ class Question:
         return Event((negated,), needs_all=True)
 
     @property
+    def events(self) -> tuple[Event, ...]:
+        """All whose probabilities an answer holds, in its order."""
+        return self.event, self.below, *(event for event, _ in self.others)
+
+    @property
     def width(self) -> int:
         """Of an answer."""
         return 3 + len(self.others)

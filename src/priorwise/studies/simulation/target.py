@@ -106,12 +106,10 @@ class Targets:
         gradient[:, :-1] -= self.places[..., :-2].mT @ (pull * per_width)
         if not self.learned:
             return gradient[:, :-1]
-        above, below = np.split(
-            self._of_scale(np.hstack([log_scale + _STEP, log_scale - _STEP])), 2, 1
-        )
-        gradient[:, -1] += (above - below) / (2 * _STEP) + (pull * z)[:, self._per_sigma()].sum(
-            axis=1
-        )
+        sides = self._of_scale(np.hstack([log_scale + _STEP, log_scale - _STEP]))
+        above, below = np.split(sides, 2, axis=1)
+        gradient[:, -1] += (above - below) / (2 * _STEP)
+        gradient[:, -1] += (pull * z)[:, self._per_sigma()].sum(axis=1)
         return gradient
 
     def _split(self, theta: Floats) -> tuple[Floats, Floats]:

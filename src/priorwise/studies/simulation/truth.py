@@ -135,18 +135,7 @@ def read_scenarios(truth: pd.DataFrame, prepared: Prepared, model: Model) -> lis
 
 
 def _of_parameters(truth: pd.DataFrame, prepared: Prepared, model: Model) -> list[Scenario]:
-    others = [name for name in model.family.parameters if name not in model.names]
-    scales = [*(scale.name for scale in model.hyperparameters), *error_columns(model)]
-    known = Names(dict.fromkeys([*model.names, *scales, *others]))
-    found = [(known.find(str(column)), at) for at, column in enumerate(truth.columns)]
-    given = {name: _numbers(name, truth.iloc[:, at]) for name, at in found if name}
-    if len(given) < sum(bool(name) for name, _ in found) or not len(truth):
-        raise PriorwiseError("truth needs at least one row, and one column for each parameter.")
-    for name in given.keys() & set(others):
-        if (given[name] <= 0).any():
-            raise PriorwiseError(f"In truth, {name} must be positive.")
-        if name in model.logarithms:
-            given[model.names[model.logarithms[name]]] = np.log(given[name])
+    given = _columns(truth, model)
     own, errors = model.hyperparameters[0], true_errors(model, given, len(truth))
     if own.weights is not None:
         given[own.name] = _derived(own, model, given, len(truth))
@@ -170,16 +159,7 @@ def _of_parameters(truth: pd.DataFrame, prepared: Prepared, model: Model) -> lis
             f"truth has no column for {listing(missing)}. It needs one for each of "
             f"{listing(needed, 30)}, and it has {listing(list(truth.columns), 30)}."
         )
-    with np.errstate(all="ignore"):
-        sampled = TRANSFORMS[own.transform].unconstrain(given[own.name])
-    if own.transform != "log" and not np.isfinite(sampled).all():
-        raise PriorwiseError(f"In truth, {own.name} must have a finite {own.transform}.")
-    for name in (*[own.name] * (own.transform == "log"), *spreads, *drawn.values()):
-        if (given[name] < 0).any() or (name == own.name and not given[name].all()):
-            raise PriorwiseError(f"In truth, {name} is a scale, so it must be positive.")
-    for low, high in pairwise(model.names[at] for at in cutpoints(model)):
-        if np.any(given[low] >= given[high]):
-            raise PriorwiseError(f"In truth, cutpoints must rise, but {low} is not below {high}.")
+    _check_ranges(given, model, [*spreads, *drawn.values()])
     rows = (
         {name: float(column[row]) for name, column in given.items()} for row in range(len(truth))
     )
@@ -195,6 +175,38 @@ def _of_parameters(truth: pd.DataFrame, prepared: Prepared, model: Model) -> lis
         )
         for values, structure in zip(rows, errors.tolist(), strict=True)
     ]
+
+
+def _columns(truth: pd.DataFrame, model: Model) -> dict[str, Floats]:
+    """Those that name a parameter, by its own name."""
+    others = [name for name in model.family.parameters if name not in model.names]
+    scales = [*(scale.name for scale in model.hyperparameters), *error_columns(model)]
+    known = Names(dict.fromkeys([*model.names, *scales, *others]))
+    found = [(known.find(str(column)), at) for at, column in enumerate(truth.columns)]
+    given = {name: _numbers(name, truth.iloc[:, at]) for name, at in found if name}
+    if len(given) < sum(bool(name) for name, _ in found) or not len(truth):
+        raise PriorwiseError("truth needs at least one row, and one column for each parameter.")
+    for name in given.keys() & set(others):
+        if (given[name] <= 0).any():
+            raise PriorwiseError(f"In truth, {name} must be positive.")
+        if name in model.logarithms:
+            given[model.names[model.logarithms[name]]] = np.log(given[name])
+    return given
+
+
+def _check_ranges(given: Mapping[str, Floats], model: Model, spreads: list[str]) -> None:
+    own = model.hyperparameters[0]
+    wrong = [name for name in spreads if (given[name] < 0).any()]
+    if own.transform == "log" and (given[own.name] <= 0).any():
+        wrong = [own.name]
+    if wrong:
+        raise PriorwiseError(f"In truth, {wrong[0]} is a scale, so it must be positive.")
+    with np.errstate(all="ignore"):
+        if not np.isfinite(TRANSFORMS[own.transform].unconstrain(given[own.name])).all():
+            raise PriorwiseError(f"In truth, {own.name} must have a finite {own.transform}.")
+    for low, high in pairwise(model.names[at] for at in cutpoints(model)):
+        if np.any(given[low] >= given[high]):
+            raise PriorwiseError(f"In truth, cutpoints must rise, but {low} is not below {high}.")
 
 
 def _curve_parameters(prepared: Prepared, model: Model, given: Mapping[str, Floats]) -> list[str]:
