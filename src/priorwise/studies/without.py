@@ -58,7 +58,7 @@ def posteriors_without(
     for key, own in numbers.items():
         if answers.get(key) is None:
             lacking, sites = reduced[key], [model.sites[number] for number in own]
-            answers[key] = lacking and _refit(lacking, sites, seed, generator)
+            answers[key] = _refit(lacking, sites, seed, generator) if lacking else None
     return answers
 
 

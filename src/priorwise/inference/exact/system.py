@@ -66,7 +66,8 @@ def _scalars(model: Model) -> list[int]:
     """The scales that need quadrature."""
     scalars = [i for i in range(1, len(model.hyperparameters)) if model.hyperparameters[i].learned]
     prior = model.hyperparameters[0].prior
-    per_sigma = [each.per_sigma for each in (*(site.belief for site in model.sites), *model.blocks)]
+    per_sigma = [site.belief.per_sigma for site in model.sites]
+    per_sigma += [block.per_sigma for block in model.blocks]
     if isinstance(prior, Spread) and (prior.conjugate is None or not all(per_sigma)):
         scalars.append(0)
     return scalars
