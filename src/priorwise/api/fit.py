@@ -29,6 +29,7 @@ from priorwise.model.existence.streamed import streaming
 from priorwise.model.history import borrow, for_all_times
 from priorwise.model.layout import Layout
 from priorwise.model.model import Model
+from priorwise.model.overlap import refuse_overlap, refuse_same_source
 from priorwise.model.response import checked
 from priorwise.present.convergence import convergence_warning
 from priorwise.priors.base import Spread
@@ -112,6 +113,8 @@ def fit(
     }
     check_applicable(law, reading)
     check_history(studies, cluster)
+    for study in studies if sheet is None else ():
+        refuse_same_source(study, data)
     kind: dict[str, Any] = {"binary": law.binary, "family": law, "reduce": law.gaussian}
     kind |= {"history": studies, "priors": priors, "peek": head_of}
     kind["stream"] = not isinstance(law, LearnedBaseline)  # which all the times shape
@@ -121,6 +124,7 @@ def fit(
     prepared = checked(prepared, law)
     model = build_model(prepared, law, priors=priors, sigma=sigma, bounds=bounds)
     check_total_weight(prepared, model.hyperparameters[0].varies)
+    refuse_overlap(prepared)
     prepared, model = borrow(prepared, model)
     prepared, model = streaming(prepared, model)
     check_existence(model)
