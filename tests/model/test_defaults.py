@@ -312,3 +312,15 @@ def test_the_joint_default_is_listed_on_one_line(formula, priors):
     assert len(listed) == 2 + bool(priors)
     assert listed[-1]["prior"].endswith("any combination of their columns (default)")
     assert listed[-1]["key"].endswith("placebo]" if priors else "placebo], a")
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial", "zero_inflated_poisson"])
+def test_a_normal_belief_whose_means_would_overflow_is_refused(family):
+    formula = "y ~ year + a" + "; zero ~ 1" * family.startswith("zero")
+    for key in ("a", "at()"):
+        with pytest.raises(pw.PriorwiseError, match="coefficients are logarithms"):
+            build(formula, {key: pw.Normal(-1e4, 1)}, family=family)
+    for belief in (pw.LPTN(1e4, 1), pw.Normal(1e4, 1e3)):
+        build(formula, {"a": belief}, family=family)
+    build(formula, {"Intercept": pw.Normal(1e4, 1)}, family=family)  # in the year 0
+    build("y ~ a + I(2 * a)", {"a": pw.Normal(1e4, 1)})

@@ -37,6 +37,7 @@ from priorwise.model.keys import CONSTANT, dense, refuse_faint
 from priorwise.model.layout import Layout, each_formula
 from priorwise.model.log_odds import check_beta
 from priorwise.model.model import Block, Bound, Group, Hyperparameter, Model, Site
+from priorwise.model.overflow import check_overflow
 from priorwise.model.predictors import on_link_scale
 from priorwise.numerics.arrays import Floats
 from priorwise.priors import Belief, Jeffreys, Spread
@@ -96,8 +97,9 @@ def build_model(
 
 
 def with_whole_beliefs(model: Model, design: Design) -> Model:
-    """What only a whole model can settle: vague parts, and whether each Beta has a probability."""
+    """What only a whole model can settle: vague parts, and whether each belief can stand."""
     check_priors(model)
+    check_overflow(model)
     model = with_vague_parts(model, design)
     for site in model.sites:
         check_beta(model, site)
