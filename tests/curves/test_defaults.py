@@ -117,3 +117,22 @@ def test_a_flat_coefficient_gets_a_half_that_leaves_a_posterior():
     fit = pw.fit("y ~ saturate(dose)", TRIAL, priors={"saturate(dose)": pw.Flat()}, seed=1)
     assert type(half_prior(fit)) is pw.LogNormal
     assert fit.converged
+
+
+@pytest.mark.parametrize(
+    ("prior", "verdict"), [(pw.Beta(60, 40), "agrees"), (pw.Beta(200, 1800), "overrides data")]
+)
+def test_a_prior_on_a_curves_parameter_gets_a_verdict(prior, verdict, tmp_path):
+    y = 20 * response(SPEND[None], np.array([0.6]), np.array([80.0]))[0] + NOISE
+    fit = pw.fit(f"y ~ {TERM}", TABLE.assign(y=y), priors={"decay(tv)": prior}, sigma=1, seed=1)
+    row = fit.conflicts().iloc[0]
+    assert (row.key, row.prior, row.verdict) == ("decay(tv)", repr(prior), verdict)
+    exact = quadrature(y, np.eye(WEEKS), half_prior(fit))["decay(tv)"]
+    assert row.without_mean == pytest.approx(exact.mean, abs=exact.sd / 4)
+    law = stats.beta(prior.a, prior.b)
+    z = abs(law.mean() - exact.mean) / np.hypot(law.std(), exact.sd)
+    assert row.p_value == pytest.approx(2 * special.ndtr(-z), abs=0.08)
+    assert f"decay(tv): {verdict}." in str(fit)
+    assert fit.check().passed.all()  # a wrong carry-over is no autocorrelation
+    fit.save(tmp_path / "fit.pw", rows=False)
+    pd.testing.assert_frame_equal(pw.load(tmp_path / "fit.pw").conflicts(), fit.conflicts())

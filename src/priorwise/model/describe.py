@@ -79,7 +79,7 @@ def _each_prior(model: Model, design: Design) -> Iterator[tuple[str, str]]:
     joint += model.errors.scales if model.errors else ()
     for at, scale in enumerate(model.hyperparameters):
         if (at or model.family.scale_name) and at not in joint:
-            yield scale.name, _marked(_scale_text(scale, len(model.names)), scale.default)
+            yield scale.name, _marked(scale_text(scale, len(model.names)), scale.default)
     for _, covariance in correlated(model.groups):
         yield from _covariance_priors(model, covariance)
     if model.errors:
@@ -94,7 +94,7 @@ def _covariance_priors(model: Model, covariance: EffectCovariance) -> Iterator[t
     scales, size = [model.hyperparameters[at] for at in covariance.scales], covariance.size
     whitened = ", with the columns centred and whitened"
     for at, first in enumerate(covariance.sets):
-        text = _scale_text(scales[first], len(model.names))
+        text = scale_text(scales[first], len(model.names))
         text += " on their root mean square" * bool(np.sum(covariance.sets == first) > 1)
         text += whitened * (at not in covariance.as_written)
         yield scales[at].name, _marked(text, scales[at].default)
@@ -105,7 +105,7 @@ def _covariance_priors(model: Model, covariance: EffectCovariance) -> Iterator[t
 def _error_priors(model: Model, errors: Errors) -> Iterator[tuple[str, str]]:
     scale = model.hyperparameters[errors.first]
     if not isinstance(errors, Unstructured):
-        text = brief(scale.prior) if scale.learned else _scale_text(scale, 0)
+        text = brief(scale.prior) if scale.learned else scale_text(scale, 0)
         yield scale.name, _marked(text, scale.default)
         return
     text = f"each one's log lies about {DEVIATION:g} from that of sigma, their geometric mean"
@@ -119,7 +119,7 @@ def _error_priors(model: Model, errors: Errors) -> Iterator[tuple[str, str]]:
 
 def _correlations(first: Hyperparameter, size: int, more: str = "") -> str:
     """The prior on a matrix, from that on its first partial correlation."""
-    text = repr(first.prior) if isinstance(first.prior, HaarPartial) else _scale_text(first, 0)
+    text = repr(first.prior) if isinstance(first.prior, HaarPartial) else scale_text(first, 0)
     if isinstance(law := first.prior, PartialCorrelation):
         text = brief(LKJ(law.shape - (size - 2) / 2))
     return _marked(text + more, first.default)
@@ -212,7 +212,8 @@ def _flat_names(model: Model) -> list[str]:
     return [name for column, name in enumerate(model.names) if column not in taken]
 
 
-def _scale_text(scale: Hyperparameter, coefficients: int) -> str:
+def scale_text(scale: Hyperparameter, coefficients: int) -> str:
+    """Its prior as a user would write it, in a model of so many coefficients."""
     prior, power, name = scale.prior, scale.report_power, scale.name.partition("(")[0]
     chosen = f"chosen by {scale.rule.replace('_', ' ')}" if scale.rule else "fixed"
     if scale.weights is not None:

@@ -62,10 +62,11 @@ class Conflict:
     pooled: bool = False  # whether the belief stands for a drift of exactly zero
     pooling_fails: bool = False  # whether today's rows contradict what its study pools
     ratio: str | None = None  # what exp(the quantity) is called, if it is a ratio
+    stated: str = ""  # the prior on a curve's parameter, of which `belief` is only a summary
 
     @property
     def prior(self) -> str:
-        return "0 (pooled)" if self.pooled else repr(self.belief)
+        return "0 (pooled)" if self.pooled else self.stated or repr(self.belief)
 
     @property
     def source(self) -> str:
@@ -126,15 +127,16 @@ class Conflict:
 
 
 def conflicts(result: Result) -> tuple[Conflict, ...]:
-    """A record for each belief that the user gave, grouped by key."""
+    """A record for each belief that the user gave, grouped by key; then the curves' priors."""
     if "conflicts" in result.stored:
         return result.stored["conflicts"]
     by_key: dict[str, list[Site]] = defaultdict(list)
     for site in result.model.sites:
         if not site.default:
             by_key[site.key].append(site)
-    if not by_key:
+    if not (by_key or result.model.curves):
         return ()
+    from priorwise.studies.curve_priors import curve_priors
     from priorwise.studies.without import posteriors_without
 
     without = posteriors_without(result.model, result.posterior, result.stream("without"))
@@ -144,6 +146,10 @@ def conflicts(result: Result) -> tuple[Conflict, ...]:
         for key, sites in by_key.items()
         for each in _judge(result, sites, without[key], ratios.name(sites[0].weights))
     ]
+    for prior in curve_priors(result):  # the checks widen only coefficients, so the worst stands in
+        widening, misfit = max(_widening(result, name) for name in result.model.names)
+        record = Conflict(**prior._asdict(), scale=prior.belief.scale, kept=1.0, sources=1)
+        found.append(replace(record, widening=widening, misfit=misfit))
     for study in result.model.history:
         own = [at for at, each in enumerate(found) if each.study == study.label]
         if own and check_name(study) in failures(result):
@@ -152,6 +158,11 @@ def conflicts(result: Result) -> tuple[Conflict, ...]:
     return tuple(
         replace(each, p_adjusted=float(p)) for each, p in zip(found, adjusted, strict=True)
     )
+
+
+def on_coefficients(found: Sequence[Conflict]) -> list[Conflict]:
+    """The records of sites, which alone can be drawn and varied."""
+    return [each for each in found if not each.stated]
 
 
 def conflict_table(found: Sequence[Conflict]) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from priorwise.model.sources import sites_on
 from priorwise.present.beliefs import by_urgency
 from priorwise.present.figures import style
 from priorwise.results.result import Result
-from priorwise.studies.conflicts import Conflict
+from priorwise.studies.conflicts import Conflict, on_coefficients
 from priorwise.studies.densities import (
     Density,
     belief_density,
@@ -35,7 +35,7 @@ def beliefs(
     result: Result, found: Sequence[Conflict], /, keys: str | Iterable[str] | None = None
 ) -> Figure:
     """A panel for each key; by default for the six that are most troubled."""
-    if not found:
+    if not (found := on_coefficients(found)):
         raise PriorwiseError('The fit has no beliefs to draw. Try plot("coefficients").')
     every = list(dict.fromkeys(each.key for each in found))
     if keys is None:

@@ -36,7 +36,7 @@ from priorwise.results.pointwise import can_refit
 from priorwise.results.result import Result
 from priorwise.results.summary import diagnostics
 from priorwise.studies.checks import findings
-from priorwise.studies.conflicts import Conflict
+from priorwise.studies.conflicts import Conflict, on_coefficients
 from priorwise.studies.robustness import Effort, effort_for
 
 MOST_DRAWN = 6  # keys with a figure of their own
@@ -60,9 +60,9 @@ def write_report(
     with atomic_write(path) as scratch:
         arms = arms_of(result, event)
         data = Data(result, arms, unit_of(result, arms, unit, bool(design)))
-        effects = measures(result, found, arms, event)
-        sensitivity = Sensitivity(result, found, next(iter(effects), None), event, threshold)
-        priors = Priors(data, found, sensitivity)
+        effects = measures(result, sites := on_coefficients(found), arms, event)
+        sensitivity = Sensitivity(result, sites, next(iter(effects), None), event, threshold)
+        priors = Priors(data, sites, sensitivity)
         chapters: list[Chapter] = [
             ("Conclusion", opening(data, found, effects, conclusion, priors.summary())),
             ("Data", data.parts()),
@@ -70,7 +70,9 @@ def write_report(
             ("Priors", priors.parts()),
         ]
         if found:
-            chapters += [_beliefs(result, found), ("Sensitivity", sensitivity.parts())]
+            chapters.append(_beliefs(result, found))
+        if sites:
+            chapters.append(("Sensitivity", sensitivity.parts()))
         if design:
             size = data.totals[0].get("observations") if result.design.has_formula else None
             parts = design_parts(design, event, threshold, size)
@@ -132,6 +134,7 @@ def _contributions(data: Data) -> list[Chapter]:
 def _beliefs(result: Result, found: Sequence[Conflict]) -> Chapter:
     section = beliefs_section(found, findings(result))
     parts: list[Part] = [*section.parts]
+    found = on_coefficients(found)
     keys = list(dict.fromkeys(each.key for each in by_urgency(found) if not each.pooled))
     if len(keys) > MOST_DRAWN:
         parts.append(
