@@ -164,7 +164,9 @@ def test_a_whole_fit_is_reported_saved_and_reused(tmp_path):
     assert replicates[1::2].mean() > 3 * replicates[::2].mean()
     narrow, wide = (fit.as_prior("sigma~Intercept", new_group=each) for each in (False, "site"))
     assert wide["sigma~Intercept"].scale > narrow["sigma~Intercept"].scale
-    assert pw.fit(formula, DATA, priors=fit.as_prior(), seed=1).converged
+    with pytest.warns(pw.PriorwiseWarning, match="leaves out sigma~Intercept"):
+        carried = fit.as_prior()
+    assert pw.fit(formula, DATA, priors=carried, seed=1).converged
 
 
 def test_prior_draws_measure_a_belief_in_their_own_sigma():

@@ -62,7 +62,26 @@ def test_chosen_keys_carry_their_marginal_posterior():
     gap = fit.draws["a"] - fit.draws["b"]
     assert (belief.loc, belief.scale, belief.df) == pytest.approx((gap.mean(), gap.std(ddof=1), 7))
     assert len(fit.as_prior(["soil", "a"])) == 3
-    assert len(fit.as_prior()) == 6  # without the smooth's penalised columns
+
+
+@pytest.mark.parametrize(
+    ("formula", "carried"),
+    [
+        ("y ~ scale(a) + b", ["b"]),
+        ("y ~ center(a) * b", ["center(a)", "center(a):b"]),
+        ("y ~ I(a - mean(a)) + b", ["b"]),
+        ("y ~ a + b + s(g)", ["a", "b"]),
+    ],
+)
+def test_what_the_next_fit_would_mean_otherwise_is_not_carried(formula, carried):
+    with pytest.warns(pw.PriorwiseWarning, match="leaves out Intercept"):
+        priors = pw.fit(formula, table(), seed=1).as_prior()
+    assert [key.split()[0] for key in priors] == carried
+
+
+def test_constants_that_are_written_out_are_carried():
+    formula = "y ~ scale(a, center=5, scale=2) + poly(b, 2, raw=True)"
+    assert len(pw.fit(formula, table(), seed=1).as_prior()) == 4
 
 
 def test_a_new_group_adds_the_variation_between_groups():

@@ -15,7 +15,8 @@ import numpy as np
 from scipy import linalg
 
 from priorwise import priors
-from priorwise.errors import PriorwiseError
+from priorwise.data.columns import listing
+from priorwise.errors import PriorwiseError, warn
 from priorwise.families.hazards import LearnedBaseline
 from priorwise.model.assign import Keys
 from priorwise.model.averages import calls_in, curved_places
@@ -29,6 +30,7 @@ from priorwise.priors.leaves import Compound
 from priorwise.results.curves import typical_values
 from priorwise.results.predictive_prior import robust_prior
 from priorwise.results.quantities import reader_of
+from priorwise.results.relearned import relearned_columns
 from priorwise.results.result import Result
 
 MOST_QUANTITIES = 300
@@ -48,9 +50,8 @@ def as_prior(
             "discount is the share of the information to give up, from 0 (none) to below 1; it is "
             f"{discount!r}."
         )
-    shaped = _is_mixture(tails) or (
-        tails is None and new_group is not False and new_group is not None
-    )
+    new_group = False if new_group is None else new_group
+    shaped = _is_mixture(tails) or (tails is None and new_group is not False)
     template = _template("lptn" if shaped or tails is None else tails)
     keys, shaping = _curve_priors(result, keys, discount)
     if shaping and keys == []:
@@ -133,22 +134,12 @@ def _template(tails: Any) -> Belief:
 
 
 def _quantities(result: Result, keys: Any) -> tuple[Floats, dict[int, str]]:
-    """A row of weights for each, and by row the keys that hold at(...).
-
-    By default intercepts are last, so that no slope involves one.
-    """
+    """A row of weights for each, and by row the keys that hold at(...)."""
     reader = Keys(result.design, prepared=result.prepared)
     found: list[dict[int, float]] = []
     width, calls = len(result.model.names), dict[int, str]()
     if keys is None:
-        last = [int(each.columns[0]) for each in result.model.predictors[::-1] if each.intercept]
-        hidden = reader.penalised.union(
-            result.model.logarithms.values(), *(study.drifts for study in result.model.history)
-        )
-        if isinstance(result.model.family, LearnedBaseline):  # which is laid out by these rows
-            hidden.update([*last, *result.model.ancillary])
-        order = [*(at for at in range(width) if at not in last), *last]
-        found = [{at: 1.0} for at in order if at not in hidden]
+        found = [{at: 1.0} for at in _usual_columns(result, reader)]
     for key in [] if keys is None else keys if isinstance(keys, list | tuple) else [keys]:
         read = reader.read(key) if isinstance(key, str) else ""
         if not isinstance(read, str) and calls_in(key, result.design, result.model.names):
@@ -169,6 +160,23 @@ def _quantities(result: Result, keys: Any) -> tuple[Floats, dict[int, str]]:
     unit = np.fmax(np.abs(weights).max(axis=0), 1e-300)
     _check_rank(own / unit)
     return weights, calls
+
+
+def _usual_columns(result: Result, reader: Keys) -> list[int]:
+    """Those that mean the same in the next fit. Intercepts are last, so no slope involves one."""
+    model = result.model
+    last = [int(each.columns[0]) for each in model.predictors[::-1] if each.intercept]
+    hidden = reader.penalised.union(model.logarithms.values(), *(s.drifts for s in model.history))
+    if isinstance(model.family, LearnedBaseline):  # which is laid out by these rows
+        hidden.update([*last, *model.ancillary])
+    if lost := sorted(relearned_columns(result) - hidden):
+        warn(
+            f"as_prior leaves out {listing([model.names[at] for at in lost])}: the next fit would "
+            "learn its own centres, scales or knots, and so mean something else by them. Write the "
+            "constants out, as in scale(x, center=50, scale=10), or name what to carry with keys=."
+        )
+    order = [*(at for at in range(len(model.names)) if at not in last), *last]
+    return [at for at in order if at not in hidden and at not in lost]
 
 
 def _check_rank(rows: Floats) -> None:
@@ -220,7 +228,7 @@ def _between_groups(result: Result, new_group: Any) -> list[tuple[Floats, Floats
     """For each set of a new group's effects: each draw's root of their covariance, and carriers."""
     roots: list[tuple[Floats, Floats]] = []
     factors = [group.factor for group in result.layout.groups]
-    if new_group is False or new_group is None:
+    if new_group is False:
         return roots
     asked = factors if new_group is True else np.ravel(new_group).tolist()
     wanted = {match(name, factors) for name in asked}
@@ -241,9 +249,8 @@ def _carrier(result: Result, term: int) -> Floats:
     column, change = group.prefix + group.slope, np.zeros(len(model.names))
     if name := match(column, model.names):
         return dense({model.names.index(name): 1.0}, len(change))
-    if result.design.title and (
-        name := match(group.slope, result.layout.terms)
-    ):  # the first level's
+    if result.design.title and (name := match(group.slope, result.layout.terms)):
+        # The first category's effect moves all the others' coefficients the opposite way.
         return dense(dict.fromkeys(result.layout.terms[name], -1.0), len(change))
     if group.slope == "Intercept" and (shift := model.family.ancillary_shift):
         return dense(dict.fromkeys(model.ancillary, -shift), len(change))
