@@ -45,7 +45,7 @@ def test_restricted_means_from_nodes_are_within_their_bound(fit, monkeypatch):
     assert error().max() > 4.2e-7 * 2
 
 
-def test_survival_from_one_row_of_each_stratum_is_exact(fit):
+def test_hazards_from_one_row_of_each_stratum_are_exact(fit):
     family, rows, predictor = (
         fit.result.model.family,
         fit.result.model.rows,
@@ -53,8 +53,8 @@ def test_survival_from_one_row_of_each_stratum_is_exact(fit):
     )
     eta, times = predictor(rows, part := slice(40)), np.array([0, 0.1, 2.5])
     hazard = family.cumulative_hazard(times[:, None, None], eta, 1.0, predictor.scale)
-    found = hazards.survival_at(family, predictor.scale, times)(rows, part, eta)
-    np.testing.assert_allclose(found, np.exp(-hazard).swapaxes(0, 1), rtol=1e-9, atol=1e-300)
+    found = hazards.cumulative_hazards(family, predictor.scale, times)(rows, part, eta)
+    np.testing.assert_allclose(found, hazard.swapaxes(0, 1), rtol=1e-9, atol=1e-300)
 
 
 def test_answers_that_draw_or_fill_nodes_are_the_same_on_any_number_of_cores(fit, monkeypatch):

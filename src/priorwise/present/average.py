@@ -19,8 +19,7 @@ MOST_MODELS = 5
 
 def average_overview(result: Averaging, summary: pd.DataFrame) -> list[Section]:
     """The models and their priors, the terms, the best models and the averaged coefficients."""
-    sections = _setting(result), _terms(result), _models(result), _coefficients(summary)
-    return list(sections)
+    return [_setting(result), _terms(result), _models(result), _coefficients(summary)]
 
 
 def average_warning(result: Averaging) -> str | None:

@@ -68,6 +68,9 @@ def _digest(result: Result) -> str:
 def _numbers(rows: Rows) -> list[np.ndarray]:
     arrays = [*rows.matrix.T, rows.response, rows.offset, rows.size, rows.frequency]
     arrays += [array for own in rows.further for array in (*own.matrix.T, own.offset)]
+    arrays += [rows.series.level, rows.series.time] if rows.series else []
+    curved = (own.curved for own in (rows, *rows.further) if own.curved)
+    arrays += [given.values for each in curved for given in each.inputs]
     return arrays + [array for group in rows.all_groups for array in (group.level, group.value)]
 
 

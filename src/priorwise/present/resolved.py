@@ -59,10 +59,8 @@ def prior_notes(result: Result) -> list[str]:
             "another level, name that in its key, as in at(factor='level')."
         )
     for terms, covariance in correlated(model.groups):
-        first, distance = (
-            result.layout.groups[terms[0]],
-            np.linalg.norm(covariance.whitening[0, 1:]),
-        )
+        first = result.layout.groups[terms[0]]
+        distance = np.linalg.norm(covariance.whitening[0, 1:])
         if not first.product and 0 in covariance.as_written and distance > FAR_ORIGIN:
             notes.append(
                 f"Your priors on the effects of {first.name} speak of their intercepts where every "

@@ -84,22 +84,22 @@ def _facts(facts: Facts) -> Iterator[str]:
         yield from _labelled(label, width, harmless(text))
 
 
-def aligned(table: Table) -> list[str]:
-    """The header's line and the rows', at whatever width they need."""
+def _padded(table: Table) -> list[list[str]]:
+    """The header's cells and the rows', each as wide as its column."""
     rows = [[harmless(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(len(_widen(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    padded = ((_pad(c, widths[at], at >= table.words) for at, c in enumerate(row)) for row in rows)
-    return [INDENT.join(cells).rstrip() for cells in padded]
+    return [[_pad(c, widths[at], at >= table.words) for at, c in enumerate(row)] for row in rows]
+
+
+def aligned(table: Table) -> list[str]:
+    """The header's line and the rows', at whatever width they need."""
+    return [INDENT.join(cells).rstrip() for cells in _padded(table)]
 
 
 def _table(table: Table) -> Iterator[str]:
-    rows = [[harmless(cell) for cell in row] for row in (table.header, *table.rows)]
-    widths = [max(len(_widen(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    bodies = [
-        INDENT.join(_pad(row[at], widths[at], at >= table.words) for at in range(1, len(row)))
-        for row in rows
-    ]
+    labels = [harmless(row[0]) for row in (table.header, *table.rows)]
+    bodies = [INDENT.join(cells[1:]) for cells in _padded(table)]
     room = WIDTH - 2 * len(INDENT) - len(_widen(bodies[0]))
-    width = _label_width((row[0] for row in rows), room)
-    for row, body in zip(rows, bodies, strict=True):
-        yield from _labelled(row[0], width, body)
+    width = _label_width(labels, room)
+    for label, body in zip(labels, bodies, strict=True):
+        yield from _labelled(label, width, body)

@@ -16,7 +16,7 @@ from priorwise.numerics.arrays import Floats
 from priorwise.numerics.threads import on_cores
 from priorwise.results.amount import to_amount
 from priorwise.results.intervals import describe_law, description_labels
-from priorwise.results.levels import level_draws
+from priorwise.results.levels import by_level, level_draws
 from priorwise.results.pairs import KINDS, Pairs, compared, pair_up
 from priorwise.results.predictor import PredictorDraws, exact_chunks
 from priorwise.results.result import Result
@@ -48,7 +48,7 @@ def contrast(
         if complete.any():
             values[complete.repeat(each)] = _row_by_row(result, rows, base, kind, prob)
     if levels:
-        index = crossed(index if pairs.split else index.to_flat_index(), levels, "level")
+        index = crossed(index, levels, "level") if pairs.split else by_level(index, levels)
     table = pd.DataFrame(values, index, labels).assign(extrapolated=pairs.extrapolated.repeat(each))
     return table.rename_axis(columns=time_label(family, kind))
 

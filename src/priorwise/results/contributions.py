@@ -18,7 +18,7 @@ from priorwise.model.predictors import is_plain
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.results.amount import Logarithm, to_amount
 from priorwise.results.intervals import percent, select_quantiles, tails
-from priorwise.results.pointwise import fitted_rows, fitted_table
+from priorwise.results.pointwise import fitted_rows, fitted_table, observations
 from priorwise.results.predictor import PredictorDraws
 from priorwise.results.response_scale import logarithm_to_undo, mean_amounts, no_mean
 from priorwise.results.result import Result
@@ -40,7 +40,7 @@ def contributions(
     split = Split.whole(len(rows.size), "")
     if names and columns:
         split = Split.by(columns(names), np.ones(len(rows.size), bool))
-    counts = rows.frequency * (rows.size if design.recipe.weights.trials else 1)
+    counts = observations(design, rows)
     predictor, coefficients = PredictorDraws(result), np.concatenate(result.posterior.coefficients)
 
     def totals(at: Integers) -> Floats:
@@ -102,12 +102,11 @@ def _without_each(
     eta, plain = predictor(rows, slice(None)), is_plain(rows)
     parts = []
     for term in terms:
-        own = [at for at in result.design.terms[term] if plain[at]]
+        places = result.design.terms[term]
+        own = [at for at in places if plain[at]]
         parts.append(rows.matrix[:, own] @ coefficients[:, own].T)
         if rows.curved and not own:
-            columns = (
-                each for each in rows.curved.columns if each.column in result.design.terms[term]
-            )
+            columns = (each for each in rows.curved.columns if each.column in places)
             parts[-1] = predictor.curved(replace(rows.curved, columns=tuple(columns)))
     yield eta
     for part in (sum(parts), *parts):

@@ -12,6 +12,7 @@ from priorwise.data.rows import Rows
 from priorwise.model.history import earlier_rows
 from priorwise.numerics.arrays import Integers
 from priorwise.results.arms import Arms, earlier_members, own_members
+from priorwise.results.pointwise import observations
 from priorwise.results.result import Result
 
 # "observations", and whichever apply of "events", "time", "total", "exposure", "mean", "sd",
@@ -60,7 +61,7 @@ def _studies(result: Result) -> list[Rows]:
 
 def _count(result: Result, rows: Rows) -> Count:
     weights, frequency = result.design.recipe.weights, rows.frequency
-    found = {"observations": frequency @ rows.size if weights.trials else frequency.sum()}
+    found = {"observations": observations(result.design, rows).sum()}
     if weights.var_weights:
         found["weight"] = frequency @ rows.size
     if rows.series:

@@ -51,10 +51,8 @@ def _among(result: Result, rows: Rows, _: int) -> pd.DataFrame:
     eta = mean_predictors(result, rows)
     law = family.error_law.errors_at(eta)
     response = eta[0].clip(*rows.response.T[:2]) if rows.censored else rows.response  # the nearest
-    residual, sigma = (
-        response - eta[0],
-        family.row_scale(eta, np.median(predictor.scale, keepdims=True)),
-    )
+    residual = response - eta[0]
+    sigma = family.row_scale(eta, np.median(predictor.scale, keepdims=True))
     sigmas = residual * np.sqrt(rows.size) / sigma
     far = np.flatnonzero(np.abs(sigmas) > NEAR)
     far = far[np.argsort(-np.abs(sigmas[far]), kind="stable")]

@@ -19,7 +19,7 @@ from priorwise.families.levels import Levelled
 from priorwise.model.predictors import linear_predictor
 from priorwise.numerics.arrays import Floats
 from priorwise.results.intervals import select_quantiles, tails
-from priorwise.results.pointwise import fitted_table
+from priorwise.results.pointwise import fitted_table, observations
 from priorwise.results.result import Result
 
 POINTS = 101
@@ -71,7 +71,7 @@ def _of_rows(result: Result) -> dict[str, Extent]:
     rows, whole = result.model.own_rows, fitted_variables(result)
     if rows is None or whole is None:
         return {}
-    counts = rows.frequency * rows.size if result.design.recipe.weights.trials else rows.frequency
+    counts = observations(result.design, rows)
     some = glimpse(Table(whole.columns, np.arange(len(whole))), MOST_ROWS)
     kinds = (result.prepared.glimpse or some).columns  # the matrix has True and False as numbers
     truths = (name for name in some.columns if getattr(kinds[name], "dtype", None) == "bool")

@@ -32,22 +32,21 @@ def mean_responses(family: Family, scale: Floats) -> Answer:
     return lambda rows, part, eta: family.mean_response(eta, scale, rows.size[part, None])
 
 
-def survival_at(family: Family, scale: Floats, times: Floats) -> Answer:
-    """(rows, times, draws)."""
-    law = _law(family)
+def cumulative_hazards(family: Family, scale: Floats, times: Floats) -> Answer:
+    """(rows, times, draws). If they are proportional, one row of each stratum gives the others."""
+    hazard = partial(_law(family).cumulative_hazard, times[:, None, None])
 
-    def alive(rows: Rows, part: slice | Integers, eta: Floats) -> Floats:
-        hazard, size = partial(law.cumulative_hazard, times[:, None, None]), rows.size[part, None]
+    def at_times(rows: Rows, part: slice | Integers, eta: Floats) -> Floats:
+        size = rows.size[part, None]
         if not _is_proportional(family):
             eta, own = law_arguments(family, eta, scale)
-            return np.exp(-hazard(eta, size, own)).swapaxes(0, 1)
+            return hazard(eta, size, own).swapaxes(0, 1)
         _, first, place = np.unique(_strata(rows, part), return_index=True, return_inverse=True)
         risk = np.exp((_main(eta) - _main(eta)[first[place]]).clip(-700, 700))
         with np.errstate(over="ignore"):
-            found = hazard(eta[first], size[first], scale).swapaxes(0, 1)[place] * -risk[:, None]
-        return np.exp(found, out=found)
+            return hazard(eta[first], size[first], scale).swapaxes(0, 1)[place] * risk[:, None]
 
-    return alive
+    return at_times
 
 
 class RestrictedMeans:

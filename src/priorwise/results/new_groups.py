@@ -28,7 +28,7 @@ def with_new_groups(result: Result, rows: Rows, data: Any) -> tuple[Result, Rows
     for term, (names, group, seen) in enumerate(terms):
         unseen, level = np.flatnonzero(group.level < 0), group.level.copy()
         _, first, place = np.unique(level[unseen], return_index=True, return_inverse=True)
-        check_drawn(len(first), shape[0] * shape[1], "Take fewer new groups at a time.")
+        check_drawn(len(first), result.draw_count, "Take fewer new groups at a time.")
         labels = load_columns(data, names).iloc[rows.position[unseen[first]]]
         own = np.empty((len(first), *shape))
         for target, label in zip(own, labels.itertuples(index=False), strict=True):

@@ -23,6 +23,7 @@ from priorwise.data.table import Table
 from priorwise.families.levels import Levelled
 from priorwise.model.predictors import with_strata
 from priorwise.numerics.arrays import Floats, Integers
+from priorwise.results.curves import typical_values
 from priorwise.results.extents import Extent, fitted_variables, typical_rows
 from priorwise.results.predictor import mean_predictors
 from priorwise.results.result import Result
@@ -32,6 +33,15 @@ def is_share(result: Result) -> bool:
     """Whether the mean response lies between 0 and 1."""
     family = result.model.family
     return family.binary or family.has_trials or family.share or bool(result.design.levels)
+
+
+def typical_means(result: Result, rows: Rows) -> Floats:
+    """(rows, 1), or (rows, levels): at the posterior mean of eta, and the scale's median."""
+    model, eta = result.model, mean_predictors(result, rows)
+    eta = eta[0] if model.single else with_strata(eta, rows)
+    if isinstance(model.family, Levelled):
+        return model.family.probabilities(eta).T
+    return model.family.mean_response(eta, typical_values(result)[0], rows.size)[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,13 +79,13 @@ class Observed:
 
     @cached_property
     def fitted(self) -> Floats:
-        return self._means(self.rows)
+        return typical_means(self.result, self.rows)
 
     def curve(self, settings: Mapping[str, Any]) -> Floats:
         """The fitted mean at these settings, with all else typical and no group."""
         rows = typical_rows(self.result, self.known, settings)
         unseen = (GroupRows(np.full(len(rows.size), -1), each.value) for each in rows.all_groups)
-        return self._means(rows.with_groups(unseen))
+        return typical_means(self.result, rows.with_groups(unseen))
 
     def adjusted(
         self, own: Integers, level: int, curve: Floats, starts: Integers | None = None
@@ -98,24 +108,13 @@ class Observed:
     def _additive(self) -> bool:
         return self.result.model.family.identity_link or bool((self.fitted < 0).any())
 
-    @cached_property
-    def _scale(self) -> Floats:
-        return np.asarray(np.median(self.result.posterior.hyperparameters[..., 0]))
-
     def _balance(self, fitted: Floats, curve: Floats) -> Floats | float:
         """Quasi-likelihood weights, relative to those on the curve. Without them, a few rows that
         other variables make large and noisy would decide O / E."""
         variance, ones = self.result.model.family.main.variance, np.ones(len(curve))
+        scale = typical_values(self.result)[0]
         try:
-            own, drawn = (each / variance(each, ones, self._scale) for each in (fitted, curve))
+            own, drawn = (each / variance(each, ones, scale) for each in (fitted, curve))
         except NotImplementedError:
             return 1.0
         return np.nan_to_num(own / drawn, nan=1.0, posinf=1.0)
-
-    def _means(self, rows: Rows) -> Floats:
-        """At the posterior mean of eta, and the scale's median."""
-        model, eta = self.result.model, mean_predictors(self.result, rows)
-        eta = eta[0] if model.single else with_strata(eta, rows)
-        if isinstance(model.family, Levelled):
-            return model.family.probabilities(eta).T
-        return model.family.mean_response(eta, self._scale, rows.size)[:, None]

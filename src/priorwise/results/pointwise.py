@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from priorwise.data.design.design import Design
 from priorwise.data.rows import Rows
 from priorwise.data.table import Table
 from priorwise.data.variables import with_matrix
@@ -52,6 +53,11 @@ def fitted_table(result: Result, advice: str = "") -> Table:
     """Their variables."""
     result = in_memory(result, advice)
     return with_matrix(result.design, fitted_rows(result), result.prepared.variables)
+
+
+def observations(design: Design, rows: Rows) -> Floats:
+    """How many each row stands for: its frequency, times any trials."""
+    return rows.frequency * rows.size if design.recipe.weights.trials else rows.frequency
 
 
 def can_refit(result: Result) -> bool:

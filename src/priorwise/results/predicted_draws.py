@@ -35,10 +35,9 @@ def predict_draws(result: Result, data: Any, kind: str, scale: str) -> Floats:
         )
     logarithm, encoded = logarithm_to_undo(result, scale), result.design.encode(data)
     levels = [len(result.design.levels)] if result.design.levels and kind == "mean" else []
-    count = result.posterior.hyperparameters[..., 0].size
     cure = "Take the table in parts, each with whole series, or average with contrast()."
-    check_drawn(len(encoded.complete) * max([*levels, 1]), count, cure)
-    found = np.full((len(encoded.complete), *levels, count), np.nan)
+    check_drawn(len(encoded.complete) * max([*levels, 1]), result.draw_count, cure)
+    found = np.full((len(encoded.complete), *levels, result.draw_count), np.nan)
     result, rows = with_new_groups(result, encoded.rows, data)
     if len(rows.size) and kind == "mean":
         for at, draws in _means(result, rows, data, logarithm):
@@ -58,10 +57,8 @@ def _means(result: Result, rows: Rows, data: Any, logarithm: Logarithm | None) -
     predictor = PredictorDraws(result)
     if rows.series:
         for at, mean, sd in forecasts(result, predictor, rows, data):
-            yield (
-                at,
-                mean_amounts(result, logarithm, mean, sd, rows.size[at]) if logarithm else mean,
-            )
+            size = rows.size[at]
+            yield at, mean_amounts(result, logarithm, mean, sd, size) if logarithm else mean
         return
     for part in predictor.chunks(len(rows.size)):
         if result.design.levels:

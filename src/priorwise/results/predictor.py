@@ -95,7 +95,7 @@ class PredictorDraws:
         """With one formula's columns and offset. A few rows use few of a factor's columns."""
         matrix = rows.matrix * is_plain(rows) if rows.curved else rows.matrix
         filled = matrix.any(axis=0)
-        used = filled if 2 * filled.sum() < len(filled) else slice(None)
+        used = filled if 2 * filled.sum() < filled.size else slice(None)
         np.matmul(matrix[:, used], self._coefficients[number][used], out=eta)
         if rows.offset.any():
             eta += rows.offset[:, None]

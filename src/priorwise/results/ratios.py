@@ -48,10 +48,8 @@ class Ratios:
     def _columns(self) -> tuple[Floats, Floats]:
         """How many differences each coefficient takes, or -1; and each predictor's level."""
         model = self._model
-        orders, levels = (
-            np.full(len(model.names), -1),
-            np.zeros((len(self._designs), len(model.names))),
-        )
+        orders = np.full(len(model.names), -1)
+        levels = np.zeros((len(self._designs), len(model.names)))
         for level, design, predictor in zip(levels, self._designs, model.predictors, strict=True):
             own = np.array(_orders(design), int)
             constant = [at for at in design.terms.values() if not own[list(at)].any()][:1]

@@ -12,6 +12,7 @@ from priorwise.data.rows import Rows
 from priorwise.families.base import normal_score
 from priorwise.model.errors import innovations
 from priorwise.numerics.arrays import Floats
+from priorwise.results.curves import typical_values
 from priorwise.results.pointwise import fitted_rows
 from priorwise.results.predictor import mean_predictors
 from priorwise.results.result import Result
@@ -30,7 +31,7 @@ def residuals(result: Result) -> pd.Series:
 
 def residuals_of(result: Result, rows: Rows) -> Floats:
     """At the posterior mean of eta, and the hyperparameters' medians."""
-    eta, values = mean_predictors(result, rows), np.median(result.posterior.hyperparameters, (0, 1))
+    eta, values = mean_predictors(result, rows), typical_values(result)
     found = limits(result, rows, eta[0] if result.model.single else eta, values)
     return randomise(found, np.random.default_rng(result.stream("residuals")))
 

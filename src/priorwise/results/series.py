@@ -28,11 +28,8 @@ def given_the_rest(
 ) -> Floats:
     """(draws, rows in the part): the log density of each, given all other rows of its series."""
     assert model.errors is not None
-    series, at, errors = (
-        series_of(rows),
-        np.arange(len(rows.size))[part],
-        errors_in(predictor, rows),
-    )
+    series, at = series_of(rows), np.arange(len(rows.size))[part]
+    errors = errors_in(predictor, rows)
     known = np.hstack(neighbours(series.take(at), series, model.errors.neighbours))
     own = Conditioning.of(model.errors, predictor.values, series.time[at], known, series.time)
     sd = predictor.scale * own.sd()

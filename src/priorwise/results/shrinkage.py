@@ -16,6 +16,7 @@ from priorwise.model.errors import whitened_rows
 from priorwise.model.model import Block
 from priorwise.numerics.arrays import Floats
 from priorwise.priors.conjugate import NormalGamma
+from priorwise.results.curves import typical_values
 from priorwise.results.intervals import percent, tails
 from priorwise.results.pointwise import fitted_rows
 from priorwise.results.result import Result
@@ -28,10 +29,8 @@ def shrinkage(result: Result, prob: float = 0.95) -> pd.DataFrame:
     """
     ends, model = tails(prob), result.model
     if model.errors:  # at the posterior's median covariance
-        typical = np.median(result.posterior.hyperparameters, axis=(0, 1))
-        model = replace(
-            model, triangle=reduce_rows(whitened_rows(model, fitted_rows(result), typical))
-        )
+        white = whitened_rows(model, fitted_rows(result), typical_values(result))
+        model = replace(model, triangle=reduce_rows(white))
     blocks = [block for block in model.blocks if block.shape.normal]
     if model.approximation is not None:
         raise PriorwiseError(

@@ -23,7 +23,7 @@ from priorwise.results.extents import extents
 from priorwise.results.intervals import description_labels
 from priorwise.results.new_groups import with_new_groups
 from priorwise.results.pairs import compared, observations_in
-from priorwise.results.pointwise import fitted_rows, fitted_table, in_memory
+from priorwise.results.pointwise import fitted_rows, fitted_table, in_memory, observations
 from priorwise.results.predictor import PredictorDraws
 from priorwise.results.response_scale import finite_amounts, logarithm_to_undo
 from priorwise.results.result import Result
@@ -59,7 +59,7 @@ def slopes(
     """A row for each part of the rows; and within it, for a factor's levels and the response's."""
     design, labels = result.design, [*description_labels(prob), "probability_greater"]
     if not design.has_formula:
-        fitted_rows(result)
+        fitted_rows(result)  # which refuses
     check_variable(design, variable)
     names = names_in(by)
     own = _population(result, variable, names, data, fitted_columns)
@@ -104,7 +104,7 @@ def _population(
         needed = recipe.formula.inputs(recipe.formula.predicting)
         if lost := [name for name in needed if name not in table.columns]:
             raise PriorwiseError(f"The saved fit does not hold `{lost[0]}`. Fit again.{_ADVICE}")
-        counts = rows.frequency * (rows.size if recipe.weights.trials else 1)
+        counts = observations(design, rows)
         labels = fitted_columns(by) if by else pd.DataFrame()
     else:
         result, rows = with_new_groups(result, design.encode(data).rows, data)

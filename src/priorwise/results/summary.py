@@ -10,6 +10,7 @@ import pandas as pd
 from priorwise.inference.posterior import Marginals
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.results.intervals import describe_draws, describe_law, description_labels
+from priorwise.results.predictor import slices
 from priorwise.results.result import Result
 
 BATCH = 256  # parameters whose draws are copied at one time
@@ -27,8 +28,7 @@ def estimates(result: Result, names: Sequence[str], prob: float = 0.95) -> Float
     table = np.empty((len(names), 5))
     known = _exact_estimates(result, names, prob, table)
     sampled = np.flatnonzero(~known)
-    for start in range(0, len(sampled), BATCH):
-        rows = sampled[start : start + BATCH]
+    for rows in (sampled[part] for part in slices(len(sampled), BATCH)):
         values = np.stack([result.draws[names[row]].ravel() for row in rows])
         table[rows] = describe_draws(values, prob)
     return table
@@ -39,8 +39,8 @@ def diagnostics(result: Result, names: Sequence[str]) -> dict[str, Floats]:
     from priorwise.inference.diagnostics import diagnose
 
     parts = [
-        diagnose(np.stack([result.draws[name] for name in names[start : start + BATCH]], -1))
-        for start in range(0, len(names), BATCH)
+        diagnose(np.stack([result.draws[name] for name in names[part]], -1))
+        for part in slices(len(names), BATCH)
     ]
     columns = {
         label: np.concatenate([part[label] for part in parts])
@@ -63,8 +63,7 @@ def _exact_estimates(result: Result, names: Sequence[str], prob: float, table: F
         known[rows] = True
 
     coefficients = [row for row, name in enumerate(names) if name in draws.columns]
-    for start in range(0, len(coefficients), BATCH):
-        rows = coefficients[start : start + BATCH]
+    for rows in (coefficients[part] for part in slices(len(coefficients), BATCH)):
         weights = np.zeros((len(rows), len(draws.columns)))
         weights[range(len(rows)), [draws.columns[names[row]] for row in rows]] = 1.0
         fill(rows, exact.linear(weights))

@@ -16,7 +16,7 @@ from priorwise.families.base import Family
 from priorwise.families.censoring import Censorable
 from priorwise.families.laws import law_of
 from priorwise.numerics.arrays import Booleans, Floats
-from priorwise.results.hazards import Answer, RestrictedMeans, survival_at
+from priorwise.results.hazards import Answer, RestrictedMeans, cumulative_hazards
 from priorwise.results.intervals import describe_draws, description_labels
 from priorwise.results.pairs import KINDS, Pairs, Values, compared, pair_up
 from priorwise.results.predictor import PredictorDraws, as_one_new_group, distinct, slices
@@ -29,6 +29,12 @@ _TIMES_AT_ONCE = 8
 Measure = Callable[[Family, Floats, Floats], Answer]  # of the scale's draws, and some times
 
 
+def _alive(family: Family, scale: Floats, times: Floats) -> Answer:
+    """(rows, times, draws)."""
+    hazards = cumulative_hazards(family, scale, times)
+    return lambda *given: np.exp(-hazards(*given))
+
+
 def _areas(family: Family, scale: Floats, times: Floats) -> Answer:
     """(rows, times, draws)."""
     each = [RestrictedMeans(family, scale, until) for until in times.tolist()]
@@ -37,7 +43,7 @@ def _areas(family: Family, scale: Floats, times: Floats) -> Answer:
 
 def survival(result: Result, data: Any, times: Any, *options: Any) -> pd.DataFrame:
     """The chance of being free of the event. The options are those of `_table`."""
-    return _table(result, survival_at, "survival", ("time", "times", times), data, *options)
+    return _table(result, _alive, "survival", ("time", "times", times), data, *options)
 
 
 def restricted_mean(result: Result, data: Any, until: Any, *options: Any) -> pd.DataFrame:

@@ -73,15 +73,11 @@ def _check_predictors(result: Result) -> None:
     design = result.design
     if isinstance(family, Levelled) or design.levels:
         need(isinstance(family, Levelled) and family == with_levels(design, family), "levels")
-        need(
-            design.ancillary == family.ancillary and bool(design.title) != bool(family.ancillary),
-            "levels",
-        )
+        need(design.ancillary == family.ancillary, "levels")
+        need(bool(design.title) != bool(family.ancillary), "levels")
         need(model.ancillary == result.layout.ancillary, "levels")
-        need(
-            model.rows is None or np.isin(model.rows.response, range(len(design.levels))).all(),
-            "rows",
-        )
+        if model.rows is not None:
+            need(np.isin(model.rows.response, range(len(design.levels))).all(), "rows")
     else:
         need(tuple(design.further) == family.further, "formulas")
     need(family.main.predictors == 1 and not (model.further and model.triangle), "formulas")
@@ -115,8 +111,7 @@ def _check_errors(result: Result) -> None:
         need_numbers(last.blur, last.rows.size.shape, "errors")
         need(last.rows.curved is None, "errors")
         if last.curved is not None:
-            shape = len(last.blur), result.posterior.hyperparameters[..., 0].size
-            need_numbers(last.curved, shape, "errors")
+            need_numbers(last.curved, (len(last.blur), result.draw_count), "errors")
         _check_series(term, last.rows.series, len(last.blur))
     if rows is not None:
         _check_series(term, rows.series, len(rows.size))
@@ -166,10 +161,7 @@ def _check_history(result: Result) -> None:
 
 def _check_priors(model: Model) -> None:
     width, scales = len(model.names), range(len(model.hyperparameters))
-    need(
-        all(isinstance(scale.prior, Spread | float | int) for scale in model.hyperparameters),
-        "scales",
-    )
+    need(all(isinstance(s.prior, Spread | float | int) for s in model.hyperparameters), "scales")
     need(all(group.scale in scales for group in model.groups), "groups")
     for terms, covariance in correlated(model.groups):
         size, groups = len(terms), model.groups[terms[0] : terms[-1] + 1]

@@ -213,10 +213,7 @@ def decode(value: Any, arrays: Sequence[np.ndarray]) -> Any:
             if unknown := fields.keys() - _fields(_CLASSES[tag]):
                 raise NewerFileError(f"{reprlib.repr(min(unknown))} in its {tag}")
             names = _fields(kind := _CLASSES[tag])
-            if kind in (
-                families.Binomial,
-                families.Ordinal,
-            ):  # whose constructors have the file's word
+            if kind in (families.Binomial, families.Ordinal):  # which take `link`, as in the file
                 names = {key: key for key in names}
             return kind(**{names[key]: decode(entry, arrays) for key, entry in fields.items()})
     raise ValueError(f"{reprlib.repr(value)} means nothing")

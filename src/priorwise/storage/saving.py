@@ -51,11 +51,10 @@ def save_fit(
     }
     triangle = None if result.model.errors and not rows else result.model.triangle  # of no use then
     plain = {key: v for key, v in result.arguments.items() if isinstance(v, str | int | None)}
+    prepared = _bare(result.prepared, kept)
     bare = replace(
         result,
-        prepared=replace(
-            _bare(result.prepared, kept), triangle=triangle and result.prepared.triangle
-        ),
+        prepared=replace(prepared, triangle=triangle and prepared.triangle),
         model=replace(result.model, rows=kept and result.model.rows, triangle=triangle),
         posterior=replace(result.posterior, exact=None),
         arguments=plain,

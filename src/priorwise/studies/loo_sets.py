@@ -7,6 +7,7 @@ sum of each row's own. Every copy of a row leaves with its set.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from priorwise.errors import PriorwiseError
 from priorwise.inference.pareto import smooth
 from priorwise.model.errors import series_of
 from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.threads import on_cores
 from priorwise.results.pointwise import fitted_rows
 from priorwise.results.predictor import PredictorDraws, slices
 from priorwise.results.result import Result
@@ -57,19 +59,23 @@ def common_sets(results: Mapping[Any, Result]) -> RowSets | None:
 
 def score_sets(result: Result, sets: RowSets) -> Floats:
     """(3, sets): each one's score when it is left out and when it is left in, and Pareto's k."""
-    table, predictor = np.empty((3, len(sets.labels))), PredictorDraws(result)
-    check_predictable(result)
-    order, terms = np.argsort(sets.member, kind="stable"), _own_terms(fitted_rows(result), sets)
+    _check_predictable(result)
+    rows, predictor = fitted_rows(result), PredictorDraws(result)
+    order, terms = np.argsort(sets.member, kind="stable"), _own_terms(rows, sets)
     starts = np.searchsorted(sets.member[order], np.arange(len(sets.labels) + 1))
-    for part in slices(len(sets.labels), _SETS_AT_ONCE):
+    predictor.expect(len(order))
+
+    def scores(part: slice) -> Floats:
         places = order[starts[part.start] : starts[min(part.stop, len(sets.labels))]]
-        batch = _Batch(result, predictor, places, sets.member[places] - part.start)
+        batch = _Batch(result, predictor, rows.take(places), sets.member[places] - part.start)
         totals = batch.totals(terms) if result.model.approximation is None else np.zeros(0)
-        weights, table[2, part] = _weights(result, totals, part)
+        weights, shape = _weights(result, totals, part)
         with np.errstate(divide="ignore"):
             both = np.log([weights, np.full(weights.shape, 1 / predictor.count)])
-        table[:2, part] = special.logsumexp(both + totals, -1) if sets.joint else batch.by_row(both)
-    return table
+        found = special.logsumexp(both + totals, -1) if sets.joint else batch.by_row(both)
+        return np.vstack([found, shape])
+
+    return np.hstack([*on_cores(scores, slices(len(sets.labels), _SETS_AT_ONCE))])
 
 
 def _weights(result: Result, totals: Floats, part: slice) -> tuple[Floats, Floats]:
@@ -83,10 +89,8 @@ def _weights(result: Result, totals: Floats, part: slice) -> tuple[Floats, Float
     assert law.clustering.influence is not None
     influence, posterior = law.clustering.influence[part], result.posterior
     coefficients = posterior.coefficients.reshape(-1, len(result.model.names))
-    errors, shifts = (
-        coefficients @ law.equations[:, :-1].T - law.equations[:, -1],
-        influence[:, :-1],
-    )
+    errors = coefficients @ law.equations[:, :-1].T - law.equations[:, -1]
+    shifts = influence[:, :-1]
     squares = np.sum(errors**2, axis=1)
     moved = squares + 2 * shifts @ errors.T + np.sum(shifts**2, axis=1, keepdims=True)
     ratios = law.log_density(moved) - law.log_density(squares)
@@ -98,7 +102,7 @@ def _weights(result: Result, totals: Floats, part: slice) -> tuple[Floats, Float
     return weights, np.where(np.isnan(influence[:, -1]), np.inf, shape)
 
 
-def check_predictable(result: Result) -> None:
+def _check_predictable(result: Result) -> None:
     """Refuse clusters that all have a fixed effect."""
     law = result.model.approximation
     if law is None or law.clustering is None or law.clustering.influence is None:
@@ -114,7 +118,7 @@ def check_predictable(result: Result) -> None:
 def score_set(result: Result, rows: Rows, sets: RowSets, number: int) -> float:
     """One set's score under a fit to other rows."""
     places, predictor = np.flatnonzero(sets.member == number), PredictorDraws(result)
-    batch = _Batch(result, predictor, places, 0 * places, rows)
+    batch = _Batch(result, predictor, rows.take(places), 0 * places)
     even = np.full((1, 1, predictor.count), -np.log(predictor.count))
     if not sets.joint:
         return float(batch.by_row(even)[0, 0])
@@ -126,24 +130,21 @@ def _own_terms(rows: Rows, sets: RowSets) -> list[int]:
     return [t for t, g in enumerate(rows.groups) if sets.same_as(RowSets("", (), g.level))]
 
 
-def log_terms(
-    result: Result, predictor: PredictorDraws, rows: Rows
-) -> Iterator[tuple[slice, Floats]]:
-    """Chunks (rows, draws) for some whole sets. Within a set they add up to its log likelihood."""
-    for part in predictor.chunks(len(rows.size)):
-        given = rows.response[part], rows.size[part], predictor.scale
-        yield part, result.model.family.log_likelihood(predictor(rows, part).T, *given).T
-
-
+@dataclass(frozen=True, eq=False)
 class _Batch:
     """The rows of a few sets, which `member` numbers from 0 and in order."""
 
-    def __init__(
-        self, result: Result, predictor: PredictorDraws, places: Integers, member: Integers,
-        rows: Rows | None = None,
-    ) -> None:  # fmt: skip
-        self.result, self.predictor, self.member = result, predictor, member
-        self.rows = (rows or fitted_rows(result)).take(places)
+    result: Result
+    predictor: PredictorDraws
+    rows: Rows
+    member: Integers
+
+    def _log_densities(self) -> Iterator[tuple[slice, Floats]]:
+        """Chunks (rows, draws), with each row taken alone."""
+        family, predictor, rows = self.result.model.family, self.predictor, self.rows
+        for part in predictor.chunks(len(rows.size)):
+            given = rows.response[part], rows.size[part], predictor.scale
+            yield part, family.log_likelihood(predictor(rows, part).T, *given).T
 
     def totals(self, own: list[int]) -> Floats:
         """The log likelihoods, (sets, draws). Normal errors let `own` terms be integrated out."""
@@ -151,14 +152,14 @@ class _Batch:
         if model.errors or (own and model.family.gaussian):
             return joint_log_likelihoods(model, self.predictor, self.rows, self.member, own)
         totals = np.zeros((self.member[-1] + 1, self.predictor.count))
-        for part, terms in log_terms(self.result, self.predictor, self.rows):
+        for part, terms in self._log_densities():
             self._add(totals, part, terms)
         return totals
 
     def by_row(self, log_weights: Floats) -> Floats:
         """The sums of the rows' own log densities, for each of several (sets, draws) of weights."""
         sums = np.zeros((self.member[-1] + 1, len(log_weights)))
-        for part, terms in log_terms(self.result, self.predictor, self.rows):
+        for part, terms in self._log_densities():
             self._add(
                 sums, part, special.logsumexp(log_weights[:, self.member[part]] + terms, -1).T
             )

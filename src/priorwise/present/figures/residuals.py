@@ -14,13 +14,11 @@ from priorwise.data.columns import Column, Labels, as_labels, gaps, is_date
 from priorwise.data.rows import Rows
 from priorwise.data.table import Table
 from priorwise.errors import PriorwiseError
-from priorwise.families.levels import Levelled
 from priorwise.model.keys import Names
-from priorwise.model.predictors import with_strata
 from priorwise.numerics.arrays import Floats
 from priorwise.present.figures import style
 from priorwise.results.head import first_rows, model_columns
-from priorwise.results.predictor import mean_predictors
+from priorwise.results.observed import typical_means
 from priorwise.results.residuals import residuals_of
 from priorwise.results.result import Result
 from priorwise.studies.checks import failures
@@ -40,9 +38,8 @@ def residuals(result: Result, /, against: str | Iterable[str] | None = None) -> 
     with np.errstate(all="ignore"):
         arranged = arrangements(result.design, rows, table)
     values = residuals_of(result, rows)
-    columns = (
-        _derived(result, rows, values) | model_columns(result.design, rows) | dict(table.columns)
-    )
+    columns = _derived(result, rows, values) | model_columns(result.design, rows)
+    columns |= table.columns
     if against is None:
         against = _usual(result, arranged, columns)
     names = style.chosen(against, lambda name: _resolve(name, columns))
@@ -73,13 +70,8 @@ def residuals(result: Result, /, against: str | Iterable[str] | None = None) -> 
 
 def _derived(result: Result, rows: Rows, values: Floats) -> dict[str, Column]:
     """What can be drawn against, besides the data's and the model's columns."""
-    eta = with_strata(mean_predictors(result, rows), rows)
-    scale = np.median(result.posterior.hyperparameters[..., 0])
-    family, eta = result.model.family, eta[0] if result.model.single else eta
-    if isinstance(family, Levelled):  # the expected place among the levels
-        fitted = np.arange(len(family.levels)) @ family.probabilities(eta)
-    else:
-        fitted = family.mean_response(eta, np.asarray(scale), rows.size)
+    means, levels = typical_means(result, rows), result.design.levels
+    fitted = means @ np.arange(len(levels)) if levels else means[:, 0]  # the expected place
     fitted = np.where(np.isinf(fitted), np.nan, fitted)
     ranks = np.argsort(np.argsort(values))
     return {

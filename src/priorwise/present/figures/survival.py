@@ -7,16 +7,17 @@ from matplotlib.figure import Figure
 
 from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError
-from priorwise.families.censoring import Censorable, ends
-from priorwise.families.laws import law_arguments, law_of
+from priorwise.families.censoring import ends
+from priorwise.families.laws import law_of
 from priorwise.model.keys import Names
 from priorwise.model.risk_sets import RiskSets
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.present.figures import style
 from priorwise.present.words import number
+from priorwise.results.hazards import cumulative_hazards
 from priorwise.results.intervals import percent, tails
 from priorwise.results.pointwise import fitted_rows
-from priorwise.results.predictor import PredictorDraws
+from priorwise.results.predictor import PredictorDraws, slices
 from priorwise.results.result import Result
 from priorwise.studies.checks.sample import spread_rows
 
@@ -48,7 +49,7 @@ def survival(result: Result, /, by: str | None = None, *, prob: float = 0.95) ->
         steps, alive = np.append(first, steps), np.append(1, alive)
         axes.plot(steps, alive, drawstyle="steps-post", color=look["color"], linewidth=0.9)
         grid = first + (steps[-1] - first) * np.linspace(0, 1, POINTS) ** (1.5 if law.timed else 1)
-        middle, low, high = np.quantile(_fitted(result, law, own, grid), levels, axis=1)
+        middle, low, high = np.quantile(_fitted(result, own, grid), levels, axis=1)
         axes.plot(grid, middle, **look, linewidth=2, label=style.text(label, 24, 1))
         axes.fill_between(grid, low, high, **style.band(look["color"]))
     node = result.design.recipe.formula.response
@@ -133,16 +134,15 @@ def _turnbull(rows: Rows) -> tuple[Floats, Floats]:
     return np.append(steps, max([rows.values.max(), *steps[-1:]])), np.append(alive[1:], alive[-1])
 
 
-def _fitted(result: Result, law: Censorable, rows: Rows, grid: Floats) -> Floats:
+def _fitted(result: Result, rows: Rows, grid: Floats) -> Floats:
     """(times, draws). With late entry, it follows the mean hazard of the rows that are at risk."""
     rows = spread_rows(rows, np.random.default_rng(result.stream("curves")), MOST_ROWS)
     predictor, entry = PredictorDraws(result, DRAWS), ends(rows.response)[2]
     at_risk = np.diff(grid[:, None].clip(entry, rows.values), axis=0) * rows.frequency
     late, totals = (entry > -np.inf).any(), np.zeros((len(grid), predictor.count))
-    for start in range(0, len(entry), _ROWS_AT_ONCE):
-        part = slice(start, start + _ROWS_AT_ONCE)
-        eta, scale = law_arguments(result.model.family, predictor(rows, part), predictor.scale)
-        hazard = law.cumulative_hazard(grid[:, None, None], eta, rows.size[part, None], scale)
+    hazards = cumulative_hazards(result.model.family, predictor.scale, grid)
+    for part in slices(len(entry), _ROWS_AT_ONCE):
+        hazard = hazards(rows, part, predictor(rows, part)).swapaxes(0, 1)
         if late:
             totals[1:] += np.einsum("tr,trd->td", at_risk[:, part], np.diff(hazard, axis=0))
         else:

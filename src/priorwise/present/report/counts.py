@@ -41,11 +41,8 @@ def unit_of(result: Result, arms: Arms | None, given: str | None, planned: bool)
     names = [design.formula, *weights.names, *map(str, arms.levels if arms else ())]
     words = " ".join([*names, *(site.belief.label or "" for site in model.sites)]).lower()
     designed = planned or model.history or "events" in own
-    return (
-        PATIENTS
-        if _CLINICAL.search(words) or (designed and _TREATED.search(words))
-        else OBSERVATIONS
-    )
+    clinical = _CLINICAL.search(words) or (designed and _TREATED.search(words))
+    return PATIENTS if clinical else OBSERVATIONS
 
 
 def _is_summed(result: Result, own: Count) -> bool:

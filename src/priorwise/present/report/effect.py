@@ -142,7 +142,7 @@ def _of_arms(
 
 def _cost(result: Result, risk: Comparison) -> int:
     rows = sum(len(own.share) for own in risk.means.values() if isinstance(own, MeanResponse))
-    return rows * result.posterior.coefficients[..., 0].size
+    return rows * result.draw_count
 
 
 def _pairs(

@@ -63,9 +63,8 @@ class Priors:
         sentences = []
         for conflict, worth in list(zip(self._detailed, self._worths, strict=True))[:MOST_OPENING]:
             name = f"the belief on {title(conflict)}"
-            name = (
-                name if conflict.study is None else f"{title_of(conflict.study)} ({conflict.key})"
-            )
+            if conflict.study is not None:
+                name = f"{title_of(conflict.study)} ({conflict.key})"
             tipping = self.sensitivity.tipping(conflict)
             if worth:
                 sentences.append(f"The worth of {name} is {worth}. {tipping}".strip())
@@ -201,8 +200,5 @@ def _in_full(conflict: Conflict) -> str:
 
 
 def _shortened(text: str) -> str:
-    return (
-        "the mixture above"
-        if text.startswith("Mixture(") and not text.endswith("(default)")
-        else text
-    )
+    is_above = text.startswith("Mixture(") and not text.endswith("(default)")
+    return "the mixture above" if is_above else text
