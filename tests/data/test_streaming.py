@@ -145,6 +145,18 @@ def test_any_number_of_cores_gives_the_same_bits(data, tmp_path):
         assert (factors[0] == factors[1]).all()
 
 
+def test_the_spread_rows_give_each_part_its_share_and_know_their_places():
+    frame = pd.DataFrame(
+        {"y": np.arange(60_000.0), "x": np.where(np.arange(60_000) % 9, 1, np.nan)}
+    )
+    cut = dd.from_pandas(frame, npartitions=1).repartition([0, 500, 8000, 59_999])
+    rows = prepare("y ~ 0 + x", cut, reduce=True).spread
+    assert (rows.response == rows.position).all()
+    assert (np.diff(rows.position) > 0).all()
+    shares = np.histogram(rows.position, [0, 500, 8000, 60_000])[0] / len(rows.position)
+    assert_allclose(shares, np.array([500, 7500, 52_000]) / 60_000, atol=1e-3)
+
+
 def test_tables_join_whatever_the_types_of_their_parts():
     days = pd.to_datetime(["2024-01-01", "2024-01-02"]).tz_localize("Europe/Oslo")
     first = {"flag": [True, False], "g": ["b", None], "day": days, "n": [1, 2]}

@@ -87,7 +87,7 @@ def test_a_table_of_frequencies_is_checked_as_its_rows():
 @pytest.mark.parametrize("column", ["x", "y"])
 def test_a_code_outside_the_sampled_rows_is_found(column, monkeypatch):
     monkeypatch.setattr(head, "MOST_ROWS", 100)
-    monkeypatch.setattr(sample, "_SPREAD_ROWS", 200)
+    monkeypatch.setattr(sample, "SPREAD_ROWS", 200)
     formula, data, _ = made(cases.miscoded, column=column, rows=4000, wrong=0)
     data.loc[3210, column] = -99.99
     assert f"In row 3211 (counting from 1), {column} lies" in words(pw.fit(formula, data, **QUICK))
@@ -98,6 +98,10 @@ def test_a_code_outside_the_sampled_rows_is_found(column, monkeypatch):
     [
         (lambda data: data, {}),
         (lambda data: data.sort_values("y"), {}),
+        (
+            lambda data: data.assign(y=data.y * np.exp(data.x)).sort_values("y"),
+            {"outliers", "unequal variance"},
+        ),
         (lambda data: data.assign(y=data.y.mask(data.index == 3900, -999)), {"outliers"}),
         (lambda data: data.assign(y=data.y.rolling(5, 1).mean()), {"autocorrelation"}),
     ],

@@ -59,7 +59,7 @@ class InFiles(Kept):
 
     def map(self, function: Callable[[Table, int], Any]) -> Iterable[Any]:
         def work(number: int) -> Any:
-            return _on_part(function, _read(self.paths[number]), number, self.starts[number])
+            return function(_read(self.paths[number]).after(self.starts[number]), number)
 
         numbers = [number for number, counts in enumerate(self.counts) if counts.used]
         return with_progress(side_by_side(work, numbers), len(numbers))
@@ -89,7 +89,7 @@ class OnWorkers(Kept):
                 raise PriorwiseError(
                     f"Partition {number} has changed since it was read. Fit again."
                 )
-            return _on_part(function, selected[0], number, starts[number])
+            return function(selected[0].after(starts[number]), number)
 
         running, task = self.client and self.client.status == "running", dask.delayed(work)
         parts = enumerate(self.held if running else self.tasks)
@@ -116,11 +116,7 @@ def _client() -> Any:
 
 def _starts(counts: list[RowCounts]) -> np.ndarray:
     """Each part's place among all the rows, which a Dask partition does not know."""
-    return np.cumsum([0, *(each.used + each.incomplete + each.weightless for each in counts)])
-
-
-def _on_part(function: Callable[[Table, int], Any], table: Table, number: int, start: int) -> Any:
-    return function(Table(table.columns, table.position + start), number)
+    return np.cumsum([0, *(each.total for each in counts)])
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -30,7 +31,7 @@ from priorwise.data.formula.spellings import RESERVED
 from priorwise.data.glimpse import Glimpse, glimpse
 from priorwise.data.history import Earlier, History, Joiner
 from priorwise.data.kept import Kept, keep
-from priorwise.data.opening import check_columns, open_source, quoting_advice
+from priorwise.data.opening import DaskSource, check_columns, open_source, quoting_advice
 from priorwise.data.rows import Rows
 from priorwise.data.selection import RowCounts, Weights, select
 from priorwise.data.sets import RowSets, cluster_column, clusters_in, without_blanks
@@ -67,6 +68,7 @@ class Prepared:
     curve_parameters: Mapping[str, Parameter] = field(default_factory=dict)  # by their keys
     # For rows that are streamed and have no triangle. While a model is built, `rows` is its sample.
     stream: Stream | None = field(default=None, metadata={"saved": False})
+    spread: Rows | None = field(default=None, metadata={"saved": False})  # over any streamed rows
 
     def in_memory(self) -> Prepared:
         """With all of a stream's rows in its place. They are read in once."""
@@ -169,7 +171,7 @@ def prepare(
             *joiner.notes,
             *origins,
         ),
-        found.glimpse,
+        found.glimpse.few() if found.glimpse else glimpse(passes.table),
         head,
         clusters_in(passes.table, cluster) if cluster else None,
         None if passes.stream else beside_matrix(design, passes.table),
@@ -177,6 +179,7 @@ def prepare(
         history=earlier,
         curve_parameters=parameters,
         stream=found.stream,
+        spread=found.glimpse and design.rows(Evaluator(found.glimpse.in_order(), recipe.states)),
     )
 
 
@@ -184,7 +187,7 @@ class _Encoded(NamedTuple):
     rows: Rows | None
     triangle: Triangle | None
     moments: Moments
-    glimpse: Table
+    glimpse: Glimpse | None  # of a stream
     kinds: Rows | None  # whose frequencies count each kind of response
     averages: tuple[Floats, ...] = ()
     stream: Stream | None = None
@@ -200,11 +203,11 @@ def _encoded(passes: _Passes, design: Design, family: Family | None, reduce: boo
         found = _Encoded(stream.sample.weighted, None, moments, seen, kinds, averages, stream)
     elif passes.stream:
         moments, shifted, sampled = passes(partial(_digest_blocks, design))
-        found = _Encoded(None, shifted.triangle(), moments, sampled.table, None)
+        found = _Encoded(None, shifted.triangle(), moments, sampled, None)
     else:
         rows = design.rows(Evaluator(passes.table, design.recipe.states, design.timeline))
         moments, shifted = _digest(rows, reduce)
-        found = _Encoded(rows, shifted and shifted.triangle(), moments, glimpse(passes.table), rows)
+        found = _Encoded(rows, shifted and shifted.triangle(), moments, None, rows)
     _check_magnitudes(design, moments, found.rows or found.triangle)  # type: ignore[arg-type]
     further = found.rows.further if found.rows else ()
     for other, own in zip(design.further.values(), further, strict=True):
@@ -301,9 +304,12 @@ class _Passes:
             table, counts = usable(table)
             return function(table) if counts.used else (), counts
 
-        parts = self.stream.map(work, self.names)
-        totals, counts = functools.reduce(lambda a, b: tuple(map(_add, a, b)), parts)
-        self.counts = RowCounts(*counts)
+        totals: Summaries = ()
+        self.counts = RowCounts(0, 0, 0, Counter())
+        for found, counts in self.stream.map(work, self.names):
+            start = self.counts.total * isinstance(self.stream, DaskSource)
+            totals = _add(totals, [f.after(start) if isinstance(f, Glimpse) else f for f in found])
+            self.counts = RowCounts(*_add(self.counts, counts))
         self.counts.require_rows()
         return totals
 

@@ -68,6 +68,10 @@ class RowCounts(NamedTuple):
     missing: Counter[str]  # by column
 
     @property
+    def total(self) -> int:
+        return self.used + self.incomplete + self.weightless
+
+    @property
     def _columns(self) -> str:
         return listing(f"{name}: {count:,}" for name, count in self.missing.most_common())
 
@@ -83,7 +87,7 @@ class RowCounts(NamedTuple):
 
     def report(self) -> Iterator[str]:
         """Warn of incomplete rows, and give a note on weightless ones."""
-        rows = f"of {self.used + self.incomplete + self.weightless:,} rows"
+        rows = f"of {self.total:,} rows"
         if self.incomplete:
             warn(f"Dropped {self.incomplete:,} {rows} with missing values ({self._columns}).")
         if self.weightless:

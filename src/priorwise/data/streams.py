@@ -105,7 +105,7 @@ class Survey(NamedTuple):
     moments: Moments  # of the main formula's columns
     averages: tuple[Floats, ...]  # of each formula's columns and offset, by trials too
     kinds: Rows  # one for each level or kind of censoring, with the frequency of all
-    glimpse: Table
+    glimpse: Glimpse
 
 
 def survey(kept: Kept, design: Design, family: Family, count: int) -> Survey:
@@ -125,7 +125,7 @@ def survey(kept: Kept, design: Design, family: Family, count: int) -> Survey:
     sums = (np.sum(each, axis=0) for each in zip(*totals, strict=True))
     averages = tuple(each[1:] / each[0] for each in sums)
     sample = with_means(WeightedRows.joined(samples), summed[: 1 if design.levels else None])
-    return Survey(Stream(chunks, sample), summed[0], averages, stacked(kinds), glimpse.table)
+    return Survey(Stream(chunks, sample), summed[0], averages, stacked(kinds), glimpse)
 
 
 def _survey_chunk(

@@ -35,6 +35,10 @@ class Table:
     def __getitem__(self, rows: Any) -> Table:
         return Table({name: c[rows] for name, c in self.columns.items()}, self.position[rows])
 
+    def after(self, rows: int) -> Table:
+        """With so many more rows before it in the user's data."""
+        return Table(self.columns, self.position + rows)
+
     def numbers(self, name: str, computed: Column | None = None) -> Floats:
         """A column as 64-bit floats. Dates are days since 1970-01-01, and durations are days."""
         column = self.columns[name] if computed is None else computed

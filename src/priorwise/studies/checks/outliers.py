@@ -44,8 +44,8 @@ def outliers(samples: Samples) -> Finding | None:
     family = sample.result.model.family
     spread = "sigma" if family.has_sigma else "The model's spread"
     misfit = (
-        f"{spread} is {square**-0.5:,.1f} times the spread of the first {sample.count:,} "
-        "residuals, which alone were kept. Later rows hold outliers, or vary more."
+        f"{spread} is {square**-0.5:,.1f} times the spread of the {sample.count:,} "
+        "residuals that were kept. Other rows hold outliers, or vary more."
     )
     remedy = 'family="lptn"' if family.gaussian else ""
     rather = f", or load the data and use {remedy}" * bool(remedy)

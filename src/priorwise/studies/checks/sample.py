@@ -12,6 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
+from priorwise.data.glimpse import SPREAD_ROWS
 from priorwise.data.rows import Rows
 from priorwise.model.predictors import linear_predictors
 from priorwise.numerics.arrays import Floats
@@ -25,7 +26,6 @@ from priorwise.studies.checks.finding import Finding
 from priorwise.studies.checks.sandwich import Sandwich
 
 _MOST_DRAWS = 16  # fewer as the rows grow, since one draw is then much like another
-_SPREAD_ROWS = 10_000  # of data that are too many for the head: they fix a spread to within 1%
 
 
 @dataclass(eq=False)
@@ -117,12 +117,15 @@ class Samples:
             every and with_typical_columns(result, every),
         )
         first = spread = Sample(result, rows, given)
-        if is_tabulated(whole := every or rows, given):
+        if is_tabulated(whole := every or given.prepared.spread or rows, given):
             spread = first.of(copies_of(whole, first.generator))
             return cls(spread, spread, Arrangements())
-        if first.count < len(whole.size):
-            spread = first.of(spread_rows(whole, first.generator, _SPREAD_ROWS))
-        return cls(first, spread, arrangements(given.design, rows, table))
+        if first.count < len(whole.size) or (every is None and first.share < 1):
+            spread = first.of(spread_rows(whole, first.generator, SPREAD_ROWS))
+        arranged = arrangements(given.design, rows, table) if first.count else None
+        if arranged is None or (arranged.by_response and every is None):
+            return cls(spread, spread, Arrangements())  # such first rows are no sample of a stream
+        return cls(first, spread, arranged)
 
 
 def spread_rows(rows: Rows, generator: np.random.Generator, most: int) -> Rows:
