@@ -79,7 +79,8 @@ def test_a_growth_that_cannot_be_is_refused(right, grow, design, words):
 def test_the_size_follows_the_design_effect(arm, inflation):
     known = {"priors": {"known": {"sd(site)": 0.3}}, "sigma": 1, "success": f"{arm} > 0"}
     found = pw.sample_size(f"y ~ {arm} + (1 | site)", DESIGN, studies=300, **PLAN | known).iloc[0]
-    exact = 4 * inflation * (special.ndtri([0.975, 0.8]).sum() / 0.5) ** 2
+    sought = 0.8 + 1.645 * (0.8 * 0.2 / 300) ** 0.5
+    exact = 4 * inflation * (special.ndtri([0.975, sought]).sum() / 0.5) ** 2
     assert found["size"] == pytest.approx(exact, rel=3 / 300**0.5)
     expected = ("site", found["size"] / 12) if inflation > 1 else ("rows", 6)
     assert (found["grew"], found["groups"]) == expected
