@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,18 +14,15 @@ from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.numerics.compiler import callback
 from priorwise.numerics.transforms import TRANSFORMS
-from priorwise.priors import Beta, Prior, Spread, checks
+from priorwise.priors import Beta, Spread, checks
 from priorwise.priors.beta import LogitBeta
-from priorwise.priors.parse import parse_prior
+from priorwise.priors.parse import read_parameter
 
 CURVES: dict[str, type[Curve]] = {}  # every one that has been defined, by its name in formulas
 
 _POINTER = types.CPointer(types.float64)
 _SIGNATURE = types.void(types.int64, _POINTER, types.float64, _POINTER, _POINTER)
-_EXAMPLES = {
-    "log": "one proper prior on a positive number, such as Gamma(3, 0.03) or LogNormal(4.6, 0.5)",
-    "logit": "one Beta(a, b)",
-}
+_POSITIVE = "one proper prior on a positive number, such as Gamma(3, 0.03) or LogNormal(4.6, 0.5)"
 
 
 @dataclass(frozen=True)
@@ -47,21 +43,13 @@ class Parameter:
 
     def read(self, value: Any, what: str) -> Spread | float:
         """Check what was given for it: a prior, its text, or a known value."""
-        value, share = (
-            parse_prior(value) if isinstance(value, str) else value,
-            self.transform != "log",
-        )
-        if share and isinstance(value, Beta):
+        if self.transform == "log":
+            value = read_parameter(value, what, Spread, _POSITIVE)
+            if isinstance(value, Spread) and not value.proper:
+                raise PriorwiseError(f"{what} takes a known number or {_POSITIVE}, not {value!r}.")
+            return value if isinstance(value, Spread) else checks.positive(value, what)
+        if isinstance(value := read_parameter(value, what, Beta, "one Beta(a, b)"), Beta):
             return LogitBeta(value.a, value.b)
-        if not share and isinstance(value, Spread) and value.proper:
-            return value
-        if isinstance(value, Prior | list | tuple | type):
-            raise PriorwiseError(
-                f"{what} takes a known number or {_EXAMPLES[self.transform]}, not "
-                f"{reprlib.repr(value)}."
-            )
-        if not share:
-            return checks.positive(value, what)
         if not 0 <= (found := checks.number(value, what)) < 1:
             raise PriorwiseError(f"{what} must be at least 0 and below 1, not {found:g}.")
         return found

@@ -22,7 +22,7 @@ from priorwise.numerics.arrays import Integers
 from priorwise.priors import LKJ, Belief, Beta, Flat, Joint, Prior, Spread
 from priorwise.priors.beta import LogitBeta
 from priorwise.priors.checks import number, positive
-from priorwise.priors.parse import parse_prior
+from priorwise.priors.parse import parsed, read_parameter
 
 _MOST_COMMAS = 20  # in one name
 
@@ -66,46 +66,30 @@ def spread_key(name: str) -> str:
 
 def as_spread(value: Any, what: str) -> Spread | float:
     """Check what was given for a positive quantity: a prior, its text, or a known value."""
-    value = parse_prior(value) if isinstance(value, str) else value
-    if isinstance(value, Spread):
-        return value
-    if isinstance(value, Prior | list | tuple | type):
-        raise PriorwiseError(
-            f"{what} takes a known number or one prior for a spread, such as HalfNormal(1), "
-            f"HalfCauchy(1) or InverseGamma(2, 1), not {reprlib.repr(value)}."
-        )
-    return positive(value, what)
+    example = "one prior for a spread, such as HalfNormal(1), HalfCauchy(1) or InverseGamma(2, 1)"
+    value = read_parameter(value, what, Spread, example)
+    return value if isinstance(value, Spread) else positive(value, what)
 
 
 def as_share(value: Any, what: str) -> Spread | float:
     """The same for a parameter between 0 and 1. A prior for a spread describes its odds."""
-    value = parse_prior(value) if isinstance(value, str) else value
+    value = read_parameter(value, what, Beta | Spread, "one Beta(a, b)")
     if isinstance(value, Beta):
         return LogitBeta(value.a, value.b)
-    if isinstance(value, Spread):
-        return value
-    if isinstance(value, Prior | list | tuple | type):
-        raise PriorwiseError(
-            f"{what} takes a known number or one Beta(a, b), not {reprlib.repr(value)}."
-        )
-    return number(value, what, 0, 1)
+    return value if isinstance(value, Spread) else number(value, what, 0, 1)
 
 
 def as_correlation(value: Any, what: str) -> LKJ | float:
     """The same for a matrix's correlations."""
-    value = parse_prior(value) if isinstance(value, str) else value
-    if isinstance(value, LKJ):
-        return value
-    if isinstance(value, Prior | list | tuple | type):
-        raise PriorwiseError(f"{what} takes a known number or LKJ(eta), not {reprlib.repr(value)}.")
-    return number(value, what, -1, 1)
+    value = read_parameter(value, what, LKJ, "LKJ(eta)")
+    return value if isinstance(value, LKJ) else number(value, what, -1, 1)
 
 
 def learned_under(name: str, priors: Mapping[Any, Any]) -> Spread | None:
     """The prior that `priors` gives to a parameter, read before the columns are known."""
     for key, value in priors.items():
         if isinstance(key, str) and key.strip(" `").rstrip("_") == name:
-            value = parse_prior(value) if isinstance(value, str) else value
+            value = parsed(value)
             if isinstance(value, Spread) and value.proper:
                 return value
     return None
@@ -244,9 +228,9 @@ def assign(keys: Keys, priors: Any) -> Assignment:
 
 def _sources(key: object, value: Any) -> list[Prior]:
     """The priors on coefficients that a value stands for."""
-    value = parse_prior(value) if isinstance(value, str) else value
+    value = parsed(value)
     listed = value if isinstance(value, list | tuple) and value else [value]
-    sources = [parse_prior(item) if isinstance(item, str) else item for item in listed]
+    sources = [parsed(item) for item in listed]
     for source in sources:
         if isinstance(source, Belief | Joint | Flat):
             continue
@@ -381,8 +365,7 @@ class _Sorter:
     def _is_parameter(self, name: str, value: Any) -> bool:
         if name not in self.keys.parameters or name not in self.keys.of_columns:
             return name in self.keys.parameters
-        value = parse_prior(value) if isinstance(value, str) else value
-        return not isinstance(value, Belief | Joint | Flat | list | tuple)
+        return not isinstance(parsed(value), Belief | Joint | Flat | list | tuple)
 
     def _on_parameter(self, name: str, value: Any) -> None:
         if name in self.assignment.parameters:

@@ -59,10 +59,7 @@ def build_model(
     sites = belief_sites(given, layout, family)
     builder = _Builder(prepared, layout, family, given)
     builder.add_joints()
-    if sigma is not None and not family.has_sigma:
-        name = family.scale_name
-        cure = f"Give its {name} a prior as priors={{{name!r}: ...}}." if name else "Leave it out."
-        raise PriorwiseError(f"sigma= has no meaning for the {family.name} family. {cure}")
+    _check_sigma(family, sigma)
     if family.scale_name in family.further:
         own = _derived_scale(prepared, layout, family, sigma, builder.sigma_priors)
     else:
@@ -287,6 +284,13 @@ class _Builder:
     def _add_scale(self, scale: Hyperparameter) -> int:
         self.scales.append(scale)
         return len(self.scales)
+
+
+def _check_sigma(family: Family, sigma: Any) -> None:
+    if sigma is not None and not family.has_sigma:
+        name = family.scale_name
+        cure = f"Give its {name} a prior as priors={{{name!r}: ...}}." if name else "Leave it out."
+        raise PriorwiseError(f"sigma= has no meaning for the {family.name} family. {cure}")
 
 
 def _derived_scale(

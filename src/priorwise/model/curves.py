@@ -194,10 +194,8 @@ def at_values(model: Model, values: Floats) -> Model:
     """The ordinary model in which the curves' parameters are known to have these values."""
     if not model.curves:
         return model
-    own, rows = (
-        ~np.isnan(reference_values(model)),
-        model.rows and rows_with(model, model.rows, values),
-    )
+    own = ~np.isnan(reference_values(model))
+    rows = model.rows and rows_with(model, model.rows, values)
     return replace(
         model,
         rows=rows,

@@ -38,12 +38,12 @@ _TEXT_OR_NUMBER = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(\d+\.\d{7,
 def effective_priors(model: Model, design: Design) -> list[tuple[str, str]]:
     """(what, its prior) for everything in the model. The library's choices end in "(default)"."""
     titles: dict[str, list[str]] = {}
-    for title, text in _each_prior(model, design):
+    for title, text in (*_coefficient_priors(model, design), *_other_priors(model)):
         titles.setdefault(text, []).append(title)
     return [(_some([*dict.fromkeys(names)]), text) for text, names in titles.items()]
 
 
-def _each_prior(model: Model, design: Design) -> Iterator[tuple[str, str]]:
+def _coefficient_priors(model: Model, design: Design) -> Iterator[tuple[str, str]]:
     learned = model.family if isinstance(model.family, LearnedBaseline) else None
     baseline, curved = set(design.ancillary), {model.names[at] for at in curved_places(design)}
     for site in model.sites:
@@ -72,6 +72,9 @@ def _each_prior(model: Model, design: Design) -> Iterator[tuple[str, str]]:
         yield _block_title(model, block), _marked(block.label, block.default)
     for name in _flat_names(model):
         yield name, "Flat()"
+
+
+def _other_priors(model: Model) -> Iterator[tuple[str, str]]:
     for group in model.groups:
         law = f"Normal(0, {model.hyperparameters[group.scale].name})"
         yield f"{group.name} effects", "jointly normal in each group" if group.covariance else law

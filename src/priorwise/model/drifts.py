@@ -19,7 +19,7 @@ from priorwise.model.averages import calls_in, has_calls, read_call, weights_at
 from priorwise.model.layout import qualified
 from priorwise.numerics.arrays import Floats
 from priorwise.priors import LPTN, Belief, Flat, Normal, Student
-from priorwise.priors.parse import parse_prior
+from priorwise.priors.parse import parsed
 
 # On the linear predictor, or in sigmas. With tails heavier than an LPTN's usual ones, it borrows as
 # much from a history that fits and lets go sooner: `benchmarks.history` measures this and others.
@@ -148,20 +148,18 @@ class _Reader:
                     "parameters with numbers in priors."
                 )
             values = rows.matrix[:, place]
-        if values.any():
-            size, per_sigma = float(np.abs(values).max()), self.family.has_sigma and not number
-            pooled = _is_zero(value)
-            if pooled:
-                value = Normal(0, POOLED_WIDTH / size, per_sigma=per_sigma)
-            elif value is None and column is None:
-                default = DEFAULT_DRIFT if self._is_testable(number) else UNTESTABLE_DRIFT
-                value = default.replace(per_sigma=per_sigma)
-            beliefs, limit = _beliefs(value), None
-            if not any(isinstance(each, Normal) for each in beliefs) and self._is_open(
-                number, values
-            ):
-                limit = Normal(0, WIDEST_DRIFT / size, per_sigma=per_sigma)
-            self.found[name] = Drift(name, number, values, column, beliefs, pooled, limit)
+        if not values.any():
+            return
+        size, per_sigma = float(np.abs(values).max()), self.family.has_sigma and not number
+        if pooled := _is_zero(value):
+            value = Normal(0, POOLED_WIDTH / size, per_sigma=per_sigma)
+        elif value is None and column is None:
+            default = DEFAULT_DRIFT if self._is_testable(number) else UNTESTABLE_DRIFT
+            value = default.replace(per_sigma=per_sigma)
+        beliefs, limit = _beliefs(value), None
+        if not any(isinstance(each, Normal) for each in beliefs) and self._is_open(number, values):
+            limit = Normal(0, WIDEST_DRIFT / size, per_sigma=per_sigma)
+        self.found[name] = Drift(name, number, values, column, beliefs, pooled, limit)
 
     def _is_open(self, number: int, values: Floats) -> bool:
         """Whether the study's rows all gain as the drift goes one way, as they do with no event."""
@@ -196,7 +194,7 @@ def _is_zero(value: Any) -> bool:
 
 
 def _beliefs(value: Any) -> list[Belief]:
-    value = parse_prior(value) if isinstance(value, str) else value
+    value = parsed(value)
     sources = value if isinstance(value, list | tuple) and value else [value]
     if not all(isinstance(source, Belief | Flat) for source in sources):
         raise PriorwiseError(

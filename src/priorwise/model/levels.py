@@ -16,7 +16,7 @@ from priorwise.model.effects import term_sets
 from priorwise.model.model import Model, Site
 from priorwise.priors import Belief, Joint, Normal
 from priorwise.priors.checks import number
-from priorwise.priors.parse import parse_prior
+from priorwise.priors.parse import parsed
 
 # A number is held by a normal belief this narrow. So a fixed cutpoint is still a coefficient, which
 # events can name and whose value the conflict table tests.
@@ -52,7 +52,7 @@ def hint(design: Design, key: str) -> str:
 
 def for_each_cutpoint(key: str, names: Sequence[str], value: Any) -> list[Any]:
     """What stands on each of the cutpoints that the key covers."""
-    value = parse_prior(value) if isinstance(value, str) else value
+    value = parsed(value)
     value = value.tolist() if isinstance(value, np.ndarray) else value
     listed = list(value) if isinstance(value, list | tuple) else [value]
     if listed and all(isinstance(each, Real) for each in listed):

@@ -191,9 +191,7 @@ class Model:
     family: Family
     rows: Rows | None  # None when they were streamed
     triangle: Triangle | None  # for the Gaussian family; it leaves group effects out
-    hyperparameters: tuple[
-        Hyperparameter, ...
-    ]  # the family's own is first: a known 1 if it has none
+    hyperparameters: tuple[Hyperparameter, ...]  # first the family's own, or else a known 1
     sites: tuple[Site, ...] = ()
     blocks: tuple[Block, ...] = ()
     groups: tuple[Group, ...] = ()

@@ -99,9 +99,7 @@ def setting(value: object, what: str) -> Spread | float | None:
             f"{what} can be learned only under a proper prior for a positive quantity, such as "
             f"HalfCauchy(1) or Gamma(1, 1), not {value!r}."
         )
-    if value is None:
-        return None
-    return checks.number(checks.positive(value, what), what, 1e-300)  # so that it has an inverse
+    return None if value is None else checks.positive(value, what)
 
 
 def as_scale(value: Spread | float, power: float) -> Spread | float:

@@ -19,7 +19,7 @@ from priorwise.priors import checks
 from priorwise.priors.base import Belief, prior
 from priorwise.priors.beliefs import Normal
 from priorwise.priors.leaves import Compound, Leaf, leaves_of
-from priorwise.priors.parse import parse_prior
+from priorwise.priors.parse import parsed
 
 MOST_PARTS, MOST_NESTED = 50, 5
 _WEIGHT_ERROR = 1e-3  # in the weights' sum, which is what their rounding in a printout may leave
@@ -210,7 +210,7 @@ def _read_beliefs(value: Any, what: str) -> tuple[Belief | None, ...]:
             f"{what} must be a list of 1 to {MOST_PARTS} beliefs, as in "
             f"Mixture([0.7, 0.3], [Normal(0, 1), Normal(2, 1)]), not {reprlib.repr(value)}."
         )
-    beliefs = tuple(parse_prior(each) if isinstance(each, str) else each for each in value)
+    beliefs = tuple(map(parsed, value))
     for each in beliefs[: -1 if beliefs[-1] is None else None]:
         if not (isinstance(each, Compound) or (isinstance(each, Belief) and each.shape.proper)):
             raise PriorwiseError(

@@ -40,6 +40,21 @@ def parse_prior(text: str) -> Any:
     raise PriorwiseError(f"{reprlib.repr(text)} is not a prior. {_EXAMPLE}")
 
 
+def parsed(value: Any) -> Any:
+    """What it describes if it is text, and otherwise the value itself."""
+    return parse_prior(value) if isinstance(value, str) else value
+
+
+def read_parameter(value: Any, what: str, kind: Any, example: str) -> Any:
+    """A prior of that kind, or its text; or else what may be a known value, yet to be checked."""
+    value = parsed(value)
+    if isinstance(value, Prior | list | tuple | type) and not isinstance(value, kind):
+        raise PriorwiseError(
+            f"{what} takes a known number or {example}, not {reprlib.repr(value)}."
+        )
+    return value
+
+
 def prior_classes() -> dict[str, type[Prior]]:
     """Every prior that has been defined, by its name in lower case. The library's own prevail."""
     found: dict[str, type[Prior]] = {}

@@ -64,9 +64,8 @@ def _categorical(
             key = layout.names[own[slopes.level]] + AT_MEANS
             sites.append(Site(key, weights, Normal(0, LEVEL), default=True))
         for own in places:
-            keys = without_level(keys, dense(dict(zip(own, constant, strict=True)), keys.shape[1]))[
-                0
-            ]
+            level = dense(dict(zip(own, constant, strict=True)), keys.shape[1])
+            keys = without_level(keys, level)[0]
     return sites + _on_slopes(prepared, layout, slopes, among, places, keys)
 
 

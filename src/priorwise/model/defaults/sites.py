@@ -20,7 +20,7 @@ from priorwise.model.defaults.times import shape_blocks, timed_sites
 from priorwise.model.layout import Layout, each_formula
 from priorwise.model.model import Bound, Model, Site
 from priorwise.priors import Flat, Ridge
-from priorwise.priors.parse import parse_prior
+from priorwise.priors.parse import parsed
 
 
 def all_default_sites(
@@ -81,5 +81,5 @@ def with_default_priors(prepared: Prepared, model: Model, priors: Any) -> Model:
 
 
 def _is_flat(value: Any) -> bool:
-    value = parse_prior(value) if isinstance(value, str) else value
+    value = parsed(value)
     return all(map(_is_flat, value)) if isinstance(value, list | tuple) else isinstance(value, Flat)

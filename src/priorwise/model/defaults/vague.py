@@ -50,15 +50,12 @@ def with_vague_parts(model: Model, design: Design) -> Model:
 def residual_sd(rows: Rows, responses: Floats) -> Floats:
     """Of least squares, for each of several responses. Two digits, so that studies can share it."""
     root = np.sqrt(rows.frequency * rows.size)
-    matrix, net = (
-        _unit_columns(rows.matrix * root[:, None])[0],
-        ((responses - rows.offset) * root).T,
-    )
+    matrix = _unit_columns(rows.matrix * root[:, None])[0]
+    net = ((responses - rows.offset) * root).T
     fitted, _, rank, _ = np.linalg.lstsq(matrix, net)
-    spare = rows.frequency.sum() - rank
-    sd = (
-        np.linalg.norm(net - matrix @ fitted, axis=0) / np.sqrt(spare) if spare >= 1 else 0 * net[0]
-    )
+    if (spare := rows.frequency.sum() - rank) < 1:
+        return np.zeros(len(responses))
+    sd = np.linalg.norm(net - matrix @ fitted, axis=0) / np.sqrt(spare)
     return np.array([float(f"{each:.2g}") for each in sd])
 
 
@@ -162,10 +159,8 @@ class _Resolver:
         """Each row's information where it is fitted well, at a rough value of the scale."""
         family, rows = self.model.family, self.model.rows
         assert rows is not None
-        given, eta = (
-            (rows.response, rows.size),
-            np.atleast_2d(family.start(rows.response, rows.size)),
-        )
+        given = rows.response, rows.size
+        eta = np.atleast_2d(family.start(*given))
         if self.own.learned:
             smooth, matrix = eta.copy(), _unit_columns(rows.matrix)[0]
             smooth[0] = rows.offset + matrix @ np.linalg.lstsq(matrix, eta[0] - rows.offset)[0]

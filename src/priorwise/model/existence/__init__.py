@@ -34,7 +34,7 @@ from priorwise.model.model import Model
 from priorwise.model.streamed import on_sample
 from priorwise.numerics.arrays import Floats, Integers
 
-__all__ = ["check_existence", "is_unlimited", "prior_driven"]
+__all__ = ["check_existence", "has_posterior", "is_unlimited", "prior_driven"]
 
 
 def check_existence(model: Model) -> None:
@@ -105,8 +105,8 @@ def _freedoms(model: Model) -> Iterator[tuple[Freedom, list[int], str]]:
     A default prior on the level at the column means involves every slope. It may hold its own
     coefficient, but a slope that nothing else held would get an arbitrary estimate.
     """
+    yield Freedom.of(model), [], ""
     proper = [site for site in model.sites if site.belief.shape.proper]
-    yield Freedom.under(model, proper, model.blocks), [], ""
     levels = [site for site in proper if site.default and site.key.endswith(AT_MEANS)]
     if not levels:
         return
@@ -117,12 +117,8 @@ def _freedoms(model: Model) -> Iterator[tuple[Freedom, list[int], str]]:
         owned += np.flatnonzero(np.any(joint, axis=0)).tolist()
     freedom = Freedom.under(model, others, model.blocks)
     if not set(freedom.columns) <= set(owned):
-        cuts = model.names[owned[0]].startswith("cut[")
-        yield (
-            freedom,
-            owned,
-            f" but for the default prior on the {'cutpoints' if cuts else 'intercept'}",
-        )
+        level = "cutpoints" if model.names[owned[0]].startswith("cut[") else "intercept"
+        yield freedom, owned, f" but for the default prior on the {level}"
 
 
 def _unlimited(model: Model, columns: Integers, proviso: str, cause: str) -> NoPosteriorError:
@@ -140,8 +136,7 @@ def is_unlimited(model: Model, weights: Floats) -> bool:
         own = (weights[predictor.columns] for predictor in model.predictors)
         pairs = zip(each_predictor(model), own, strict=True)
         return any(is_unlimited(part, some) for part, some in pairs if some.any())
-    proper = [site for site in model.sites if site.belief.shape.proper]
-    basis = open_directions(model, Freedom.under(model, proper, model.blocks))
+    basis = open_directions(model, Freedom.of(model))
     return bool(np.any(np.abs(weights @ basis) > 1e-7 * (np.abs(weights) @ np.abs(basis))))
 
 

@@ -92,8 +92,7 @@ def check_late_entry(model: Model) -> None:
     side = model.family.open_side(rows.response, rows.size)
     rows = replace(rows, response=np.where(late, -1.0, side))
     sided = replace(model, family=Sided(), rows=rows.take(np.flatnonzero(~late | (side == 0))))
-    proper = [site for site in model.sites if site.belief.shape.proper]
-    moving = open_directions(sided, Freedom.under(model, proper, model.blocks)).any(axis=1)
+    moving = open_directions(sided, Freedom.of(model)).any(axis=1)
     if names := [model.names[at] for at in np.flatnonzero(moving)]:
         raise NoPosteriorError(
             f"No posterior exists: the events that inform {listed(names)} all entered late, so the "

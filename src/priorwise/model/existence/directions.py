@@ -36,6 +36,11 @@ class Freedom:
     signs: Floats  # signs × d ≥ 0, from bounds on one side
 
     @classmethod
+    def of(cls, model: Model) -> Freedom:
+        """Under all its proper priors."""
+        return cls.under(model, (s for s in model.sites if s.belief.shape.proper), model.blocks)
+
+    @classmethod
     def under(cls, model: Model, sites: Iterable[Site], blocks: Iterable[Block]) -> Freedom:
         width = len(model.names)
         free, signs, combinations = np.ones(width, bool), np.zeros(width), []

@@ -74,14 +74,10 @@ def _alone(model: Model, number: int, rising: bool) -> Model:
     )
 
 
-def _freedom(model: Model) -> Freedom:
-    return Freedom.under(model, (s for s in model.sites if s.belief.shape.proper), model.blocks)
-
-
 def _moving(model: Model, change: Floats) -> Integers | None:
     """The coefficients that change the rows' predictor so, if no proper prior is in their way."""
     assert model.rows is not None
-    if not len(model.names) or not len((freedom := _freedom(model)).columns):
+    if not len(model.names) or not len((freedom := Freedom.of(model)).columns):
         return None
     held = np.pad(freedom.held, [(0, 0), (0, 1)])
     table = np.vstack([np.column_stack([model.rows.matrix[:, freedom.columns], change]), held])
@@ -126,7 +122,7 @@ def check_scale_formula(main: Model, scale: Model) -> None:
     sites = tuple(s for s in scale.sites if not (s.default and s.key.endswith(AT_MEANS)))
     level, scale = level or len(sites) < len(scale.sites), replace(scale, sites=sites)
     assert scale.rows is not None
-    if _freedom(scale).dimensions <= level:
+    if Freedom.of(scale).dimensions <= level:
         return
     rows = replace(scale.rows, groups=())
     for part in cells([[at] for at in range(len(scale.names))], rows):

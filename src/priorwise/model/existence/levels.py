@@ -154,12 +154,9 @@ def _is_free(model: Model, direction: Floats) -> bool:
     ends = (
         (direction[b.column], b.high if direction[b.column] > 0 else b.low) for b in model.bounds
     )
+    keys = (site.weights for site in model.sites if site.belief.shape.proper)
     return not (
-        any(
-            site.belief.shape.proper
-            and abs(site.weights @ direction) > 1e-9 * np.abs(site.weights) @ np.abs(direction)
-            for site in model.sites
-        )
+        any(abs(key @ direction) > 1e-9 * np.abs(key) @ np.abs(direction) for key in keys)
         or any(direction[block.columns].any() for block in model.blocks)
         or any(moves and np.isfinite(end) for moves, end in ends)
     )

@@ -68,9 +68,8 @@ def _typical(model: Model) -> float:
     """A spread in the linear predictor's units, to suggest in a prior."""
     target = factor_of(model, np.arange(int(model.intercept)))[:, -1]
     whole, centred = np.linalg.norm(target), np.linalg.norm(target[int(model.intercept) :])
-    return (
-        float((centred if centred > 1e-13 * whole else whole) / np.sqrt(_count(model) or 1)) or 1.0
-    )
+    length = centred if centred > 1e-13 * whole else whole
+    return float(length / np.sqrt(_count(model) or 1)) or 1.0
 
 
 def _check_enough_rows(model: Model) -> None:
@@ -97,8 +96,7 @@ def _check_censored(model: Model) -> None:
     """The same two ends, where only a row with two ends gives 1/sigma as sigma grows."""
     assert model.rows is not None
     rows, (small, large), count = model.rows, _powers(model.hyperparameters[0]), two_ended(model)
-    sites = [site for site in model.sites if site.belief.shape.proper]
-    if count - large <= Freedom.under(model, sites, model.blocks).dimensions + _MARGIN:
+    if count - large <= Freedom.of(model).dimensions + _MARGIN:
         prior = f"HalfNormal({_typical(model):.2g})"
         raise NoPosteriorError(
             f"No posterior exists: only {count:g} rows are exact or have two ends, too few to "
@@ -127,11 +125,8 @@ def _tail_power(shape: Shape) -> float:
 def _block_power(model: Model, block: Block) -> float:
     """The power of sigma that it costs to keep a per_sigma block away from its mean."""
     own = np.inf if block.shape.normal else 1.0  # the heaviest tails in use, a horseshoe's
-    if block.scale is None or not isinstance(
-        (scale := model.hyperparameters[block.scale]).prior, Spread
-    ):
-        return own
-    return own if scale.rule else min(own, -_powers(scale)[1])
+    scale = None if block.scale is None else model.hyperparameters[block.scale]
+    return min(own, -_powers(scale)[1]) if scale and scale.learned and not scale.rule else own
 
 
 def _check_residual(model: Model) -> None:
@@ -257,9 +252,7 @@ def _check_spread(model: Model, index: int) -> None:
 
 def _informed_effects(model: Model, index: int) -> float:
     """How many of a scale's effects remain once coefficients with flat priors have had theirs."""
-    sites = [site for site in model.sites if site.belief.shape.proper]
-    flat = Freedom.under(model, sites, model.blocks)
-    rows = model.rows
+    flat, rows = Freedom.of(model), model.rows
     if index == 0:
         assert rows is not None
         limiting = ~np.isnan(model.family.scale_sides(rows.response, rows.size).open)
