@@ -69,6 +69,7 @@ CASES = [
     pytest.param(f"{RARE_STEP} ~ x + year", "ordinal", {}, marks=slow),
     pytest.param("I((x > noise) + (x > noise + 1)) ~ x", "categorical", {}, marks=slow),
     pytest.param("Surv(amount, noise > -1) ~ x", "weibull", {}, marks=slow),
+    pytest.param("Surv(minimum(amount, 0.1), amount < 0.1) ~ x", "weibull", {}, marks=slow),
 ]  # fmt: skip
 
 

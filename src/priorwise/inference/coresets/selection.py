@@ -34,15 +34,14 @@ _NEGLIGIBLE = 1e-10  # nats, the least threshold: any less would pick rows for t
 def select(
     chunks: Chunks, point: Point, before: WeightedRows, size: int, error: float, most: int
 ) -> tuple[WeightedRows, Quadratic] | None:
-    """About `size` rows, and more for that sd of the `error`; None if that is over `most`."""
+    """About `size` rows, and more for that sd of the `error`; None if over `most` are drawn."""
     scores = _scores(point, before.rows, derivatives(point, before.rows))
-    limits = [
-        *map(partial(_for_size, before.weight), scores, size * _SHARES),
-        _for_error(before.weight, scores[-1], error),
-    ]
-    gains = 1 / np.fmax(limits, _NEGLIGIBLE)
+    limits = [*map(partial(_for_size, before.weight), scores, size * _SHARES)]
+    gains = 1 / np.fmax([*limits, _for_error(before.weight, scores[-1], error)], _NEGLIGIBLE)
     if before.weight @ _chances(gains, scores) > most:
-        return None
+        # Remainders are taken input by input, so they overstate the error where inputs move
+        # together, as a level and a shape do under heavy censoring. The check decides.
+        gains[-1] = 1 / np.fmax(_for_size(before.weight, scores[-1], size), _NEGLIGIBLE)
     parts, totals, count = [], [], 0
     for part, total in chunks.map(partial(_from_chunk, point, gains)):
         if (count := count + len(part.weight)) > most:
