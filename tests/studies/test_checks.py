@@ -158,3 +158,9 @@ def test_residuals_are_those_of_least_squares_in_the_datas_own_places():
         found = pw.fit("y ~ x", data, sigma=2, **QUICK).residuals()
     np.testing.assert_array_equal(found.index, np.delete(np.arange(300), 5))
     np.testing.assert_allclose(found, smf.ols("y ~ x", data).fit().resid / 2, atol=1e-9)
+
+
+def test_counts_whose_zeros_all_come_last_are_no_series():
+    counts = np.random.default_rng(0).poisson(0.7, 300)
+    data = {"y": counts[np.argsort(counts == 0, stable=True)]}
+    assert not failed(pw.fit("y ~ 1", data, family="poisson", **QUICK))

@@ -259,7 +259,7 @@ def _is_sorted_by_response(rows: Rows, variables: list[Variable], inside: Boolea
     if rows.offset.any() or (rows.size != 1).any():
         responses.append(rows.values / np.maximum(rows.size, 1) * np.exp(-rows.offset))
     still = np.all([inside, *(each.steps == 0 for each in variables if each.in_stretches)], axis=0)
-    if rows.censored and _is_sorted_by_status(rows):
+    if _is_sorted_by_status(rows):
         return True
     return any(
         _is_sorted(steps, inside) or _is_sorted(steps * still, still, FEWEST_ROWS)
@@ -268,7 +268,11 @@ def _is_sorted_by_response(rows: Rows, variables: list[Variable], inside: Boolea
 
 
 def _is_sorted_by_status(rows: Rows) -> bool:
-    """Whether censored rows lie together: they change half as often as shuffled ones would."""
+    """Whether censored rows lie together, and change half as often as shuffled ones would; or zeros
+    do. Those also come in runs in a true series, so they must all lie at one end."""
+    if not rows.censored:
+        zero = rows.response == 0
+        return np.count_nonzero(np.diff(zero)) == 1 and np.bincount(zero).min() >= FEWEST_ROWS
     censored = np.isinf(rows.response[:, :2]).any(axis=1)
     shuffled = 2 * censored.sum() * (1 - censored.mean())
     return bool(2 * np.count_nonzero(np.diff(censored)) < shuffled)

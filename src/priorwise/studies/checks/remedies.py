@@ -56,6 +56,8 @@ def for_clusters(result: Result, unit: Variable, widest: bool) -> tuple[str, str
     if effects and term and unit.name not in term.written.keys:
         calls = []  # to cluster by it may lose what the errors allow for
     fixed = [f"+ C({quote(unit.name)})"]
+    if term and term.visits and unit.name == term.time.label:
+        return _refit(result, fixed)
     if result.model.approximation is not None and not widest:
         calls = fixed + calls
     return _refit(result, effects + calls or fixed)
