@@ -96,6 +96,12 @@ def test_it_runs_beside_a_learned_curve_and_in_a_simulation():
         )
 
 
+def test_uneven_decimals_are_continuous_and_whole_numbers_are_not():
+    data = pd.DataFrame({"t": [0, 25, 57, 112, 202, 382, 510], "y": 0.0})
+    assert prepare("y ~ ar(t)", data).design.series.describe().endswith("in steps of 1")
+    assert prepare("y ~ ar(t)", data.eval("t = t / 100")).design.series.decimals
+
+
 def test_times_that_differ_by_rounding_alone_repeat():
     data = pd.DataFrame({"t": [0.3, 0.1 + 0.2, np.e, np.pi, 7], "y": 0.0})
     with pytest.raises(pw.PriorwiseError, match="rows 1 and 2 both have t"):

@@ -12,7 +12,14 @@ from priorwise.data import limits
 from priorwise.data.columns import Labels, as_labels, is_date, shown
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.levels import Seen, group_codes, places
-from priorwise.data.design.times import continuous_clock, describe, find_clock, in_steps, read_times
+from priorwise.data.design.times import (
+    continuous_clock,
+    describe,
+    find_clock,
+    in_steps,
+    is_resolution,
+    read_times,
+)
 from priorwise.data.formula.expressions import Node
 from priorwise.data.formula.parts import Formula, Series
 from priorwise.data.rows import SeriesRows
@@ -95,7 +102,8 @@ class SeriesTerm:
             return {"series": series, "visits": visits}
         moments = self._times(evaluator)
         self._check(evaluator, as_labels(moments), level, series)
-        if (clock := find_clock(moments, level)) is None:
+        clock = find_clock(moments, level)
+        if clock is None or is_resolution(clock, moments, level):
             clock = continuous_clock(moments, level)
             self._check(evaluator, as_labels(moments), level, series, in_steps(moments, clock))
         return {"series": series, "clock": clock}

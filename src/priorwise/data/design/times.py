@@ -26,6 +26,7 @@ Clock = Mapping[str, Any]
 SLACK = 0.3  # of a step: a holiday moves a weekly date by two days, or a first Friday by six
 _ROUNDED = 0.15  # of a step, as years in twelfths with two decimals are
 _MOST_DECIMALS, _MOST_STEPS = 6, 10_000  # of a step; and of those in a typical gap
+_UNEVEN = 10  # steps in a typical gap. A uniform correlation for one would all but rule out theirs
 _DIGITS = 12  # of their whole extent, to which continuous times are read
 _LAST = 2.0**61  # step of those, so that the difference of any two fits an integer
 _FORTNIGHT = 14  # days. Gaps that are all multiples of this or more are meant as such
@@ -113,13 +114,24 @@ def find_clock(times: Any, level: Integers) -> Clock | None:
     return None
 
 
+def is_resolution(clock: Clock, times: Any, level: Integers) -> bool:
+    """Whether the step is only the last decimal to which uneven times were written."""
+    if clock["unit"] != "number" or not (times % 1).any():
+        return False
+    return _typical_gap(in_steps(times, clock), level) >= _UNEVEN
+
+
+def _typical_gap(measured: Floats, level: Integers) -> float:
+    order, follows = SeriesRows(level, measured).in_order
+    return float(np.median(np.diff(measured[order])[follows[1:]]))
+
+
 def continuous_clock(times: Any, level: Integers) -> Clock:
     """For series with no step. Dates count in the longest unit that a typical gap reaches."""
     unit = "second" if is_date(times) else "number"
     measured, span = in_steps(times, {"unit": unit, "step": 1.0}), 1
     if unit == "second":
-        order, follows = SeriesRows(level, measured).in_order
-        typical = np.median(np.diff(measured[order])[follows[1:]])
+        typical = _typical_gap(measured, level)
         span = next((length for length in _SECONDS.values() if length <= typical), 1)
     decimals = _DIGITS - int(np.ceil(np.log10(np.ptp(measured) / span)))
     return {"unit": unit, "origin": float(measured.min()), "span": span, "decimals": decimals}
