@@ -84,8 +84,8 @@ def test_studies_get_the_decision_that_quadrature_gives(belief, full_fits):
     assert np.all(error.std(axis=0) < 0.015)
     assert np.abs(error[near, 0]).max(initial=0) < 0.004
     assert np.sum((found[:, 0] > 0.975) != (exact[:, 0] > 0.975)) <= 2
-    wrong = np.array([gaussian_oracle(y, belief.replace(loc=0.05)) for y in responses[::10]])
-    assert np.abs(found[::10] - wrong).max() > 0.015
+    wrong = np.array([gaussian_oracle(y, belief.replace(loc=0.03)) for y in responses[::4]])
+    assert np.abs(found[::4] - wrong).max() > 0.015
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
