@@ -13,6 +13,7 @@ from priorwise.data.curved import CurveRows
 from priorwise.data.design.curves import is_learned
 from priorwise.data.design.design import Design
 from priorwise.data.design.evaluate import Evaluator
+from priorwise.data.design.learn import state_of
 from priorwise.data.design.levels import places
 from priorwise.data.design.terms import Product, curve_rows, fill_matrix
 from priorwise.data.formula.expressions import Node
@@ -98,9 +99,7 @@ def _curved_average(prepared: Prepared, at: int, parts: Product, settings: Setti
     if evaluator := _fitted(prepared, settings, nodes):
         share = shares(prepared)
     elif set(_variables(nodes)) <= _constants(settings).keys():
-        share = np.ones(1)
-        table = _set(design, Table({}, np.zeros(1, np.int64)), settings, share)
-        evaluator = Evaluator(table, design.recipe.states)
+        evaluator, share = _one_row(design, settings), np.ones(1)
     else:
         raise _needs_rows(prepared)
     curved = curve_rows({at: parts}, evaluator)
@@ -118,9 +117,7 @@ def rows_at(prepared: Prepared, settings: Settings) -> tuple[Rows, Floats]:
         rows = design.rows(evaluator, response=False)
         rows.size[:], share = prepared.rows.size, shares(prepared)
     elif set(design.variables) <= _constants(settings).keys():  # so all the rows are alike
-        table = _set(design, Table({}, np.zeros(1, np.int64)), settings, np.ones(1))
-        rows = design.rows(Evaluator(table, design.recipe.states), response=False)
-        share = np.ones(1)
+        rows, share = design.rows(_one_row(design, settings), response=False), np.ones(1)
     else:
         return rows_at(_read_in(prepared), settings)
     for term, members in zip(design.groups, rows.groups, strict=True):
@@ -194,6 +191,14 @@ def _fitted(prepared: Prepared, settings: Settings, nodes: list[Node]) -> Evalua
     return Evaluator(table, design.recipe.states, timeline)
 
 
+def _one_row(
+    design: Design, settings: Settings, old: Mapping[str, Column] | None = None
+) -> Evaluator:
+    """For a row with these variables set, which stands for all."""
+    table = _set(design, Table(old or {}, np.zeros(1, np.int64)), settings, np.ones(1))
+    return Evaluator(table, design.recipe.states)
+
+
 def _set(
     design: Design, table: Table, settings: Settings, counts: Floats,
     statistics: dict[str, object] | None = None,
@@ -205,10 +210,7 @@ def _set(
         for part in node.walk():
             if transform := TRANSFORMS.get(part.operation):
                 summary = transform.summary.of(evaluator.finite(part.arguments[0]), counts)
-                try:
-                    states[part.label] = transform.learn(summary, **part.options)
-                except (TypeError, ValueError) as error:
-                    raise PriorwiseError(f"Cannot compute `{part.label}`: {error}.") from error
+                states[part.label] = state_of(part, summary)
         value = columns[name] = evaluator.value(node)
         if isinstance(value, np.ndarray) and value.dtype.kind == "f":
             evaluator.check_finite(value, node.label)
@@ -243,7 +245,7 @@ def _from_means(
 ) -> Floats:
     """Without the rows: a constant times another column's mean, or a straight line in the means."""
     plain, constants = plain_columns(design), _constants(settings)
-    centre = Table({name: means[[at]] for name, at in plain.items()}, np.zeros(1, np.int64))
+    centre = {name: means[[at]] for name, at in plain.items()}
     straight = {
         name: node
         for name, node in settings.items()
@@ -251,9 +253,7 @@ def _from_means(
         and np.isfinite(means[[plain.get(v, -1) for v in node.variables()]]).all()
         if set(node.variables()) <= plain.keys()
     }
-    evaluator = Evaluator(
-        _set(design, centre, straight | constants, np.ones(1)), design.recipe.states
-    )
+    evaluator = _one_row(design, straight | constants, centre)
     known = {
         frozenset(p.name for p in parts): means[at] for at, parts in enumerate(design.products)
     }

@@ -190,6 +190,11 @@ def fold(name: str) -> str:
     return clean(name).casefold().lstrip("# ")
 
 
+def look(level: Level) -> str:
+    """The same for labels that differ only in case, width, spaces around or a final full stop."""
+    return clean(unicodedata.normalize("NFKC", str(level))).rstrip(".").casefold()
+
+
 def respelled(columns: Sequence[Any], words: Collection[str]) -> dict[str, str]:
     """The columns that some word names in another letter case, where only one can be meant."""
     absent = {word for word in set(words).difference(columns) if any(map(str.isalpha, str(word)))}

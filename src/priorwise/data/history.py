@@ -17,8 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from priorwise.data.columns import Level, fold, listing, shown
-from priorwise.data.curved import one_after_another
+from priorwise.data.columns import Level, listing, look, shown
 from priorwise.data.design.design import Design, Recipe, build_design
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.learn import Pass, Summaries
@@ -225,10 +224,10 @@ def _new_levels(recipe: Recipe, trial: Table, table: Table, title: str) -> Itera
                 ]
                 for t in (trial, table)
             )
-            looks = {fold(str(level)).rstrip("."): level for level in today}
+            looks = {look(level): level for level in today}
             new = [level for level in then if level not in today]
             for level in new:
-                if (twin := looks.get(fold(str(level)).rstrip("."))) is not None:
+                if (twin := looks.get(look(level))) is not None:
                     raise PriorwiseError(
                         f"`{label}` holds {shown(level)}, where today's rows have {shown(twin)}. "
                         "Spell them alike."
@@ -240,19 +239,3 @@ def _new_levels(recipe: Recipe, trial: Table, table: Table, title: str) -> Itera
                 )
             if new:
                 yield f"In `{label}`, only {title} has {listing(new)}."
-
-
-def stacked(parts: Sequence[Rows]) -> Rows:
-    """One set of rows after another."""
-    names = ("matrix", "response", "offset", "size", "frequency", "position")
-    arrays: dict[str, Any] = {
-        name: np.concatenate([getattr(part, name) for part in parts]) for name in names
-    }
-    arrays["matrix"] = np.asfortranarray(arrays["matrix"])
-    groups = tuple(
-        GroupRows(np.concatenate([g.level for g in each]), np.concatenate([g.value for g in each]))
-        for each in zip(*(part.groups for part in parts), strict=True)
-    )
-    further = tuple(map(stacked, zip(*(part.further for part in parts), strict=True)))
-    curved = parts[0].curved and one_after_another([part.curved for part in parts if part.curved])
-    return replace(parts[0], **arrays, groups=groups, further=further, curved=curved)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -139,38 +139,24 @@ def prepare(
     if passes.kept and (passes.counts.used * width <= HELD_CELLS or width > MOST_STREAMED_COLUMNS):
         passes.load()
     found = _encoded(passes, design, family, reduce)
-    rows = found.rows
-    dates = (
-        f"`{name}` is a date: as a number, it counts days from 1970-01-01."
-        for name, column in passes.table.columns.items()
-        if is_date(column)
-        and name in (*parsed.inputs(parsed.predicting), *parsed.response.variables())
+    notes = (
+        *_kinds_of_response(design, found.kinds),
+        *source.notes,
+        *passes.counts.report(),
+        *_dates(parsed, passes.table),
+        *learner.notes,
+        *joiner.notes,
+        *_origins(design, found.rows),
     )
-    outcomes = design.recipe.outcomes or {}
-    counts = tuple(count_outcomes(parsed.response, found.kinds, outcomes)) if found.kinds else ()
-    if design.levels and found.kinds:
-        counts = (count_levels(design.response, design.levels, found.kinds),)
-    formulas = (
-        zip((design, *design.further.values()), (rows, *rows.further), strict=True) if rows else ()
-    )
-    origins = [note for other, own in formulas for note in far_origins(other.groups, own.groups)]
     return Prepared(
         design,
-        rows,
+        found.rows,
         found.triangle,
         passes.counts.used,
         passes.counts.incomplete,
         found.moments.mean,
         found.moments.sd(),
-        (
-            *counts,
-            *source.notes,
-            *passes.counts.report(),
-            *dates,
-            *learner.notes,
-            *joiner.notes,
-            *origins,
-        ),
+        notes,
         found.glimpse.few() if found.glimpse else glimpse(passes.table),
         head,
         clusters_in(passes.table, cluster) if cluster else None,
@@ -181,6 +167,29 @@ def prepare(
         stream=found.stream,
         spread=found.glimpse and design.rows(Evaluator(found.glimpse.in_order(), recipe.states)),
     )
+
+
+def _kinds_of_response(design: Design, kinds: Rows | None) -> Iterator[str]:
+    if kinds and design.levels:
+        yield count_levels(design.response, design.levels, kinds)
+    elif kinds:
+        recipe = design.recipe
+        yield from count_outcomes(recipe.formula.response, kinds, recipe.outcomes or {})
+
+
+def _dates(formula: Formula, table: Table) -> Iterator[str]:
+    numbers = {*formula.inputs(formula.predicting), *formula.response.variables()}
+    for name, column in table.columns.items():
+        if is_date(column) and name in numbers:
+            yield f"`{name}` is a date: as a number, it counts days from 1970-01-01."
+
+
+def _origins(design: Design, rows: Rows | None) -> Iterator[str]:
+    if rows:
+        for each, own in zip(
+            (design, *design.further.values()), (rows, *rows.further), strict=True
+        ):
+            yield from far_origins(each.groups, own.groups)
 
 
 class _Encoded(NamedTuple):

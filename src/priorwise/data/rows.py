@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
-from priorwise.data.curved import CurveRows
+from priorwise.data.curved import CurveRows, one_after_another
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 
 _SHARED = ("response", "size", "frequency", "position")  # by all the formulas of a model
@@ -101,3 +102,19 @@ class Rows:
         )
         curved = self.curved and self.curved.take(part)
         return Rows(**arrays, groups=groups, further=further, series=series, curved=curved)
+
+
+def stacked(parts: Sequence[Rows]) -> Rows:
+    """One set of rows after another."""
+    names = ("matrix", "response", "offset", "size", "frequency", "position")
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts]) for name in names
+    }
+    arrays["matrix"] = np.asfortranarray(arrays["matrix"])
+    groups = tuple(
+        GroupRows(np.concatenate([g.level for g in each]), np.concatenate([g.value for g in each]))
+        for each in zip(*(part.groups for part in parts), strict=True)
+    )
+    further = tuple(map(stacked, zip(*(part.further for part in parts), strict=True)))
+    curved = parts[0].curved and one_after_another([part.curved for part in parts if part.curved])
+    return replace(parts[0], **arrays, groups=groups, further=further, curved=curved)

@@ -9,8 +9,7 @@ from functools import partial
 import numpy as np
 
 from priorwise.data.chunks import Chunks
-from priorwise.data.history import stacked
-from priorwise.data.rows import Rows
+from priorwise.data.rows import Rows, stacked
 from priorwise.data.summaries import Moments
 from priorwise.families.base import Family
 from priorwise.families.levels import Levelled

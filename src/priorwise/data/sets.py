@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -43,7 +43,7 @@ def without_blanks(table: Table, name: str) -> Table:
     if not isinstance(column := table.columns[name], Labels):
         return table
     blank = column.holds(isinstance(value, str) and not clean(value) for value in column.values)
-    column = Labels(np.where(blank, -1, column.codes), column.values, column.declared)
+    column = replace(column, codes=np.where(blank, -1, column.codes))
     return Table({**table.columns, name: column}, table.position)
 
 

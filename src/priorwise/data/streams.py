@@ -21,9 +21,8 @@ from priorwise.data.chunks import Chunks, Found, chunk_height, slices
 from priorwise.data.design.design import Design
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.glimpse import Glimpse
-from priorwise.data.history import stacked
 from priorwise.data.kept import Kept
-from priorwise.data.rows import Rows
+from priorwise.data.rows import Rows, stacked
 from priorwise.data.sampling import WeightedRows, by_leverage, with_means
 from priorwise.data.summaries import Moments
 from priorwise.data.table import Table

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from priorwise.data.design.design import with_drifts
-from priorwise.data.history import Earlier, about, stacked
+from priorwise.data.history import Earlier, about
 from priorwise.data.prepare import Prepared
-from priorwise.data.rows import Rows
+from priorwise.data.rows import Rows, stacked
 from priorwise.data.triangle import reduce_rows
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
-from priorwise.data.history import History, stacked, title_of
+from priorwise.data.history import History, title_of
 from priorwise.data.prepare import Prepared
-from priorwise.data.rows import Rows
+from priorwise.data.rows import Rows, stacked
 from priorwise.errors import PriorwiseError
 from priorwise.model.predictors import is_plain
 from priorwise.numerics.arrays import Booleans, Floats, Integers, distinct_rows

@@ -9,9 +9,8 @@ import numpy as np
 
 from priorwise.data import limits
 from priorwise.data.design.design import Design
-from priorwise.data.history import stacked
 from priorwise.data.prepare import Prepared
-from priorwise.data.rows import Rows
+from priorwise.data.rows import Rows, stacked
 from priorwise.data.selection import as_counts
 from priorwise.data.streams import Stream
 from priorwise.data.triangle import reduce_rows

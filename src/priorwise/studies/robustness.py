@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from priorwise.data.history import stacked
+from priorwise.data.rows import stacked
 from priorwise.data.triangle import reduce_rows
 from priorwise.model.history import earlier_rows
 from priorwise.model.model import Model

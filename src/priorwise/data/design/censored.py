@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from priorwise.data import limits
-from priorwise.data.columns import Level, cell, fold, gaps, is_date, listing, number_in
+from priorwise.data.columns import Level, cell, gaps, is_date, listing, look, number_in
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.levels import places, translate
 from priorwise.data.formula.expressions import Node
@@ -56,7 +56,7 @@ def learn_event(status: Node, levels: Sequence[Level], event: Any) -> dict[str, 
     chosen = levels[levels.index(chosen)]
     others = [level for level in levels if level != chosen]
     for level in others:
-        if _alike(level, chosen):
+        if look(level) == look(chosen):
             raise PriorwiseError(
                 f"`{name}` holds both {chosen!r} and {level!r}, and only the first would count as "
                 "the event. Spell them alike."
@@ -80,16 +80,12 @@ def compared_labels(status: Node) -> dict[str, list[str]]:
 def check_spellings(status: Node, name: str, texts: Sequence[str], levels: Sequence[Level]) -> None:
     """Refuse a comparison that misses a label of the column only by its spelling."""
     for level, text in product(levels, texts):
-        if level not in texts and isinstance(level, str) and _alike(level, text):
+        if level not in texts and isinstance(level, str) and look(level) == look(text):
             cure = "Spell them alike." if text in levels else f"Write {level!r}."
             raise PriorwiseError(
                 f"`{name}` holds {level!r}, which {text!r} in `{status.label}` does not match. "
                 + cure
             )
-
-
-def _alike(one: Level, other: Level) -> bool:
-    return fold(str(one)).rstrip(".") == fold(str(other)).rstrip(".")
 
 
 def censored_response(node: Node, evaluator: Evaluator, event: Mapping[str, Any]) -> Floats:
@@ -156,7 +152,7 @@ def _end(node: Node, evaluator: Evaluator, open_end: float) -> Floats:
     for name in node.variables():
         given &= ~gaps(table.columns[name])
     if given.any():
-        evaluator = Evaluator(table[np.flatnonzero(given)], evaluator.states)
+        evaluator = evaluator.on(table[np.flatnonzero(given)])
         _refuse_date(node, evaluator)
         ends[given] = evaluator.numbers(node)
     why = "which cannot be that end of an interval. Leave it empty if the end is open."

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,7 @@ import numpy as np
 
 from priorwise.curves.base import Parameter
 from priorwise.data import limits
-from priorwise.data.columns import Labels, Level, is_text, listing, number_in, numbers_in
+from priorwise.data.columns import Labels, Level, is_text, listing, look, number_in, numbers_in
 from priorwise.data.design.censored import check_spellings, compared_labels, learn_event
 from priorwise.data.design.curves import (
     checked_input,
@@ -199,7 +198,7 @@ class Learner:
             ready = [node for node in waiting.values() if waiting.keys().isdisjoint(_inner(node))]
             ready = [*filterfalse(_needs_tally, ready), *islice(filter(_needs_tally, ready), 1)]
             for node, summary in zip(ready, self._survey(ready, summarise), strict=True):
-                state = self.recipe.states[node.label] = _state(waiting.pop(node.label), summary)
+                state = self.recipe.states[node.label] = state_of(waiting.pop(node.label), summary)
                 columns += len(state.get("fields", ()))
             limits.enforce(columns, limits.COLUMNS, "columns in a formula's bases")
 
@@ -226,11 +225,10 @@ class Learner:
         self.recipe.states[name] = {"levels": levels}
 
     def _note_lookalikes(self, name: str, levels: Iterable[Level]) -> None:
-        """Labels that differ only in case, width or a full stop may be one label mistyped."""
+        """They may be one label mistyped."""
         spellings: dict[str, Level] = {}
         for level in (level for level in levels if isinstance(level, str)):
-            look = unicodedata.normalize("NFKC", level).strip().rstrip(".").casefold()
-            if (first := spellings.setdefault(look, level)) != level:
+            if (first := spellings.setdefault(look(level), level)) != level:
                 self.notes.append(f"In `{name}`, {first!r} and {level!r} are separate levels.")
                 return
 
@@ -305,7 +303,8 @@ def _needs_tally(node: Node) -> bool:
     return TRANSFORMS[node.operation].summary is Tally
 
 
-def _state(node: Node, summary: Any) -> dict[str, Any]:
+def state_of(node: Node, summary: Any) -> dict[str, Any]:
+    """What a transform learns from the summary of its argument."""
     try:
         with np.errstate(all="ignore"):
             return TRANSFORMS[node.operation].learn(summary, **node.options)

@@ -81,7 +81,7 @@ def fill_matrix(products: Sequence[Product], names: Sequence[str], evaluator: Ev
         raise PriorwiseError(
             f"{rows:,} rows by {len(names):,} columns is over the limit of "
             f"{limits.MATRIX_CELLS:,} cells. Use fewer columns, or a group term such as (1 | g) "
-            "for a large factor. A Gaussian fit can also stream a file of any length."
+            "for a large factor. A file of independent rows is streamed, at any length."
         )
 
     @cache

@@ -13,9 +13,8 @@ from functools import partial
 import numpy as np
 
 from priorwise.data.chunks import slices
-from priorwise.data.history import stacked
 from priorwise.data.prepare import Prepared
-from priorwise.data.rows import Rows
+from priorwise.data.rows import Rows, stacked
 from priorwise.data.sampling import WeightedRows
 from priorwise.errors import PriorwiseError
 from priorwise.families.levels import Levelled

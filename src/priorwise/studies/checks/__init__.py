@@ -124,8 +124,6 @@ def _apart_from_history(result: Result, found: dict[str, Finding]) -> dict[str, 
 
 def _run(samples: Samples) -> dict[str, Finding]:
     first, found = samples.first, dict[str, Finding]()
-    if first.result.model.rows is None and (samples.arranged.by_response or not first.count):
-        return {"autocorrelation": Finding()}  # the first rows are no sample of such a stream
     allowed = _allowed_for(first.result.model)
     for name, check in CHECKS.items():
         if (finding := Finding() if name in allowed else check(samples)) is not None:

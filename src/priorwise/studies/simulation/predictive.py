@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from priorwise.data.history import stacked
-from priorwise.data.rows import GroupRows, Rows, SeriesRows
+from priorwise.data.rows import GroupRows, Rows, SeriesRows, stacked
 from priorwise.data.triangle import reduce_rows
 from priorwise.errors import PriorwiseError
 from priorwise.families.censoring import Censorable
