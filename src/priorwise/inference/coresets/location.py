@@ -10,7 +10,7 @@ from priorwise.data.sampling import WeightedRows
 from priorwise.inference.coresets.check import in_model
 from priorwise.inference.coresets.derivatives import Point, row_levels
 from priorwise.inference.modes.ascent import normal_at
-from priorwise.inference.modes.likelihood_modes import peaks_from_starts
+from priorwise.inference.modes.likelihood_modes import modes_near, peaks_from_starts
 from priorwise.inference.modes.search import PROMISING, find_modes
 from priorwise.inference.posterior import Posterior
 from priorwise.inference.target.density import evaluate
@@ -78,9 +78,12 @@ def has_rival(located: Located, sample: WeightedRows) -> bool:
     if model.family.log_concave and all(site.default for site in model.sites):
         return False
     peaks = peaks_from_starts(problem, np.random.default_rng(0), depth=np.inf)
-    thetas = np.vstack([located.theta, *(peak.theta for peak in peaks)])
+    near = modes_near(problem, peaks[0]._replace(theta=located.theta[None]), depth=np.inf)
+    local = [located.theta + shift for each in near for shift in each.shifts[1:]]
+    thetas = np.vstack([located.theta, *(peak.theta for peak in peaks), *local])
     coefficients, log_scale = in_model(problem, thetas)
     apart = [located.distance_to(*at) > _APART for at in zip(coefficients, log_scale, strict=True)]
+    apart[1 + len(peaks) :] = [True] * len(local)  # though only in a few parameters
     levels = row_levels(model, rows, coefficients, log_scale)
     if model.hyperparameters[0].learned:
         levels += rows.frequency * model.family.normaliser(

@@ -9,6 +9,8 @@ dispersion or sigma.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy import linalg
 
@@ -16,6 +18,7 @@ from priorwise.families.starts import Start
 from priorwise.inference import thresholds
 from priorwise.inference.modes import ascent
 from priorwise.inference.modes.ascent import CONTESTED, Peaks, climb
+from priorwise.inference.modes.local_modes import LocalModes, combinations, local_modes, to_expand
 from priorwise.inference.modes.outlier_sets import outlier_starts
 from priorwise.inference.reductions.expansion import working_factor, working_rows
 from priorwise.inference.target.chances import FREE, KEEP
@@ -31,6 +34,8 @@ from priorwise.numerics.arrays import Floats, Integers
 
 _NEGLIGIBLE = 16.0  # nats below the best mode
 _MOST_POINTS, _MOST_HELD, _MOST_PARTS, _MOST_SETS = 8, 6, 16, 24
+_LOCAL_DEPTH = 10.0  # nats below the best, within which a local mode is sampled
+_BETTER, _MOST_ROUNDS = 1.0, 4  # nats above it, for the search to move there; and such moves
 _NARROWER, _WIDER = 5, 10  # on the log scale: starts at which the rows, or a belief, prevail
 _DROP = 0.0  # beside a sweep's choices: the site is left out of it, at its widest
 
@@ -43,20 +48,64 @@ def family_starts(model: Model, log_scale: float, generator: np.random.Generator
     return list(model.family.starts(model.rows, log_scale, floor, generator))
 
 
-def likelihood_modes(problem: Problem, generator: np.random.Generator) -> ConditionalNormal:
-    """The conditional law, with an expansion near each posterior mode that needs its own."""
+def likelihood_modes(
+    problem: Problem, generator: np.random.Generator
+) -> tuple[ConditionalNormal, list[LocalModes]]:
+    """The conditional law, with an expansion near each posterior mode that needs its own; and the
+    sets of rows whose modes multiply those.
+    """
     model, target = problem.model, problem.target
     if model.triangle is not None:
-        return _exact_law(problem)
+        return _exact_law(problem), []
     if problem.curved and model.family.gaussian:  # any point gives the exact triangle
         exact = expand(problem, problem.predictors(problem.guess), problem.guess, True)
-        return conditional_normal(target, problem.guess[None], exact[None], problem.power)
+        return conditional_normal(target, problem.guess[None], exact[None], problem.power), []
     found = peaks_from_starts(problem, generator)
     more = outlier_starts(problem, found, _MOST_SETS) if _has_outlier_sets(problem) else []
     found += [_refine(problem, start, _dropped(problem), [])[-1] for start in more]
-    return _law_at(
-        problem, sorted(found, key=lambda peak: -peak.score[0]), _MOST_POINTS + len(more)
-    )
+    local, sets = _at_local_modes(problem, max(found, key=lambda peak: peak.score[0]))
+    found = sorted(found + local, key=lambda peak: -peak.score[0])
+    law = _law_at(problem, found, _MOST_POINTS + len(more) + len(local))
+    return law, _left_out(sets, law.points)
+
+
+def modes_near(problem: Problem, peak: Peaks, depth: float = _LOCAL_DEPTH) -> list[LocalModes]:
+    """The modes that differ from a peak only in which of some rows are outliers."""
+    family, theta = problem.model.family, peak.theta[0].copy()
+    if family.main.log_concave or not family.has_sigma:
+        return []
+    expansion = expand(problem, problem.predictors(theta), theta, False)
+    law = conditional_normal(problem.target, theta[None], expansion[None], problem.power)
+    sets = local_modes(problem, law, theta, peak.component[0], depth)
+    # Curves rewrite the expansions, so none can be shifted to another mode.
+    return [each._replace(unevenness=np.inf) for each in sets] if problem.curved else sets
+
+
+def _left_out(sets: list[LocalModes], points: Floats) -> list[LocalModes]:
+    """The sets whose modes do not all have expansions at these points."""
+    expanded = [sets[s] for s in to_expand(sets)]
+    reached = set(zip(*(each.nearest(points).tolist() for each in expanded), strict=True))
+    done = to_expand(sets) if reached.issuperset(combinations(expanded, _LOCAL_DEPTH)) else []
+    return [each for s, each in enumerate(sets) if s not in done]
+
+
+def _at_local_modes(problem: Problem, best: Peaks) -> tuple[list[Peaks], list[LocalModes]]:
+    """The peaks that sets of rows make, as far as they get expansions; and those sets."""
+
+    def shifted(sets: list[LocalModes], modes: Iterable[int]) -> Peaks:
+        theta = best.theta[0] + sum(each.shifts[m] for each, m in zip(sets, modes, strict=True))
+        start = Start(problem.predictors(theta), theta[problem.target.sigma])
+        return _refine(problem, start, _dropped(problem), [])[-1]
+
+    found, sets = [], modes_near(problem, best)
+    while any(each.mass.max() > _BETTER for each in sets) and len(found) < _MOST_ROUNDS:
+        found.append(shifted(sets, [int(each.mass.argmax()) for each in sets]))
+        if not found[-1].score[0] > best.score[0]:
+            break
+        best, sets = found[-1], modes_near(problem, found[-1])
+    expanded = [sets[s] for s in to_expand(sets)]
+    found += [shifted(expanded, modes) for modes in combinations(expanded, _LOCAL_DEPTH)[1:]]
+    return found, sets
 
 
 def peaks_from_starts(

@@ -20,6 +20,7 @@ from priorwise.errors import PriorwiseError
 from priorwise.inference.modes import ascent, ridges
 from priorwise.inference.modes.ascent import CONTESTED, Peaks, climb, inflated
 from priorwise.inference.modes.likelihood_modes import likelihood_modes
+from priorwise.inference.modes.local_modes import LocalModes
 from priorwise.inference.modes.newton import joint_basis
 from priorwise.inference.target.chances import FREE, KEEP
 from priorwise.inference.target.conditional_normal import CHANCES, ConditionalNormal
@@ -52,6 +53,7 @@ class Modes(NamedTuple):
     chances: Floats  # (modes, sites, components): P(k | the rest); a held site stays on its side
     neighbour: Integers  # the nearest heavier mode
     barred: Booleans  # whether it needs a jump to get there
+    local: tuple[LocalModes, ...] = ()  # sets of rows whose modes multiply all of these
 
     @property
     def separate(self) -> Booleans:
@@ -65,7 +67,8 @@ def find_modes(
 ) -> Modes:
     """Those within `depth` nats of the best. Unless `thorough`, scales start at their guess."""
     _refuse_out_of_reach(problem)
-    search = _Search(problem, likelihood_modes(problem, generator))
+    law, local = likelihood_modes(problem, generator)
+    search = _Search(problem, law)
     modes = search.arrange(search.from_extremes(thorough))
     expanded: set[bytes] = set()
     while thorough and len(search.order) and len(expanded) < _MOST_RESTARTS:
@@ -79,7 +82,7 @@ def find_modes(
         modes = search.arrange([modes.peaks, *found]) if found else modes
     count = int(np.sum(modes.mass > -depth))
     head = (problem, modes.law, modes.peaks.take(np.arange(count)), modes.top)
-    return Modes(*head, *(field[:count] for field in modes[4:]))  # type: ignore[arg-type]
+    return Modes._make([*head, *(field[:count] for field in modes[4:-1]), tuple(local)])
 
 
 def scale_sds(problem: Problem, peaks: Peaks) -> Floats:

@@ -9,13 +9,17 @@ or if it left at once.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from priorwise.inference.modes.ascent import normal_at
+from priorwise.inference.modes.local_modes import LocalModes
 from priorwise.inference.modes.search import RELEVANT, Modes, scale_sds
 from priorwise.inference.posterior import Parameters
+from priorwise.inference.target.problem import Problem
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
 
@@ -69,11 +73,26 @@ class Separation(NamedTuple):
 
 def survey_dense(modes: Modes, chains: int) -> tuple[list[int], list[Separation]]:
     """`survey` for a dense target, whose chains start at the search's own peaks."""
+    local = [gap for each in modes.local for gap in _local_separations(modes.problem, each)]
     if not modes.separate.any():
-        return [0] * chains, []
+        return [0] * chains, local
     located = locate(modes)
     starts, gaps = survey(modes.problem.model, list(located.values()), chains)
-    return [list(located)[start] for start in starts], gaps
+    return [list(located)[start] for start in starts], gaps + local
+
+
+def _local_separations(problem: Problem, local: LocalModes) -> Iterator[Separation]:
+    """Each on the fit of the row that moves most, and named for the largest part of that move."""
+    origin, width = problem.to_model(local.origin), problem.width
+    units = problem.from_model(np.eye(width), np.tile(origin.log_scales, (width, 1)))[:, :width]
+    for shift in local.shifts[1:]:
+        row = local.rows[np.abs(local.rows @ shift).argmax()]
+        row = row / (row @ shift)
+        weights, sides = units @ row[:width], _sides(local.shifts @ row)
+        name = problem.model.names[np.argmax(weights * problem.to_model(shift).coefficients)]
+        shares = np.array([sides < 0, sides > 0]) @ special.softmax(local.mass)
+        weights = np.append(weights, 0 * origin.log_scales)
+        yield Separation(name, weights, row @ local.origin, shares, False)
 
 
 def locate(modes: Modes) -> dict[int, LocatedMode]:

@@ -10,7 +10,7 @@ import numpy as np
 from priorwise.inference import thresholds
 from priorwise.inference.driver import Update, warm_up
 from priorwise.inference.mcmc.dense.delayed_acceptance import delayed_acceptance
-from priorwise.inference.mcmc.dense.multimodal_chains import MultimodalChains
+from priorwise.inference.mcmc.dense.local_jumps import collapsed_chains
 from priorwise.inference.mcmc.dense.unimodal_chains import UnimodalChains
 from priorwise.inference.modes.ascent import climb_scales, normal_at
 from priorwise.inference.modes.search import Modes, scale_basis
@@ -31,7 +31,7 @@ def dense_chains(
     smooth = not (
         modes.barred.any() or problem.model.bounds or problem.curved or _has_funnel(modes)
     )
-    if smooth and not (awkward.any() or collapsed):
+    if smooth and not (awkward.any() or modes.local or collapsed):
         target, component = with_precisions(modes, precision)
         basis = np.zeros((problem.free, problem.free))
         basis[problem.width :, problem.width :] = scale_basis(modes)
@@ -44,7 +44,7 @@ def dense_chains(
             return chains
     sharp = np.where(problem.target.scales["joint"], thresholds.SHARP_JOINT, thresholds.SHARP)
     frozen = smooth and bool(np.all(curvature > sharp))
-    return warm_up(MultimodalChains(modes, starts, awkward, precision, generators, frozen))
+    return warm_up(collapsed_chains(modes)(modes, starts, awkward, precision, generators, frozen))
 
 
 def _has_funnel(modes: Modes) -> bool:

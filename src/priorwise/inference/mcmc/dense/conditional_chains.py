@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from priorwise.inference.mcmc.dense.collapsed_moves import DenseChain, advance, redraw_labels
+from priorwise.inference.mcmc.dense.local_jumps import LocalJumpChains, collapsed_chains
 from priorwise.inference.mcmc.dense.multimodal_chains import MultimodalChains
 from priorwise.inference.mcmc.dense.repeated_rows import repeated_rows
 from priorwise.inference.mcmc.updates import Conditional, GibbsState, curve_shifts
@@ -81,11 +82,11 @@ class CoreChains(Conditional):
         problem.target.derived[COUNT:] += state.outside[0, : len(self.owned)]
         modes = find_modes(problem, state.generators[0])
         starts, self.gaps = survey_dense(modes, len(apart))
-        self.chains = MultimodalChains(modes, starts, *judge_sites(modes), state.generators)
+        self.chains = collapsed_chains(modes)(modes, starts, *judge_sites(modes), state.generators)
         self.lifts, before = self._lifts(), self.thetas(state.draw)
         levels = [members.level for members in state.model.rows.groups] if state.model.rows else []
         lone = len(self.lifts) == 1 and not core.triangle  # `log_share` counts the target's rows
-        self.repeated = repeated_rows(problem, levels) if lone else None
+        self.repeated = repeated_rows(problem, levels) if lone and not modes.local else None
         if self.repeated:
             self.chains.target = self.repeated.within(self.chains.target)
         self.resume, self.advance_chain = specialised(_resume), specialised(advance)
@@ -131,6 +132,8 @@ class CoreChains(Conditional):
                 self.repeated.origin[:] = before[number, : self.problem.width]
             if len(self.owned):
                 target.derived[COUNT:] = self.owned + self.state.outside[number]
+            if isinstance(chains, LocalJumpChains):
+                chains.jump(chain, self.lifts)
             self.resume(target, chains.law, chains.moves.swept, chain, self.lifts, rows)
             self.advance_chain(
                 target, chains.law, chains.moves, chain, 1, after[number : number + 1]
