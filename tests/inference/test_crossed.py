@@ -1,13 +1,19 @@
 """The Gibbs sampler's shorter forms of the rows, each against the rows themselves."""
 
+from dataclasses import replace
+from itertools import product
+
 import numba
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import special, stats
 
 import priorwise as pw
+from priorwise.data.triangle import reduce_rows
+from priorwise.inference.diagnostics import diagnose
 from priorwise.inference.driver import warm_up
 from priorwise.inference.mcmc import gibbs
 from priorwise.inference.mcmc.dense import conditional_chains, repeated_rows
@@ -102,6 +108,82 @@ def test_three_crossed_terms_and_sigma_match_the_marginal_likelihood():
     )
     assert_matches(fit.draws, right)
     assert misses(fit.draws, wrong)["sigma"] > LIMIT
+
+
+def awkward_levels():
+    """Two blocks that share no level, with one large level and several of one row."""
+    rng = np.random.default_rng(4)
+    g, k = np.repeat(np.arange(7), [9, 1, 3, 1, 5, 2, 1]), np.arange(22) % 3
+    data = pd.DataFrame({"g": g, "k": np.where(g < 3, k, 3 + k % 2), "x": rng.normal(size=22)})
+    data.loc[21, "k"] = 5
+    more = {"w": rng.uniform(0.3, 3, 22), "n": rng.integers(1, 4, 22), "o": rng.normal(0, 0.5, 22)}
+    eta = more["o"] + 0.5 * data.x + rng.normal(0, 0.7, 7)[g] + rng.normal(0, 0.5, 6)[data.k]
+    return data.assign(**more, gaussian=eta + rng.normal(size=22), poisson=rng.poisson(np.exp(eta)))
+
+
+def by_importance(data, family, count=150_000):
+    """Log weights, and draws of the intercept, the slope, the effects and both sds.
+
+    The sds are from their priors, on a grid. Given those the rest is from a t law at its mode.
+    """
+    rng, y, n = np.random.default_rng(0), data[family].to_numpy(), data.n.to_numpy()
+    matrix = np.column_stack([np.ones(len(y)), data.x, np.eye(7)[data.g], np.eye(6)[data.k]])
+    sds, offset = stats.halfnorm.ppf((np.arange(30) + 0.5) / 30), data.o.to_numpy()
+    law, logs, draws = stats.multivariate_t(np.zeros(15), df=20), [], []
+    for pair in product(sds, sds):
+        sd, mode = np.repeat([1, *pair], [2, 7, 6]), np.zeros(15)
+        for _ in range(12):
+            eta = offset + matrix @ mode
+            weight = n * (np.exp(eta) if family == "poisson" else data.w.to_numpy())
+            pull = n * y - weight if family == "poisson" else weight * (y - eta)
+            hessian = matrix.T * weight @ matrix + np.diag(sd**-2)
+            step = np.linalg.solve(hessian, pull @ matrix - mode / sd**2)
+            mode += step / max(1, np.abs(step).max())
+        root, noise = np.linalg.cholesky(np.linalg.inv(hessian)), law.rvs(count // 900, rng)
+        eta = offset + (drawn := mode + noise @ root.T) @ matrix.T
+        rows = (
+            y * eta - np.exp(eta) if family == "poisson" else -0.5 * data.w.values * (y - eta) ** 2
+        )
+        prior = stats.norm.logpdf(drawn, 0, sd).sum(axis=1)
+        logs.append(rows @ n + prior - law.logpdf(noise) + np.log(root.diagonal()).sum())
+        draws.append(np.column_stack([drawn, np.tile(pair, (len(drawn), 1))]))
+    return np.concatenate(logs), np.vstack(draws)
+
+
+@pytest.mark.parametrize("family", ["gaussian", pytest.param("poisson", marks=pytest.mark.slow)])
+def test_disconnected_and_lone_levels_with_weights_and_offsets(family):
+    data, priors = awkward_levels(), dict.fromkeys(("Intercept", "x"), pw.Normal(0, 1))
+    priors |= dict.fromkeys(("sd(g)", "sd(k)"), pw.HalfNormal(1))
+    options = {"var_weights": "w", "sigma": 1.0} if family == "gaussian" else {"draws": 5000}
+    with using("by_level"):
+        formula = f"{family} ~ x + offset(o) + (1 | g) + (1 | k)"
+        fit = pw.fit(
+            formula, data, family=family, priors=priors, freq_weights="n", seed=1, **options
+        )
+    found, sds = fit.result.posterior, np.stack([fit.draws["sd(g)"], fit.draws["sd(k)"]], axis=-1)
+    ours = np.concatenate([found.coefficients, *found.effects, sds], axis=-1)
+    ours = np.concatenate([ours, ours**2], axis=-1)
+
+    def worst(data):
+        logs, draws = by_importance(data, family)
+        weight, draws = special.softmax(logs), np.hstack([draws, draws**2])
+        mean = weight @ draws
+        error = np.hypot(diagnose(ours)["mcse_mean"], np.sqrt(weight**2 @ (draws - mean) ** 2))
+        return np.max(np.abs(ours.mean(axis=(0, 1)) - mean) / error)
+
+    assert worst(data) < LIMIT < worst(data.assign(n=1))
+
+
+def test_a_level_with_no_rows_keeps_the_law_of_correlated_effects():
+    """A refit without a level's only row has one."""
+    with using("by_level"):
+        priors = {"sd(g)": 1.0, "sd(x | g)": 1.0, "cor(g)": 0.8}
+        model = model_of("y ~ x + (x | g)", simulate("gaussian", 6, 40, 1.0), priors=priors)
+    rows = model.rows.take(np.flatnonzero(model.rows.groups[0].level != 3))
+    chains = warm_up(sampler(replace(model, rows=rows, triangle=reduce_rows(rows))))
+    chains.advance(out := np.empty((2, 500, chains.shape[1])), 1)
+    first, second = (effects[..., 3].ravel() for effects in chains.parameters(out).effects)
+    assert np.corrcoef(first, second)[0, 1] == pytest.approx(0.8, abs=LIMIT * 0.36 / np.sqrt(1000))
 
 
 @pytest.mark.parametrize("family", ["binomial", "negative_binomial"])

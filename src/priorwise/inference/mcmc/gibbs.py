@@ -104,7 +104,8 @@ class Gibbs(Conditional):
             weights = np.zeros(width)
             weights[core.inner] = own
             weights += weights[self.centres.levels] @ self.centres.gains
-            found += [gap._replace(weights=np.append(weights, scales))] * (not shared.any())
+            if not shared.any():
+                found.append(gap._replace(weights=np.append(weights, scales)))
         return found
 
     def step(self) -> None:

@@ -47,10 +47,8 @@ def effect_priors(groups: Sequence[Group]) -> EffectPriors:
     for terms in term_sets(groups):
         layout[LEFT, terms] = np.arange(len(terms), 0, -1)
         if covariance := groups[terms[0]].covariance:
-            layout[SETS, terms], tables[BASIS][np.ix_(terms, terms)] = (
-                covariance.sets,
-                covariance.basis,
-            )
+            layout[SETS, terms] = covariance.sets
+            tables[BASIS][np.ix_(terms, terms)] = covariance.basis
     return EffectPriors(layout, tables)
 
 

@@ -51,6 +51,8 @@ def find_nests(terms: Terms) -> list[Nest]:
     level, count, levels = terms.level, len(terms.level), terms.span[-1, 1]
     ancestor, within = np.tile(terms.span[:, 0], (levels, 1)), np.zeros((count, count), bool)
     for fine, coarse in zip(*np.triu_indices(count), strict=True):
+        if coarse < fine + terms.priors.layout[LEFT, fine]:  # even a level with no rows
+            ancestor[slice(*terms.span[fine]), coarse] = np.arange(*terms.span[coarse])
         ancestor[level[fine], coarse] = level[coarse]
         within[fine, coarse] = np.all(ancestor[level[fine], coarse] == level[coarse])
     related, nests, uncovered = within | within.T, [], set(range(count))
@@ -61,18 +63,10 @@ def find_nests(terms: Terms) -> list[Nest]:
                 members.append(term)
         uncovered -= set(members)
         at = np.sort(members)
-        room = (
-            ancestor.T.take(at, 0).astype(np.uint32),
-            np.zeros((len(at), levels)),
-            np.zeros((len(at) + 1, levels)),
-        )
-        own = (
-            terms.level[at].astype(np.uint32),
-            terms.value[at],
-            terms.span[at],
-            terms.priors.take(at),
-        )
-        nests.append(Nest(at, *own, *room, np.zeros(levels)))
+        rows = terms.level[at].astype(np.uint32), terms.value[at]
+        links = terms.span[at], terms.priors.take(at), ancestor.T.take(at, 0).astype(np.uint32)
+        room = np.zeros((len(at), levels)), np.zeros((len(at) + 1, levels)), np.zeros(levels)
+        nests.append(Nest(at, *rows, *links, *room))
     return nests
 
 

@@ -158,10 +158,8 @@ def move_non_centred(target: GroupTarget, followers: Followers, chain: GroupChai
     value += fit if target.exact else _log_joint(target, chain.effects, point, log_scales)
     factored = True
     for h in target.moved:
-        index, walk = (
-            target.proposals[h]["column"],
-            uniform(stream) < target.proposals[h]["walk_rate"],
-        )
+        index = target.proposals[h]["column"]
+        walk = uniform(stream) < target.proposals[h]["walk_rate"]
         old, log_ratio = log_scales[index], -_log_prior(target, h, log_scales)
         log_ratio += propose_along(target.proposals, target.axes, h, walk, stream, chain.scales)
         log_ratio += _log_prior(target, h, log_scales)
@@ -198,12 +196,8 @@ def _log_given_effects(target: GroupTarget, first: int, h: int, log_scales: Floa
 @routine
 def move_centred(target: GroupTarget, chain: GroupChain, first: int) -> None:
     """Move a set's spreads given its effects: that is free, and helps if the normal law is poor."""
-    nest, log_scales, stream, proposals = (
-        target.nest,
-        chain.scales[0],
-        chain.stream,
-        target.proposals,
-    )
+    nest, proposals = target.nest, target.proposals
+    log_scales, stream = chain.scales[0], chain.stream
     start, longest = 0, 1.7 / math.sqrt(nest.span[first, 1] - nest.span[first, 0])
     while proposals[start]["column"] != nest.priors.layout[SCALE, first]:
         start += 1
