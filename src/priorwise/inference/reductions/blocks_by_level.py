@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from priorwise.inference.posterior import Parameters
+from priorwise.inference.reductions.draws_in_parts import draw_in_parts
 from priorwise.model.model import Block
 from priorwise.numerics.arrays import Floats
 from priorwise.structures.effects import EffectCovariance
 from priorwise.structures.level_blocks import LOADINGS, SPARE, draw_effects
 
-_CHUNK = 2**15  # effects at a time, so that they stay in the cache
 _EM_STEPS = 4
 
 
@@ -47,13 +48,15 @@ class LevelRows(NamedTuple):
         own, shape = self.covariance, drawn.coefficients.shape[:-1]
         draws = np.concatenate([drawn.coefficients, drawn.log_scales[..., [0, *own.scales]]], -1)
         draws = np.ascontiguousarray(draws.reshape(-1, draws.shape[-1]))
-        out, step = np.zeros((len(draws), *self.table.shape[1:])), -(-_CHUNK // self.table[0].size)
-        given = own.sets, np.array(own.basis, order="C"), self.blocks(), self.table
-        room = np.zeros((2, *out.shape[1:])), np.zeros((own.size, own.size))
-        for at in (slice(start, start + step) for start in range(0, len(draws), step)):
-            if generator:
-                generator.standard_normal(out=out[at])
-            draw_effects(*given, draws[at], *room, out[at])
+        out = np.zeros((len(draws), *self.table.shape[1:]))
+
+        def finish(chunks: Iterator[slice]) -> None:
+            given = own.sets, np.array(own.basis, order="C"), self.blocks(), self.table
+            room = np.zeros((2, *out.shape[1:])), np.zeros((own.size, own.size))
+            for at in chunks:
+                draw_effects(*given, draws[at], *room, out[at])
+
+        draw_in_parts(out, generator, finish)
         return [out[:, term].reshape(*shape, -1) for term in range(own.size)]
 
     def rough_root(self, coefficients: Floats, sigma: float) -> Floats:

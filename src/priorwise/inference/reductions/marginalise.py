@@ -12,7 +12,7 @@ of variance do, which is good enough to search for modes.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ from priorwise.data.triangle import Triangle, reduce_rows
 from priorwise.inference.posterior import Parameters
 from priorwise.inference.reductions.blocks_by_level import LevelRows
 from priorwise.inference.reductions.columns import centre_columns, keep_columns
+from priorwise.inference.reductions.draws_in_parts import draw_in_parts
 from priorwise.model.effects import level_bases, term_sets
 from priorwise.model.model import Block, Group, Model
 from priorwise.model.predictors import Centres
@@ -32,7 +33,6 @@ from priorwise.numerics.arrays import Floats, Integers
 
 Part = Block | Group
 
-_CHUNK = 2**15  # numbers of v at a time
 _SWEEPS = 12  # of backfitting
 
 
@@ -142,15 +142,15 @@ def _draw(stratum: _Stratum, drawn: Parameters, generator: np.random.Generator |
     sigma, loading, scale = np.exp(logs[:, :1]), stratum.loading, stratum.part.scale
     spread = np.exp(0 * sigma if scale is None else logs[:, [scale]])
     ratio = spread if stratum.per_sigma else spread / sigma
-    gradients = stratum.touched.T * loading
-    out, step = np.zeros((len(rest), len(loading))), -(-_CHUNK // len(loading))
-    for start in range(0, len(rest), step):
-        at = slice(start, start + step)
-        share = 1 / (ratio[at] ** -2 + loading**2)
-        if generator:
-            generator.standard_normal(out=out[at])
+    gradients, out = stratum.touched.T * loading, np.zeros((len(rest), len(loading)))
+
+    def finish(chunks: Iterator[slice]) -> None:
+        for at in chunks:
+            share = 1 / (ratio[at] ** -2 + loading**2)
             out[at] *= sigma[at] * np.sqrt(share)
-        out[at] += share * (gradients[-1] - rest[at] @ gradients[:-1])
+            out[at] += share * (gradients[-1] - rest[at] @ gradients[:-1])
+
+    draw_in_parts(out, generator, finish)
     return out
 
 
@@ -163,9 +163,8 @@ def marginal_part(model: Model) -> tuple[Part, int] | None:
         return model.groups[0], len(model.groups) * len(model.groups[0].levels)
     if model.rows is not None and model.groups:
         part: Part = model.groups[0]
-        repeats = np.unique(
-            levels_of(model.rows, [0], len(model.groups[0].levels))[0], return_counts=True
-        )[1]
+        loadings = levels_of(model.rows, [0], len(model.groups[0].levels))[0]
+        repeats = np.unique(loadings, return_counts=True)[1]
         count, rows = repeats.sum(), np.minimum(repeats, width + 1).sum()
     elif blocks := _lone_normal_blocks(model, min(width, len(model.triangle.factor))):
         part = widest = max(blocks, key=lambda block: len(block.columns))
