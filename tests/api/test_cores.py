@@ -20,6 +20,7 @@ ROUTES = {
     "dependent errors": ("y ~ x + ar(week)", {"priors": BELIEF}),
     "curves": ("y ~ x + saturate(adstock(spend, week))", {}),
     "curves and dependent errors": ("y ~ x + saturate(spend) + ar(week)", {}),
+    "shrunk columns": ("y ~ x + z + spend", {"priors": pw.Horseshoe()}),
     "effects by level": ("count ~ x + (1 | g)", {"family": "poisson"}),
 }
 

@@ -18,6 +18,7 @@ from priorwise.inference.modes.approximation import approximate_modes
 from priorwise.inference.plan import is_wide, plan, shrunk, using
 from priorwise.model.build import build_model
 from priorwise.numerics.streams import generators_for
+from priorwise.numerics.threads import limited
 from tests.oracles import LIMIT
 
 pytestmark = pytest.mark.filterwarnings("error::priorwise.PriorwiseWarning")
@@ -141,21 +142,58 @@ def test_a_small_horseshoe_beside_groups_joins_the_dense_core(prior, method):
 
 
 @pytest.mark.parametrize(
-    "prior", [pw.Horseshoe(), pytest.param(pw.Lasso(), marks=pytest.mark.slow)]
+    ("prior", "family"),
+    [
+        (pw.Horseshoe(), "gaussian"),
+        pytest.param(pw.Lasso(), "gaussian", marks=pytest.mark.slow),
+        pytest.param(pw.Horseshoe(), "student", marks=pytest.mark.slow),
+        pytest.param(pw.Horseshoe(), "lptn", marks=pytest.mark.slow),
+    ],
 )
-def test_spectra_mix_within_a_few_iterations(prior):
+def test_spectra_mix_within_a_few_iterations(prior, family):
     """Smooth curves at 40 wavelengths, and a response that follows a second difference."""
     generator, grid = np.random.default_rng(0), np.linspace(0, 1, 40)
     peaks = np.exp(-0.5 * ((grid - np.linspace(0, 1, 12)[:, None]) / 0.12) ** 2)
     x = generator.normal(size=(100, 12)) @ peaks + 1e-3 * generator.normal(size=(100, 40))
     y = 20 * (x[:, 12] - 2 * x[:, 15] + x[:, 18]) + 0.3 * generator.normal(size=100)
-    model = model_of(pd.DataFrame(x).add_prefix("x").assign(y=y), prior)
+    model = model_of(pd.DataFrame(x).add_prefix("x").assign(y=y), prior, family)
     generators = generators_for(np.random.SeedSequence(1), 4)
     starts = [approximate_modes(model, generators[0])[0].start] * 4
     chains = warm_up(ShrinkageChains(model, shrunk(model), starts, generators))
     assert chains.collapsed is chains.by_precision is not None
     chains.advance(out := np.empty((4, 500, chains.shape[1])), 1)
     assert 2000 / diagnose(out[..., :43])["ess_bulk"].min() < 25
+
+
+@pytest.mark.parametrize("family", ["gaussian", "student"])
+def test_collapsed_updates_give_the_same_draws_on_any_number_of_cores(family):
+    model, found = model_of(table(40, 30, 0.99), pw.Horseshoe(), family), []
+    start = approximate_modes(model, np.random.default_rng(0))[0].start
+    for jobs in (1, 3):
+        generators = generators_for(np.random.SeedSequence(1), 4)
+        chains = ShrinkageChains(model, shrunk(model), [start] * 4, generators)
+        chains.collapsed = chains._cheaper_update(loose=family == "gaussian")
+        if chains.by_precision:
+            chains._lean_on(chains.by_precision, 1, chains.thetas, None)
+        with limited(jobs):
+            chains.advance(out := np.empty((4, 30, chains.shape[1])), 1)
+        assert len(chains.batches(30)) == 4
+        found.append(out)
+    assert np.array_equal(*found)
+
+
+@pytest.mark.slow
+def test_the_update_by_rows_follows_rows_that_are_whitened_afresh(monkeypatch):
+    def by_rows(chains, *_):
+        chains.collapsed, chains.period = chains._cheaper_update(loose=True), 1
+
+    data = table(25, 30).assign(t=np.arange(25))
+    data["y"] += 3 * np.sin(data.t / 3)
+    given = data, pw.Horseshoe(), " + ar(t)"
+    monkeypatch.setattr(ShrinkageChains, "_choose_collapsed", lambda *_: None)
+    by_columns = fit(*given, sigma=pw.InverseGamma(3, 3))
+    monkeypatch.setattr(ShrinkageChains, "_choose_collapsed", by_rows)
+    assert_agree(by_columns, fit(*given, sigma=pw.InverseGamma(3, 3)))
 
 
 def test_a_belief_beside_a_horseshoe_has_its_row_in_the_conflict_table():

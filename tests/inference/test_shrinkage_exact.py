@@ -94,8 +94,8 @@ def without_small_moves(moves):
 def by_precision_alone(chains):
     """Only sigma and the sites' components are left to the other moves."""
     chains.advance(pilot := np.empty((4, 10, chains.shape[1])), 5)
-    target, local_scales = chains.target, np.array([c.local_scales for c in chains.chains])
-    chains.collapsed, chains.period = PrecisionUpdate(chains.problem, target), 1
+    target, local_scales = chains.target, chains.local_scales
+    chains.collapsed, chains.period = PrecisionUpdate(chains.problem, target, 4), 1
     chains.collapsed.adapt(chains.moves.swaps, local_scales, np.vstack(list(pilot)), None)
     chains.collapsed.walks[["step", "yielding"]] = 1, 1
     of_sigma = target.scale_moves[target.scale_moves[:, target.dense.sigma] == 1][:1]
@@ -113,9 +113,14 @@ def one_kind_of_move(chains, engine):
         chains.moves = without_small_moves(chains.moves)
     if engine == "precision":
         return by_precision_alone(chains)
+    if engine == "walks":  # of the λ, which no member's move then helps
+        by_precision_alone(chains)
+        chains.collapsed.moves[0].presence[:], chains.collapsed.moves[0].large[:] = 0, np.inf
+        chains.moves = chains.moves._replace(sweep_rate=0.0)
+        return 12
     if engine not in ("collapsed", "mixed"):
         return 20
-    chains.collapsed, chains.period = CollapsedUpdate(chains.target), 1
+    chains.collapsed, chains.period = CollapsedUpdate(chains.target, chains.generators), 1
     chains.collapsed.steps[:] = 1
     chains.target = chains.target._replace(scale_moves=chains.target.scale_moves[:0])
     if engine == "collapsed":
@@ -138,7 +143,7 @@ def draw(engine, data, priors, family="gaussian", draws=2000, **options):
         kind = Gibbs if engine == "gibbs" else ShrinkageChains
         chains = warm_up(kind(model, shrunk(model), starts, generators))
         thin = 3 if engine == "gibbs" else one_kind_of_move(chains, engine)
-        fewer = {"gibbs": 2, "collapsed": 8, "mixed": 8, "precision": 4}.get(engine, 1)
+        fewer = {"gibbs": 2, "collapsed": 8, "mixed": 8, "precision": 4, "walks": 2}.get(engine, 1)
         out = np.empty((4, draws // fewer, chains.shape[1]))
         chains.advance(out, thin)
         coefficients, log_scales, _ = chains.parameters(out)
@@ -235,12 +240,40 @@ def test_the_collapsed_update_takes_turns_with_the_other_moves():
         ("poisson", POLES[0]),
         *(pytest.param("gaussian", prior, marks=SLOW) for prior in [*SMOOTH, POLES[0]]),
         pytest.param("binomial", POLES[1], marks=SLOW),
-        pytest.param("student", SMOOTH[0], marks=SLOW),
+        ("student", SMOOTH[0]),
+        pytest.param("lptn", POLES[0], marks=SLOW),
+        pytest.param("laplace", POLES[1], marks=SLOW),
     ],
     ids=repr,
 )
 def test_the_update_by_precision_is_exact(family, prior):
     assert_matches(draw("precision", table(family), prior, family), truth(prior, family), 0.1)
+
+
+def test_local_scales_may_walk_in_place_of_a_sweep():
+    assert_matches(draw("walks", table("gaussian"), POLES[1]), truth(POLES[1]))
+
+
+@SLOW
+def test_drawn_weights_take_weighted_rows_and_an_absurd_outlier():
+    data = table("student").assign(v=np.linspace(0.3, 3, 14), n=np.arange(14) % 3 + 1)
+    data.loc[0, "y"] = 1e30
+    law, found = resolve("student"), []
+    prepared = prepare("y ~ 0 + a + b", data, var_weights="v", freq_weights="n")
+    model = build_model(prepared, law, priors=pw.Horseshoe(), sigma=SIGMA)
+    for engine in ("block", "precision"):
+        generators = generators_for(np.random.SeedSequence(1), 4)
+        starts = [approximate_modes(model, generators[0])[0].start] * 4
+        chains = warm_up(ShrinkageChains(model, shrunk(model), starts, generators))
+        thin = one_kind_of_move(chains, engine)
+        chains.advance(out := np.empty((4, 4000, chains.shape[1])), thin)
+        found.append(
+            diagnose(chains.monitored(out)[1]) | {"mean": chains.monitored(out)[1].mean((0, 1))}
+        )
+    assert chains.collapsed.mixture.size
+    assert chains.collapsed.acceptance > 0.5
+    error = np.hypot(*(each["mcse_mean"] for each in found))
+    assert np.all(np.abs(found[0]["mean"] - found[1]["mean"]) < LIMIT * error)
 
 
 @SLOW
@@ -272,15 +305,13 @@ def test_a_difference_of_collinear_columns_passes_between_pairs():
     starts = [approximate_modes(model, generators[0])[0].start] * 4
     chains = warm_up(ShrinkageChains(model, shrunk(model), starts, generators))
     by_precision_alone(chains)
-    chains.collapsed.moves.large[:], chains.collapsed.moves.presence[:] = (
-        1,
-        np.linspace(0.2, 0.9, 6),
-    )
+    moves = chains.collapsed.moves[0]
+    moves.large[:], moves.presence[:] = 1, np.linspace(0.2, 0.9, 6)
     found, out = np.empty((4, 10_000, 7)), np.empty((4, 1, chains.shape[1]))
     for at in range(found.shape[1]):
         chains.advance(out, 2)
         found[:, at, 0] = chains.parameters(out).log_scales[:, 0, -1]
-        found[:, at, 1:] = np.log([chain.local_scales for chain in chains.chains])
+        found[:, at, 1:] = np.log(chains.local_scales)
     for cut in (-1, 0, 1, 2):
         ours, theirs = 1.0 * (found < cut), np.hstack([log_scale, log_local]) < cut
         expected = weight @ theirs

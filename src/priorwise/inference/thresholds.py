@@ -82,8 +82,9 @@ CLOSE_COLUMNS = 0.7  # a correlation at which single steps stall: it calls for s
 # The shrinkage sampler's collapsed update, by the single steps that cross the posterior.
 CROWDED, LOOSE = 10, 6  # for a typical column and for sigma; about its cost in sweeps
 MOST_FACTORED = 500  # columns, whose precision then takes milliseconds to factor
-# Shares of proposals from that factor: for them to repay their cost, and to replace other moves.
-FEWEST_ACCEPTED, OFTEN_ACCEPTED = 0.1, 0.3
+FEWEST_ACCEPTED = 0.1  # of the proposals from that factor, for them to repay their cost
+UPDATE_WORK = 8  # an update's cost, over that of the sweeps between two
+DRAWN_WEIGHTS = 8  # rows to a column; with more, heavy-tailed errors are close to their expansion
 
 # The posterior without a belief, by importance sampling in place of a refit.
 FEWEST_EFFECTIVE = 0.6  # of the draws, for the weights to be trusted

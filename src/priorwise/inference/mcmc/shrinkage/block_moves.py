@@ -19,13 +19,14 @@ from priorwise.inference.mcmc.shrinkage.candidates import (
     list_site,
 )
 from priorwise.inference.mcmc.shrinkage.line_moves import Line, expand, move_along
-from priorwise.inference.mcmc.shrinkage.state import add_multiple, size_of, weigh_row, weigh_site
+from priorwise.inference.mcmc.shrinkage.state import size_of, weigh_row, weigh_site
 from priorwise.inference.mcmc.shrinkage.target import CANDIDATES, ShrinkageChain, ShrinkageTarget
 from priorwise.inference.target.density import Records
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.compiler import routine
 from priorwise.numerics.foreign import COMBINE, PROJECT, multiply
 from priorwise.numerics.streams import uniform
+from priorwise.numerics.vectors import add
 
 
 @routine
@@ -105,7 +106,7 @@ def _move_belief(target: ShrinkageTarget, chain: ShrinkageChain, count: int, s: 
     weigh_site(target, chain, s, chosen)
     change = 1 / math.sqrt(variance * expand(chain, new)[1]) - 1
     for m in range(count):
-        add_multiple(basis[m], change * basis[m, row], new)
+        add(change * basis[m, row], new, basis[m, : len(new)])
 
 
 @routine

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from priorwise.inference import thresholds
 from priorwise.inference.mcmc.shrinkage.collapsed_update import CollapsedUpdate
-from priorwise.inference.mcmc.shrinkage.iteration import advance
+from priorwise.inference.mcmc.shrinkage.iteration import Run, advance
 from priorwise.inference.mcmc.shrinkage.precision_update import PrecisionUpdate
-from priorwise.inference.mcmc.shrinkage.target import new_chain, shrinkage_target
+from priorwise.inference.mcmc.shrinkage.target import ShrinkageTarget, new_chain, shrinkage_target
 from priorwise.inference.mcmc.shrinkage.tuning import set_curvature, tune
 from priorwise.inference.mcmc.updates import TargetChains, a_few
 from priorwise.inference.posterior import Parameters
 from priorwise.model.model import Block, Model
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.dispatch import specialised
+from priorwise.numerics.threads import on_cores
 
 
 class ShrinkageChains(TargetChains):
@@ -39,8 +38,9 @@ class ShrinkageChains(TargetChains):
         self.by_rows: CollapsedUpdate | None = None
         self.by_precision: PrecisionUpdate | None = None
         self.collapsed: CollapsedUpdate | PrecisionUpdate | None = None  # the one that is in use
-        self.iterate = specialised(advance)  # between two of its updates
-        self.period, self.window_thin = 1.0, 2  # the first is the iterations for a collapsed update
+        self.period = 1.0  # iterations for each of its updates
+        self.window_thin = 2
+        self.kernel = specialised(advance)
         set_curvature(problem, self.target, self.thetas, eta)
         self.moves = tune(problem, self.target, self.thetas)
         pairs = zip(self.thetas, self.streams, strict=True)
@@ -50,38 +50,42 @@ class ShrinkageChains(TargetChains):
     def cost(self) -> float:
         return self._sweep_cost() + (self.collapsed.cost / self.period if self.collapsed else 0)
 
-    def advance(self, out: Floats, thin: int) -> None:
-        for number, into in enumerate(out):
-            self.advance_chain(number, into, thin)
+    @property
+    def local_scales(self) -> Floats:
+        """(chains, columns)."""
+        return np.array([chain.local_scales for chain in self.chains])
 
-    def advance_chain(self, number: int, out: Floats, thin: int) -> None:
-        chain, generator = self.chains[number], self.generators[number]
-        if self.collapsed is None:
-            advance(self.target, self.moves, chain, thin, out)
-            return
-        turns = math.ceil(thin / self.period)  # in each draw, each with at most one update
-        for draw, _ in np.ndindex(len(out), turns):
-            if generator.random() < thin / (turns * self.period):
-                self.collapsed.update(chain, generator)
-            self.iterate(self.target, self.moves, chain, round(thin / turns), out[draw, None])
+    def advance(self, out: Floats, thin: int) -> None:
+        def run(batch: range) -> None:
+            target = self.target._replace(dense=self.target.dense.private())
+            for number in batch:
+                self.advance_chain(target, number, out[number], thin)
+
+        list(on_cores(run, self.batches(out.shape[1] * thin)))
+
+    def advance_chain(self, target: ShrinkageTarget, number: int, out: Floats, thin: int) -> None:
+        """`target` is this one's, or a copy with its own scratch."""
+        run = Run(target, self.moves, self.chains[number], thin, out)
+        if self.collapsed:
+            self.collapsed.advance(number, run, self.period)
+        else:
+            self.kernel(*run)
 
     def adapt(self, history: list[Floats], eta: Floats | None = None) -> bool:
         """`eta` is that of `a_few` of the last draws, if others add to it."""
-        thetas = np.vstack(list(history[-1]))
-        set_curvature(
-            self.problem, self.target, a_few(history[-1], len(self.target.curvature)), eta
-        )
+        thetas, few = np.vstack(list(history[-1])), a_few(history[-1], len(self.target.curvature))
+        set_curvature(self.problem, self.target, few, eta)
         self.moves = tune(self.problem, self.target, thetas)
-        self._choose_collapsed(thetas, a_few(history[-1], len(self.target.curvature)), eta)
+        self._choose_collapsed(thetas, few, eta)
         if isinstance(self.collapsed, PrecisionUpdate):
             self.window_thin = round(self.period)
             return len(history) >= 5
-        self.window_thin = max(2, round(self.period / 2) * bool(self.collapsed))
+        self.window_thin = max(1, round(self.period / 4)) if self.collapsed else 2
         return len(history) >= (6 if self.collapsed else 4)  # sigma may have a long way to go
 
     def follow_rows(self) -> None:
         """Call this after the target's columns or response have been rewritten."""
-        if isinstance(self.collapsed, PrecisionUpdate):
+        if self.collapsed:
             self.collapsed.follow_rows()
 
     def _choose_collapsed(self, thetas: Floats, few: Floats, eta: Floats | None) -> None:
@@ -97,38 +101,42 @@ class ShrinkageChains(TargetChains):
         if collapsed is None:
             return
         ratio = collapsed.cost / self._sweep_cost()
-        crowded = crowded and 2 * column > ratio
-        self.period = max(1.0, ratio / 8 if crowded else ratio)
-        if not (crowded or loose):
+        self.period = max(1.0, ratio / thresholds.UPDATE_WORK)
+        if 2 * max(crowded * column, loose * sigma) < ratio:
             self.collapsed = None
         elif isinstance(collapsed, PrecisionUpdate):
-            self._lean_on(collapsed, few, eta)
+            self._lean_on(collapsed, ratio, few, eta)
         else:
-            collapsed.adapt()
+            collapsed.adapt(self.local_scales)
 
     def _cheaper_update(self, loose: bool) -> CollapsedUpdate | PrecisionUpdate | None:
         """Only the one by rows moves sigma, and only the other takes errors that are not normal."""
         if self.target.normal:
-            self.by_rows = self.by_rows or CollapsedUpdate(self.target)
+            self.by_rows = self.by_rows or CollapsedUpdate(self.target, self.generators)
         if loose or self.problem.width > thresholds.MOST_FACTORED:
             return self.by_rows
-        own = self.by_precision = self.by_precision or PrecisionUpdate(self.problem, self.target)
+        own = self.by_precision or PrecisionUpdate(self.problem, self.target, len(self.chains))
+        self.by_precision = own
         cheaper = self.by_rows is None or own.cost < self.by_rows.cost
         return own if cheaper and own.acceptance > thresholds.FEWEST_ACCEPTED else self.by_rows
 
-    def _lean_on(self, update: PrecisionUpdate, few: Floats, eta: Floats | None) -> None:
-        """Adapt it. If it is often accepted, it does the work of the swaps and the block moves."""
-        moves, local_scales = self.moves, np.array([chain.local_scales for chain in self.chains])
-        if update.acceptance > thresholds.OFTEN_ACCEPTED:
-            rate = moves.block_rate if self.problem.heavy.any() else 0.1
-            self.moves = moves._replace(swaps=moves.swaps[:0], block_rate=rate)
-        update.adapt(moves.swaps, local_scales, few, eta)
+    def _lean_on(
+        self, update: PrecisionUpdate, ratio: float, few: Floats, eta: Floats | None
+    ) -> None:
+        """Adapt it. The more often it is accepted, the less is spent on moves by columns."""
+        moves = self.moves
+        share = min(1.0, ratio / (self.period * thresholds.UPDATE_WORK * update.acceptance))
+        block_rate = moves.block_rate * (1 if self.problem.heavy.any() else share)
+        self.moves = moves._replace(sweep_rate=share, block_rate=block_rate)
+        update.adapt(moves.swaps, self.local_scales, few, eta)
 
     def _sweep_cost(self) -> float:
         (width, length), moves = self.target.columns.shape, self.moves
         visit = 100 + (0.3 if self.target.normal else 5) * length
         members = min(width, 20 + self.target.priors["presence"].sum())
         block = members * (300 + visit + 0.2 * members * (length + members))
-        visits = 0.4 * (len(moves.order) + len(moves.swaps)) + 4 * len(moves.trades)
+        visits = 0.4 * moves.sweep_rate * (len(moves.order) + len(moves.swaps)) + 4 * len(
+            moves.trades
+        )
         visits += 8 * len(self.target.scale_moves)
         return float(visits * visit + moves.block_rate * block + 60 * width)

@@ -38,7 +38,7 @@ class ConditionalShrinkage(Conditional):
         self, state: GibbsState, core: Model, inner: Integers, k: int, share: Share | None = None
     ) -> None:
         super().__init__(state)
-        own, self.k = state.model.predictor_of == k, k
+        own, self.predictor = state.model.predictor_of == k, k
         own[curved_places(state.model)] = False
         if any(site.weights[own].any() and site.weights[~own].any() for site in state.model.sites):
             own[inner] = False
@@ -65,13 +65,13 @@ class ConditionalShrinkage(Conditional):
         chains.thetas[:] = before
         parts = before[:, : chains.problem.width] @ chains.problem.target.columns
         for chain, part, eta in zip(chains.chains, parts, state.eta, strict=True):
-            chain.offset[: len(part)] = eta[self.k] - part
+            chain.offset[: len(part)] = eta[self.predictor] - part
             chain.others[0] = chains.problem.target.likelihood.pack(eta)
         values = state.model.constrain(state.log_scales) if self.known else state.log_scales
         for number, out in enumerate(self.out):
             for block in self.known:
                 block.follow(values[number])
-            chains.advance_chain(number, out, _ITERATIONS)
+            chains.advance_chain(chains.target, number, out, _ITERATIONS)
         self._store(before)
 
     def adapt(self, history: list[Floats]) -> bool:
@@ -81,14 +81,14 @@ class ConditionalShrinkage(Conditional):
     def _alone(self, model: Model) -> Model:
         """With this predictor as its only one, and with the effects' spreads known."""
         assert model.rows is not None
-        rows = replace((model.rows, *model.rows.further)[self.k], further=())
+        rows = replace((model.rows, *model.rows.further)[self.predictor], further=())
         spreads = {group.scale for group in self.state.model.groups if not group.covariance}
         values = model.constrain(self.state.log_scales[0]).tolist()
         scales = tuple(
             replace(scale, weights=None, prior=values[at] if at in spreads else scale.prior)
             for at, scale in enumerate(model.hyperparameters)
         )
-        intercept = model.predictors[self.k].intercept
+        intercept = model.predictors[self.predictor].intercept
         return replace(model, intercept=intercept, further=(), rows=rows, hyperparameters=scales)
 
     def _coefficients(self, draws: Floats) -> Floats:
@@ -100,16 +100,16 @@ class ConditionalShrinkage(Conditional):
 
     def _store(self, before: Floats) -> None:
         state, problem, thetas = self.state, self.chains.problem, self.chains.thetas
-        state.eta[:, self.k] += (thetas - before)[:, : problem.width] @ problem.target.columns
+        state.eta[:, self.predictor] += (thetas - before)[
+            :, : problem.width
+        ] @ problem.target.columns
         (coefficients, log_scales, _), count = problem.to_model(thetas), len(self.columns)
         state.draw += (coefficients[:, count:] - state.draw @ self.shared.T) @ self.shared
-        state.coefficients[:, self.columns], state.log_scales[:] = (
-            coefficients[:, :count],
-            log_scales,
-        )
+        state.coefficients[:, self.columns] = coefficients[:, :count]
+        state.log_scales[:] = log_scales
         if state.model.hyperparameters[0].weights is not None:
             priors, sigma = self.chains.target.priors, problem.target.sigma
-            local_scales = np.array([chain.local_scales for chain in self.chains.chains])
+            local_scales = self.chains.local_scales
             squares = thetas[:, : problem.width] ** 2 * precisions(priors, thetas, local_scales)
             scaled = priors["sigma"] == sigma
             state.outside[:, 0] = scaled.sum()

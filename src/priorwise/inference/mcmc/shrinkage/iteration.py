@@ -11,13 +11,14 @@ from priorwise.inference.mcmc.shrinkage.block_moves import move_block
 from priorwise.inference.mcmc.shrinkage.candidates import choose, list_site
 from priorwise.inference.mcmc.shrinkage.pair_moves import swap, trade
 from priorwise.inference.mcmc.shrinkage.scale_moves import move_scale
-from priorwise.inference.mcmc.shrinkage.single_site import stretch, sweep
-from priorwise.inference.mcmc.shrinkage.state import predict, reweigh, weigh_site
+from priorwise.inference.mcmc.shrinkage.single_site import stretch, sweep, walk_local_scales
+from priorwise.inference.mcmc.shrinkage.state import refresh, weigh_site
 from priorwise.inference.mcmc.shrinkage.target import ShrinkageChain, ShrinkageTarget
 from priorwise.inference.target.density import Records
 from priorwise.numerics.arrays import Floats, Integers
-from priorwise.numerics.compiler import kernel, routine
+from priorwise.numerics.compiler import kernel, routine, shared
 from priorwise.numerics.streams import uniform
+from priorwise.numerics.vectors import copy
 
 _RARE = 0.25  # the share of iterations with a scale move that seldom helps
 _PINNED = 1e300  # a curvature under which a value cannot move
@@ -33,6 +34,17 @@ class ShrinkageMoves(NamedTuple):
     trades: Records
     bar: float  # see `block_moves`
     block_rate: float  # the share of iterations that have a block move
+    sweep_rate: float  # and that have a sweep and swaps. The others only walk each λ
+
+
+class Run(NamedTuple):
+    """The arguments of `advance`."""
+
+    target: ShrinkageTarget
+    moves: ShrinkageMoves
+    chain: ShrinkageChain
+    thin: int
+    out: Floats
 
 
 @routine
@@ -56,6 +68,22 @@ def _move_scales(target: ShrinkageTarget, chain: ShrinkageChain) -> None:
             move_scale(target, chain, moves[m], 0.0)
 
 
+@shared
+def iterate(target: ShrinkageTarget, moves: ShrinkageMoves, chain: ShrinkageChain) -> None:
+    """It draws the sites' components first, so other updates may have moved θ without them."""
+    _draw_components(target, chain)
+    if uniform(chain.stream) < moves.sweep_rate:
+        sweep(target, chain, moves.order)
+        swap(target, chain, moves.swaps, moves.bar)
+    else:
+        walk_local_scales(target, chain)
+    stretch(target, chain, moves.bounded)
+    trade(target, chain, moves.trades)
+    if uniform(chain.stream) < moves.block_rate:
+        move_block(target, chain, moves.bar)
+    _move_scales(target, chain)
+
+
 @kernel
 def advance(
     target: ShrinkageTarget, moves: ShrinkageMoves, chain: ShrinkageChain, thin: int, out: Floats
@@ -63,17 +91,7 @@ def advance(
     """Fill `out` (draws, len(θ)), with `thin` iterations for each draw."""
     for iteration in range(len(out) * thin):
         if iteration % _REFRESH == 0:
-            predict(target, chain)
-            reweigh(target, chain)
-        _draw_components(target, chain)
-        sweep(target, chain, moves.order)
-        stretch(target, chain, moves.bounded)
-        swap(target, chain, moves.swaps, moves.bar)
-        trade(target, chain, moves.trades)
-        if uniform(chain.stream) < moves.block_rate:
-            move_block(target, chain, moves.bar)
-        _move_scales(target, chain)
+            refresh(target, chain)
+        iterate(target, moves, chain)
         if (iteration + 1) % thin == 0:
-            row = out[iteration // thin]
-            for i in range(len(row)):
-                row[i] = chain.theta[i]
+            copy(chain.theta, out[iteration // thin])

@@ -3,7 +3,8 @@
     R'R = X'WX + Σ_sites w a a' + diag(d),   R β - t ~ N(0, I)
 
 The members, whose variances are to move, come last. So the corner of R is the factor of their
-precision with every other coefficient integrated out.
+precision with every other coefficient integrated out, and only it changes as they move. A further
+row and column give t from the same factorisation.
 """
 
 from __future__ import annotations
@@ -14,27 +15,32 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from priorwise.inference.mcmc.shrinkage.state import add_multiple, precision_of, site_stretch
+from priorwise.inference.mcmc.shrinkage.state import precision_of, site_stretch
 from priorwise.inference.mcmc.shrinkage.target import ShrinkageChain, ShrinkageTarget
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import routine
-from priorwise.numerics.foreign import PROJECT, call, multiply
+from priorwise.numerics.foreign import COMBINE, PROJECT, call, multiply
 
 _FEW_DIGITS = 1e-12  # of its diagonal entry, that a pivot must keep
-_LOWER = ord("L")  # LAPACK sees a row-major matrix transposed
+LOWER = ord("L")  # LAPACK sees a row-major matrix transposed
+_AMPLE = 1e300  # a last diagonal entry, which exceeds t't
 
 
 class Quadratic(NamedTuple):
-    """The rows' expansion, -Σ weight (working - eta)²/2 at a sigma of 1, and room to factor it."""
+    """Normal rows, -Σ weight (working - eta)²/2 at a sigma of 1, and one chain's room."""
 
-    potrf: int  # the addresses of these two routines
+    potrf: int  # the addresses of these three routines
+    syrk: int
     ger: int
     weight: Floats
     working: Floats
-    gram: Floats  # [X'WX, X'W (working - offset)]
+    gram: Floats  # X'WX
+    pull: Floats  # X'W (working - offset)
+    mixture: Floats  # from which the weights are drawn, or empty: see `precision_rows`
+    scaled: Floats  # X'√W, if they are drawn
     order: Integers  # the columns, with the members last
     place: Integers  # of each column in that order
-    roots: Floats  # [R, t], and a proposal's
+    roots: Floats  # [R, t] with its further row, and a proposal's
     covariance: Floats  # of the members
     mean: Floats  # in that order too
     work: Floats
@@ -43,67 +49,63 @@ class Quadratic(NamedTuple):
 
 @routine
 def _add_sites(
-    target: ShrinkageTarget, chain: ShrinkageChain, place: Integers, root: Floats
+    target: ShrinkageTarget, chain: ShrinkageChain, place: Integers, root: Floats, first: int
 ) -> float:
-    """Add their components to [R'R, R't]. Returns their log density at β = 0."""
+    """Add their components to [R'R, R't], from row `first`. Returns their log density at β = 0."""
     sites, entries, level = target.dense.sites, target.dense.entries, 0.0
     for s in range(len(sites)):
-        own, stretch = (
-            target.dense.components[chain.component[s]],
-            site_stretch(sites, chain.scale, s),
-        )
-        weight, value = (
-            own["precision"] * stretch**2,
-            sites[s]["location"] + own["centre"] / stretch,
-        )
+        own = target.dense.components[chain.component[s]]
+        stretch = site_stretch(sites, chain.scale, s)
+        weight = own["precision"] * stretch**2
+        value = sites[s]["location"] + own["centre"] / stretch
         level -= 0.5 * weight * value * value
         for e in range(sites[s]["start"], sites[s]["stop"]):
             i, factor = place[entries[e]["column"]], weight * entries[e]["weight"]
-            root[i, len(root)] += factor * value
-            for c in range(sites[s]["start"], sites[s]["stop"]):
-                root[i, place[entries[c]["column"]]] += factor * entries[c]["weight"]
+            if i >= first:
+                root[i, len(place)] += factor * value
+                for c in range(sites[s]["start"], sites[s]["stop"]):
+                    root[i, place[entries[c]["column"]]] += factor * entries[c]["weight"]
     return level
 
 
 @routine
 def factorise(
-    target: ShrinkageTarget, chain: ShrinkageChain, law: Quadratic, root: Floats
+    target: ShrinkageTarget, chain: ShrinkageChain, law: Quadratic, root: Floats, first: int
 ) -> float:
-    """Fill [R, t]. Returns the log mass with β integrated out.
+    """Fill [R, t] from row `first` on. Returns the log mass with β integrated out.
 
     That is short by what depends on sigma alone, and is -inf where rounding leaves no answer.
     """
-    width, order, diagonal, sigma = len(root), law.order, law.work, target.dense.sigma
+    width, order, sigma = len(law.order), law.order, target.dense.sigma
     factor = math.exp(target.powers[sigma] * chain.theta[sigma])
-    for i in range(width):
+    prior, diagonal = law.mean, law.work
+    for i in range(first, width):
         row, given, later = root[i, i:], law.gram[order[i]], order[i:]
         for c in range(len(later)):
             row[c] = factor * given[np.uint64(later[c])]
-        row[len(later)] = factor * given[width]
-    log_mass, shift = _add_sites(target, chain, law.place, root), law.mean
+        row[len(later)] = factor * law.pull[order[i]]
+    log_mass, root[width, width] = _add_sites(target, chain, law.place, root, first), _AMPLE
     for i in range(width):
-        shift[i] = precision_of(target.priors, chain.scale, order[i], chain.local_scales[order[i]])
-        root[i, i] = diagonal[i] = root[i, i] + shift[i]
-    size, stride = (np.int32(width),), (np.int32(width + 1),)
-    call(law.potrf, ((np.uint8(_LOWER),), size, root, stride, law.failed))
-    if law.failed[0]:
-        return -math.inf
+        prior[i] = precision_of(target.priors, chain.scale, order[i], chain.local_scales[order[i]])
+        diagonal[i] = 0.0
+        if i >= first:
+            root[i, i] = diagonal[i] = root[i, i] + prior[i]
+    lower, corner = (np.uint8(LOWER),), root[first, first:]
+    size, stride = (np.int32(width + 1 - first),), (np.int32(width + 1),)
+    above = (np.uint8(COMBINE),), size, (np.int32(first),), (-1.0,), root[0, first:], stride
+    call(law.syrk, (lower, *above, (1.0,), corner, stride))
+    call(law.potrf, (lower, size, corner, stride, law.failed))
     for i in range(width):
-        if not root[i, i] ** 2 > _FEW_DIGITS * diagonal[i]:
+        if law.failed[0] or not root[i, i] ** 2 > _FEW_DIGITS * diagonal[i]:
             return -math.inf
-        log_mass += 0.5 * math.log((shift[i] or 1.0) / root[i, i] ** 2)
-        shift[i] = root[i, width]
-    for i in range(width):
-        root[i, width] = shift[i] / root[i, i]
-        log_mass += 0.5 * root[i, width] ** 2
-        add_multiple(shift[i + 1 :], -root[i, width], root[i, i + 1 : width])
+        log_mass += 0.5 * (math.log((prior[i] or 1.0) / root[i, i] ** 2) + root[i, width] ** 2)
     return log_mass
 
 
 @routine
 def back_substitute(root: Floats, count: int, values: Floats) -> None:
     """Turn ξ into the β for which R β - t = ξ, in the last `count` entries."""
-    width = len(root)
+    width = len(values)
     for i in range(width - 1, width - count - 1, -1):
         row, solved, total = root[i, i + 1 :], values[i + 1 :], root[i, width] + values[i]
         for c in range(width - i - 1):
@@ -114,7 +116,7 @@ def back_substitute(root: Floats, count: int, values: Floats) -> None:
 @routine
 def invert_corner(gemv: int, root: Floats, count: int, covariance: Floats) -> None:
     """The covariance of the last `count` coefficients (Takahashi, Fagan and Chen 1973)."""
-    first, stride = len(root) - count, len(covariance)
+    first, stride = len(root) - 1 - count, len(covariance)
     for m in range(count - 1, -1, -1):
         given, row, rest = root[first + m, first + m :], covariance[m, m:], count - m - 1
         if rest:

@@ -34,12 +34,14 @@ MEAN, OLD, NEW = range(4, 7)  # in a row of the swapped, after their covariance
 
 
 class PrecisionMoves(NamedTuple):
-    """The moves of one update, and room for a swap."""
+    """The moves of one update, and one chain's tallies and room."""
 
     presence: Floats  # each column's least chance to be a member; 0 if it has no λ
     large: Floats  # the λ at which that chance is halfway to 1
     partners: Integers  # (matchings, columns), the closest first; a column with none is its own
     walks: Records  # one for each scale that moves
+    tally: Floats  # the sum of the updates' chances to be accepted, and their number
+    before: Floats  # θ and λ, to which a rejection returns
     swapped: Integers  # up to four columns; the first trades with the last
     corner: Floats  # a row for each
 
@@ -170,9 +172,9 @@ def move_members(
     count: int, root: Floats,
 ) -> float:  # fmt: skip
     """Visit each, between swaps. Returns the change in the log mass, as the updates make it."""
-    first, change = len(root) - count, 0.0
+    first, change = len(law.order) - count, 0.0
     invert_corner(target.dense.gemv, root, count, law.covariance)
-    for i in range(first, len(root)):
+    for i in range(first, len(law.order)):
         law.mean[i] = 0.0
     back_substitute(root, count, law.mean)
     for m in range(count + 1):

@@ -1,7 +1,8 @@
-"""A proposal for τ and the members' λ under the rows' expansion, and then for all coefficients.
+"""A proposal for τ and the members' λ under normal rows, and then for all coefficients.
 
-Each move leaves the posterior under that expansion invariant, and their order is as likely as its
-reverse. So one Metropolis test on what the expansion leaves out covers them all.
+Each move leaves the posterior under those rows invariant, and their order is as likely as its
+reverse. So one Metropolis test on what the rows leave out covers them all. The scales take
+guided walks (Gustafson 1998): each keeps its direction until a test fails.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import math
 
 import numpy as np
 
+from priorwise.inference.mcmc.shrinkage.iteration import ShrinkageMoves, iterate
 from priorwise.inference.mcmc.shrinkage.precision_factor import (
     Quadratic,
     back_substitute,
@@ -21,36 +23,38 @@ from priorwise.inference.mcmc.shrinkage.precision_members import (
     membership,
     move_members,
 )
-from priorwise.inference.mcmc.shrinkage.state import predict, reweigh, site_stretch
+from priorwise.inference.mcmc.shrinkage.precision_rows import (
+    follow_offset,
+    follow_weights,
+    log_normal_rows,
+)
+from priorwise.inference.mcmc.shrinkage.state import refresh, site_stretch
 from priorwise.inference.mcmc.shrinkage.target import ShrinkageChain, ShrinkageTarget
 from priorwise.inference.target.density import Records
 from priorwise.inference.target.parts import look_up_site
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.compiler import kernel, routine
-from priorwise.numerics.foreign import PROJECT, multiply
 from priorwise.numerics.streams import acceptance, fill_normal, normal_pair, uniform
 from priorwise.numerics.tables import look_up
+from priorwise.numerics.vectors import copy
 
+_STEPS = 2  # of the scales, in one update
 _SPREAD = 0.3  # of a step's size about its mean (Yang and Rodríguez 2013)
-_WALK_FIELDS = "step", "yielding", "accepted", "tried"  # the second is 1 if large λ give way to it
+# `direction` is ±1, `before` is what it was, and `yielding` is 1 if large λ give way to the scale.
+_WALK_FIELDS = "step", "direction", "before", "yielding", "accepted", "tried"
 WALK = np.dtype([("scale", np.int64), *((name, float) for name in _WALK_FIELDS)])
 
 
 @routine
-def _remainder(target: ShrinkageTarget, chain: ShrinkageChain, law: Quadratic) -> float:
-    """The log of what the expansion and the sites' components leave out. It renews eta."""
-    predict(target, chain)
-    reweigh(target, chain)
-    dense, rows, squares = target.dense, len(target.curvature), 0.0
-    for i in range(rows):
-        squares += law.weight[i] * (law.working[i] - chain.eta[i]) ** 2
-    factor = math.exp(target.powers[dense.sigma] * chain.theta[dense.sigma])
-    value = 0.0 if target.normal else chain.levels[0] + 0.5 * factor * squares
+def _remainder(
+    target: ShrinkageTarget, chain: ShrinkageChain, law: Quadratic, redraw: bool
+) -> float:
+    """The log of what the normal rows and the sites' components leave out."""
+    dense, rows = target.dense, len(target.curvature)
+    value = 0.0 if target.normal else chain.levels[0] - log_normal_rows(target, chain, law, redraw)
     for s in range(len(dense.sites)):
-        z = site_stretch(dense.sites, chain.scale, s) * chain.eta[rows + s]
-        value += look_up_site(dense.tables, dense.sites[s]["table"], dense.sites[s]["compound"], z)[
-            0
-        ]
+        site, z = dense.sites[s], site_stretch(dense.sites, chain.scale, s) * chain.eta[rows + s]
+        value += look_up_site(dense.tables, site["table"], site["compound"], z)[0]
     for j in range(len(target.priors)):
         if not target.priors[j]["low"] <= chain.theta[j] <= target.priors[j]["high"]:
             return -math.inf
@@ -89,58 +93,82 @@ def _move_scale(
     target: ShrinkageTarget, moves: PrecisionMoves, chain: ShrinkageChain, law: Quadratic,
     first: int, log_mass: float, root: Floats,
 ) -> tuple[float, bool]:  # fmt: skip
-    """A random walk of one log scale. Returns the log mass, and whether it is now `root`'s."""
-    walk, noise = (
-        moves.walks[int(uniform(chain.stream) * len(moves.walks))],
-        normal_pair(chain.stream),
-    )
-    step = math.copysign(walk["step"], noise[0]) * (1 + _SPREAD * noise[1])
+    """A step of one log scale. Returns the log mass, and whether it is now `root`'s."""
+    walk = moves.walks[int(uniform(chain.stream) * len(moves.walks))]
+    step = walk["direction"] * walk["step"] * (1 + _SPREAD * normal_pair(chain.stream)[0])
     log_ratio = _shift(target, moves, chain, law, first, walk, step)
-    proposed = factorise(target, chain, law, root)
+    proposed = factorise(target, chain, law, root, 0)
     walk["tried"] += 1
     if uniform(chain.stream) < acceptance(log_ratio + proposed - log_mass):
         walk["accepted"] += 1
         return proposed, True
     _shift(target, moves, chain, law, first, walk, -step)
+    walk["direction"] *= -1
     return log_mass, False
 
 
 @routine
-def _follow_offset(target: ShrinkageTarget, chain: ShrinkageChain, law: Quadratic) -> None:
-    """Fill the last column of the Gram matrix."""
-    (width, length), rows, weighted = target.columns.shape, len(law.weight), law.work
-    for i in range(rows):
-        weighted[i] = law.weight[i] * (law.working[i] - chain.offset[i])
-    given = (target.columns[0], width, rows, length)
-    multiply(target.dense.gemv, PROJECT, *given, weighted, 0.0, law.mean)
-    for j in range(width):
-        law.gram[j, width] = law.mean[j]
-
-
-@kernel
-def propose(
+def _propose(
     target: ShrinkageTarget, moves: PrecisionMoves, chain: ShrinkageChain, law: Quadratic
 ) -> float:
     """Take the chain to a proposal. Returns its chance to be accepted."""
-    log_ratio, now = -_remainder(target, chain, law), 0
-    count, members_turn = draw_members(moves, chain, law), int(2 * uniform(chain.stream))
-    _follow_offset(target, chain, law)
-    log_mass = factorise(target, chain, law, law.roots[now])
-    for turn in range(2):
+    log_ratio, now = -_remainder(target, chain, law, True), 0
+    if law.mixture.size:
+        follow_weights(target, law)
+    follow_offset(target, chain, law)
+    count, walks = draw_members(moves, chain, law), _STEPS if len(moves.walks) else 0
+    first, members_turn = len(law.order) - count, int((walks + 1) * uniform(chain.stream))
+    log_mass = factorise(target, chain, law, law.roots[now], 0)
+    for turn in range(walks + 1):
         if log_mass == -math.inf:
             break
-        if turn == members_turn and count:
-            log_ratio -= log_mass + move_members(target, moves, chain, law, count, law.roots[now])
-            log_mass = factorise(target, chain, law, law.roots[now])
-            log_ratio += log_mass  # which leaves only the updates' rounding
-        elif turn != members_turn and len(moves.walks):
-            first, spare = len(law.order) - count, law.roots[1 - now]
+        if turn != members_turn:
+            spare = law.roots[1 - now]
             log_mass, moved = _move_scale(target, moves, chain, law, first, log_mass, spare)
             now = 1 - now if moved else now
+        elif count:
+            log_ratio -= log_mass + move_members(target, moves, chain, law, count, law.roots[now])
+            log_mass = factorise(target, chain, law, law.roots[now], first)
+            log_ratio += log_mass  # which leaves only the updates' rounding
     if log_mass == -math.inf:
         return 0.0
     fill_normal(chain.stream, law.mean, len(law.mean))
     back_substitute(law.roots[now], len(law.mean), law.mean)
     for i in range(len(law.mean)):
         chain.theta[law.order[i]] = law.mean[i]
-    return acceptance(log_ratio + _remainder(target, chain, law))
+    refresh(target, chain)
+    return acceptance(log_ratio + _remainder(target, chain, law, False))
+
+
+@routine
+def _update(
+    target: ShrinkageTarget, moves: PrecisionMoves, chain: ShrinkageChain, law: Quadratic
+) -> None:
+    copy(chain.theta, moves.before[0])
+    copy(chain.local_scales, moves.before[1])
+    for walk in moves.walks:
+        walk["before"] = walk["direction"]
+    chance = _propose(target, moves, chain, law)
+    moves.tally[0] += chance
+    moves.tally[1] += 1
+    if uniform(chain.stream) >= chance:
+        copy(moves.before[0], chain.theta)
+        copy(moves.before[1, : len(law.order)], chain.local_scales)
+        for walk in moves.walks:
+            walk["direction"] = -walk["before"]
+        refresh(target, chain)
+
+
+@kernel
+def advance_by_precision(
+    target: ShrinkageTarget, moves: ShrinkageMoves, chain: ShrinkageChain, thin: int, out: Floats,
+    own: PrecisionMoves, law: Quadratic, rate: float,
+) -> None:  # fmt: skip
+    """`advance`, with an update after this share of the iterations."""
+    refresh(target, chain)
+    for draw in range(len(out)):
+        for _ in range(thin):
+            iterate(target, moves, chain)
+            if uniform(chain.stream) < rate:
+                _update(target, own, chain, law)
+        copy(chain.theta, out[draw])

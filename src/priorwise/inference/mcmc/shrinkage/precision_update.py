@@ -8,10 +8,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from priorwise.families.location import HeavyTailed
+from priorwise.inference import thresholds
+from priorwise.inference.mcmc.shrinkage.iteration import Run
 from priorwise.inference.mcmc.shrinkage.precision_factor import Quadratic
 from priorwise.inference.mcmc.shrinkage.precision_members import NEW, PrecisionMoves
-from priorwise.inference.mcmc.shrinkage.precision_moves import WALK, propose
-from priorwise.inference.mcmc.shrinkage.target import ShrinkageChain, ShrinkageTarget
+from priorwise.inference.mcmc.shrinkage.precision_moves import WALK, advance_by_precision
+from priorwise.inference.mcmc.shrinkage.precision_rows import error_mixture
+from priorwise.inference.mcmc.shrinkage.target import ShrinkageTarget
 from priorwise.inference.reductions.expansion import row_curvatures
 from priorwise.inference.target.density import Records
 from priorwise.inference.target.problem import Problem
@@ -22,36 +26,43 @@ from priorwise.numerics.foreign import blas_address
 _LARGE, _OTHERS = 14, 18  # members on average: for their λ, and for having often been large
 _MATCHINGS = 4  # and so the most partners of a column
 _HEAVY = 4.0  # times `large`: a prior that lets a λ reach it has tails that can give way to τ
+_ACCEPTED = 0.5  # of a scale's steps. A guided walk does best at more than a random one
 _LONGEST = 4.0  # step in a log scale
 
 
 class PrecisionUpdate:
     """Call `adapt` before any update."""
 
-    def __init__(self, problem: Problem, target: ShrinkageTarget) -> None:
+    def __init__(self, problem: Problem, target: ShrinkageTarget, chains: int) -> None:
         self.problem, self.target = problem, target
         width, rows = problem.width, len(target.curvature)
-        room = np.zeros((2, width, width + 1)), np.zeros((width, width)), np.zeros(width)
-        self.law = Quadratic(
-            blas_address("dpotrf"), blas_address("dger"),
-            np.zeros(rows), np.zeros(rows), np.zeros((width, width + 1)), np.arange(width),
-            np.arange(width), *room, np.zeros(max(rows, width)), np.zeros(1, np.int32),
-        )  # fmt: skip
+        self.weight, self.working = np.zeros((2, rows))
+        self.gram = np.zeros((width, width))
+        family, self.mixture = problem.model.family, np.zeros((0, 0))
+        few = rows < thresholds.DRAWN_WEIGHTS * width and problem.model.single
+        if few and isinstance(family, HeavyTailed) and family.location_scale:
+            self.mixture = error_mixture(family.shape)
+            self.working[:] = family.link(target.dense.likelihood.response[:, 0])
+        self.laws = [self._new_law() for _ in range(chains)]
         places = target.dense.scales["place"]
         moved = target.scale_moves[:, places].any(axis=0) & (places != target.dense.sigma)
-        self.walks = np.array([(h, 0.5, 0, 0, 0) for h in np.flatnonzero(moved)], WALK)
-        self.accepted = self.tried = 0.0
-        self.propose = specialised(propose)
+        walks = np.array([(h, 0.5, 1, 1, 0, 0, 0) for h in np.flatnonzero(moved)], WALK)
+        self.walks, self.tally = np.tile(walks, (chains, 1)), np.zeros((chains, 2))
+        self.kernel = specialised(advance_by_precision)
 
     @property
     def cost(self) -> float:
         width, length = self.target.columns.shape
-        return 6e4 + width * (700 + 0.6 * length + 3 * width + 0.06 * width**2) + 20 * length
+        weights = length * (200 + width + 0.03 * width**2) if self.mixture.size else 0
+        return (
+            2e4 + weights + width * (600 + 0.4 * length + 3 * width + 0.05 * width**2) + 10 * length
+        )
 
     @property
     def acceptance(self) -> float:
         """Since the last adaptation; 1 until it has been tried."""
-        return (self.accepted + 1) / (self.tried + 1)
+        accepted, tried = self.tally.sum(axis=0) + 1
+        return float(accepted / tried)
 
     def adapt(
         self, swaps: Records, local_scales: Floats, thetas: Floats, eta: Floats | None
@@ -68,37 +79,55 @@ class PrecisionUpdate:
             presence = np.minimum(_OTHERS * share / share.sum(), 1)
         heavy = priors["owner"][local_scales.max(axis=0) > _HEAVY * large]
         walks["yielding"] = np.isin(self.target.dense.scales["place"][walks["scale"]], heavy)
-        room = np.zeros(4, np.int64), np.zeros((4, NEW + 1))
-        self.moves = PrecisionMoves(presence, large, _matchings(swaps, len(priors)), walks, *room)
-        walks["step"] *= np.exp(3 * ((walks["accepted"] + 0.3) / (walks["tried"] + 1) - 0.3))
+        accepted, tried = walks["accepted"].sum(axis=0), walks["tried"].sum(axis=0)
+        walks["step"] *= np.exp(3 * ((accepted + _ACCEPTED) / (tried + 1) - _ACCEPTED))
         walks["step"] = np.minimum(walks["step"], _LONGEST)
-        walks["accepted"] = walks["tried"] = self.accepted = self.tried = 0
-        if not self.target.normal:
+        walks["accepted"] = walks["tried"] = self.tally[:] = 0
+        partners, length = _matchings(swaps, len(priors)), thetas.shape[1]
+        self.moves = [
+            PrecisionMoves(
+                presence, large, partners, own, tally,
+                np.zeros((2, length)), np.zeros(4, np.int64), np.zeros((4, NEW + 1)),
+            )
+            for own, tally in zip(walks, self.tally, strict=True)
+        ]  # fmt: skip
+        if not (self.target.normal or self.mixture.size):
             self._expand(thetas, self.problem.predictors(thetas) if eta is None else eta)
         self.follow_rows()
 
     def follow_rows(self) -> None:
-        target, law = self.target, self.law
+        target = self.target
         if target.normal:
-            law.weight[:], law.working[:] = target.curvature, target.dense.likelihood.response[:, 0]
-        scaled = target.columns[:, : len(law.weight)] * np.sqrt(law.weight)
-        law.gram[:, :-1] = scaled @ scaled.T
+            self.weight[:] = target.curvature
+            self.working[:] = target.dense.likelihood.response[:, 0]
+        scaled = target.columns[:, : len(self.weight)] * np.sqrt(self.weight)
+        self.gram[:] = scaled @ scaled.T
 
-    def update(self, chain: ShrinkageChain, generator: np.random.Generator) -> None:
-        before = chain.theta.copy(), chain.local_scales.copy()
-        chance = self.propose(self.target, self.moves, chain, self.law)
-        self.accepted, self.tried = self.accepted + chance, self.tried + 1
-        if generator.random() >= chance:
-            chain.theta[:], chain.local_scales[:] = before
+    def advance(self, number: int, run: Run, period: float) -> None:
+        """One chain's iterations, with an update in each `period` of them."""
+        self.kernel(*run, self.moves[number], self.laws[number], 1 / period)
+
+    def _new_law(self) -> Quadratic:
+        """Where the weights are drawn, each chain has its own."""
+        width, rows, drawn = len(self.gram), len(self.weight), bool(self.mixture.size)
+        weight, gram = (each.copy() if drawn else each for each in (self.weight, self.gram))
+        return Quadratic(
+            *map(blas_address, ("dpotrf", "dsyrk", "dger")),
+            weight, self.working, gram, np.zeros(width),
+            self.mixture.copy(), np.zeros((width, rows * drawn)),
+            np.arange(width), np.arange(width), np.zeros((2, width + 1, width + 1)),
+            np.zeros((width, width)), np.zeros(width), np.zeros(max(rows, width)),
+            np.zeros(1, np.int32),
+        )  # fmt: skip
 
     def _expand(self, thetas: Floats, eta: Floats) -> None:
         """Give the expansion the rows' average gradient and curvature."""
-        target, law, log_sigma = self.target, self.law, thetas[:, self.target.dense.sigma]
+        target, log_sigma = self.target, thetas[:, self.target.dense.sigma]
         found = row_curvatures(self.problem.model, eta, log_sigma, target.predictor)
         unit = np.exp(-target.powers[target.dense.sigma] * log_sigma) / len(thetas)
-        gradient, law.weight[:] = unit @ found[0], unit @ found[1]
-        step = np.divide(gradient, law.weight, out=np.zeros(len(gradient)), where=law.weight > 0)
-        law.working[:] = eta[:, target.predictor].mean(axis=0) + step
+        gradient, self.weight[:] = unit @ found[0], unit @ found[1]
+        step = np.divide(gradient, self.weight, out=np.zeros(len(gradient)), where=self.weight > 0)
+        self.working[:] = eta[:, target.predictor].mean(axis=0) + step
 
 
 def _matchings(swaps: Records, width: int) -> Integers:

@@ -10,12 +10,13 @@ from __future__ import annotations
 
 import math
 
-from priorwise.inference.mcmc.shrinkage.state import add_multiple, log_prior, reweigh, size_of
+from priorwise.inference.mcmc.shrinkage.state import log_prior, reweigh, size_of
 from priorwise.inference.mcmc.shrinkage.target import ShrinkageChain, ShrinkageTarget
 from priorwise.inference.target.density import log_density
 from priorwise.numerics.arrays import Integers
 from priorwise.numerics.compiler import routine
 from priorwise.numerics.streams import uniform
+from priorwise.numerics.vectors import add
 
 _SLICE = 3.0  # the length of the first interval for δ
 _CENTRED_NORMAL = 0.5  # the centring above which the columns that have no λ are centred
@@ -57,7 +58,7 @@ def _non_centred_part(target: ShrinkageTarget, chain: ShrinkageChain) -> None:
         line[i] = whole * (chain.eta[i] - chain.offset[i])
     for j in range(width):
         if rates[j] != whole:
-            add_multiple(line, (rates[j] - whole) * chain.theta[j], target.columns[j])
+            add((rates[j] - whole) * chain.theta[j], target.columns[j], line[:length])
 
 
 @routine

@@ -19,10 +19,11 @@ from priorwise.inference.mcmc.shrinkage.state import log_prior, size_of
 from priorwise.inference.mcmc.shrinkage.target import ShrinkageChain, ShrinkageTarget
 from priorwise.numerics.arrays import Integers
 from priorwise.numerics.compiler import inlined, routine
-from priorwise.numerics.streams import normal_pair, uniform
+from priorwise.numerics.streams import acceptance, normal_pair, uniform
 
 _VISIT_RATE = 0.1
 _VISIT_GAIN = 4.0  # a visit is certain once a prior variance times the information is 1 over this
+_WALKS = 2  # steps of each λ
 _STEP = 1.5  # in the logarithm of the distance to a bound
 
 
@@ -52,6 +53,20 @@ def sweep(target: ShrinkageTarget, chain: ShrinkageChain, order: Integers) -> No
         list_local_scale(target, chain, j, old, 0)
         if move_along(target, chain, _axis(target, chain, j), chain.theta[j], count) > 0:
             chain.local_scales[j] = new
+
+
+@routine
+def walk_local_scales(target: ShrinkageTarget, chain: ShrinkageChain) -> None:
+    """Logistic random walks of each log λ given its coefficient, which never visit the rows."""
+    for j in range(len(target.priors)):
+        if target.priors[j]["table"] < 0:
+            continue
+        level = log_prior(target, chain, j, chain.theta[j], chain.local_scales[j])
+        for _ in range(_WALKS):
+            new = chain.local_scales[j] * (1 / uniform(chain.stream) - 1)
+            proposed = log_prior(target, chain, j, chain.theta[j], new)
+            if uniform(chain.stream) < acceptance(proposed - level):
+                chain.local_scales[j], level = new, proposed
 
 
 @routine

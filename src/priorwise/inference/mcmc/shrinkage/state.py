@@ -17,13 +17,6 @@ from priorwise.numerics.tables import look_up
 
 
 @routine
-def add_multiple(out: Floats, factor: float, values: Floats) -> None:
-    """out += factor × values, with no temporary array."""
-    for i in range(len(values)):
-        out[i] += factor * values[i]
-
-
-@routine
 def log_likelihood(
     target: ShrinkageTarget, chain: ShrinkageChain, eta: Floats, slope: Floats
 ) -> float:
@@ -76,12 +69,13 @@ def reweigh(target: ShrinkageTarget, chain: ShrinkageChain) -> None:
 
 
 @routine
-def predict(target: ShrinkageTarget, chain: ShrinkageChain) -> None:
-    """Compute eta afresh."""
+def refresh(target: ShrinkageTarget, chain: ShrinkageChain) -> None:
+    """Compute all of it afresh from θ."""
     (width, length), gemv = target.columns.shape, target.dense.gemv
     for i in range(length):
         chain.eta[i] = chain.offset[i]
     multiply(gemv, COMBINE, target.columns[0], width, length, length, chain.theta, 1.0, chain.eta)
+    reweigh(target, chain)
 
 
 @routine

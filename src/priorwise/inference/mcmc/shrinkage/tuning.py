@@ -71,7 +71,7 @@ def tune(problem: Problem, target: ShrinkageTarget, thetas: Floats) -> Shrinkage
     needed = width <= WHOLE_BLOCK or close or problem.heavy.any()
     swaps = _swaps(priors, leaders, correlation)
     bounded = np.flatnonzero(np.isfinite(priors["low"]) | np.isfinite(priors["high"])).repeat(2)
-    return ShrinkageMoves(_order(large), bounded, swaps, trades, bar, 1.0 if needed else 0.2)
+    return ShrinkageMoves(_order(large), bounded, swaps, trades, bar, 1.0 if needed else 0.2, 1.0)
 
 
 def _correlations(columns: Floats, weight: Floats, square: Floats, leaders: Integers) -> Floats:

@@ -54,9 +54,8 @@ class WhitenedChains(TargetChains):
         held = rows.joint if rows.terms else rows.shaping  # effects tie the whitening to sigma
         first = _with_known(replace(rest, triangle=triangle), guess, held, True)
         self.columns = ShrinkageChains(first, shrunk, starts, generators)
-        self.places = np.full(
-            self.columns.shape[1], self.shape[1] - 1
-        )  # of its θ's entries in ours
+        # Where each entry of the first step's θ is in ours.
+        self.places = np.full(self.columns.shape[1], self.shape[1] - 1)
         self.places[: len(rest.names)] = range(len(rest.names))
         self.places[self.columns.problem.place] = self.problem.place[:-1]
         self._take_columns()
@@ -120,7 +119,7 @@ class WhitenedChains(TargetChains):
             columns.target.columns[:, :length] = self.table[:-1]
             columns.target.dense.likelihood.response[:, 0] = self.table[-1]
             columns.follow_rows()
-            columns.advance_chain(number, out, _ITERATIONS)
+            columns.advance_chain(columns.target, number, out, _ITERATIONS)
 
     def _take_columns(self) -> None:
         """Bring θ up to the first step's state."""
@@ -128,7 +127,7 @@ class WhitenedChains(TargetChains):
         shear = self.thetas[:, sampled] - self.thetas[:, sigma]
         self.thetas[:, self.places] = columns.thetas
         self.thetas[:, sampled] = self.thetas[:, sigma] + shear
-        priors, local = columns.target.priors, np.array([c.local_scales for c in columns.chains])
+        priors, local = columns.target.priors, columns.local_scales
         squares = precisions(priors, columns.thetas, local) * columns.thetas[:, : len(priors)] ** 2
         squares = squares @ (priors["sigma"] == columns.problem.target.sigma) + 1e-300
         self.thetas[:, self.problem.place[-1]] = -0.5 * np.log(squares) - self.thetas[:, sigma]
