@@ -102,6 +102,7 @@ class Derivatives:
     second: Floats  # (inputs, inputs, rows)
     sd: Floats  # of each input, as (inputs, rows)
     remainder: Floats  # its typical size, in nats
+    predictors: int  # the inputs after these are shared, and their z is one
 
     @property
     def places(self) -> list[slice]:
@@ -110,25 +111,37 @@ class Derivatives:
 
     def total(self, weight: Floats) -> Quadratic:
         """The sum of the rows' quadratics with these weights."""
-        places, columns = self.places, self.columns
+        places, columns, count = self.places, self.columns, self.predictors
         gradient = np.hstack([z @ (weight * g) for z, g in zip(columns, self.first, strict=True)])
-        hessian = np.empty((len(gradient), len(gradient)))
-        for j in range(len(columns)):
+        hessian, shared = np.empty((len(gradient), len(gradient))), places[count - 1].stop
+        for j in range(count):
             for k in range(j + 1):
                 block = columns[j] @ (columns[k] * (weight * self.second[j, k])).T
                 hessian[places[j], places[k]], hessian[places[k], places[j]] = block, block.T
+            block = columns[j] @ (weight * self.second[j, count:]).T
+            hessian[places[j], shared:], hessian[shared:, places[j]] = block, block.T
+        own = hessian[shared:, shared:]
+        for j, line in enumerate(self.second[count:, count:]):
+            own[j, : j + 1] = own[: j + 1, j] = line[: j + 1] @ weight
         return Quadratic(gradient, hessian)
 
     def inner(self, other: Quadratic) -> Floats:
         """Each row's inner product with a quadratic, entry by entry: the transpose of `total`."""
-        places, columns, found = self.places, self.columns, np.zeros(len(self.remainder))
-        for j in range(len(columns)):
+        places, columns, count = self.places, self.columns, self.predictors
+        shared = places[count - 1].stop
+        found = other.gradient[shared:] @ self.first[count:]
+        for j in range(count):
             found += other.gradient[places[j]] @ columns[j] * self.first[j]
             for k in range(j + 1):
                 turned = other.hessian[places[k], places[j]] @ columns[j]
                 found += (
                     np.einsum("ij,ij->j", turned, columns[k]) * self.second[j, k] * (2 - (j == k))
                 )
+            turned = other.hessian[shared:, places[j]] @ columns[j]
+            found += 2 * np.einsum("ij,ij->j", turned, self.second[j, count:])
+        own = other.hessian[shared:, shared:] * (2 - np.eye(len(columns) - count))
+        for j, line in enumerate(self.second[count:, count:]):
+            found += own[j, : j + 1] @ line[: j + 1]
         return found
 
     def squared(self) -> Derivatives:
@@ -190,7 +203,7 @@ def derivatives(point: Point, rows: Rows) -> Derivatives:
     if (lost := ~np.isfinite(remainder + second.sum(axis=(0, 1)))).any():
         first[:, lost], second[..., lost], remainder[lost] = 0, 0, np.inf
     given = (part * rows.frequency for part in (first, second))
-    return Derivatives(tuple(columns), *given, sd, remainder * rows.frequency)  # type: ignore[call-arg]
+    return Derivatives(tuple(columns), *given, sd, remainder * rows.frequency, predictors)  # type: ignore[call-arg]
 
 
 def _evaluate(point: Point, rows: Rows, moves: Floats, steps: Floats) -> tuple[Floats, Floats]:
