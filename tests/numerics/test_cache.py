@@ -4,13 +4,19 @@ import importlib
 import os
 import subprocess
 import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import pytest
 from scipy.linalg import cython_blas
 
 from priorwise import PriorwiseError
+from priorwise.numerics import assistant
+from priorwise.numerics.compiler import kernel, shared
 from priorwise.numerics.foreign import blas_address
+from priorwise.numerics.threads import limited
 
 SOURCES = {
     "own_constants": "WIDTH = 1\nDEPTH = 10\nUNUSED = 0\n",
@@ -104,6 +110,74 @@ def test_another_process_compiles_again_a_shared_routine_that_is_lost(run, tmp_p
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     found = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment)
     assert found.split() == [b"1111", b"1"]
+
+
+def test_another_process_loads_a_kernel_whose_helper_allocates(tmp_path):
+    (tmp_path / "own.py").write_text("""
+import numba, numpy
+from priorwise.numerics.compiler import kernel
+helper = numba.njit(lambda: len(numpy.empty(3)))
+def first():
+    helper()
+    return total()
+total = kernel(lambda: helper())
+""")
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    for call in ("first", "total"):
+        command = [sys.executable, "-c", f"import own; assert own.{call}() == 3"]
+        subprocess.check_call(command, cwd=tmp_path, env=environment)
+
+
+@pytest.fixture
+def fresh_kernel(tmp_path, monkeypatch):
+    """A kernel of 2 x + 1 that calls a shared routine, and the processes that it starts."""
+    started, start = [], subprocess.Popen
+
+    def watched(*command, **options):
+        started.append(start(*command, **options))
+        return started[-1]
+
+    monkeypatch.setattr(subprocess, "Popen", watched)
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    double = shared(lambda x: 2 * x)
+    yield kernel(lambda x: double(x) + 1), started
+    assert all(process.returncode is not None for process in started)
+    assert [path.name for path in tmp_path.iterdir()] == ["cache"]
+
+
+def test_a_second_process_makes_the_same_machine_code(fresh_kernel, monkeypatch):
+    (compiled, started), answer, same = fresh_kernel, assistant._Assistant.answer, []
+
+    def patiently(own, bitcode):
+        while not list(own.folder.glob("*.done")) and started[0].poll() is None:
+            time.sleep(0.02)
+        expected = assistant._compile(bitcode)
+        monkeypatch.delattr(assistant, "_compile")
+        same.append((found := answer(own, bitcode))[1] == expected[1])
+        return found
+
+    monkeypatch.setattr(assistant._Assistant, "answer", patiently)
+    with limited(2):
+        assert (compiled(3), same) == (7, [True])
+
+
+@pytest.mark.parametrize(
+    ("cores", "program", "count"),
+    [(2, sys.executable, 1), (1, sys.executable, 0), (2, "python-lost", 0), (2, "true", 0)],
+    ids=["late", "one core", "cannot start", "not Python"],
+)
+def test_nothing_depends_on_that_process(fresh_kernel, monkeypatch, capfd, cores, program, count):
+    compiled, started = fresh_kernel
+    monkeypatch.setattr(sys, "executable", program)
+    with limited(cores):
+        assert (compiled(3), len(started)) == (7, count)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_threads_may_all_make_the_first_call(fresh_kernel):
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(fresh_kernel[0], [1, 2.5, 3, 4.5])) == [3, 6, 7, 10]
 
 
 def test_a_blas_with_wide_integers_is_refused(monkeypatch):

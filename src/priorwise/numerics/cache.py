@@ -25,15 +25,15 @@ from numba.core import caching, serialize
 from numba.core.extending import _Intrinsic
 from numba.core.typing.templates import builtin_registry
 
+from priorwise.numerics import assistant
 from priorwise.progress import announce_compiling
 
 _LIBRARIES = {"llvmlite", "numba", "numpy", *sys.stdlib_module_names}  # known by their versions
 _VERSIONS = (llvmlite.__version__, numba.__version__, np.__version__, sys.version)
 _REGISTERED = builtin_registry.globals
-_COMPILER = [
-    Path(__file__).with_name(f"{name}.py") for name in ("compiler", "pipeline", "lowering")
-]
-_SETTINGS = hashlib.sha256(b"".join(path.read_bytes() for path in _COMPILER)).hexdigest()
+_COMPILER = ("compiler.py", "pipeline.py", "lowering.py", "named_tuples.py", "assistant.py")
+_SOURCE = b"".join(Path(__file__).with_name(name).read_bytes() for name in _COMPILER)
+_SETTINGS = hashlib.sha256(_SOURCE).hexdigest()
 
 
 class KernelCache(caching.FunctionCache):
@@ -50,7 +50,10 @@ class KernelCache(caching.FunctionCache):
             )
             if checksum == self._checksum(signature, code):
                 needed, offered, reduced = pickle.loads(code)
+                if b"NRT_" in code:  # it calls a user's own function that allocates
+                    context.refresh()
                 if all(routine.load() for routine in needed):
+                    assistant.catch_up()
                     compiled = self._impl.rebuild(context, reduced)
                     compiled.library.shared = offered or needed
                     return compiled
@@ -58,6 +61,9 @@ class KernelCache(caching.FunctionCache):
         return None
 
     def _save_overload(self, signature: Any, compiled: Any) -> None:
+        assistant.afterwards(lambda: self._write(signature, compiled))
+
+    def _write(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(Exception):
             if self._impl.check_cachable(compiled):
                 needed, offered = _needed(compiled.library), getattr(compiled.library, "shared", [])
@@ -110,7 +116,7 @@ def _hash(content: bytes) -> str:
 
 def _describe(value: Any, names: tuple[str, ...], seen: dict[Any, int]) -> Any:
     """The value as plain data, the same in every process. `names` are the attributes in use."""
-    if value is None or isinstance(value, bool | int | float | str | bytes):
+    if value is None or isinstance(value, (int, float, str, bytes)):
         return value
     if isinstance(value, frozenset | set):
         return sorted(map(repr, value))
@@ -148,7 +154,7 @@ def _parts(value: Any, names: tuple[str, ...]) -> tuple[Any, ...]:
             named = _among(value.__globals__, names)
             return value.__code__, value.__defaults__, cells, named, _overloads(value)
         case CodeType():
-            return value.co_code, value.co_consts, value.co_names, value.co_varnames
+            return value.co_code, value.co_consts, repr((value.co_names, value.co_varnames))
         case ModuleType():
             return (_among(vars(value), names),)
         case type() if issubclass(value, tuple):
@@ -157,7 +163,7 @@ def _parts(value: Any, names: tuple[str, ...]) -> tuple[Any, ...]:
         case type():
             return (serialize.dumps(value), _among(vars(value), names))
         case dict():
-            return tuple(value.items())
+            return *value, *value.values()
     return (type(value), *value)
 
 

@@ -12,9 +12,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import ccallback, sigutils
+from numba.core import ccallback, errors, registry, sigutils
 from numba.core.types import unliteral
 
+from priorwise.errors import PriorwiseError
 from priorwise.numerics.cache import KernelCache
 from priorwise.numerics.pipeline import KernelCompiler, RoutineCompiler, SharedCompiler
 
@@ -38,12 +39,19 @@ def kernel(function: Function) -> Function:
     return cast(Function, _cached(compiled, function))
 
 
+class _Routine(registry.CPUDispatcher):
+    def __call__(self, *arguments: Any) -> Any:
+        """Its machine code has no entry for Python, which therefore interprets it."""
+        return self.py_func(*arguments)
+
+    def get_call_template(self, kinds: Any, named: Any) -> Any:
+        """Numba would compile it again for each constant argument."""
+        return super().get_call_template(tuple(map(unliteral, kinds)), named)
+
+
 def _for_compiled_callers(function: Function, pipeline: Any, **options: bool) -> Any:
-    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    compiled = numba.njit(function, pipeline_class=pipeline, **options, **_OPTIONS)
-    typed = compiled.get_call_template  # which would compile again for each constant argument
-    compiled.get_call_template = lambda kinds, named: typed(tuple(map(unliteral, kinds)), named)
-    return compiled
+    options |= {"nopython": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return _Routine(function, targetoptions=options | _OPTIONS, pipeline_class=pipeline)
 
 
 def routine(function: Function) -> Function:
@@ -62,10 +70,17 @@ def shared(function: Function) -> Function:
 
 
 @functools.cache
-def callback(function: Callable[..., None], signature: Any) -> Any:
+def callback(function: Callable[..., Any], signature: Any) -> Any:
     """Compile a function that kernels call by its `.address`, so that they need no recompiling."""
     compiled = ccallback.CFunc(
         function, sigutils.normalize_signature(signature), {}, _OPTIONS, KernelCompiler
     )
-    _cached(compiled, function).compile()
+    try:
+        _cached(compiled, function).compile()
+    except errors.NumbaError as error:
+        raise PriorwiseError(
+            f"Numba cannot compile {function.__qualname__}, for the reason above. Its arrays are "
+            "bare pointers, so it must be plain loops over single items: no len, slices, negative "
+            "indices or new arrays."
+        ) from error
     return compiled

@@ -1,52 +1,26 @@
 """Shorter LLVM code than Numba's own, for the few things that kernels mostly do.
 
-The wait for a kernel grows with the length of that code. Numba passes a named tuple as hundreds of
-arguments, and copies an array's description to the stack to read one item. Here a named tuple goes
-by reference, and variables and arrays stay in registers. All else is left to Numba.
+The wait for a kernel grows with the length of that code. Numba copies an array's description to
+the stack to read one item, and takes a hundred instructions to count a loop. Here variables, arrays
+and ranges stay in registers. All else is left to Numba.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from operator import add, eq, ge, gt, le, lt, mul, ne, sub, truediv
+from operator import add, eq, ge, gt, le, lt, mul, ne, pow, sub, truediv
 from typing import Any
 
 from llvmlite import ir as llvm
 from numba import types
-from numba.core import analysis, cgutils, ir, lowering
-from numba.core.datamodel import models, register_default
+from numba.core import analysis, cgutils, errors, ir, lowering
+
+from priorwise.numerics import named_tuples
 
 _INDEX = llvm.IntType(64)
 _NUMBERS = {types.int64, types.uint64, types.float64}
 _ARITHMETIC = {add, sub, mul, truediv, eq, ne, lt, le, gt, ge}
-
-
-class _ByReference(models.TupleModel):
-    """A tuple that is passed as its address. A value that was read from one keeps it as `home`."""
-
-    def get_argument_type(self) -> Any:
-        pointer = self.get_value_type().as_pointer()
-        pointer.to_tuple = True
-        return pointer
-
-    def as_argument(self, builder: Any, value: Any) -> Any:
-        return value.home if hasattr(value, "home") else cgutils.alloca_once_value(builder, value)
-
-    def from_argument(self, builder: Any, address: Any) -> Any:
-        return _read(builder, address)
-
-
-def _read(builder: Any, address: Any) -> Any:
-    value = builder.load(address)
-    value.home = address
-    return value
-
-
-@register_default(types.NamedTuple)
-def _model_of(manager: Any, kind: Any) -> Any:
-    """Other packages' named tuples are passed as they always were."""
-    own = kind.instance_class.__module__.startswith("priorwise.")
-    return (_ByReference if own else models.TupleModel)(manager, kind)
+_PRODUCT = types.float64(types.float64, types.float64)
 
 
 class Lowering(lowering.Lower):
@@ -67,23 +41,18 @@ class Lowering(lowering.Lower):
                 own = home[name]
                 if own >= label or own not in dominators.get(label, ()):  # lowered by label
                     del home[name]
-        self._singly_assigned_vars = set(home)
+        self._singly_assigned_vars = set(() if self.func_ir.is_generator else home)
         self._blk_local_varmap: dict[str, Any] = {}
 
     def post_lower(self) -> None:
-        """Nothing writes to a tuple or keeps its address, so loops need not read it again."""
         super().post_lower()
-        for function in self.module.functions:
-            for argument in function.args:
-                if hasattr(argument.type, "to_tuple"):
-                    for promise in function.args[0].attributes:  # as for the result's address
-                        argument.add_attribute(promise)
-                    size = self.context.get_abi_sizeof(argument.type.pointee)
-                    argument.attributes.dereferenceable = size
+        named_tuples.promise_constant(self.context, self.module)
 
     def lower_binop(self, kind: Any, expression: Any, operation: Any) -> Any:
-        """Numba looks in vain for a special form for constant operands, which only powers have."""
+        """Numba looks in vain for a form for constant operands, and squares by a loop."""
         signature, sides = self.fndesc.calltypes[expression], (expression.lhs, expression.rhs)
+        if operation is pow and expression.static_rhs == 2 and signature.args[0] == types.float64:
+            operation, signature, sides = mul, _PRODUCT, (expression.lhs, expression.lhs)
         if operation not in _ARITHMETIC or not _NUMBERS.issuperset(signature.args):
             return super().lower_binop(kind, expression, operation)
         values = list(map(self._cast_var, sides, signature.args))
@@ -91,40 +60,111 @@ class Lowering(lowering.Lower):
         return self.context.cast(self.builder, value, signature.return_type, kind)
 
     def lower_inst(self, statement: Any) -> None:
-        if isinstance(statement, ir.SetItem | ir.StaticSetItem):
-            index = statement.index if isinstance(statement, ir.SetItem) else statement.index_var
-            kind = self.typeof(statement.target.name)
-            if self._is_plain(statement.target, index, whole=True):
-                value = self._cast_var(statement.value, kind.dtype)
-                address = self._select(statement.target, index)[0]
-                self.context.pack_value(self.builder, kind.dtype, value, address)
-                return
-        super().lower_inst(statement)
+        if isinstance(statement, ir.Assign):  # Numba would first make it into text, for debugging
+            name = statement.target.name
+            self.storevar(self.lower_assign(self.typeof(name), statement), name)
+        elif not (isinstance(statement, ir.SetItem | ir.StaticSetItem) and self._set(statement)):
+            super().lower_inst(statement)
+        if isinstance(statement, ir.Jump) and self.blkmap[statement.target].is_terminated:
+            self._keep_rolled(self.builder.block.terminator)
+
+    def _keep_rolled(self, jump: Any) -> None:
+        """Unrolling a loop of unknown length gains no speed. It is still vectorised."""
+        hints = llvm.MDValue(self.module, [], name=str(len(self.module.metadata)))
+        hints.operands = hints, self.module.add_metadata(["llvm.loop.unroll.runtime.disable"])
+        jump.set_metadata("llvm.loop", hints)
+
+    def _set(self, statement: Any) -> bool:
+        """Store one item of an array, if that is what the statement does."""
+        array, kind = statement.target, self.typeof(statement.target.name)
+        index = statement.index if isinstance(statement, ir.SetItem) else statement.index_var
+        self._refuse_counting_back(array, index)
+        if plain := self._is_plain(array, index, whole=True):
+            value = self._cast_var(statement.value, kind.dtype)
+            self.context.pack_value(self.builder, kind.dtype, value, self._select(array, index)[0])
+        return plain
 
     def lower_expr(self, kind: Any, expression: Any) -> Any:
-        if expression.op in ("getitem", "static_getitem"):
-            index = expression.index if expression.op == "getitem" else expression.index_var
-            if self._is_plain(expression.value, index):
-                return self._get_item(kind, expression.value, index)
-        elif expression.op == "getattr":
-            owner, name = self.typeof(expression.value.name), expression.attr
-            if isinstance(owner, types.Array) and name == "shape":
-                return self._field(expression.value, name)
-            if isinstance(owner, types.NamedTuple) and name in owner.fields:
-                value, place = self.loadvar(expression.value.name), owner.fields.index(name)
-                if hasattr(value, "home") and kind == owner[place]:
-                    return _read(
-                        self.builder, cgutils.gep_inbounds(self.builder, value.home, 0, place)
-                    )
-        elif expression.op == "call" and len(expression.args) == 1:
-            function, (array,) = self.typeof(expression.func.name), expression.args
-            if getattr(function, "typing_key", None) is len and self._is_array(array):
-                return self.builder.extract_value(self._field(array, "shape"), 0)
-        return super().lower_expr(kind, expression)
+        """Each of the methods named `_short_` gives None where it has no shorter code."""
+        short = getattr(self, f"_short_{expression.op.removeprefix('static_')}", None)
+        value = short(kind, expression) if short else None
+        return super().lower_expr(kind, expression) if value is None else value
+
+    def _short_getitem(self, kind: Any, expression: Any) -> Any:
+        array = expression.value
+        index = expression.index if expression.op == "getitem" else expression.index_var
+        self._refuse_counting_back(array, index)
+        return self._get_item(kind, array, index) if self._is_plain(array, index) else None
+
+    def _short_getattr(self, kind: Any, expression: Any) -> Any:
+        owner, name = self.typeof(expression.value.name), expression.attr
+        if self._is_array(expression.value) and name == "shape":
+            return self._field(expression.value, name)
+        if isinstance(owner, types.NamedTuple) and name in owner.fields:
+            value, place = self.loadvar(expression.value.name), owner.fields.index(name)
+            return named_tuples.field(self.builder, value, place) if kind == owner[place] else None
+        return None
+
+    def _short_call(self, kind: Any, expression: Any) -> Any:
+        function = getattr(self.typeof(expression.func.name), "typing_key", None)
+        given = [] if expression.vararg else expression.args
+        if function is len and len(given) == 1 and self._is_array(given[0]):
+            return self.builder.extract_value(self._field(given[0], "shape"), 0)
+        if function is range and len(given) in (1, 2) and kind == types.range_state64_type:
+            start, stop = [_INDEX(0), *(self._cast_var(end, types.int64) for end in given)][-2:]
+            value = self._struct(kind, start=start, stop=stop, step=_INDEX(1))
+            value.ends = start, stop
+            return value
+        return None
+
+    def _short_getiter(self, kind: Any, expression: Any) -> Any:
+        """Of a range that is known to rise by one."""
+        builder, value = self.builder, self.loadvar(expression.value.name)
+        if not hasattr(value, "ends"):
+            return None
+        start, stop = value.ends
+        at, count = (cgutils.alloca_once(builder, _INDEX) for _ in range(2))
+        builder.store(start, at)
+        builder.store(builder.sub(stop, start), count)
+        iterator = self._struct(kind, iter=at, stop=stop, step=_INDEX(1), count=count)
+        iterator.counters = at, count, stop
+        return iterator
+
+    def _short_iternext(self, kind: Any, expression: Any) -> Any:
+        builder, iterator = self.builder, self.loadvar(expression.value.name)
+        if not hasattr(iterator, "counters"):
+            return None
+        at, count, stop = iterator.counters
+        value = builder.load(at)
+        builder.store(following := builder.add(value, _INDEX(1), flags=["nsw"]), at)
+        builder.store(builder.sub(stop, following), count)  # which only Numba's own code reads
+        return self._struct(kind, first=value, second=builder.icmp_signed("<", value, stop))
+
+    def _short_pair_first(self, _: Any, expression: Any) -> Any:
+        return self._field(expression.value, "first")
+
+    def _short_pair_second(self, _: Any, expression: Any) -> Any:
+        return self._field(expression.value, "second")
+
+    def _refuse_counting_back(self, array: Any, index: Any) -> None:
+        """`options[-1]` would read whatever lies before a bare pointer."""
+        bare = index is not None and isinstance(self.typeof(array.name), types.CPointer)
+        if bare and getattr(self.typeof(index.name), "literal_value", 0) < 0:
+            raise errors.NumbaError("An index is negative.", self.loc)
+
+    def _struct(self, kind: Any, **fields: Any) -> Any:
+        """A value of this type, whose other fields are zero."""
+        model = self.context.data_model_manager[kind]
+        value = model.get_value_type()(None)
+        for name, field in fields.items():
+            value = model.set(self.builder, value, field, name)
+        return value
 
     def _is_array(self, variable: Any) -> bool:
+        """Row-major. A record's fields are read as unaligned anyway."""
         kind = self.typeof(variable.name)
-        return type(kind) is types.Array and kind.layout == "C" and kind.aligned and kind.ndim > 0
+        row_major = type(kind) is types.Array and kind.layout == "C" and kind.ndim > 0
+        return row_major and (kind.aligned or isinstance(kind.dtype, types.Record))
 
     def _index_kinds(self, index: Any) -> tuple[Any, ...]:
         kind = self.typeof(index.name)
@@ -135,20 +175,16 @@ class Lowering(lowering.Lower):
         if index is None or self.context.enable_boundscheck or not self._is_array(array):
             return False
         kinds = self._index_kinds(index)
-        if whole and len(kinds) != self.typeof(array.name).ndim:
-            return False
-        if (
-            not whole
-            and kinds
-            and isinstance(kinds[-1], types.SliceType)
-            and not kinds[-1].has_step
-        ):
+        if whole:
+            if len(kinds) != self.typeof(array.name).ndim:
+                return False
+        elif kinds and isinstance(kinds[-1], types.SliceType) and not kinds[-1].has_step:
             kinds = kinds[:-1]
         return all(isinstance(kind, types.Integer) for kind in kinds)
 
-    def _field(self, array: Any, name: str) -> Any:
-        model = self.context.data_model_manager[self.typeof(array.name)]
-        return self.builder.extract_value(self.loadvar(array.name), model.get_field_position(name))
+    def _field(self, owner: Any, name: str) -> Any:
+        model = self.context.data_model_manager[self.typeof(owner.name)]
+        return model.get(self.builder, self.loadvar(owner.name), name)
 
     def _select(self, array: Any, index: Any) -> tuple[Any, list[Any]]:
         """The address and the shape of array[index]."""
@@ -191,12 +227,6 @@ class Lowering(lowering.Lower):
         for length in reversed(shape):
             strides.insert(0, builder.mul(count, size))
             count = builder.mul(count, length)
-        fields = {"nitems": count, "itemsize": size, "data": address}
-        fields["shape"], fields["strides"] = (
-            cgutils.pack_array(builder, x) for x in (shape, strides)
-        )
-        model = self.context.data_model_manager[kind]
-        view = model.get_value_type()(None)
-        for name, value in fields.items():
-            view = model.set(builder, view, value, name)
-        return view
+        shape, strides = (cgutils.pack_array(builder, each) for each in (shape, strides))
+        layout = {"nitems": count, "itemsize": size, "shape": shape, "strides": strides}
+        return self._struct(kind, data=address, **layout)

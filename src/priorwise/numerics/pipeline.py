@@ -12,8 +12,10 @@ from llvmlite import binding
 from numba import types
 from numba.core import codegen, compiler, compiler_machinery, typed_passes, untyped_passes
 
+from priorwise.numerics import assistant
 from priorwise.numerics.cache import SharedRoutine, digest
 from priorwise.numerics.lowering import Lowering
+from priorwise.numerics.threads import cores
 
 _OPERATORS = ("_operator", "builtins", "math")  # modules, whose functions' types never change
 _signatures: dict[Any, Any] = {}
@@ -22,9 +24,26 @@ _signatures: dict[Any, Any] = {}
 class _Library(codegen.JITCodeLibrary):
     _codegen: Any
 
+    def __init__(self, generator: Any, name: str) -> None:
+        super().__init__(generator, name)
+        self.enable_object_caching()
+
     def _optimize_functions(self, code: Any) -> None:
         """Optimising waits until all is linked."""
         code.data_layout = self._codegen._data_layout
+
+    def _hide_routines(self) -> None:
+        """Its copies of them become private, so that those which are inlined are dropped."""
+        for linked in self._final_module.functions:
+            if linked.linkage == binding.Linkage.linkonce_odr:
+                linked.linkage = "internal"
+
+
+class _KernelLibrary(_Library):
+    def _optimize_final_module(self) -> None:
+        self._hide_routines()
+        super()._optimize_final_module()
+        assistant.catch_up()
 
 
 class _RoutineLibrary(_Library):
@@ -41,20 +60,20 @@ class _RoutineLibrary(_Library):
         self._codegen.set_env = lambda *_: None  # which would write into the machine code
 
 
-class _KernelLibrary(_Library):
-    def __init__(self, generator: Any, name: str) -> None:
-        super().__init__(generator, name)
-        self.enable_object_caching()
+class _SharedLibrary(_RoutineLibrary):
+    """Gets machine code of its own, by the time that a kernel needs it."""
 
-    def _optimize_final_module(self) -> None:
-        """Its copies of routines become private, so that those which are inlined are dropped."""
-        for linked in self._final_module.functions:
-            if linked.linkage == binding.Linkage.linkonce_odr:
-                linked.linkage = "internal"
-        super()._optimize_final_module()
+    def _finalize_final_module(self) -> None:
+        super()._finalize_final_module()
+        self._hide_routines()
+        assistant.request(self._final_module.as_bitcode(), self._load, cores())
 
+    def _load(self, compiled: assistant.Code) -> None:
+        self._final_module, code = binding.parse_bitcode(compiled[0]), compiled[1]
+        self._set_compiled_object(code)
+        _Library._finalize_final_module(self)
+        self._compiled_object = code  # which loading has taken, and the cache needs
 
-class _SharedLibrary(_KernelLibrary):
     def _get_module_for_linking(self) -> Any:
         """Nothing, so that callers refer to this machine code by name."""
         return binding.parse_assembly(str(self._codegen._create_empty_module(self.name)))
@@ -70,11 +89,14 @@ class RoutineCompiler(compiler.Compiler):
     library: type[_Library] = _RoutineLibrary
 
     def define_pipelines(self) -> Any:
-        """Without the steps for array expressions, reference counts and absent inner functions."""
+        """Less the steps for array expressions, reference counts, and what the function lacks."""
         (steps,) = super().define_pipelines()
         idle = [typed_passes.NopythonRewrites, typed_passes.IRLegalization]
-        if not any(isinstance(part, CodeType) for part in self.state.func_id.code.co_consts):
-            idle.append(untyped_passes.InlineClosureLikes)
+        idle.append(typed_passes.AnnotateTypes)  # which only `inspect_types` would print
+        identity = self.state.func_id
+        inner = any(isinstance(part, CodeType) for part in identity.code.co_consts)
+        if not (inner or identity.is_generator):
+            idle += [untyped_passes.IRProcessing, untyped_passes.InlineClosureLikes]
         steps.passes = [
             (_LoweringPass if step is typed_passes.NativeLowering else step, description)
             for step, description in steps.passes
@@ -97,6 +119,10 @@ class RoutineCompiler(compiler.Compiler):
 
 class KernelCompiler(RoutineCompiler):
     library = _KernelLibrary
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        with assistant.assisted():
+            return super().compile_extra(function)
 
 
 class SharedCompiler(RoutineCompiler):

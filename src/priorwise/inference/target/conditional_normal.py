@@ -260,7 +260,8 @@ def log_share(target: Target, law: ConditionalNormal, theta: Floats, point: int)
             for c in range(i, width):
                 gap += law.expansions[a, i, c] * (theta[c] - law.points[a, c])
             distance += gap * gap * math.exp(-2 * law.power * log_sigma)
-        share = (1 + distance / (width + 4)) ** -3
+        nearness = 1 / (1 + distance / (width + 4))
+        share = nearness * nearness**2
         total += share
         own = share if a == point else own
     return math.log(own / total)

@@ -2,6 +2,7 @@
 
 One table could not resolve a narrow part far from the centre. The remainder is not tabulated at
 all: log w = log g - log q, with q summed over the normal components.
+The sum is a callback, so a model with no such shape does not compile it.
 """
 
 from __future__ import annotations
@@ -10,16 +11,23 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numba import types
 
 from priorwise.numerics.arrays import Floats
-from priorwise.numerics.compiler import inlined, routine
+from priorwise.numerics.compiler import callback, inlined, routine
+from priorwise.numerics.foreign import call_for_float
+from priorwise.numerics.pointers import scratch_of
 from priorwise.numerics.tables import look_up
 from priorwise.priors.base import ShapePart
 
-_PARTS, _COMPONENTS, _TABLES, _HEADER = range(4)  # two counts, and where the parts' tables begin
+# A header has the callback's address, two counts, and where the parts' tables begin.
+_ADDRESS, _PARTS, _COMPONENTS, _TABLES, _HEADER = range(5)
 _LOG_HEIGHT, _CENTRE, _STRETCH, _TABLE, _PART_ROW = range(5)
 _PRECISION, _COMPONENT_ROW = 2, 3  # a component's row begins as a part's does
 _NEGLIGIBLE = 37.0  # nats below the largest term of a sum
+_POINTER = types.CPointer(types.float64)
+_SIGNATURE = types.float64(_POINTER, types.int64, types.float64, _POINTER)
+_one_number = scratch_of(1)
 
 
 def table_of_parts(parts: Sequence[ShapePart], tables: Sequence[Floats]) -> Floats:
@@ -29,7 +37,8 @@ def table_of_parts(parts: Sequence[ShapePart], tables: Sequence[Floats]) -> Floa
         (math.log(part.weight / part.width), part.centre, 1 / part.width, start)
         for part, start in zip(parts, starts, strict=True)
     ]
-    header = len(parts), 0, _HEADER + _PART_ROW * len(parts)
+    address = callback(_look_up_parts, _SIGNATURE).address
+    header = address, len(parts), 0, _HEADER + _PART_ROW * len(parts)
     return np.concatenate([header, np.ravel(rows), *tables])
 
 
@@ -38,7 +47,7 @@ def table_of_remainder(
 ) -> Floats:
     """For log w. It must be stored right after that table for log g, whose parts it shares."""
     rows, components = table[_HEADER : int(table[_TABLES])], np.c_[log_height, centre, precision]
-    header = table[_PARTS], len(components), table[_TABLES] - len(table)
+    header = table[_ADDRESS], table[_PARTS], len(components), table[_TABLES] - len(table)
     return np.concatenate([header, rows, components.ravel()])
 
 
@@ -56,9 +65,8 @@ def _log_components(tables: Floats, start: int, count: int, z: float) -> float:
     return top + math.log(total)
 
 
-@routine
-def _look_up_parts(tables: Floats, table: int, z: float) -> tuple[float, float]:
-    """The value of either kind of table, and the slope of log g."""
+def _look_up_parts(tables: Floats, table: int, z: float, out: Floats) -> float:
+    """The value of either kind of table. The slope of log g goes to out[0]."""
     stop = table + _HEADER + _PART_ROW * int(tables[table + _PARTS])
     top, total, slope = -1e300, 0.0, 0.0
     for row in range(table + _HEADER, stop, _PART_ROW):
@@ -74,13 +82,17 @@ def _look_up_parts(tables: Floats, table: int, z: float) -> tuple[float, float]:
         else:
             share = math.exp(term - top)
             total, slope = total + share, slope + share * rise * stretch
+    out[0] = slope / total if total > 0 else 0.0
     if not total > 0:
-        return -np.inf, 0.0
+        return -np.inf
     value, count = top + math.log(total), int(tables[table + _COMPONENTS])
-    return value - _log_components(tables, stop, count, z) if count else value, slope / total
+    return value - _log_components(tables, stop, count, z) if count else value
 
 
 @inlined
 def look_up_site(tables: Floats, table: int, compound: int, z: float) -> tuple[float, float]:
     """`look_up`, for a site whose shape may have parts."""
-    return _look_up_parts(tables, table, z) if compound else look_up(tables, table, z)
+    if not compound:
+        return look_up(tables, table, z)
+    slope = _one_number()
+    return call_for_float(int(tables[table + _ADDRESS]), (tables, table, z, slope)), slope[0]
