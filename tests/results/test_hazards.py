@@ -69,7 +69,7 @@ def test_answers_that_draw_or_fill_nodes_are_the_same_on_any_number_of_cores(fit
 @pytest.mark.parametrize("kind", ["difference", "ratio"])
 def test_an_average_over_a_sample_of_many_rows_is_that_over_all(kind, monkeypatch):
     fit = pw.fit("Surv(t, ended) ~ x + arm", DATA, family="weibull", draws=50, chains=2, seed=1)
-    many = patients(20_000)
+    many = patients(5000)
     given = many.assign(arm=1), [1.0], many.assign(arm=0), kind
     sampled = fit.survival(*given, average=True).iloc[0]
     monkeypatch.setattr(sampled_rows, "FIRST_SAMPLE", len(many))

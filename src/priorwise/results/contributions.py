@@ -22,6 +22,7 @@ from priorwise.results.pointwise import fitted_rows, fitted_table, observations
 from priorwise.results.predictor import PredictorDraws
 from priorwise.results.response_scale import logarithm_to_undo, mean_amounts, no_mean
 from priorwise.results.result import Result
+from priorwise.results.sampled_rows import average_draws
 from priorwise.results.splits import Split, crossed, names_in
 
 BASELINE = "Intercept"  # the row for what is left with every term at zero
@@ -41,17 +42,17 @@ def contributions(
     if names and columns:
         split = Split.by(columns(names), np.ones(len(rows.size), bool))
     counts = observations(design, rows)
-    predictor, coefficients = PredictorDraws(result), np.concatenate(result.posterior.coefficients)
+    coefficients = np.concatenate(result.posterior.coefficients)
 
-    def totals(at: Integers) -> Floats:
+    def values(predictor: PredictorDraws, at: Integers) -> Floats:
         own = rows.take(at)
-        each = _without_each(result, predictor, coefficients, own, terms)
-        return np.stack([means(eta, predictor.scale, own.size) for eta in each], axis=1)
+        each = _without_each(result, predictor, coefficients[predictor.drawn], own, terms)
+        found = np.stack([means(eta, predictor.scale, own.size) for eta in each], axis=1)
+        found[:, 2:] = found[:, :1] - found[:, 2:]
+        return found
 
-    found = split.draws(predictor, counts, totals, len(terms) + 2)
-    found = found.reshape(len(split.index), -1, predictor.count)
-    whole, added = found[:, :1], found[:, 1:]
-    added[:, 1:] = whole - added[:, 1:]
+    found = average_draws(result, split, counts, values, len(terms) + 2)
+    whole, added = np.split(found.reshape(len(split.index), -1, result.draw_count), [1], axis=1)
     spent = split.totals(rows.frequency, _inputs(result, [BASELINE, *terms])).ravel()
     with np.errstate(all="ignore"):
         share = (added.mean(axis=-1) / whole.mean(axis=-1)).ravel()

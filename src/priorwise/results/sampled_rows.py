@@ -1,7 +1,7 @@
 """Draws of an average over very many rows, from a sample of them and a control variate.
 
-A few draws get all the rows. What the sample misses of those is nearly the same in each, so it is
-added to every draw. If it varies too much, the sample grows, in the end to all the rows.
+A few draws get all the rows. What the sample misses of those is nearly linear in the parameters, so
+that regression corrects every draw. If it errs too much, the sample grows, in the end to all rows.
 """
 
 from __future__ import annotations
@@ -16,9 +16,10 @@ from priorwise.results.predictor import PredictorDraws
 from priorwise.results.result import Result
 from priorwise.results.splits import Split
 
-FIRST_SAMPLE = 4000  # rows of each part: about half a second
+FIRST_SAMPLE = 1000  # rows of each part: about a tenth of a second
 WHOLE_DRAWS = 40  # they measure the error to a tenth of itself
 TOLERANCE = 0.02  # for that error, in posterior sds. The Monte Carlo error of a 2.5% point is 0.04
+_MOST_REGRESSORS = 14  # past which so few draws fit only a constant
 _GROWTH = 4  # of the sample, which must also be this many times smaller than the rows
 
 
@@ -43,9 +44,28 @@ def average_draws(
         # In each part, the sample's shares add up to what all the rows' do.
         totals = np.append(0, split.totals(shares, np.ones((len(shares), 1))))
         found = averages(predictor, some, some.shares(shares) * totals[some.codes + 1])
-        missed = known - found[:, ::step]
+        correction, errors = _regressed(result, known - found[:, ::step], step)
         allowed = TOLERANCE * known.std(axis=1) + 1e-12 * np.abs(known).max(axis=1)
-        if np.all(missed.std(axis=1) <= allowed):
-            return found + missed.mean(axis=1, keepdims=True)
+        if np.all(errors <= allowed):
+            return found + correction
         size *= _GROWTH
     return averages(predictor, split, shares)
+
+
+def _regressed(result: Result, missed: Floats, step: int) -> tuple[Floats, Floats]:
+    """What is missed in every draw, from each `step`th; and that one's leave-one-out error."""
+    posterior, slopes = result.posterior, np.hstack([p.columns for p in result.model.predictors])
+    draws = np.concatenate(
+        [posterior.coefficients[..., slopes], posterior.hyperparameters], axis=-1
+    )
+    draws = draws.reshape(result.draw_count, -1)
+    draws = draws[:, np.ptp(draws, axis=0) > 0]
+    few = draws.shape[1] <= min(_MOST_REGRESSORS, missed.shape[1] // 2)
+    standard = (draws - draws.mean(axis=0)) / draws.std(axis=0) if few else draws[:, :0]
+    low, high = standard[::step].min(axis=0), standard[::step].max(axis=0)
+    reach = (high - low) / 2  # a line is not followed far into a long tail
+    columns = np.column_stack([np.ones(len(draws)), standard.clip(low - reach, high + reach)])
+    weights = columns @ np.linalg.pinv(columns[::step])
+    correction = missed @ weights.T
+    errors = (missed - correction[:, ::step]) / (1 - np.diag(weights[::step])).clip(1e-12)
+    return correction, np.sqrt(np.mean(errors**2, axis=1))
