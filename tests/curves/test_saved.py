@@ -1,6 +1,5 @@
 """A saved fit keeps its curves, with its rows or without."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 
 import priorwise as pw
 from priorwise.storage import saving
-from priorwise.storage.archive import read_archive
 from tests.curves.market import FORMULA, LIFT, QUICK, eta, flat, weekly
 
 pytestmark = pytest.mark.filterwarnings("ignore:The sampler did not converge")
@@ -29,17 +27,19 @@ def fit():
     return pw.fit(FORMULA, DATA, priors={LIFT: pw.Normal(2.4, 0.5)}, **QUICK)
 
 
-def test_without_rows_the_spend_is_gone_and_comes_from_the_new_table(fit, tmp_path):
+def test_without_rows_the_stock_goes_on_and_the_spend_is_gone(fit, tmp_path):
     loaded = reloaded(fit, tmp_path)
-    pd.testing.assert_frame_equal(loaded.predict(WHOLE), fit.predict(WHOLE), rtol=1e-10)
+    for rows in (FUTURE, WHOLE):
+        pd.testing.assert_frame_equal(loaded.predict(rows), fit.predict(rows), rtol=1e-10)
     pd.testing.assert_frame_equal(loaded.conflicts(), fit.conflicts())
     assert str(loaded) == str(fit)
     spend = DATA.tv[DATA.tv > 0].sort_values().to_numpy()
     held = (tmp_path / "fit.pw").read_bytes()
     assert not any(value.tobytes() in held for value in (*spend, *1.2 * spend))
-    for rows in (FUTURE, WHOLE[WHOLE.week > "2024-06-01"]):
-        with pytest.raises(pw.PriorwiseError, match=r"Add the earlier rows.*rows=True"):
-            loaded.predict(rows)
+    with pytest.raises(pw.PriorwiseError, match=r"among the fitted times.*rows=True"):
+        loaded.predict(WHOLE[WHOLE.week > "2024-06-01"])
+    with pytest.raises(pw.PriorwiseError, match="2 weeks are missing"):
+        loaded.predict(FUTURE[FUTURE.week > "2024-10-15"])
     for ask in (lambda: loaded.probability(f"{LIFT} > 2"), lambda: loaded.sensitivity(LIFT)):
         with pytest.raises(pw.PriorwiseError, match="rows=True"):
             ask()
@@ -57,7 +57,7 @@ def test_planned_weeks_with_no_response_can_be_predicted_or_followed(priors, tmp
     blank = (WHOLE.week > "2024-09-01").to_numpy()
     with pytest.warns(pw.PriorwiseWarning, match="Dropped"):
         fit = pw.fit(FORMULA, WHOLE.assign(y=WHOLE.y.mask(blank))[~LATER], priors=priors, **QUICK)
-    loaded, expected = reloaded(fit, tmp_path, True), fit.predict(WHOLE)["mean"]
+    loaded, expected = reloaded(fit, tmp_path), fit.predict(WHOLE)["mean"]
     for rows in (blank, LATER):
         np.testing.assert_allclose(loaded.predict(WHOLE[rows])["mean"], expected[rows], 1e-10)
 
@@ -68,27 +68,11 @@ def test_a_forecast_carries_the_last_residual_under_each_draws_curve(tmp_path):
     last, first = (north[WHOLE.week[north] == day][0] for day in ("2024-09-30", "2024-10-07"))
     drawn = eta(fit, WHOLE)
     expected = drawn[:, first] + 0.7 * (WHOLE.y[last] - drawn[:, last])
-    found = reloaded(fit, tmp_path).predict(WHOLE.drop(columns="y")).loc[[first]]
+    found = reloaded(fit, tmp_path).predict(WHOLE.loc[[first]])
     assert found["mean"].item() == pytest.approx(expected.mean())
     assert found["mean_sd"].item() == pytest.approx(
         expected.std(), abs=0.1 * flat(fit)["sigma"].mean()
     )
-
-
-@pytest.mark.parametrize("errors", ["", " + ar(week | region)"])
-def test_the_last_weeks_spend_cannot_be_solved_for_in_a_file_without_rows(errors, tmp_path):
-    """Each draw of a stock is a polynomial in its decay, whose coefficients are the spends."""
-    fit = pw.fit(f"y ~ adstock(tv, week | region){errors}", DATA, **QUICK)
-    fit.save(tmp_path / "fit.pw")
-    body, arrays = read_archive(str(tmp_path / "fit.pw"))
-    assert "stocks" not in json.dumps(body)
-    decay, slope = flat(fit)["decay(tv)"], flat(fit)["adstock(tv, week | region)"]
-    spend = DATA[DATA.region == "north"].sort_values("week").tv.to_numpy()[::-1]
-    stock = (1 - decay) * np.polynomial.polynomial.polyval(decay, spend)
-    held = (each for each in arrays if len(decay) in each.shape)
-    lines = (np.moveaxis(a, a.shape.index(len(decay)), -1).reshape(-1, len(decay)) for a in held)
-    for line in (line for each in lines for line in each if np.ptp(line)):
-        assert all(abs(np.corrcoef(line, own)[0, 1]) < 1 - 1e-6 for own in (stock, slope * stock))
 
 
 def test_a_curve_that_points_past_its_input_is_refused(fit, tmp_path):

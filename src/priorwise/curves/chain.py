@@ -87,7 +87,18 @@ class Chain:
         _run(stages, plain(theta), x, plain(stocks), runs, point, scratch, out)
         return out
 
-    def in_stretches(self, given: CurveInput, theta: Floats) -> tuple[CurveInput, Floats]:
+    def stocks(
+        self, given: CurveInput, theta: Floats, points: Integers, stocks: Floats | None = None
+    ) -> Floats:
+        """(draws, points, curves): what each curve gives at these points, to resume from."""
+        assert ((points >= 0) & (points < len(given.values))).all()
+        given, ends = replace(given, point=points), range(1, len(self.curves) + 1)
+        inner = (replace(self, curves=self.curves[:end], firsts=self.firsts[:end]) for end in ends)
+        return np.stack([own.apply(given, theta, stocks) for own in inner], axis=-1)
+
+    def in_stretches(
+        self, given: CurveInput, theta: Floats, stocks: Floats | None
+    ) -> tuple[CurveInput, Floats]:
         """The same input with its series cut short, and the stocks from which the stretches resume.
 
         A few rows then cost their own stretches, and not all that came before them.
@@ -95,13 +106,14 @@ class Chain:
         size, count = len(given.values), len(theta) * len(self.curves)
         step = max(_SHORTEST_STRETCH, size * count // _MOST_STOCKS)
         cuts = np.setdiff1d(np.arange(0, size, step), given.bounds)
-        bounds = np.union1d(given.bounds, cuts)
+        found, bounds = self.stocks(given, theta, cuts - 1, stocks), np.union1d(given.bounds, cuts)
         resumes = np.full(len(bounds) - 1, -1)
         resumes[np.searchsorted(bounds, cuts)] = np.arange(len(cuts))
-        before, ends = replace(given, point=cuts - 1), range(1, len(self.curves) + 1)
-        inner = (replace(self, curves=self.curves[:end], firsts=self.firsts[:end]) for end in ends)
-        stocks = np.stack([own.apply(before, theta) for own in inner], axis=-1)
-        return replace(given, bounds=bounds, resumes=resumes), stocks
+        if given.resumes is not None and stocks is not None:
+            own = np.where(given.resumes < 0, -1, given.resumes + len(cuts))
+            resumes[np.searchsorted(bounds, given.bounds[:-1])] = own
+            found = np.concatenate([found, stocks], axis=1)
+        return replace(given, bounds=bounds, resumes=resumes), found
 
     def steady(self, x: Floats, theta: Floats) -> Floats:
         """(draws, values): where the column settles if its input stays at each of these values."""

@@ -83,9 +83,17 @@ def one_after_another(parts: Sequence[CurveRows]) -> CurveRows:
         bounds = np.concatenate([*(each.bounds[:-1] + at for each, at in pairs), starts[-1:]])
         point = np.concatenate([each.point + at for each, at in pairs])
         values = np.concatenate([each.values for each in own])
-        inputs.append(CurveInput(own[0].term, values, bounds, point))
+        inputs.append(CurveInput(own[0].term, values, bounds, point, _resumes(own)))
     columns = (
         replace(own[0], multiplier=np.concatenate([each.multiplier for each in own]))
         for own in zip(*(part.columns for part in parts), strict=True)
     )
     return CurveRows(tuple(inputs), tuple(columns))
+
+
+def _resumes(inputs: Sequence[CurveInput]) -> Integers | None:
+    if all(each.resumes is None for each in inputs):
+        return None
+    return np.concatenate(
+        [np.full(len(i.bounds) - 1, -1) if i.resumes is None else i.resumes for i in inputs]
+    )

@@ -9,7 +9,7 @@ from scipy import special
 
 from priorwise.data.rows import Rows
 from priorwise.inference.posterior import Posterior
-from priorwise.model.curves import key_values, per_sd, rows_with, sd_ratio
+from priorwise.model.curves import Stocks, key_values, per_sd, rows_with, sd_ratio
 from priorwise.model.model import Model, Site
 from priorwise.numerics.arrays import Floats
 from priorwise.results.result import Result
@@ -64,3 +64,17 @@ def with_typical_columns(result: Result, rows: Rows) -> Rows:
     if not result.model.curves:
         return rows
     return rows_with(result.model, rows, typical_values(result), ordinary=False)
+
+
+def final_stocks(result: Result) -> Stocks:
+    """For each learned curve that carries, each draw's stocks where its series end."""
+    model, states, found = result.model, result.design.recipe.states, {}
+    if model.rows is None:
+        return result.stored.get("stocks", {})
+    values = np.concatenate(result.posterior.hyperparameters)
+    for rows in (model.rows, *model.rows.further):
+        for given in rows.curved.inputs if rows.curved else ():
+            if (term := model.curves[given.term]).chain.carries:
+                points = np.array([point for *_, point in states[term.chain.label]["ends"]])
+                found[term.chain.label] = term.chain.stocks(given, term.parameters(values), points)
+    return found

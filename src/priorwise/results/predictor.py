@@ -49,7 +49,8 @@ class PredictorDraws:
         lines = max(len(model.predictors), len(result.design.levels))  # of draws, for one row
         self.height = max(CHUNK_VALUES // (self.count * lines), FEWEST_ROWS)
         self.mean_of = mean_responses(model.family, self.scale)
-        self._stretches = Stretches(model, self.values)
+        saved = {name: own[self.drawn] for name, own in result.stored.get("stocks", {}).items()}
+        self._saved, self._stretches = saved, Stretches(model, self.values, saved)
         # These all have the draws along their last axis.
         coefficients = flat(posterior.coefficients).T
         self._coefficients = [
@@ -118,7 +119,8 @@ class PredictorDraws:
         own = self._coefficients[number].T
         total = np.zeros(len(curved.columns[0].multiplier))
         for part in slices(self.count, max(CHUNK_VALUES // max(len(total), 1), FEWEST_ROWS)):
-            for at, entries in curved_columns(self._model, curved, self.values[part]):
+            stocks = {name: each[part] for name, each in self._saved.items()}
+            for at, entries in curved_columns(self._model, curved, self.values[part], stocks):
                 total += own[part, at] @ entries
         return total / self.count
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from priorwise.curves.chain import CurveInput
 from priorwise.data.curved import CurveRows
 from priorwise.data.rows import Rows
+from priorwise.model.curves import Stocks
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
 
@@ -15,8 +16,8 @@ from priorwise.numerics.arrays import Floats
 class Stretches:
     """For draws (draws, all) of the hyperparameters. One pass over an input serves all chunks."""
 
-    def __init__(self, model: Model, values: Floats) -> None:
-        self._model, self._values = model, values
+    def __init__(self, model: Model, values: Floats, saved: Stocks | None = None) -> None:
+        self._model, self._values, self._saved = model, values, saved or {}
         self._found: dict[tuple[int, int], tuple[CurveInput, Floats]] = {}
         self._lock = threading.Lock()
 
@@ -37,6 +38,7 @@ class Stretches:
             return given
         with self._lock:
             if key not in self._found:  # which holds on to the array, so its id stays its own
-                self._found[key] = term.chain.in_stretches(given, term.parameters(self._values))
+                own = term.parameters(self._values), self._saved.get(term.chain.label)
+                self._found[key] = term.chain.in_stretches(given, *own)
         whole, stocks[term.chain.label] = self._found[key]
         return replace(whole, point=given.point)

@@ -9,10 +9,10 @@ import numpy as np
 
 from priorwise.curves.chain import CurveInput
 from priorwise.data.curved import CurveRows
-from priorwise.data.design.curves import chain_of, is_learned
+from priorwise.data.design.curves import chain_of, is_learned, order_of
 from priorwise.data.design.timeline import Timeline, without_dates
 from priorwise.model.model import Model
-from priorwise.results.curves import site_draws, with_rises
+from priorwise.results.curves import final_stocks, site_draws, with_rises
 from priorwise.results.result import Result
 from priorwise.storage.checks import need, need_numbers, need_places
 
@@ -26,12 +26,13 @@ def with_curves_kept(bare: Result, whole: Result) -> Result:
     if not model.curves:
         return bare
     keys = {site.key: site_draws(whole, site) for site in model.sites if site.curved}
+    rises = {**bare.stored, "rises": with_rises(whole).coefficients}
     sites = tuple(replace(s, curved=s.curved and CurveRows((), ())) for s in model.sites)
     return replace(
         bare,
         prepared=replace(bare.prepared, triangle=None),
         model=replace(model, sites=sites, triangle=None),
-        stored={**bare.stored, "rises": with_rises(whole).coefficients, "curved keys": keys},
+        stored={**rises, "stocks": final_stocks(whole), "curved keys": keys},
     )
 
 
@@ -55,10 +56,16 @@ def check_curves(result: Result) -> None:
         chain, state = chain_of(node, states), states[node.label]
         counts = [len(curve.parameters(np.array([1.0, 2.0]))) for curve in chain.curves]
         need([*chain.firsts, len(chain.reference)] == np.cumsum([0, *counts]).tolist(), "curves")
+        shape = (len(state.get("ends", ())), len(counts))
+        need(not order_of(node) or np.shape(state["stocks"]) == shape, "curves")
         if node in learned:
             term = model.curves[state["number"]]
             need(vars(term.chain) == vars(chain) and len(term.scales) == sum(counts), "curves")
             need_places(np.array(term.scales) + 1, len(model.hyperparameters) + 1, "curves")
+            if order_of(node) and model.rows is None:
+                need_numbers(
+                    result.stored["stocks"][node.label], (sample[0] * sample[1], *shape), "curves"
+                )
     for draws in result.stored.get("curved keys", {}).values():
         need_numbers(draws, sample, "curves")
     if (rises := result.stored.get("rises")) is not None:

@@ -70,8 +70,9 @@ def checked_input(node: Node, x: Floats, table: Table) -> Floats:
 
 def at_reference(node: Node, states: Mapping[str, Any], given: CurveInput) -> Floats:
     """The term's column, at its parameters' reference values."""
-    chain = chain_of(node, states)
-    return chain.apply(given, np.array([chain.reference]))[0]
+    chain, stocks = chain_of(node, states), states[node.label].get("stocks")
+    column = chain.apply(given, np.array([chain.reference]), stocks and np.array([stocks]))
+    return column[0]
 
 
 def parameters_of(node: Node, x: Floats) -> Iterator[tuple[int, str, Parameter]]:

@@ -29,7 +29,7 @@ from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.design.levels import Seen, translate
 from priorwise.data.design.outcomes import check_formula, response_levels, subject
 from priorwise.data.design.series import SeriesTerm
-from priorwise.data.design.timeline import Timeline, learn_times
+from priorwise.data.design.timeline import Timeline, learn_ends, learn_times
 from priorwise.data.design.times import describe
 from priorwise.data.files.cells import looks_like_date, unreadable_dates
 from priorwise.data.formula.expressions import CENSORED, WHOLE_FACTORS, Node, column_node
@@ -138,7 +138,10 @@ class Learner:
                         f"coefficient in each group, write C({grouping.keys[0]}):{label}; or fix "
                         "the curve's parameters with numbers in priors."
                     )
-        return recipe.timeline(self.sample), parameters
+        evaluator = Evaluator(used, states, recipe.timeline(self.sample))
+        for node in filter(order_of, nodes):
+            states[node.label] |= learn_ends(node, evaluator)
+        return evaluator.timeline, parameters
 
     def _event(self, status: Node, event: Any) -> dict[str, Any]:
         compared = compared_labels(status)

@@ -4,7 +4,8 @@ A row with no response still has its spend. New rows are laid over the fitted ti
 the spend of its own time, and the other times keep theirs.
 
 Such a term's state has the `series`, their `clock`, and the time at which each one has its
-`origin`, from which steps are counted.
+`origin`, from which steps are counted. For a fit that is saved without its rows it also has the
+`ends` (series, step, point) from which new rows can resume, and the reference `stocks` there.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ import numpy as np
 
 from priorwise.curves.chain import CurveInput
 from priorwise.data.columns import gaps, is_date, shown
-from priorwise.data.design.curves import checked_input, order_of, source
+from priorwise.data.design.curves import chain_of, checked_input, order_of, source
 from priorwise.data.design.levels import Seen, group_codes
 from priorwise.data.design.times import SLACK, describe, find_clock, in_steps, read_times
 from priorwise.data.formula.expressions import Node
@@ -69,10 +70,12 @@ class Timeline:
         distinct = self._unbroken(node, evaluator, distinct, np.searchsorted(known, wanted))
         point = np.searchsorted(distinct.level + 1j * distinct.step, wanted)
         starts = np.flatnonzero(np.diff(distinct.level, prepend=np.nan))
+        resumes = None
         if self.is_new and not self.fitted:
-            self._check_starts(node, distinct.take(starts))
+            firsts = (distinct.take(start) for start in starts)
+            resumes = np.array([self._resumed(node, evaluator, f) for f in firsts], np.int64)
         bounds = np.append(starts, len(distinct.step))
-        return CurveInput(state["number"], distinct.value, bounds, point)
+        return CurveInput(state["number"], distinct.value, bounds, point, resumes)
 
     def _points(self, node: Node, evaluator: Evaluator) -> _Points:
         own = self.places[node.label]
@@ -120,16 +123,24 @@ class Timeline:
             * (step["unit"] == "period" or (step["unit"] == "number" and count > 40))
         )
 
-    def _check_starts(self, node: Node, firsts: _Points) -> None:
-        """Where the fitted times were not kept, a fitted series must be given from its start."""
-        if (late := (firsts.level >= 0) & (firsts.step > 0)).any():
-            time, position = order_of(node)[0].label, int(firsts.position[late.argmax()])
-            raise PriorwiseError(
-                f"In `{node.label}`, what is carried into {_spelled(node, self.table, position)} "
-                "is not known, since the fit was saved without its rows. Add the earlier rows to "
-                f"the table, from the first fitted {time} on; they need no response. Or save the "
-                "fit with rows=True, or --save-rows."
-            )
+    def _resumed(self, node: Node, evaluator: Evaluator, first: _Points) -> int:
+        """The end that a new series goes on from, where the fitted times were not kept."""
+        ends, level, step = evaluator.states[node.label]["ends"], int(first.level), int(first.step)
+        if level < 0 or step <= 0:
+            return -1
+        own = {end[1] + 1: number for number, end in enumerate(ends) if end[0] == level}
+        if step in own:
+            return own[step]
+        if own and step > max(own):
+            last = first._replace(step=np.array(max(own) - 1), position=np.array(-1))
+            raise self._gap(node, evaluator, last, first)
+        time = order_of(node)[0].label
+        raise PriorwiseError(
+            f"In `{node.label}`, {_spelled(node, self.table, int(first.position))} is among the "
+            "fitted times, and the fit was saved without its rows, so what was carried into it is "
+            f"not known. Start at the first fitted {time} or just after the last, or save the fit "
+            "with rows=True."
+        )
 
 
 def lay_out_times(
@@ -204,6 +215,24 @@ def learn_times(node: Node, evaluator: Evaluator) -> dict[str, Any]:
         )
     origins = in_steps(times, clock)[order[~follows]]
     return {"series": series, "clock": clock, "origins": origins.tolist()}
+
+
+def learn_ends(node: Node, evaluator: Evaluator) -> dict[str, Any]:
+    """Where each series' fitted rows end, and where its known values do."""
+    assert evaluator.timeline is not None
+    given, own = evaluator.curve_input(node), evaluator.timeline.places[node.label]
+    at = np.searchsorted(evaluator.timeline.table.position, evaluator.table.position)
+    series = np.searchsorted(given.bounds, given.point, "right") - 1
+    level, last = np.zeros((2, len(given.bounds) - 1), np.int64)
+    level[series] = own.level[at]
+    np.maximum.at(last, series, given.point)
+    points = np.union1d(last, given.bounds[1:] - 1)
+    series = np.searchsorted(given.bounds, points, "right") - 1
+    chain = chain_of(node, evaluator.states)
+    return {
+        "ends": np.column_stack([level[series], points - given.bounds[series], points]).tolist(),
+        "stocks": chain.stocks(given, np.array([chain.reference]), points)[0].tolist(),
+    }
 
 
 def without_dates(timeline: Timeline) -> Timeline:
