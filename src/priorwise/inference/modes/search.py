@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwise.errors import PriorwiseError
+from priorwise.inference import thresholds
 from priorwise.inference.modes import ascent, ridges
 from priorwise.inference.modes.ascent import CONTESTED, Peaks, climb, inflated
 from priorwise.inference.modes.likelihood_modes import likelihood_modes
@@ -31,7 +32,7 @@ from priorwise.numerics.arrays import Booleans, Floats, Integers
 RELEVANT = 13.0  # nats below the best mode, within which a mode is sampled
 PROMISING = 30.0  # and within which the search goes on from it
 _BARRIER = 2.0  # nats by which sweeps may propose a pattern too seldom
-_LEVEL = 2.0  # nats that a normal falls in two sds, within which a ridge is part of its peak
+_DIP = 2.0  # nats that a normal falls in two sds. A ridge that dips less is part of one mode
 _MOST_RESTARTS = 48
 _MOST_VARIED = 4  # scales that are made large one at a time, besides all at once
 _WORK = 6e5  # p³ for each of the sites that are tried though the data do not contest them
@@ -241,20 +242,18 @@ class _Search:
         return peaks.take(np.array(found))
 
     def _on_one_ridge(self, lower: Peaks, higher: Peaks) -> Booleans:
-        """Whether the score is level all the way from each peak to the higher one.
+        """Whether the score never dips far on the way from each peak to the higher one.
 
         A covariance's sds are taken given γ. Where it trades off against γ they are too small, and
-        climbs stop far apart on the ridge of one mode.
+        climbs stop far apart on the ridge of one mode. A peak on a plateau stays a mode of its own.
         """
-        level = higher.score - lower.score < _LEVEL
+        joined = lower.curvature.min(axis=1) > thresholds.FUNNEL
         for share in (0.5, 0.25, 0.75):
-            if level.any():
-                theta = share * higher.theta[level] + (1 - share) * lower.theta[level]
-                there = ascent.climb_scales(
-                    self.target, self.law, theta, higher.component[level], 0
-                )
-                level[level] = there.score > higher.score[level] - _LEVEL
-        return level
+            if joined.any():
+                theta = share * higher.theta[joined] + (1 - share) * lower.theta[joined]
+                given = self.target, self.law, theta, higher.component[joined]
+                joined[joined] = ascent.climb_scales(*given, 0).score > lower.score[joined] - _DIP
+        return joined
 
     def _suspects(self, modes: Modes) -> Integers:
         """The beliefs worth flipping: all in a small model, and the contested ones in a large."""
