@@ -312,11 +312,8 @@ class Cox(LearnedBaseline):
 
     def value_at(self, hazard: Floats, eta: Floats, size: Floats, scale: Floats) -> Floats:
         def at(baseline: Baseline, own: Floats, risk: Floats, hazard: Floats) -> Floats:
-            (rate, before), target, draw = (
-                baseline.hazards(own),
-                hazard / risk,
-                np.arange(own.shape[1]),
-            )
+            rate, before = baseline.hazards(own)
+            target, draw = hazard / risk, np.arange(own.shape[1])
             cell = np.zeros(target.shape, np.int16)
             for reached in before[1:]:
                 cell += reached <= target

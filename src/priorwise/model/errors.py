@@ -197,11 +197,8 @@ def given_observed(model: Model, values: Floats, drawn: Floats, observed: Floats
     """
     from scipy.sparse.linalg import splu
 
-    rows, seen, found = (
-        model.rows,
-        ~np.isnan(observed),
-        np.where(np.isnan(observed), drawn, observed),
-    )
+    rows, seen = model.rows, ~np.isnan(observed)
+    found = np.where(seen, observed, drawn)
     assert rows is not None
     if (matrix := whitening(model, rows, values)) is not None:
         matrix = matrix.multiply(np.sqrt(rows.size)).tocsc()

@@ -120,10 +120,8 @@ class Unstructured(Errors):
         return dict.fromkeys(self.names[0], self.first) | dict(correlations)
 
     def reported(self, values: Floats) -> dict[str, Floats]:
-        (sds, correlation), (later, earlier) = (
-            self._parts(values),
-            np.tril_indices(len(self.shares), -1),
-        )
+        sds, correlation = self._parts(values)
+        later, earlier = np.tril_indices(len(self.visits), -1)
         found = np.concatenate([sds * values[..., :1], correlation[..., later, earlier]], axis=-1)
         return dict(zip(self.shown, np.moveaxis(found, -1, 0), strict=True))
 

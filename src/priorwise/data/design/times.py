@@ -127,14 +127,17 @@ def _typical_gap(measured: Floats, level: Integers) -> float:
 
 
 def continuous_clock(times: Any, level: Integers) -> Clock:
-    """For series with no step. Dates count in the longest unit that a typical gap reaches."""
+    """For series with no step. Dates count in the longest unit that a typical gap reaches.
+
+    The origin is the last time, which a saved fit holds anyway.
+    """
     unit = "second" if is_date(times) else "number"
     measured, span = in_steps(times, {"unit": unit, "step": 1.0}), 1
     if unit == "second":
         typical = _typical_gap(measured, level)
         span = next((length for length in _SECONDS.values() if length <= typical), 1)
     decimals = _DIGITS - int(np.ceil(np.log10(np.ptp(measured) / span)))
-    return {"unit": unit, "origin": float(measured.min()), "span": span, "decimals": decimals}
+    return {"unit": unit, "origin": float(measured.max()), "span": span, "decimals": decimals}
 
 
 def describe(clock: Clock) -> str:

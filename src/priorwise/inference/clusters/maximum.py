@@ -19,7 +19,7 @@ from priorwise.inference.reductions.expansion import working_rows
 from priorwise.inference.solve import pilot
 from priorwise.model.existence import check_existence
 from priorwise.model.existence.span import Span
-from priorwise.model.model import Model, Site
+from priorwise.model.model import Block, Model, Site
 from priorwise.model.predictors import linear_predictors, whole_matrix
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.priors import Normal
@@ -100,17 +100,19 @@ def _vague(site: Site) -> Site:
 
 
 def _penalty(model: Model, drawn: Posterior) -> Floats:
-    """Normal blocks at their scales' medians. In others, an entry's variance is its mean square."""
     width, scales = len(model.names), np.median(drawn.hyperparameters, axis=(0, 1))
-    parts = [np.zeros((0, width + 1))]
-    for block in model.blocks:
-        rows = block.equations(width)
+    parts = (b.equations(width) / typical_sds(b, scales, drawn)[:, None] for b in model.blocks)
+    return np.vstack([np.zeros((0, width + 1)), *parts])
+
+
+def typical_sds(block: Block, scales: Floats, drawn: Posterior) -> Floats:
+    """Of its entries, as if they were normal. In a heavy tail, each one's root mean square."""
+    if block.shape.normal:
         sd = scales[0] ** block.per_sigma * (1 if block.scale is None else scales[block.scale])
-        if not block.shape.normal:
-            entries = drawn.coefficients.reshape(-1, width) @ rows[:, :-1].T - rows[:, -1]
-            sd = np.sqrt(np.square(entries).mean(axis=0))[:, None]
-        parts.append(rows / sd)
-    return np.vstack(parts)
+        return np.full(len(block.columns), sd)
+    gaps = drawn.coefficients[..., block.columns] - block.mean
+    entries = gaps * block.root if block.root.ndim == 1 else gaps @ block.root.T
+    return np.sqrt(np.square(entries).mean((0, 1)))
 
 
 def _climb(model: Model, at: Floats, log_scale: float, penalty: Floats) -> tuple[Floats, Floats]:

@@ -65,7 +65,7 @@ def for_clusters(result: Result, unit: Variable, widest: bool) -> tuple[str, str
 
 def for_few_patients(result: Result, term: SeriesTerm) -> tuple[str, str]:
     """The same for an unstructured covariance that has more parameters than they can settle."""
-    remedy, advice = _refit(result, _own_clusters(result, term) or ["fewer visits"])
+    remedy, advice = _refit(result, _clusters_in_its_place(result, term) or ["fewer visits"])
     others = f"Or give each visit its own coefficients, by interactions with C({term.time.label})."
     return remedy, f"{advice} {others}"
 
@@ -88,7 +88,7 @@ def beside_a_structure(finding: Finding, result: Result, earlier: Finding | None
         if "cluster=" in earlier.advice:
             return replace(finding, advice=f"{advice}, but it can beside cluster=.")
         return replace(finding, advice=f"{advice}{f'. With that, {weights}' if unequal else '.'}")
-    clusters = "".join(_own_clusters(result, term))
+    clusters = "".join(_clusters_in_its_place(result, term))
     if unequal and clusters:
         return replace(finding, remedy=clusters, advice=f"Refit with {clusters}. Or {weights}")
     if unequal:
@@ -150,8 +150,8 @@ def _clusters(result: Result, *units: Variable) -> list[str]:
     return [_cluster(result, unit.name) for unit in enough[:1]]
 
 
-def _own_clusters(result: Result, term: SeriesTerm) -> list[str]:
-    """By the structure's own series, in its place, if one column names enough of them."""
+def _clusters_in_its_place(result: Result, term: SeriesTerm) -> list[str]:
+    """By the structure's own series, if one column names enough of them."""
     if len(term.keys) != 1 or len(term.labels) < FEWEST_CLUSTERS or not _takes_clusters(result):
         return []
     return [_cluster(result, term.keys[0].variables()[0])]

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from priorwise.data.rows import Rows
+from priorwise.inference.clusters.maximum import typical_sds
 from priorwise.model.curves import weights_of
 from priorwise.model.effects import standard_columns
 from priorwise.model.errors import whitening
@@ -265,19 +266,15 @@ class _System:
 
 
 def _joint_precisions(result: Result, scales: Floats) -> tuple[Floats, list[Floats]]:
-    """P as a diagonal, and roots of the rest. A heavy-tailed entry takes its mean square."""
-    model, draws = result.model, result.posterior.coefficients
-    diagonal, dense = np.zeros(len(model.names)), []
-    for block in model.blocks:
-        width = scales[0] ** block.per_sigma * (1 if block.scale is None else scales[block.scale])
-        if not block.shape.normal:
-            gaps = draws[..., block.columns] - block.mean
-            entries = gaps * block.root if block.root.ndim == 1 else gaps @ block.root.T
-            width = np.sqrt(np.square(entries).mean((0, 1)))
+    """P as a diagonal, and roots of the rest."""
+    width = len(result.model.names)
+    diagonal, dense = np.zeros(width), []
+    for block in result.model.blocks:
+        sds = typical_sds(block, scales, result.posterior)
         if block.root.ndim == 1:
-            diagonal[block.columns] += (block.root / width) ** 2
+            diagonal[block.columns] += (block.root / sds) ** 2
         else:
-            dense.append(block.equations(len(model.names))[:, :-1] / np.reshape(width, (-1, 1)))
+            dense.append(block.equations(width)[:, :-1] / sds[:, None])
     return diagonal, dense
 
 
