@@ -50,6 +50,7 @@ CASES = [
     ("I(x > noise + 2) ~ x + year", "binomial", {}),
     ("I(300 * x > noise) ~ x + year", "binomial", {}),  # nearly separated
     ("I(x > noise) ~ x + year", "binomial", {"priors": {"x": pw.Normal(-2, 0.002)}}),
+    ("I(x > noise) ~ x", "binomial", {"priors": {"x": pw.Normal(0.7, 0.002).robustify()}}),
     ("count ~ x + year", "negative_binomial", {}),
     ("I(x + wild) ~ x + year", "student", {}),
     pytest.param("I(x > 0) ~ x + year", "binomial", {}, marks=slow),

@@ -20,6 +20,7 @@ from priorwise.numerics.arrays import Floats
 
 _MOST_MODES = 16  # that are checked against the rows
 _APART = 4.0  # sds in a typical parameter, beyond which a peak is another mode
+_NEAR, _NEAR_ERROR = 3.0, 0.05  # sds from the mode, and the nats that a coreset may be off there
 _CLEAR = 5.0  # standard errors of the sampling, by which such a mode must be the lower
 
 
@@ -69,26 +70,43 @@ def point_of_draws(model: Model, posterior: Posterior) -> Point:
 
 
 def has_rival(located: Located, sample: WeightedRows) -> bool:
-    """Whether a distant mode is so nearly as high that the sample cannot rank the two.
-
-    There the weights are not calibrated, so the difference has the full error of sampling.
-    """
-    problem, rows = located.problem, sample.rows
-    model, weight = problem.model, sample.weight
+    """Whether a distant mode is so nearly as high that the sample cannot rank the two."""
+    problem, model = located.problem, located.problem.model
     if model.family.log_concave and all(site.default for site in model.sites):
         return False
     peaks = peaks_from_starts(problem, np.random.default_rng(0), depth=np.inf)
     near = modes_near(problem, peaks[0]._replace(theta=located.theta[None]), depth=np.inf)
     local = [located.theta + shift for each in near for shift in each.shifts[1:]]
     thetas = np.vstack([located.theta, *(peak.theta for peak in peaks), *local])
-    coefficients, log_scale = in_model(problem, thetas)
-    apart = [located.distance_to(*at) > _APART for at in zip(coefficients, log_scale, strict=True)]
-    apart[1 + len(peaks) :] = [True] * len(local)  # though only in a few parameters
-    levels = row_levels(model, rows, coefficients, log_scale)
-    if model.hyperparameters[0].learned:
-        levels += rows.frequency * model.family.normaliser(
-            rows.response, rows.size, log_scale[:, None]
-        )
-    error = np.sqrt((levels - levels[0]) ** 2 @ (weight * (weight - 1)))
+    points = np.column_stack(in_model(problem, thetas))
+    distances = np.array([located.distance_to(at[:-1], at[-1]) for at in points])
+    apart = distances > _APART
+    apart[1 + len(peaks) :] = True  # the local ones, though only in a few parameters
     density = evaluate(problem.target, thetas)[0]
-    return bool(np.any(apart & (density - density[0] > -_CLEAR * error) & (error > 1)))
+    for at in np.flatnonzero(apart):
+        length = distances[at] * np.sqrt(points.shape[1])
+        error = _sampling_error(model, sample, points[0], points[at], _NEAR / max(length, _NEAR))
+        if error > 1 and density[at] - density[0] > -_CLEAR * error:
+            return True
+    return False
+
+
+def _sampling_error(
+    model: Model, sample: WeightedRows, mode: Floats, other: Floats, near: float
+) -> float:
+    """Of the log likelihood's change between two points: coefficients, then the log scale.
+
+    Calibration has settled the changes over a `near` share of the way, forwards and back. Only what
+    those do not explain of each row's whole change is in doubt, as in a regression estimator.
+    """
+    rows, points = sample.rows, mode + np.outer([0, 1, near, -near], other - mode)
+    with np.errstate(all="ignore"):  # a step back may cross cutpoints
+        levels = row_levels(model, rows, points[:, :-1], points[:, -1])
+        if model.hyperparameters[0].learned:
+            normaliser = model.family.normaliser(rows.response, rows.size, points[:, -1:])
+            levels += rows.frequency * normaliser
+        changes = (levels[1:] - levels[0]) * np.sqrt(sample.weight * (sample.weight - 1))
+    whole, settled = changes[0], np.nan_to_num(changes[1:].T, posinf=0, neginf=0)
+    slopes = np.linalg.pinv(settled) @ whole
+    left = np.append(whole - settled @ slopes, _NEAR_ERROR * slopes)
+    return float(min(np.linalg.norm(left), np.linalg.norm(whole)))
