@@ -6,6 +6,7 @@ import pytest
 from scipy import special, stats
 
 import priorwise as pw
+from priorwise.inference import plan
 from priorwise.inference.diagnostics import diagnose
 from priorwise.inference.mcmc.dense import local_jumps
 from priorwise.inference.modes import local_modes
@@ -136,3 +137,23 @@ def test_no_climb_is_made_where_no_rows_are_rare(monkeypatch, share):
     data = pd.DataFrame(generator.normal(size=(1000, 4)), columns=[*"abcy"])
     data["y"] += 50 * generator.normal(size=1000) * (generator.random(1000) < share)
     assert pw.fit("y ~ a + b + c", data, family="lptn", draws=200, seed=1).converged
+
+
+@slow
+def test_effects_of_many_levels_match_quadrature():
+    levels = [[-12.0, 14.0], [-20.0, 18.0], np.subtract(SIX_AND_SIX, 14)]
+    generator = np.random.default_rng(0)
+    others = 25 * generator.normal(size=(60, 1)) + generator.normal(size=(60, 4))
+    data = table(4, [*levels, *others]).assign(x=lambda rows: 1.0 * (rows.g == "l0"))
+    fit = pw.fit("y ~ 0 + x + (1 | g)", data, family="lptn", priors={"sd(g)": 25}, sigma=1, seed=1)
+    assert "by level" in fit.result.posterior.method
+    names, (effects,) = fit.result.model.groups[0].levels, fit.result.posterior.effects
+    drawn = [effects[..., list(names).index(f"l{k}")] for k in (1, 2, 3)]
+    assert_shares(drawn, cuts_of(levels), shares_by_quadrature("lptn", levels))
+
+
+@slow
+def test_chains_by_column_are_checked_on_a_shrunk_rare_level():
+    data = table(200, [[300.0, 600.0]])
+    with plan.using("shrinkage"), pytest.warns(pw.PriorwiseWarning, match=r"g\[T.l1\].*separate"):
+        pw.fit("y ~ g", data, family="lptn", priors=pw.Horseshoe(), draws=200, seed=1)

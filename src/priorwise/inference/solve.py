@@ -113,6 +113,7 @@ def _sample_large(
     from priorwise.inference.mcmc.shrinkage.chains import ShrinkageChains
     from priorwise.inference.mcmc.shrinkage.whitened_chains import WhitenedChains
     from priorwise.inference.modes.approximation import approximate_modes, whitened_modes
+    from priorwise.inference.modes.rare_columns import rare_separations
     from priorwise.inference.modes.separation import survey
     from priorwise.inference.target.whitened import whiten
 
@@ -121,6 +122,7 @@ def _sample_large(
     whitened, first = whiten(model, dense=False) if chosen.whitened else None, generators[0]
     modes = whitened_modes(whitened, first) if whitened else approximate_modes(model, first)
     numbers, gaps = survey(whitened.rest if whitened else model, modes, len(generators))
+    gaps += rare_separations(model, blocks, modes[0].centre)
     starts = [modes[number].start for number in numbers]
     if whitened:
         update: Update = WhitenedChains(whitened, blocks, starts, generators)

@@ -55,6 +55,9 @@ STEADY = 40.0  # that of a correlation, which then no longer sets the coefficien
 
 # Sets of outliers are searched in so few rows, and rows to a coefficient: see `modes.outlier_sets`.
 SET_ROWS, SET_RATIO = 100, 4  # with more, no one row's leverage is likely to make a mode
+# Modes that multiply: see `modes.local_modes`. A shift between two is seldom accepted if their log
+# volumes differ by more, so those are expanded in every combination, while one jump each is cheap.
+UNEVEN_MODES, MOST_COMBINATIONS = 1.0, 40
 
 # Many rows as a coreset: see `coresets`.
 CORESET_FROM = 30_000  # rows; fewer are sampled in the time that it takes to make one

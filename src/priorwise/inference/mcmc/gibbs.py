@@ -14,10 +14,12 @@ import numpy as np
 
 from priorwise.inference.mcmc.dense.conditional_chains import CoreChains
 from priorwise.inference.mcmc.groups.chains import GroupChains
+from priorwise.inference.mcmc.groups.cluster_jumps import ClusterJumps
 from priorwise.inference.mcmc.groups.common_shift import CommonShift
 from priorwise.inference.mcmc.groups.cross_products import CrossProductChains, takes_cross_products
 from priorwise.inference.mcmc.shrinkage.conditional_chains import ConditionalShrinkage
 from priorwise.inference.mcmc.updates import Conditional, GibbsState
+from priorwise.inference.modes.local_modes import has_heavy_errors
 from priorwise.inference.modes.separation import Separation
 from priorwise.inference.posterior import Parameters
 from priorwise.inference.reductions.columns import (
@@ -81,6 +83,8 @@ class Gibbs(Conditional):
             shared = np.vstack([shared, directions])
         self.updates: list[Conditional] = [*outer, *groups]
         self.updates += [CommonShift(state, copies) for copies in in_every_level(model)]
+        if model.groups and has_heavy_errors(model.family):
+            self.updates.append(ClusterJumps(state))
         self.gaps: list[Separation] = []
         self.multimodal = False  # whether the core is, given the start
         if core.names:

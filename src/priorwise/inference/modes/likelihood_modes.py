@@ -18,7 +18,13 @@ from priorwise.families.starts import Start
 from priorwise.inference import thresholds
 from priorwise.inference.modes import ascent
 from priorwise.inference.modes.ascent import CONTESTED, Peaks, climb
-from priorwise.inference.modes.local_modes import LocalModes, combinations, local_modes, to_expand
+from priorwise.inference.modes.local_modes import (
+    LocalModes,
+    combinations,
+    has_heavy_errors,
+    local_modes,
+    to_expand,
+)
 from priorwise.inference.modes.outlier_sets import outlier_starts
 from priorwise.inference.reductions.expansion import working_factor, working_rows
 from priorwise.inference.target.chances import FREE, KEEP
@@ -71,9 +77,9 @@ def likelihood_modes(
 
 def modes_near(problem: Problem, peak: Peaks, depth: float = _LOCAL_DEPTH) -> list[LocalModes]:
     """The modes that differ from a peak only in which of some rows are outliers."""
-    family, theta = problem.model.family, peak.theta[0].copy()
-    if family.main.log_concave or not family.has_sigma:
+    if not has_heavy_errors(problem.model.family):
         return []
+    theta = peak.theta[0].copy()
     expansion = expand(problem, problem.predictors(theta), theta, False)
     law = conditional_normal(problem.target, theta[None], expansion[None], problem.power)
     sets = local_modes(problem, law, theta, peak.component[0], depth)

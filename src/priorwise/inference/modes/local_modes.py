@@ -18,6 +18,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from priorwise.data.rows import Rows
+from priorwise.families.base import Family
+from priorwise.inference import thresholds
 from priorwise.inference.modes.ascent import root_at
 from priorwise.inference.target.conditional_normal import ConditionalNormal
 from priorwise.inference.target.density import evaluate
@@ -33,9 +36,6 @@ _NEAR, _SLIGHT = 0.3, 0.1  # of a row's move: others that move so far are given 
 _ALONE = 0.6  # the leverage of a row that can be given up while its neighbours stay fitted
 _ALSO_EXACT, _MOST_STEPS = 32, 40
 _VALLEY = 1.0  # nats under the lower of two modes. Hamiltonian steps cross a shallower one
-# A shift between two modes is seldom accepted if their log volumes differ by more than this, so
-# those are expanded in every combination, while one jump for each is cheap.
-UNEVEN_MODES, MOST_COMBINATIONS = 1.0, 40
 
 
 class LocalModes(NamedTuple):
@@ -64,6 +64,19 @@ class _Mode(NamedTuple):
     mass: float
     volume: float  # in logarithms
     moves: Floats  # of each row's fit, in sigmas
+
+
+def has_heavy_errors(family: Family) -> bool:
+    return family.has_sigma and not family.main.log_concave
+
+
+def residuals(
+    family: Family, rows: Rows, eta: Floats, log_scale: Floats | float
+) -> tuple[Floats, Floats]:
+    """In units of each row's sigma, at eta (..., predictors, rows); and those units."""
+    unit = family.row_scale(eta, np.exp(log_scale)) / np.sqrt(rows.size)
+    fitting = np.atleast_2d(family.start(rows.response, rows.size))[0]
+    return (fitting - eta[..., 0, :]) / unit, unit
 
 
 def local_modes(
@@ -104,9 +117,9 @@ def _in_sets(found: list[_Mode], matrix: Floats, theta: Floats) -> list[LocalMod
 def to_expand(sets: list[LocalModes]) -> list[int]:
     """Which sets' modes get expansions, in every combination. A shift can join the others'."""
     order = np.argsort([-each.unevenness for each in sets]).tolist()
-    uneven = [s for s in order if sets[s].unevenness > UNEVEN_MODES or len(sets) == 1]
+    uneven = [s for s in order if sets[s].unevenness > thresholds.UNEVEN_MODES or len(sets) == 1]
     counts = np.cumsum([np.log(len(sets[s].mass)) for s in uneven])
-    return uneven[: np.sum(counts <= np.log(MOST_COMBINATIONS))]
+    return uneven[: np.sum(counts <= np.log(thresholds.MOST_COMBINATIONS))]
 
 
 def combinations(sets: list[LocalModes], depth: float) -> list[tuple[int, ...]]:
@@ -123,9 +136,7 @@ class _Search:
         assert rows is not None
         self.problem, self.theta, self.root, self.rows = problem, theta, root, rows
         self.eta, self.log_scale = problem.predictors(theta), theta[problem.target.sigma]
-        self.unit = model.family.row_scale(self.eta, np.exp(self.log_scale)) / np.sqrt(rows.size)
-        fitting = np.atleast_2d(model.family.start(rows.response, rows.size))[0]
-        self.z = (fitting - self.eta[0]) / self.unit
+        self.z, self.unit = residuals(model.family, rows, self.eta, self.log_scale)
         main = model.predictor_of[problem.order] == 0
         self.matrix = (problem.target.columns * main[:, None] / self.unit).T
         self.white = linalg.solve_triangular(root, self.matrix.T, "T", check_finite=False).T

@@ -73,7 +73,7 @@ class Separation(NamedTuple):
 
 def survey_dense(modes: Modes, chains: int) -> tuple[list[int], list[Separation]]:
     """`survey` for a dense target, whose chains start at the search's own peaks."""
-    local = [gap for each in modes.local for gap in _local_separations(modes.problem, each)]
+    local = [gap for each in modes.local for gap in local_separations(modes.problem, each)]
     if not modes.separate.any():
         return [0] * chains, local
     located = locate(modes)
@@ -81,7 +81,7 @@ def survey_dense(modes: Modes, chains: int) -> tuple[list[int], list[Separation]
     return [list(located)[start] for start in starts], gaps + local
 
 
-def _local_separations(problem: Problem, local: LocalModes) -> Iterator[Separation]:
+def local_separations(problem: Problem, local: LocalModes) -> Iterator[Separation]:
     """Each on the fit of the row that moves most, and named for the largest part of that move."""
     origin, width = problem.to_model(local.origin), problem.width
     units = problem.from_model(np.eye(width), np.tile(origin.log_scales, (width, 1)))[:, :width]
