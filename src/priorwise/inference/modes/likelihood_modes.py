@@ -103,7 +103,7 @@ def _at_local_modes(problem: Problem, best: Peaks) -> tuple[list[Peaks], list[Lo
         start = Start(problem.predictors(theta), theta[problem.target.sigma])
         return _refine(problem, start, _dropped(problem), [])[-1]
 
-    found, sets = [], modes_near(problem, best)
+    found, sets = list[Peaks](), modes_near(problem, best)
     while any(each.mass.max() > _BETTER for each in sets) and len(found) < _MOST_ROUNDS:
         found.append(shifted(sets, [int(each.mass.argmax()) for each in sets]))
         if not found[-1].score[0] > best.score[0]:

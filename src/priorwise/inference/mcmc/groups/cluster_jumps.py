@@ -56,9 +56,9 @@ class ClusterJumps(Conditional):
                 needed |= np.bincount(own.level, weight * (chain - _RIVAL), len(needed)) > 0
             if len(members := np.flatnonzero(needed[own.level] & (weight > 0))):
                 members = members[np.argsort(own.level[members], kind="stable")]
-                levels = np.unique(own.level[members], return_counts=True)
-                given = members, rows.take(members), own.value[members]
-                self.splits.append(_Split(term, *levels, *given))
+                levels, counts = np.unique(own.level[members], return_counts=True)
+                given = rows.take(members), own.value[members]
+                self.splits.append(_Split(term, levels, counts, members, *given))
         return True
 
     def step(self) -> None:
