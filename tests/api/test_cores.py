@@ -9,10 +9,12 @@ import pytest
 import priorwise as pw
 from priorwise.cli import main
 from priorwise.inference import thresholds
+from priorwise.inference.mcmc.dense import multimodal_chains
 from priorwise.inference.plan import using
 from priorwise.sklearn import BayesianClassifier
 
 BELIEF = {"x": pw.LPTN(2, 0.05)}
+BELIEFS = {"x": pw.LPTN(0.8, 0.05), "z": pw.LPTN(0.25, 0.05), "spend": pw.LPTN(0.3, 0.05)}
 ROUTES = {
     "one mode": ("count ~ x + z", {"family": "poisson"}),
     "collapsed moves": ("y ~ x + z", {"priors": {"x": pw.CTN(0.8, 0.01)}, "family": "student"}),
@@ -66,6 +68,15 @@ def test_chains_that_run_apart_have_the_posterior_of_those_that_run_together(rou
     apart = pw.fit(formula, table(), **options, draws=300, seed=2, jobs=2).summary()
     error = np.sqrt(1 / together["ess_bulk"] + 1 / apart["ess_bulk"]) * together["sd"]
     assert ((together["median"] - apart["median"]).abs() < 5 * 1.25 * error).all()
+
+
+@pytest.mark.usefixtures("started")
+def test_chains_that_sweep_several_beliefs_can_run_in_any_order(monkeypatch):
+    """A race shows only by luck, but what one chain leaves for the next always does."""
+    forwards = pw.fit("y ~ x + z + spend", table(), priors=BELIEFS, draws=150, seed=1, jobs=1)
+    monkeypatch.setattr(multimodal_chains, "on_cores", lambda run, each: map(run, each[::-1]))
+    backwards = pw.fit("y ~ x + z + spend", table(), priors=BELIEFS, draws=150, seed=1, jobs=1)
+    assert np.array_equal(draws(forwards), draws(backwards))
 
 
 def test_delayed_acceptance_is_the_same_on_any_number(started, monkeypatch):

@@ -96,8 +96,11 @@ class MultimodalChains(TargetChains):
         def run(batch: range) -> None:
             target = self.problem_of(batch).augmented(self.swept)
             target, law = target._replace(components=self.target.components), self.law.private()
+            moves = self.moves
+            if len(batch) < len(self.chains):  # a sweep shuffles its sites in place
+                moves = moves._replace(swept=moves.swept.copy())
             for number in batch:
-                advance(target, law, self.moves, self.chains[number], thin, out[number])
+                advance(target, law, moves, self.chains[number], thin, out[number])
 
         list(on_cores(run, self.batches(out.shape[1] * thin)))
 
