@@ -81,7 +81,7 @@ class CensoredStudent(Censored):
     base: LearnedStudent
 
     further = ("df",)
-    ratios = ()  # type: ignore[assignment]
+    ratios = ()
 
     mean = forwarded("mean")
     sample = forwarded("sample")

@@ -202,8 +202,8 @@ def derivatives(point: Point, rows: Rows) -> Derivatives:
     remainder = missed * np.clip((missed / (np.abs(even).sum(axis=0) + 1e-300)) ** 2, _CUBIC, 1)
     if (lost := ~np.isfinite(remainder + second.sum(axis=(0, 1)))).any():
         first[:, lost], second[..., lost], remainder[lost] = 0, 0, np.inf
-    given = (part * rows.frequency for part in (first, second))
-    return Derivatives(tuple(columns), *given, sd, remainder * rows.frequency, predictors)  # type: ignore[call-arg]
+    first, second, remainder = (part * rows.frequency for part in (first, second, remainder))
+    return Derivatives(tuple(columns), first, second, sd, remainder, predictors)
 
 
 def _evaluate(point: Point, rows: Rows, moves: Floats, steps: Floats) -> tuple[Floats, Floats]:
