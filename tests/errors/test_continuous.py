@@ -96,10 +96,12 @@ def test_it_runs_beside_a_learned_curve_and_in_a_simulation():
         )
 
 
-def test_uneven_decimals_are_continuous_and_whole_numbers_are_not():
-    data = pd.DataFrame({"t": [0, 25, 57, 112, 202, 382, 510], "y": 0.0})
-    assert prepare("y ~ ar(t)", data).design.series.describe().endswith("in steps of 1")
-    assert prepare("y ~ ar(t)", data.eval("t = t / 100")).design.series.decimals
+def test_uneven_times_are_continuous_in_any_unit_and_a_few_skipped_steps_are_not():
+    times = np.array([0, 25, 57, 112, 202, 382, 510])
+    for written in (times, times / 100, np.datetime64("2024-01-01") + times):
+        assert prepare("y ~ ar(t)", pd.DataFrame({"t": written, "y": 0.0})).design.series.decimals
+    skipped = pd.DataFrame({"t": [0, 25, 50, 125, 200, 225], "y": 0.0})
+    assert prepare("y ~ ar(t)", skipped).design.series.describe().endswith("in steps of 25")
 
 
 def test_times_that_differ_by_rounding_alone_repeat():

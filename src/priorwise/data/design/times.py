@@ -115,9 +115,7 @@ def find_clock(times: Any, level: Integers) -> Clock | None:
 
 
 def is_resolution(clock: Clock, times: Any, level: Integers) -> bool:
-    """Whether the step is only the last decimal to which uneven times were written."""
-    if clock["unit"] != "number" or not (times % 1).any():
-        return False
+    """Whether the step is only the last digit, or the day, to which uneven times were written."""
     return _typical_gap(in_steps(times, clock), level) >= _UNEVEN
 
 
