@@ -157,3 +157,10 @@ def test_chains_by_column_are_checked_on_a_shrunk_rare_level():
     data = table(200, [[300.0, 600.0]])
     with plan.using("shrinkage"), pytest.warns(pw.PriorwiseWarning, match=r"g\[T.l1\].*separate"):
         pw.fit("y ~ g", data, family="lptn", priors=pw.Horseshoe(), draws=200, seed=1)
+
+
+@slow
+def test_without_a_belief_that_chose_one_cluster_both_return():
+    data, belief = table(200, [SIX_AND_SIX]), {"g[l1]": pw.Normal(30, 0.3)}
+    found = pw.fit("y ~ 0 + g", data, family="lptn", priors=belief, seed=1).conflicts()
+    assert found.without_sd[0] == pytest.approx(15, abs=0.5)

@@ -9,6 +9,7 @@ That is exact whatever N is. A second point, drawn beyond the belief, gives the 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -18,6 +19,8 @@ from priorwise.inference.coresets import chunks_of, on_coreset
 from priorwise.inference.coresets.check import holds_at
 from priorwise.inference.importance.tails import p_value_of_draws
 from priorwise.inference.modes.ascent import normal_at
+from priorwise.inference.modes.likelihood_modes import weighty_modes
+from priorwise.inference.modes.local_modes import has_heavy_errors
 from priorwise.inference.modes.search import find_modes
 from priorwise.inference.modes.sites import judge_sites, with_precisions
 from priorwise.inference.posterior import Posterior, Without
@@ -54,7 +57,8 @@ class Removal:
         self.thetas, modes = thetas.reshape(-1, thetas.shape[-1]), find_modes(problem, generator)
         uneven, precision = judge_sites(modes)
         self.law, self.mode = modes.law, modes.peaks.theta[0]
-        self.several_modes, self.contested = bool(modes.barred.any()), uneven | (modes.side[0] > 0)
+        self.several_modes = bool(modes.barred.any() or modes.local)
+        self.contested = uneven | (modes.side[0] > 0)
         # Lines must leave a spike where it is, so its site counts as kept.
         core = problem.target.components["precision"][problem.target.sites["first"]]
         self.precision = np.where(uneven, core, precision)
@@ -73,6 +77,8 @@ class Removal:
         removed = problem.source == (-2 if site is None else site)
         combination = self.centres.on_centred(weights)
         if site is not None and (self.several_modes or self._near_contested(combination, removed)):
+            return None
+        if self._has_local_modes(site):
             return None
         basis, centre = self._normal_law(np.where(removed, 0, self.precision))
         loading = combination @ basis
@@ -142,6 +148,14 @@ class Removal:
         """A root of γ's covariance, and its mean, when the sites have these precisions."""
         self.normal.components["precision"][self.component[:-1]] = precision
         return normal_at(self.normal, self.law, self.mode, self.component)
+
+    def _has_local_modes(self, site: int | None) -> bool:
+        """Whether, without that belief, some rows have modes that no one line would reach."""
+        model = self.problem.model
+        if not has_heavy_errors(model.family):
+            return False
+        others = replace(model, sites=tuple(s for at, s in enumerate(model.sites) if at != site))
+        return bool(weighty_modes(pose(others), self.mode))
 
     def _near_contested(self, combination: Floats, removed: Booleans) -> bool:
         others = self.problem.site_weights[self.contested & ~removed]

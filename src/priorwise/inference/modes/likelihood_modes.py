@@ -41,6 +41,7 @@ from priorwise.numerics.arrays import Floats, Integers
 _NEGLIGIBLE = 16.0  # nats below the best mode
 _MOST_POINTS, _MOST_HELD, _MOST_PARTS, _MOST_SETS = 8, 6, 16, 24
 _LOCAL_DEPTH = 10.0  # nats below the best, within which a local mode is sampled
+_WEIGHTY = 5.0  # and within which it needs crossings to pass the check
 _BETTER, _MOST_ROUNDS = 1.0, 4  # nats above it, for the search to move there; and such moves
 _NARROWER, _WIDER = 5, 10  # on the log scale: starts at which the rows, or a belief, prevail
 _DROP = 0.0  # beside a sweep's choices: the site is left out of it, at its widest
@@ -85,6 +86,12 @@ def modes_near(problem: Problem, peak: Peaks, depth: float = _LOCAL_DEPTH) -> li
     sets = local_modes(problem, law, theta, peak.component[0], depth)
     # Curves rewrite the expansions, so none can be shifted to another mode.
     return [each._replace(unevenness=np.inf) for each in sets] if problem.curved else sets
+
+
+def weighty_modes(problem: Problem, theta: Floats) -> list[LocalModes]:
+    """The heavier of those, near a θ that was found without this problem's own search."""
+    peak = Peaks(theta[None], problem.widest[None], *np.zeros((4, 1)))
+    return modes_near(problem, peak, _WEIGHTY)
 
 
 def _left_out(sets: list[LocalModes], points: Floats) -> list[LocalModes]:

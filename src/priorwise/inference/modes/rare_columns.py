@@ -11,8 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from priorwise.inference import thresholds
-from priorwise.inference.modes.ascent import Peaks
-from priorwise.inference.modes.likelihood_modes import modes_near
+from priorwise.inference.modes.likelihood_modes import weighty_modes
 from priorwise.inference.modes.local_modes import has_heavy_errors, residuals
 from priorwise.inference.modes.separation import Separation, local_separations
 from priorwise.inference.posterior import Parameters
@@ -23,7 +22,6 @@ from priorwise.model.predictors import linear_predictors, offsets, with_offsets
 from priorwise.numerics.arrays import Booleans, Floats
 
 _FAR, _SHARE = 4.0, 0.25  # sigmas; of a column's sum of squares, that rows so far out must hold
-_DEPTH = 5.0  # nats below the best, past which a mode needs no crossing to pass the check
 
 
 def rare_separations(model: Model, shrunk: list[Block], at: Parameters) -> list[Separation]:
@@ -38,9 +36,7 @@ def rare_separations(model: Model, shrunk: list[Block], at: Parameters) -> list[
     assert small.rows is not None
     held = eta - linear_predictors(small, small.rows, beta) + offsets(small.rows)
     problem = pose(replace(small, rows=with_offsets(small.rows, held)), (), at.log_scales)
-    theta = problem.from_model(beta, at.log_scales)
-    peak = Peaks(theta[None], problem.widest[None], *np.zeros((4, 1)))
-    sets, found = modes_near(problem, peak, _DEPTH), []
+    sets, found = weighty_modes(problem, problem.from_model(beta, at.log_scales)), []
     for gap in (gap for each in sets for gap in local_separations(problem, each)):
         weights = np.zeros(len(kept) + len(at.log_scales))
         weights[np.flatnonzero(kept)] = gap.weights[: len(beta)]
