@@ -25,7 +25,7 @@ def spread(count: int, most: int) -> Integers:
 
 
 def _turns(count: int) -> Floats:
-    return np.arange(count) * _GOLDEN % 1
+    return np.arange(count, dtype=np.float64) * _GOLDEN % 1
 
 
 def glimpse(table: Table, rows: int = GLIMPSE_ROWS) -> Table:

@@ -139,6 +139,7 @@ def prepare(
     if passes.kept and (passes.counts.used * width <= HELD_CELLS or width > MOST_STREAMED_COLUMNS):
         passes.load()
     found = _encoded(passes, design, family, reduce)
+    seen = found.glimpse
     notes = (
         *_kinds_of_response(design, found.kinds),
         *source.notes,
@@ -157,7 +158,7 @@ def prepare(
         found.moments.mean,
         found.moments.sd(),
         notes,
-        found.glimpse.few() if found.glimpse else glimpse(passes.table),
+        seen.few() if seen else glimpse(passes.table),
         head,
         clusters_in(passes.table, cluster) if cluster else None,
         None if passes.stream else beside_matrix(design, passes.table),
@@ -165,7 +166,7 @@ def prepare(
         history=earlier,
         curve_parameters=parameters,
         stream=found.stream,
-        spread=found.glimpse and design.rows(Evaluator(found.glimpse.in_order(), recipe.states)),
+        spread=design.rows(Evaluator(seen.in_order(), recipe.states)) if seen else None,
     )
 
 
