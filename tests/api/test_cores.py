@@ -1,6 +1,7 @@
 """The same draws on any number of cores, and no more threads than were asked for."""
 
 import threading
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,6 @@ from priorwise.inference.plan import using
 from priorwise.sklearn import BayesianClassifier
 
 BELIEF = {"x": pw.LPTN(2, 0.05)}
-BELIEFS = {"x": pw.LPTN(0.8, 0.05), "z": pw.LPTN(0.25, 0.05), "spend": pw.LPTN(0.3, 0.05)}
 ROUTES = {
     "one mode": ("count ~ x + z", {"family": "poisson"}),
     "collapsed moves": ("y ~ x + z", {"priors": {"x": pw.CTN(0.8, 0.01)}, "family": "student"}),
@@ -73,10 +73,12 @@ def test_chains_that_run_apart_have_the_posterior_of_those_that_run_together(rou
 @pytest.mark.usefixtures("started")
 def test_chains_that_sweep_several_beliefs_can_run_in_any_order(monkeypatch):
     """A race shows only by luck, but what one chain leaves for the next always does."""
-    forwards = pw.fit("y ~ x + z + spend", table(), priors=BELIEFS, draws=150, seed=1, jobs=1)
+    priors = {"x": pw.CTN(0.7, 0.01), "z": pw.CTN(0.2, 0.01), "spend": pw.CTN(0.25, 0.01)}
+    fit = partial(pw.fit, "y ~ x + z + spend", table(), priors=priors, draws=150, seed=1, jobs=1)
+    forwards = fit()
+    assert "collapsed moves" in forwards.to_dict()["method"]
     monkeypatch.setattr(multimodal_chains, "on_cores", lambda run, each: map(run, each[::-1]))
-    backwards = pw.fit("y ~ x + z + spend", table(), priors=BELIEFS, draws=150, seed=1, jobs=1)
-    assert np.array_equal(draws(forwards), draws(backwards))
+    assert np.array_equal(draws(forwards), draws(fit()))
 
 
 def test_delayed_acceptance_is_the_same_on_any_number(started, monkeypatch):
@@ -99,6 +101,16 @@ def test_later_calls_keep_to_the_fits_limit(jobs, threads, started):
     started.clear()
     fit.update(jobs=3 - jobs)
     assert bool(started) != threads
+
+
+@pytest.mark.parametrize(
+    ("own", "given", "threads"), [(1, None, False), (2, None, True), (2, 1, False)]
+)
+def test_a_comparison_keeps_to_each_fits_limit_or_its_own(own, given, threads, started):
+    fit = pw.fit("count ~ x", table(), family="poisson", draws=200, seed=1, jobs=own)
+    started.clear()
+    pw.compare({"one": fit, "other": fit}, refit=0, jobs=given)
+    assert bool(started) == threads
 
 
 @pytest.mark.parametrize(("jobs", "threads"), [(1, False), (2, True)])

@@ -55,3 +55,10 @@ def test_the_default_is_every_core_unless_openmp_is_limited(monkeypatch):
 def test_a_worker_of_joblib_takes_one_core(backend):
     with joblib.parallel_config(backend):
         assert joblib.Parallel(2)(joblib.delayed(cores)() for _ in range(2)) == [1, 1]
+
+
+def test_an_error_also_ends_the_threads_that_feed_the_map():
+    with limited(3), pytest.raises(ZeroDivisionError) as kept:
+        list(on_cores(lambda item: 1 / (item - 5), on_cores(abs, range(100))))
+    assert kept.traceback
+    assert not [each for each in threading.enumerate() if each.name.startswith("priorwise")]

@@ -14,7 +14,7 @@ from priorwise.api.options import whole_number
 from priorwise.api.predicting import Predicting
 from priorwise.errors import PriorwiseError, harmless, warn
 from priorwise.numerics.arrays import Floats
-from priorwise.numerics.threads import limit
+from priorwise.numerics.threads import limit, limited
 from priorwise.present.document import Section
 from priorwise.present.notebook import as_html
 from priorwise.present.overview import overview
@@ -345,5 +345,6 @@ class Fit(Predicting):
         """function(result, *arguments), worked out once. Copy what the caller could change."""
         key = (function, arguments)
         if key not in self._answers:
-            self._answers[key] = function(self.result, *arguments)
+            with limited(limit() or self._jobs):  # `compare` comes here by no method of this fit
+                self._answers[key] = function(self.result, *arguments)
         return self._answers[key]

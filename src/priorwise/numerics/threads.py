@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
@@ -95,10 +95,10 @@ def on_cores(function: Callable[[Item], Answer], items: Iterable[Item]) -> Itera
 
     The calls must share no scratch. An error in one, or Ctrl-C, waits only for those under way.
     """
-    items = iter(items)
-    first = deque(islice(items, 2))
+    source = iter(items)
+    first = deque(islice(source, 2))
     count = min(cores(), MOST_THREADS) if len(first) == 2 else 1
-    items = chain((first.popleft() for _ in range(len(first))), items)
+    items = chain((first.popleft() for _ in range(len(first))), source)
     if count == 1:
         yield from map(function, items)
         return
@@ -114,6 +114,8 @@ def on_cores(function: Callable[[Item], Answer], items: Iterable[Item]) -> Itera
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+        if isinstance(source, Generator):  # or a traceback that is kept would keep its threads
+            source.close()
 
 
 def _on_one_core(function: Callable[[Item], Answer], item: Item) -> Answer:

@@ -15,6 +15,7 @@ from priorwise.data.columns import respelled, with_long_integers
 from priorwise.data.files.cells import Notation
 from priorwise.data.source import Source, reading
 from priorwise.errors import PriorwiseError, require
+from priorwise.numerics.threads import cores
 
 PARQUET = (".parquet", ".pq", ".parq")
 STREAM_CELLS = 10_000_000  # more cells than this are streamed
@@ -68,10 +69,11 @@ class ParquetSource(Source):
         import pyarrow.parquet
 
         rows = 1 << 24 if whole else _part_height(schema.names)
+        threads = whole and cores() > 1
         for at, path in enumerate(self.files):
             with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 18, pre_buffer=False) as file:
                 stored = sorted({*schema.names} & {*file.schema_arrow.names})
-                for batch in file.iter_batches(rows, columns=stored, use_threads=whole):
+                for batch in file.iter_batches(rows, columns=stored, use_threads=threads):
                     keys = self.keys.take(np.full(len(batch) * bool(self.keys.columns), at))
                     found = dict.fromkeys(schema.names, pyarrow.nulls(len(batch)))
                     for table in (keys, batch):
@@ -128,7 +130,8 @@ def _pandas_types(schema: Any) -> dict[str, str]:
 
 def from_arrow(table: Any) -> pd.DataFrame:
     """A dictionary is in order of first appearance, unless it is ordered or was a factor."""
-    frame, kinds = table.to_pandas(ignore_metadata=True), _pandas_types(table.schema)
+    frame = table.to_pandas(ignore_metadata=True, use_threads=cores() > 1)
+    kinds = _pandas_types(table.schema)
     for at, field in enumerate(table.schema):
         factor = kinds.get(field.name) == "categorical" or b"r" in (table.schema.metadata or ())
         if str(field.type).endswith("int64") and table[at].null_count:
