@@ -152,6 +152,18 @@ def test_cox_slopes_have_the_robust_errors_of_the_partial_likelihood():
     np.testing.assert_allclose(influence.sum(axis=1) / found["sd"], 0, atol=0.2)
 
 
+def test_the_prior_on_cox_baselines_moves_no_slope_through_chance_correlations():
+    formula, shifts = "Surv(amount, w > 2) ~ x + z + t + strata(visit)", []
+    for seed in range(4):
+        data = panel(40, 8, seed).assign(visit=np.arange(320) % 4)
+        robust, plain = (
+            fit(formula, data, family="cox", cluster=g).summary().loc[["x", "z", "t"]]
+            for g in ("g", None)
+        )
+        shifts += list((robust["mean"] - plain["mean"]) / robust["sd"])
+    assert np.sqrt(np.mean(np.square(shifts))) < 0.12
+
+
 def test_a_learned_df_keeps_its_prior_where_the_errors_are_normal():
     data, options = panel(200, 5), {"family": "student", "priors": {"df": pw.Gamma(2, 0.1)}}
     found, known = (

@@ -101,6 +101,7 @@ MOST_UNPENALISED = 0.5  # coefficients to a row, past which residuals are those 
 VANISHING = 0.01  # of a direction's information, left as the maximum is reached: it is separated
 MANY_CLUSTERS = 200  # behind an estimate, for a rough count of them to give its t quantile to 0.5%
 DECORRELATION = 4.0  # times keys / df. Chance correlations then narrow no interval by over 4%
+VAGUE_DEFAULT = 10.0  # standard errors. A wider default moves its key by about a tenth of one
 
 # Closed forms and model averaging.
 MANY_QUANTITIES = 200  # whose quantiles repay the search for a short Gauss rule

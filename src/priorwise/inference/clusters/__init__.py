@@ -122,7 +122,7 @@ def _covariance(sandwich: Sandwich) -> tuple[Floats, Floats]:
     influence, loadings = sandwich.influence(_power(sandwich)), sandwich.coordinates.loadings @ root
     alone = sandwich.standardised(leverages.columns[leverages.alone] @ sandwich.bread)
     covariance, borrowed = corrections.completed(influence, sandwich.influence(0), alone)
-    keys, reported = (weights @ loadings for weights in _quantities(sandwich.model))
+    keys, reported = (weights @ loadings for weights in _quantities(sandwich.model, loadings))
     tails, frame = np.full(len(reported), df), corrections.nearest_orthogonal(keys)
     if fixed := round(np.sum(frame**2)):
         covariance = corrections.decorrelated(covariance, frame, df)
@@ -148,9 +148,10 @@ def _power(sandwich: Sandwich) -> float:
     return 0.5 if linear or sandwich.coordinates.penalised else 1.0
 
 
-def _quantities(model: Model) -> tuple[Floats, Floats]:
-    """The combinations that have priors, other than defaults; and those that users will read.
+def _quantities(model: Model, loadings: Floats) -> tuple[Floats, Floats]:
+    """The combinations that have priors, other than vague defaults; and those that users will read.
 
+    A default that is not vague beside its standard error, as on a baseline hazard, counts too.
     Levels are taken at the columns' means, so that no column's origin changes a width.
     """
     width, centres = len(model.names), column_centres(replace(model, bounds=()))
@@ -159,7 +160,14 @@ def _quantities(model: Model) -> tuple[Floats, Floats]:
     smooths = [at for block in model.blocks if block.default for at in block.columns]
     reported = np.delete(centres.centre(np.eye(width)).T, smooths, axis=0)
     blocks = (block.equations(width)[:, :-1] for block in model.blocks)
-    return np.vstack([keys, *blocks]), np.unique(np.vstack([keys, reported]), axis=0)
+    defaults = (
+        site.weights
+        for site in model.sites
+        if site.default
+        and not site.belief.per_sigma
+        and site.belief.scale < thresholds.VAGUE_DEFAULT * np.linalg.norm(site.weights @ loadings)
+    )
+    return np.vstack([keys, *blocks, *defaults]), np.unique(np.vstack([keys, reported]), axis=0)
 
 
 def _with_rows(law: Approximation, curvature: Floats) -> Approximation:
