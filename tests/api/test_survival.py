@@ -233,6 +233,18 @@ def test_crossing_hazards_are_found_between_visits_too():
     )
 
 
+@pytest.mark.parametrize(("family", "right"), [("weibull", True), ("exponential", False)])
+def test_counts_of_events_between_inspections_are_checked_as_single_events(family, right):
+    generator, arm = np.random.default_rng(0), np.arange(3000) % 2
+    visit, failed = generator.integers(1, 9, 3000) / 5, generator.weibull(2, 3000) * (1 + arm / 3)
+    low, high = np.where(failed < visit, [np.nan * visit, visit], [visit, np.nan * visit])
+    table = pd.DataFrame({"arm": arm, "low": low, "high": high}).value_counts(dropna=False)
+    options = {"family": family, "freq_weights": "count", "seed": 1}
+    found = pw.fit("Interval(low, high) ~ arm", table.reset_index(), **options).check()
+    assert found.passed["proportional hazards"]
+    assert found.passed["baseline hazard"] == right
+
+
 def test_a_hazard_of_the_wrong_shape_fails_its_check():
     row = fit(trial(shape=2.5), "exponential").check().loc["baseline hazard"]
     assert (row.passed, row.remedy) == (False, 'family="cox"')

@@ -14,7 +14,7 @@ from priorwise.model.risk_sets import RiskSets
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.results.head import MOST_COLUMNS
 from priorwise.studies.checks.finding import CHANCE, FEWEST_ROWS, MATTERS, Finding
-from priorwise.studies.checks.sample import Sample, Samples
+from priorwise.studies.checks.sample import Sample, Samples, copies_of
 from priorwise.studies.checks.variance import term_of
 
 _PERIODS = 4  # that hold equal numbers of events
@@ -29,9 +29,11 @@ def proportional_hazards(samples: Samples) -> Finding | None:
     with Bonferroni's correction over the columns.
     """
     sample = samples.spread
-    family, design, rows = sample.result.model.family, sample.result.design, sample.rows
+    family, design = sample.result.model.family, sample.result.design
     if not (isinstance(family, Censorable) and family.proportional):
         return None
+    sample = _with_single_events(sample, family)
+    rows = sample.rows
     curves = {column for smooth in design.smooths for column in smooth.columns}
     columns = [at for at in range(design.intercept, len(design.names)) if at not in curves]
     columns = [at for at in columns[:MOST_COLUMNS] if np.ptp(rows.matrix[:, at])]
@@ -87,6 +89,14 @@ def _first_draw(sample: Sample) -> tuple[Floats, Floats]:
     return law_arguments(sample.result.model.family, eta[0], values[0, :1])
 
 
+def _with_single_events(sample: Sample, law: Censorable) -> Sample:
+    """Events that share an interval and a row did not share a time, so each gets its own row."""
+    rows = sample.rows
+    low, high, _ = law.ends(rows.response)
+    shared = (low < high) & np.isfinite(high) & (rows.frequency > 1)
+    return sample.of(copies_of(rows, sample.generator)) if shared.any() else sample
+
+
 def _times(sample: Sample, law: Censorable) -> tuple[Floats, Floats, Booleans]:
     """Entries, times and events. An event within an interval gets a time drawn from the model."""
     low, high, entry = np.maximum(law.ends(sample.rows.response), 0)
@@ -130,10 +140,11 @@ def _trend_scores(
 def baseline_hazard(samples: Samples) -> Finding | None:
     """Events over those that the model expects, in the period where that lies farthest from 1."""
     sample = samples.spread
-    law, rows = law_of(sample.result.model.family), sample.rows
-    if law is None or not (rows.censored and law.timed) or has_smooth_baseline(law):
+    law = law_of(sample.result.model.family)
+    if law is None or not (sample.rows.censored and law.timed) or has_smooth_baseline(law):
         return None
-    entry, time, event = _times(sample, law)
+    sample = _with_single_events(sample, law)
+    rows, (entry, time, event) = sample.rows, _times(sample, law)
     if rows.frequency @ event < _PERIODS * FEWEST_ROWS / 2:
         return Finding()
     times = np.unique(time[event])
