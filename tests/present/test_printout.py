@@ -84,3 +84,11 @@ def test_a_wide_model_prints_a_few_screens_with_its_largest_effects():
     assert "\n  x149 " in text
     assert "(151 coefficients in all)" in " ".join(text.split())
     assert "111 more parameters" in text
+
+
+def test_a_long_factor_does_not_crowd_a_slope_out_of_the_table():
+    generator, state = np.random.default_rng(0), np.arange(300) % 50
+    x, noise = generator.normal(size=(2, 300))
+    data = pd.DataFrame({"state": state, "x": x, "y": state + noise})
+    text = str(pw.fit("y ~ x + C(state)", data, seed=1, draws=100))
+    assert "\n  x " in text.split("Estimates")[1]

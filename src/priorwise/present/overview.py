@@ -27,6 +27,7 @@ from priorwise.studies.straightness import straight_terms
 
 MOST_ROWS = 40
 MOST_NOTES = 10
+LONG_TERM = 10  # columns. Such a factor is mostly there to be adjusted for, as states or years are
 
 
 def overview(result: Result, found: Sequence[Conflict]) -> list[Section]:
@@ -65,7 +66,10 @@ def estimates_section(result: Result) -> Section:
         kind = "spline coefficient" if hidden == splines else "parameter"
         note = f"summary() has {count(hidden, f'more {kind}')}."
         if len(coefficients) > MOST_ROWS:
-            note += " Those shown have beliefs, or lie the most standard deviations from zero."
+            note += (
+                " Those shown have beliefs, or lie the most standard deviations from zero; a long"
+                " factor's levels give way to other terms."
+            )
         parts.append(Paragraph(note))
     if tailed:
         note = f"A long tail leaves no stable mean or sd for {listing(tailed)}: read the median."
@@ -122,14 +126,19 @@ def without_intercepts(result: Result, names: list[str]) -> list[str]:
 
 
 def most_wanted(result: Result, names: list[str]) -> list[str]:
-    """All the coefficients, or else those with beliefs and then those farthest from zero."""
+    """All, or else those with beliefs, then those of short terms, and those farthest from zero."""
     if len(names) <= MOST_ROWS:
         return names
     model, draws = result.model, result.posterior.coefficients[:, :100]
     distance = abs(draws.mean((0, 1))) / draws.std((0, 1)).clip(1e-300)
     believed = {site.key for site in model.sites if not site.default} | {"Intercept"}
     columns = result.draws.columns
-    wanted = sorted(names, key=lambda name: (name not in believed, -distance[columns[name]]))
+    long = {at for term in result.layout.terms.values() if len(term) > LONG_TERM for at in term}
+
+    def rank(name: str) -> tuple[bool, bool, float]:
+        return name not in believed, columns[name] in long, -distance[columns[name]]
+
+    wanted = sorted(names, key=rank)
     return sorted(wanted[:MOST_ROWS], key=columns.__getitem__)
 
 
