@@ -161,3 +161,11 @@ def test_one_coefficient_of_the_joint_default_has_a_sample_size():
     data = correlated()
     worth = fit("y ~ a + b", data, family="poisson").prior_sample_size("a")
     assert worth == pytest.approx(1 / (25 * data.y.mean()), rel=0.3)
+
+
+def test_the_smoothing_of_a_baseline_hazard_is_not_blamed_on_a_slope():
+    for seed in range(4):
+        generator, arm = np.random.default_rng(seed), np.arange(40) % 2
+        time = np.exp(2 * generator.integers(2, size=40) + arm + generator.normal(0, 0.2, 40))
+        data = pd.DataFrame({"arm": arm, "time": time})
+        assert "default prior" not in notes(fit("time ~ arm", data, family="cox"))

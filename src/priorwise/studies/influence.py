@@ -37,8 +37,10 @@ class Influence(NamedTuple):
 
 
 def default_influence(model: Model, posterior: Posterior) -> Influence:
-    """Judged from the draws alone. A smooth's penalised coefficients are left out."""
-    root, centre = _standardised(model)
+    """Judged from the draws alone. Smooths and smooth baselines are left out, with their priors."""
+    baseline = list(model.ancillary) * has_smooth_baseline(model.family)
+    sites = tuple(site for site in model.sites if not site.weights[baseline].any())
+    root, centre = _standardised(replace(model, sites=sites))
     spreads = _outweighed_spreads(model, posterior)
     if not len(root):
         return Influence(spreads, [])
@@ -58,9 +60,7 @@ def default_influence(model: Model, posterior: Posterior) -> Influence:
     outweighed = (share > _OUTWEIGHS) | ((share > _SOME) & (rate > _MOSTLY))
     moved = ~outweighed & (np.abs(loading @ z.mean(axis=0)) > _MOVES)
     curves = [at for block in model.blocks if block.default for at in block.columns]
-    if has_smooth_baseline(model.family):
-        curves += model.ancillary
-    outweighed[curves] = moved[curves] = False
+    outweighed[curves + baseline] = moved[curves + baseline] = False
     names = np.array(model.names, object)
     return Influence([*names[outweighed], *spreads], [*names[moved]])
 
