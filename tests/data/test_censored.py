@@ -90,7 +90,7 @@ def test_an_empty_end_is_open_and_two_are_a_missing_value(tmp_path):
         ("Surv(time, status) ~ x", "holds 1, 2, so it is not clear .* event=2"),
         ("Surv(time, fate) ~ x", "holds alive, died, lost"),
         ("Surv(start, time) ~ x", r"\(start, stop, event\)"),
-        ("Surv(time) ~ x", r"write Surv\(time, event\)"),
+        ("Surv(time) ~ x", r"write Surv\(time, event\); or the time alone"),
         ("Surv(low, high, type='interval2') ~ x", r"Interval\(low, high\)"),
         ("Surv(time, status, event=2) ~ x", "status == 2"),
         ("Surv(time, start, dead) ~ x", "Row 1 of `start` is 0, which is not after its start, 3"),

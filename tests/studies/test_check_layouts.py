@@ -152,3 +152,11 @@ def test_a_count_is_no_cluster_whatever_its_name(name, terms, draw, is_cluster):
     data = pd.DataFrame({name: draw(generator), "x": generator.normal(size=900)})
     data["y"] = np.sin(2 * data[name]) + generator.normal(size=900)
     assert ("clustering" in pw.fit(f"y ~ {terms}", data, **QUICK).check().index) == is_cluster
+
+
+def test_a_far_dose_that_many_rows_share_is_offered_a_term_and_not_discounted():
+    dose = np.tile([0, 0, 0, 0, 1, 1, 1, 1, 10], 30)
+    data = pd.DataFrame({"dose": dose, "y": np.random.default_rng(0).normal(2 * (dose > 0))})
+    row = pw.fit("y ~ dose", data, **QUICK).check().loc["outliers"]
+    assert (row.passed, row.remedy) == (False, "correct the rows, or add a term")
+    assert pw.fit("y ~ dose + I(dose == 10)", data, **QUICK).check().passed["outliers"]

@@ -254,6 +254,8 @@ class _Reader:
         roles = CENSORED[name].get(len(call.args) + len(call.keywords), ())
         given = dict(zip(roles, call.args, strict=False))
         given |= {str(keyword.arg): keyword.value for keyword in call.keywords}
+        if name == "Surv" and len(call.args) == 1 and not call.keywords:
+            raise self.refusal("write Surv(time, event); or the time alone, if none is censored")
         if not roles or given.keys() != set(roles):
             raise self.refusal(
                 "write Surv(time, event) or Surv(start, stop, event); or Interval(low, high) for a "

@@ -21,7 +21,9 @@ _MOST = 0.2  # of the rows. More are no outliers, but another kind of row
 _FAR = 2.5  # no residual nearer than this can be an outlier among ten or more
 _SKEWED = 2.0  # in the place of MATTERS for counts and amounts, whose dispersion has a long tail
 _SHRUNK = 0.6  # a visit whose typical residual is smaller owes its own sd to a few rows
+_STRAYS = 6  # more rows that share a far value may be a level in their own right
 _NAMED = 6
+_CORRECT = "Correct any mistake, and leave a missing value blank."
 _CODE = re.compile(r"-?9[9.]*9")
 
 
@@ -143,7 +145,11 @@ def _in_predictor(sample: Sample) -> Finding:
         f"In {_rows(sample, far)}, {name} lies {distance:,.1f} standard deviations from its other "
         f"values{_code(values[far])}, and the other rows ask for another slope."
     )
-    return replace(_speaking(sample, found, misfit), column=name)
+    found = replace(_speaking(sample, found, misfit), column=name)
+    if len(far) > _STRAYS:  # as at a top dose, which is not to be discounted
+        bent = "If the value is real, the effect is not a line: give its rows a term of their own."
+        return replace(found, remedy="correct the rows, or add a term", advice=f"{_CORRECT} {bent}")
+    return found
 
 
 def _isolated(matrix: Floats) -> list[tuple[int, Integers]]:
@@ -183,8 +189,7 @@ def _code(values: Floats) -> str:
 
 def _speaking(sample: Sample, found: Finding, misfit: str) -> Finding:
     family = sample.result.model.family
-    advice = "Correct any mistake, and leave a missing value blank."
     if family.error_law is None or discounts_rows(family):
-        return replace(found, misfit=misfit, remedy="correct or drop the rows", advice=advice)
-    advice += ' If the values are real, family="lptn" discounts them.'
+        return replace(found, misfit=misfit, remedy="correct or drop the rows", advice=_CORRECT)
+    advice = f'{_CORRECT} If the values are real, family="lptn" discounts them.'
     return replace(found, misfit=misfit, remedy='family="lptn"', advice=advice)
