@@ -63,10 +63,10 @@ def find_nests(terms: Terms) -> list[Nest]:
                 members.append(term)
         uncovered -= set(members)
         at = np.sort(members)
-        rows = terms.level[at].astype(np.uint32), terms.value[at]
-        links = terms.span[at], terms.priors.take(at), ancestor.T.take(at, 0).astype(np.uint32)
-        room = np.zeros((len(at), levels)), np.zeros((len(at) + 1, levels)), np.zeros(levels)
-        nests.append(Nest(at, *rows, *links, *room))
+        own = terms.level[at].astype(np.uint32), terms.value[at], terms.span[at]
+        above, information = ancestor.T.take(at, 0).astype(np.uint32), np.zeros((len(at), levels))
+        room = np.zeros((len(at) + 1, levels)), np.zeros(levels)
+        nests.append(Nest(at, *own, terms.priors.take(at), above, information, *room))
     return nests
 
 

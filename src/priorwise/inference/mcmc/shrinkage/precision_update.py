@@ -112,7 +112,7 @@ class PrecisionUpdate:
         width, rows, drawn = len(self.gram), len(self.weight), bool(self.mixture.size)
         weight, gram = (each.copy() if drawn else each for each in (self.weight, self.gram))
         return Quadratic(
-            *map(blas_address, ("dpotrf", "dsyrk", "dger")),
+            blas_address("dpotrf"), blas_address("dsyrk"), blas_address("dger"),
             weight, self.working, gram, np.zeros(width),
             self.mixture.copy(), np.zeros((width, rows * drawn)),
             np.arange(width), np.arange(width), np.zeros((2, width + 1, width + 1)),
