@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import ndimage
 
 import priorwise as pw
 from priorwise.data.prepare import prepare
@@ -15,7 +16,9 @@ from priorwise.inference.diagnostics import diagnose
 from priorwise.inference.driver import warm_up
 from priorwise.inference.mcmc.shrinkage.chains import ShrinkageChains
 from priorwise.inference.modes.approximation import approximate_modes
+from priorwise.inference.modes.separation import Separation
 from priorwise.inference.plan import is_wide, plan, shrunk, using
+from priorwise.inference.posterior import Parameters
 from priorwise.model.build import build_model
 from priorwise.numerics.streams import generators_for
 from priorwise.numerics.threads import limited
@@ -163,6 +166,23 @@ def test_spectra_mix_within_a_few_iterations(prior, family):
     assert chains.collapsed is chains.by_precision is not None
     chains.advance(out := np.empty((4, 500, chains.shape[1])), 1)
     assert 2000 / diagnose(out[..., :43])["ess_bulk"].min() < 25
+
+
+def test_a_few_effects_among_smooth_curves_mix_too():
+    """Most columns are shrunk to nothing, and so are far from crowded."""
+    generator = np.random.default_rng(3)
+    x = 5 * ndimage.gaussian_filter1d(generator.normal(size=(200, 160)), 6, axis=1)[:, 20:140]
+    x += 0.01 * generator.normal(size=x.shape)
+    y = 2 * x[:, 20] - 3 * x[:, 60] + 2 * x[:, 66] + 0.3 * generator.standard_t(4, size=200)
+    found = fit(pd.DataFrame(x).add_prefix("x").assign(y=y), pw.Horseshoe())
+    assert found.result.posterior.convergence.steps_per_draw < 10
+
+
+@pytest.mark.parametrize(("draws", "left"), [(0, True), (3, True), (25, False), (50, False)])
+def test_a_mode_is_left_unless_a_chain_stays_in_it(draws, left):
+    gap, early = Separation("x", np.ones(1), 0.0, np.full(2, 0.5), True), np.zeros((4, 50, 1))
+    early[0, :draws] = 1
+    assert gap.unless_left(Parameters(early, early[..., :0])).left == left
 
 
 @pytest.mark.parametrize("family", ["gaussian", "student"])

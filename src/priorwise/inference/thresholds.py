@@ -84,6 +84,7 @@ CLOSE_COLUMNS = 0.7  # a correlation at which single steps stall: it calls for s
 
 # The shrinkage sampler's collapsed update, by the single steps that cross the posterior.
 CROWDED, LOOSE = 10, 6  # for a typical column and for sigma; about its cost in sweeps
+STUCK = 100  # for the worst column, times that cost: swaps and block moves do a part of its work
 MOST_FACTORED = 500  # columns, whose precision then takes milliseconds to factor
 FEWEST_ACCEPTED = 0.1  # of the proposals from that factor, for them to repay their cost
 UPDATE_WORK = 8  # an update's cost, over that of the sweeps between two

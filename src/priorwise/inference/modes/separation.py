@@ -28,6 +28,7 @@ _APART = 2.5  # the gap between two modes, over the sum of their sds
 _SLACK = 1.0  # nats by which Laplace's mass may be too high
 _STARTED = 7.0  # nats below the best mode, within which a chain starts in a mode
 _LONG = 4  # iterations for each draw, over which a chain must stay away
+_PASSING = 0.2  # of a chain's early draws, which a mode that it has left may still have
 
 
 class LocatedMode(NamedTuple):
@@ -65,7 +66,8 @@ class Separation(NamedTuple):
         It is then light, as they return far more slowly than they left. Any visits still count.
         """
         sides = self._sides_of(early)
-        return self._replace(left=self.started and bool(np.any(sides < 0) != np.any(sides > 0)))
+        held = [np.mean(sides == side, axis=1).max() > _PASSING for side in (-1, 1)]
+        return self._replace(left=self.started and bool(held[0] != held[1]))
 
     def _sides_of(self, drawn: Parameters) -> Floats:
         return _sides(np.concatenate(drawn[:2], axis=-1) @ self.weights - self.origin)

@@ -91,18 +91,20 @@ class ShrinkageChains(TargetChains):
     def _choose_collapsed(self, thetas: Floats, few: Floats, eta: Floats | None) -> None:
         """Spend on collapsed updates if single steps are far shorter than the posterior is wide."""
         problem, target = self.problem, self.target
-        # To cross its posterior, a typical column needs about this many steps, and sigma that many.
-        variance = thetas.var(axis=0)
-        column = np.quantile(variance[: problem.width] * target.priors["information"], 0.9)
-        sigma = 2 * len(target.curvature) * variance[target.dense.sigma]
-        crowded = column > thresholds.CROWDED and problem.width > thresholds.WHOLE_BLOCK
-        loose = target.normal and problem.width > len(target.curvature) and sigma > thresholds.LOOSE
-        self.collapsed = collapsed = self._cheaper_update(loose) if crowded or loose else None
+        # To cross its posterior, each column needs about this many steps, and sigma that many.
+        variance, rows = thetas.var(axis=0), len(target.curvature)
+        steps = variance[: problem.width] * target.priors["information"]
+        sigma = 2 * rows * variance[target.dense.sigma]
+        typical, worst = np.quantile(steps, [0.9, 1]) * (problem.width > thresholds.WHOLE_BLOCK)
+        crowded, stuck = typical > thresholds.CROWDED, worst / thresholds.STUCK
+        loose = target.normal and problem.width > rows and sigma > thresholds.LOOSE
+        wanted = crowded or loose or stuck > 1
+        self.collapsed = collapsed = self._cheaper_update(loose) if wanted else None
         if collapsed is None:
             return
         ratio = collapsed.cost / self._sweep_cost()
         self.period = max(1.0, ratio / thresholds.UPDATE_WORK)
-        if 2 * max(crowded * column, loose * sigma) < ratio:
+        if max(2 * typical * crowded, 2 * sigma * loose, stuck) < ratio:
             self.collapsed = None
         elif isinstance(collapsed, PrecisionUpdate):
             self._lean_on(collapsed, ratio, few, eta)
