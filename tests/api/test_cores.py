@@ -11,7 +11,7 @@ import priorwise as pw
 from priorwise.cli import main
 from priorwise.inference import thresholds
 from priorwise.inference.mcmc.dense import multimodal_chains
-from priorwise.inference.plan import using
+from priorwise.inference.plan import gibbs_samplers, using
 from priorwise.sklearn import BayesianClassifier
 
 BELIEF = {"x": pw.LPTN(2, 0.05)}
@@ -79,6 +79,14 @@ def test_chains_that_sweep_several_beliefs_can_run_in_any_order(monkeypatch):
     assert "collapsed moves" in forwards.to_dict()["method"]
     monkeypatch.setattr(multimodal_chains, "on_cores", lambda run, each: map(run, each[::-1]))
     assert np.array_equal(draws(forwards), draws(fit()))
+
+
+@pytest.mark.usefixtures("started")
+def test_samplers_copy_the_rows_only_as_far_as_there_is_room(monkeypatch):
+    model = pw.fit("count ~ x + (1 | g)", table(), family="poisson", draws=100, seed=1).result.model
+    for cells, count in ((1e9, 4), (600, 2), (599, 1)):
+        monkeypatch.setattr(thresholds, "MOST_COPIED_CELLS", cells)
+        assert gibbs_samplers(model, [], 4, 1000) == count
 
 
 def test_delayed_acceptance_is_the_same_on_any_number(started, monkeypatch):

@@ -195,7 +195,8 @@ def gibbs_samplers(model: Model, blocks: Sequence[Block], chains: int, draws: in
     work = effects + columns * (100 + by_column * rows)
     if work < thresholds.CALL_WORK or work * draws < thresholds.PARALLEL_WORK:
         return 1
-    return min(chains, 2 if work < thresholds.THREAD_WORK else thresholds.MOST_SAMPLERS)
+    room = 1 + int(thresholds.MOST_COPIED_CELLS // (rows * max(len(model.names), 1)))
+    return min(chains, room, 2 if work < thresholds.THREAD_WORK else thresholds.MOST_SAMPLERS)
 
 
 def _independent_options(model: Model, room: float) -> Iterator[tuple[Plan, bool]]:

@@ -30,6 +30,7 @@ THREAD_WORK = 2e6  # of one task: starting its thread then costs a tenth as much
 CALL_WORK = 2.5e5  # between returns to Python, whose lock the threads would otherwise queue for
 PARALLEL_WORK = 2e8  # of one chain's draws, which repays setting up a second Gibbs sampler
 MOST_SAMPLERS = 4  # of those; each holds its own copy of the rows
+MOST_COPIED_CELLS = 3e7  # rows × columns, in all the further ones: about a gigabyte
 
 # The dense sampler's moves: see `mcmc.dense.choice` and `modes.sites`.
 FEW_SITES = 16  # with no more beliefs, sweeping all of them costs no more than sweeping one
