@@ -125,6 +125,45 @@ def test_a_belief_about_ar(on_ar):
         assert abs(row["mean"] - weights @ own) < LIMIT * row.mcse_mean
 
 
+@pytest.mark.parametrize(
+    ("key", "prior", "core", "verdict"),
+    [
+        ("ar", pw.Normal(0.5, 0.1), stats.norm(0.5, 0.1), "agrees"),
+        ("ar", pw.Normal(-0.3, 0.02), stats.norm(-0.3, 0.02), "overrides data"),
+        ("ar", pw.LPTN(-0.3, 0.02), stats.norm(-0.3, 0.02), "set aside"),
+        ("range(week)", pw.LogNormal(0.3, 0.3), stats.lognorm(0.3, scale=np.exp(0.3)), "agrees"),
+    ],
+)
+def test_a_prior_on_a_series_correlation_gets_a_verdict(key, prior, core, verdict, tmp_path):
+    data = panel(5, 8, 12)
+    grid = np.meshgrid(np.linspace(0.6, 2.6, 21), np.linspace(0.005, 0.965, 97))
+    sigma, values = grid[0].ravel(), grid[1].ravel()
+    if key == "ar":
+        covariance, default = oracle.autoregression(data, {"sigma": sigma, "ar": values}), 0
+    else:
+        data = data.assign(week=data.week + np.random.default_rng(0).uniform(0, 0.5, len(data)))
+        gaps, values = np.abs(np.subtract.outer(*[data.week.to_numpy()] * 2)), 8 * values
+        covariance = (
+            sigma[:, None, None] ** 2 * same(data.store) * np.exp(-gaps / values[:, None, None])
+        )
+        typical = data.sort_values("week").groupby("store").week.diff().median()
+        default = stats.halfcauchy(scale=typical).logpdf(values)
+    weights = special.softmax(oracle.integrate(data, covariance)[0] + HALF(sigma) + default)
+    fit = pw.fit(f"y ~ x + {AR}", data, priors={key: prior}, sigma=pw.HalfNormal(1.5), seed=1)
+    (row,) = fit.conflicts().itertuples()
+    assert (row.key, row.prior, row.verdict) == (key, repr(prior), verdict)
+    step = np.diff(np.unique(values))[0]
+    lower = np.clip((row.without_mean - values) / step + 0.5, 0, 1)
+    assert weights @ lower == pytest.approx(0.5, abs=0.06)  # four errors, at 1,000 effective draws
+    below = weights @ core.cdf(values)
+    assert row.p_value == pytest.approx(2 * min(below, 1 - below), abs=0.07)
+    assert (row.kept < 0.01) == (verdict == "set aside")
+    assert f"{key}: {verdict}." in str(fit)
+    assert fit.check().passed.all()  # a wrong belief is no fault of the model
+    fit.save(tmp_path / "fit.pw", rows=False)
+    assert pw.load(tmp_path / "fit.pw").conflicts().equals(fit.conflicts())
+
+
 def test_a_known_ar_is_generalised_least_squares():
     data = panel(6)
     fit = pw.fit(f"y ~ x + {AR}", data, priors={"ar": -0.4}, sigma=2, seed=1)

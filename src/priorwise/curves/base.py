@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
 from numba import types
 
 from priorwise.errors import PriorwiseError
@@ -55,13 +54,8 @@ class Parameter:
         return found
 
     def typical(self, prior: Spread) -> float:
-        """A prior's mode, on the scale on which the parameter is sampled."""
-        centre, reach = 0.0, 230.0 if self.transform == "log" else 10.0
-        for _ in range(6):  # each grid covers two steps of the one before
-            grid = centre + reach * np.linspace(-1, 1, 101)
-            with np.errstate(all="ignore"):
-                centre, reach = grid[np.nanargmax(prior.log_density(grid))], reach / 50
-        return float(f"{TRANSFORMS[self.transform].constrain(centre):.6g}")
+        """The value at a prior's mode."""
+        return float(f"{TRANSFORMS[self.transform].constrain(prior.mode(self.transform)):.6g}")
 
 
 class Curve(ABC):

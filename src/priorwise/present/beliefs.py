@@ -228,7 +228,7 @@ def _undecided(conflict: Conflict) -> str:
 
 def _overrides(conflict: Conflict) -> str:
     cure = "Report the fit with and without it, or widen it if you trust the data more."
-    if conflict.belief.shape.normal and not conflict.stated:
+    if conflict.belief.shape.normal and conflict.stated in ("", repr(conflict.belief)):
         cure = "A normal belief never gives way: use LPTN in its place to let the data prevail."
     if isinstance(belief := conflict.belief, Compound) and not any(
         each.vague for each in belief.leaves

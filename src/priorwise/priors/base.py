@@ -319,6 +319,15 @@ class Spread(Prior, ABC):
         """The centre and the half-width of a peak in `log_density` that may be sharp."""
         return None
 
+    def mode(self, transform: str) -> float:
+        """Of `log_density`, where that is a density of this transform."""
+        centre, reach = 0.0, 230.0 if transform == "log" else 10.0
+        for _ in range(6):  # each grid covers two steps of the one before
+            grid = centre + reach * np.linspace(-1, 1, 101)
+            with np.errstate(all="ignore"):
+                centre, reach = grid[np.nanargmax(self.log_density(grid))], reach / 50
+        return float(centre)
+
     def tilt(self, coefficients: int) -> float:
         """The further power of sigma that multiplies this prior, in a model of that many."""
         return 0.0

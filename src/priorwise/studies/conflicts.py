@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from priorwise.inference.importance.tails import p_value_of_normal
+from priorwise.model.defaults.stated import stated_hyperpriors
 from priorwise.model.describe import brief
 from priorwise.model.drifts import DEFAULT_DRIFT, POOLED_WIDTH
 from priorwise.model.model import Site
@@ -62,7 +63,7 @@ class Conflict:
     pooled: bool = False  # whether the belief stands for a drift of exactly zero
     pooling_fails: bool = False  # whether today's rows contradict what its study pools
     ratio: str | None = None  # what exp(the quantity) is called, if it is a ratio
-    stated: str = ""  # the prior on a curve's parameter, of which `belief` is only a summary
+    stated: str = ""  # the prior on a hyperparameter, of which `belief` may be only a summary
 
     @property
     def prior(self) -> str:
@@ -127,16 +128,16 @@ class Conflict:
 
 
 def conflicts(result: Result) -> tuple[Conflict, ...]:
-    """A record for each belief that the user gave, grouped by key; then the curves' priors."""
+    """A record for each belief that the user gave, grouped by key; then the hyperparameters'."""
     if "conflicts" in result.stored:
         return result.stored["conflicts"]
     by_key: dict[str, list[Site]] = defaultdict(list)
     for site in result.model.sites:
         if not site.default:
             by_key[site.key].append(site)
-    if not (by_key or result.model.curves):
+    if not (by_key or stated_hyperpriors(result.model)):
         return ()
-    from priorwise.studies.curve_priors import curve_priors
+    from priorwise.studies.hyperpriors import hyperpriors
     from priorwise.studies.without import posteriors_without
 
     without = posteriors_without(result.model, result.posterior, result.stream("without"))
@@ -146,10 +147,13 @@ def conflicts(result: Result) -> tuple[Conflict, ...]:
         for key, sites in by_key.items()
         for each in _judge(result, sites, without[key], ratios.name(sites[0].weights))
     ]
-    for prior in curve_priors(result):  # the checks widen only coefficients, so the worst stands in
-        widening, misfit = max(_widening(result, name) for name in result.model.names)
-        record = Conflict(**prior._asdict(), scale=prior.belief.scale, kept=1.0, sources=1)
-        found.append(replace(record, widening=widening, misfit=misfit))
+    for prior, draws in hyperpriors(result):
+        # The checks widen only coefficients, so the worst stands in.
+        asked = (_widening(result, name) for name in result.model.names)
+        widening, misfit = max(asked, default=(1.0, ""))
+        record = Conflict(**prior._asdict(), scale=prior.belief.scale, sources=1)
+        modes = two_modes(draws) if record.verdict == "undecided" else ()
+        found.append(replace(record, modes=modes, widening=widening, misfit=misfit))
     for study in result.model.history:
         own = [at for at, each in enumerate(found) if each.study == study.label]
         if own and check_name(study) in failures(result):

@@ -19,7 +19,6 @@ from priorwise.errors import NoPosteriorError, PriorwiseError
 from priorwise.families.censoring import is_timed
 from priorwise.model.curves import (
     CurvedCoefficient,
-    curve_scales,
     curved_coefficients,
     curved_formulas,
     curved_scale,
@@ -74,22 +73,6 @@ def with_curve_defaults(model: Model, named: Collection[int] = ()) -> Model:
         if scales[at].default and isinstance(prior := scales[at].prior, LogNormalPareto):
             scales[at] = replace(scales[at], prior=LogNormal(prior.mean, prior.sd))
     return replace(model, hyperparameters=tuple(scales))
-
-
-def stated_curve_scales(model: Model) -> list[int]:
-    """The places of the curves' parameters whose priors the user gave."""
-    return [at for at in curve_scales(model) if not model.hyperparameters[at].default]
-
-
-def without_curve_priors(prepared: Prepared, model: Model) -> Model:
-    """With the defaults in place of those priors."""
-    if not (places := stated_curve_scales(model)):
-        return model
-    scales = list(model.hyperparameters)
-    for at in places:
-        prior = default_of(prepared.curve_parameters[scales[at].name])
-        scales[at] = replace(scales[at], prior=prior, default=True)
-    return with_curve_defaults(replace(model, hyperparameters=tuple(scales)))
 
 
 def _beliefs_alone(model: Model) -> Iterator[tuple[int, Belief]]:

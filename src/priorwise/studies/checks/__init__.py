@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from priorwise.families.zeros import ExtraZeros
-from priorwise.model.defaults.curves import stated_curve_scales, without_curve_priors
+from priorwise.model.defaults.stated import stated_hyperpriors, without_hyperpriors
 from priorwise.model.existence import has_posterior
 from priorwise.model.history import without_history
 from priorwise.model.model import Model
@@ -104,7 +104,7 @@ def _check(result: Result) -> dict[str, Finding]:
     samples = Samples.of(result, result)
     found = _run(samples)
     model = result.model
-    believes = model.bounds or stated_curve_scales(model) or not all(s.default for s in model.sites)
+    believes = model.bounds or stated_hyperpriors(model) or not all(s.default for s in model.sites)
     failed = not all(each.passed for each in found.values())
     if believes and (failed or (samples.spread.count and samples.spread.lean > LEANS)):
         found = _run(Samples.of(_without_beliefs(result), result))
@@ -147,7 +147,7 @@ def _without_beliefs(result: Result) -> Result:
     from priorwise.inference.solve import solve
     from priorwise.studies.without import drop_sites
 
-    given = without_curve_priors(result.prepared, result.model)
+    given = without_hyperpriors(result.prepared, result.model)
     numbers = [number for number, site in enumerate(given.sites) if not site.default]
     model = replace(drop_sites(given, numbers), bounds=())
     if not has_posterior(model):
