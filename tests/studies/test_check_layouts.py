@@ -77,6 +77,14 @@ def test_rows_sorted_by_the_response_are_no_series(within, rising, seed):
     assert np.isnan(row.p_value)
 
 
+def test_the_first_of_many_rows_that_are_sorted_by_the_response_show_no_clusters():
+    generator = np.random.default_rng(0)
+    data = pd.DataFrame({"site": generator.integers(40, size=32_000)})
+    data["x"] = data.site / 20 + 0.1 * generator.normal(size=32_000)
+    data["y"] = generator.poisson(np.exp(data.x))
+    assert pw.fit("y ~ x", data.sort_values("y"), family="poisson", **QUICK).check().passed.all()
+
+
 def test_a_table_of_frequencies_is_checked_as_its_rows():
     y = np.random.default_rng(0).negative_binomial(2, 0.3, 500)
     table = pd.DataFrame({"y": y}).value_counts().reset_index()

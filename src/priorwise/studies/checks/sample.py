@@ -123,8 +123,8 @@ class Samples:
         if first.count < len(whole.size) or (every is None and first.share < 1):
             spread = first.of(spread_rows(whole, first.generator, SPREAD_ROWS))
         arranged = arrangements(given.design, rows, table) if first.count else None
-        if arranged is None or (arranged.by_response and every is None):
-            return cls(spread, spread, Arrangements())  # such first rows are no sample of a stream
+        if arranged is None or (arranged.by_response and first.share < 1):
+            return cls(spread, spread, Arrangements())  # the response chose such first rows
         return cls(first, spread, arranged)
 
 
