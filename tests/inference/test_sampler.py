@@ -158,6 +158,17 @@ def test_a_wrong_target_fails(wrong):
     assert misses(draws, quadrature(table(), ["a"], {"a": wrong}))["a"] > LIMIT
 
 
+def test_equal_rows_are_sampled_as_one_with_their_frequency():
+    counts = pd.DataFrame({"y": [-1.0, 0, 1, 3] * 2, "x": [0] * 4 + [1] * 4})
+    counts["n"] = [300, 900, 400, 100, 200, 300, 800, 300]
+    rows = counts.loc[counts.index.repeat(counts.n)]
+    options = {"family": "laplace", "draws": 200, "seed": 1}
+    one = pw.fit("y ~ x", counts, freq_weights="n", **options)
+    other = pw.fit("y ~ x", rows, **options)
+    for name, draws in one.draws.items():
+        assert abs(other.draws[name].mean() - draws.mean()) < 0.5 * draws.std()
+
+
 def test_the_oracle_reproduces_least_squares():
     oracle = quadrature(table(12, 0.9), ["a", "b"])
     error = np.sqrt(1 / (10 * (1 - 0.9**2)))

@@ -79,9 +79,9 @@ def test_rows_sorted_by_the_response_are_no_series(within, rising, seed):
 
 def test_the_first_of_many_rows_that_are_sorted_by_the_response_show_no_clusters():
     generator = np.random.default_rng(0)
-    data = pd.DataFrame({"site": generator.integers(40, size=32_000)})
-    data["x"] = data.site / 20 + 0.1 * generator.normal(size=32_000)
-    data["y"] = generator.poisson(np.exp(data.x))
+    data = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=320).repeat(100)})
+    data["x"] = generator.normal(size=len(data))
+    data["y"] = generator.poisson(np.exp(data.x / 2))
     assert pw.fit("y ~ x", data.sort_values("y"), family="poisson", **QUICK).check().passed.all()
 
 

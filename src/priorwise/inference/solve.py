@@ -12,6 +12,7 @@ from priorwise.inference.exact import closed_form
 from priorwise.inference.exact.tuning import can_tune, tune
 from priorwise.inference.plan import Plan
 from priorwise.inference.posterior import Convergence, Parameters, Posterior
+from priorwise.inference.reductions.equal_rows import merge_equal_rows
 from priorwise.inference.reductions.gaussian_approximation import stand_in
 from priorwise.inference.reductions.marginalise import marginalise
 from priorwise.model.curves import with_derived_scale
@@ -89,6 +90,8 @@ def _sample_dense(chosen: Plan, draws: int, generators: list[np.random.Generator
     from priorwise.inference.target.whitened import whiten
 
     model = chosen.rewritten.model
+    if model.family.log_concave and not model.triangle:  # other modes are sought row by row
+        model = merge_equal_rows(model)
     split = marginalise(model, [chosen.part]) if chosen.part else None
     if whitened := whiten(model) if chosen.whitened else None:
         problem = whitened.pose()
