@@ -14,7 +14,8 @@ from scipy.linalg import cython_blas, cython_lapack
 
 from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Floats
-from priorwise.numerics.compiler import inlined
+from priorwise.numerics.compiler import inlined, shared
+from priorwise.numerics.pointers import start_of
 
 
 def blas_address(name: str) -> int:
@@ -31,6 +32,7 @@ def blas_address(name: str) -> int:
 
 GEMV = blas_address("dgemv")
 PROJECT, COMBINE = ord("T"), ord("N")  # BLAS sees a row-major matrix transposed
+_FEW_ENTRIES = 200  # of a matrix, whose product takes less time than a call of BLAS does
 
 
 def _invoke(
@@ -85,6 +87,30 @@ def multiply(
 
     M is the row-major block of this shape that starts at the first item of `matrix`.
     """
-    one = (np.int32(1),)
-    shape = ((np.uint8(form),), (np.int32(columns),), (np.int32(rows),))
-    call(gemv, (*shape, (1.0,), matrix, (np.int32(stride),), vector, one, (keep,), out, one))
+    block = start_of(matrix), np.int64(rows), np.int64(columns), np.int64(stride)
+    _multiply(gemv, form, *block, start_of(vector), keep, start_of(out))
+
+
+@shared
+def _multiply(
+    gemv: int, form: int, matrix: Any, rows: int, columns: int, stride: int, vector: Any,
+    keep: float, out: Any,
+) -> None:  # fmt: skip
+    if not 0 < rows * columns <= _FEW_ENTRIES:
+        one = (np.int32(1),)
+        shape = ((np.uint8(form),), (np.int32(columns),), (np.int32(rows),))
+        call(gemv, (*shape, (1.0,), matrix, (np.int32(stride),), vector, one, (keep,), out, one))
+    elif form == PROJECT:
+        for i in range(rows):
+            total = keep * out[i] if keep else 0.0
+            for j in range(columns):
+                total += matrix[i * stride + j] * vector[j]
+            out[i] = total
+    else:
+        for j in range(columns if keep != 1 else 0):
+            out[j] = keep * out[j] if keep else 0.0
+        for i in range(0, rows, 2):  # two rows at a time, which halves the writes
+            last = i + (i + 1 < rows)
+            upper, lower = vector[i], vector[last] if last > i else 0.0
+            for j in range(columns):
+                out[j] += upper * matrix[i * stride + j] + lower * matrix[last * stride + j]

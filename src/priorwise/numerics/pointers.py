@@ -22,6 +22,17 @@ def ahead(_: Any, pointer: Any, places: Any) -> Any:
     return pointer(pointer, places), generate
 
 
+@intrinsic
+def start_of(_: Any, values: Any) -> Any:
+    """A pointer to an array's first item. A pointer stays as it is."""
+
+    def generate(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        bare = isinstance(values, types.CPointer)
+        return given[0] if bare else context.make_array(values)(context, builder, given[0]).data
+
+    return types.CPointer(values.dtype)(values), generate
+
+
 def _pointer_to(kind: Any) -> Any:
     """A function from an address, as a whole number, to a pointer."""
     pointer = types.CPointer(kind)
