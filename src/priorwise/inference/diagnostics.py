@@ -13,7 +13,7 @@ its calls take three times as long (15 ms against 4 ms, for 5 parameters of 4,00
 from __future__ import annotations
 
 import numpy as np
-from scipy import fft, special
+from scipy import special
 
 from priorwise.numerics.arrays import Floats
 
@@ -95,6 +95,8 @@ def _r_hat(split: Floats) -> Floats:
 
 def _effective(split: np.ndarray) -> Floats:
     """Effective draws for (parameters, chains, draws), by Geyer's initial monotone sequence."""
+    from scipy import fft  # which a fit that is never summarised need not wait for
+
     _, chains, length = split.shape
     means = split.mean(axis=2, keepdims=True)
     padded = fft.next_fast_len(2 * length, real=True)

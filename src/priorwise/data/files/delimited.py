@@ -77,13 +77,15 @@ class TextSource(Sheet):
 
     def _encoding(self) -> tuple[str | None, bool]:
         """The encoding, and whether the file is large."""
-        from bs4.dammit import UnicodeDammit
-
         with self._bytes() as file:
             start = file.read(STREAM_BYTES + 2) or b"\n"
         if large := len(start) > STREAM_BYTES:  # end on a whole character, of one byte or two
             ends = (at for at in range(STREAM_BYTES, 0, -2) if start[at - 2 : at].isascii())
             start = start[: next(ends, None)]
+        if start.isascii():
+            return "utf-8", large
+        from bs4.dammit import UnicodeDammit  # which takes 50 ms
+
         # Latin-1 takes any bytes, so the library neither guesses further nor logs its failure.
         found = UnicodeDammit(start, user_encodings=["utf-8", "windows-1252", "latin-1"])
         if found.original_encoding == "latin-1":

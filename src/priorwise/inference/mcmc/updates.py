@@ -76,9 +76,7 @@ class GibbsState:
         self.draw = np.array(rows)
         self.coefficients, self.log_scales, _ = self.parameters(self.draw)
         self.eta = self.predictors(self.draw)  # (chains, predictors, rows)
-        self.outside = np.zeros(
-            (len(starts), 2)
-        )  # a derived sigma's COUNT and SQUARES, from others
+        self.outside = np.zeros((len(starts), 2))  # others' COUNT and SQUARES of a derived sigma
 
     def span(self, term: int) -> slice:
         return self.spans[2 + self.terms.index(term)]

@@ -149,10 +149,8 @@ class _Search:
         if not len(suspects):
             return []
         turns = (problem.sides - 1 + problem.compound)[suspects]
-        suspects, turn = (
-            np.repeat(suspects, turns),
-            np.concatenate([*map(np.arange, turns)])[:, None],
-        )
+        suspects = np.repeat(suspects, turns)
+        turn = np.concatenate([*map(np.arange, turns)])[:, None]
         alone = np.arange(len(self.target.sites)) == suspects[:, None]
         start = modes.peaks.take(np.repeat(rows, len(suspects)))
         held = np.tile(alone, (len(rows), 1))
@@ -183,10 +181,8 @@ class _Search:
         order = np.argsort(-mass)[: np.sum(mass >= mass.max() - PROMISING)][:500]
         top, peaks, side, odds = float(mass.max()), peaks.take(order), side[order], odds[order]
         mass, point = mass[order] - top, peaks.component[:, -1]
-        scales, distance = (
-            peaks.theta[:, problem.width : problem.free],
-            1.5 * (point[:, None] != point),
-        )
+        scales = peaks.theta[:, problem.width : problem.free]
+        distance = 1.5 * (point[:, None] != point)
         for each in range(odds.shape[2]):
             there = (side == each).astype(float)
             distance += there @ (1 - there).T

@@ -20,6 +20,7 @@ from priorwise.inference.target.varying import (
     VALUE,
     Places,
     Varying,
+    condition,
 )
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats, Integers
@@ -32,7 +33,6 @@ from priorwise.structures import level_blocks as levels
 from priorwise.structures.effect_factors import fill_factor, pull_back
 from priorwise.structures.level_blocks import LOWER
 
-_RIDGE = 1e-8  # of a column's length, which keeps the conditioner invertible
 _SINGULAR = 1e-14  # of a column's square, that the earlier ones may leave as rounding
 _SMALLER, _LARGER = 3.0, 4.0  # logs of the factors by which starts change the sds
 
@@ -198,13 +198,11 @@ class LevelBlocks(Varying):
         """The arrays of `_Views`, then its whole numbers and their starts, then where those are."""
         own, table = self.rows.covariance, self.rows.table[[*places.order, -1]]
         side, size, count = table.shape
-        lengths = np.linalg.norm(flat := table.reshape(side, -1), axis=1)
-        ridge = np.diag(_RIDGE * np.where(lengths > 0, lengths, 1))
-        basis, conditioner = np.linalg.qr(np.vstack([flat.T, ridge]))
+        orthonormal, conditioner = condition(flat := table.reshape(side, -1))
         watched = places.scales[[*own.scales, 0 if self.rows.noisy else own.first]]
         arrays = [
             np.full((3, len(watched) + 1), np.nan), np.zeros((3, size, size)), self.rows.blocks(),
-            np.zeros((2, size, count)), np.array([flat, basis[:-side].T, flat]),
+            np.zeros((2, size, count)), np.array([flat, orthonormal, flat]),
             np.array([conditioner, conditioner]),
         ]  # fmt: skip
         *starts, end = start + np.cumsum([0, *(array.size for array in arrays)])

@@ -69,6 +69,10 @@ class Problem:
         return (*(self.model.names[at] for at in self.order), *learned)
 
     @property
+    def places(self) -> Places:
+        return Places(self.order, self.place, self.target.sigma)
+
+    @property
     def power(self) -> float:
         return self.model.family.error_power
 
@@ -291,7 +295,7 @@ def pose(
     rows = columns[order] if bounded else columns, runs[runs[:, 2] < len(offset)], ancillary
     work = np.zeros((5, max(density.CHUNK * len(offset) + len(ancillary), len(guess), len(sites))))
     priors = (sites, entries, mixtures[0], scales, limits, np.concatenate(tables))
-    memory = varying.memory_of(parts, Places(order, centres, place[:-1], sampled, sites, rank))
+    memory = varying.memory_of(parts, Places(order, place[:-1], sampled))
     target = Target(GEMV, likelihood, sampled, derived, *rows, offset, *priors, memory, work)
     source = np.where(rank < len(model.sites), rank, -1)
     rest = source, weights[rank], mixtures[1], constant, again, parts

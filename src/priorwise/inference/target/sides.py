@@ -56,10 +56,8 @@ def lay_out(shape: Shape) -> tuple[Records, Floats, Floats]:
         pieces.append(own)
     found = np.concatenate(pieces)
     found = found[np.argsort(found["side"], kind="stable")]
-    found["side"], found["height"] = (
-        np.minimum(found["side"], len(heads)),
-        np.exp(found["log_height"]),
-    )
+    found["side"] = np.minimum(found["side"], len(heads))
+    found["height"] = np.exp(found["log_height"])
     table = table_of_parts(shape.parts, [shape_table(part.shape) for part in shape.parts])
     remainder = table_of_remainder(table, found["log_height"], found["centre"], found["precision"])
     span = max(abs(part.centre) + part.width for part in shape.parts)

@@ -28,7 +28,6 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from priorwise.model.predictors import Centres
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import callback
 
@@ -36,6 +35,7 @@ PREPARE, FACTOR, DENSITY, OWN_JOBS = range(4)
 # The first entries of a part's memory.
 ADDRESS, LENGTH, ROWS, PRIOR, STRETCH, VALUE, HEADER = range(7)
 
+_RIDGE = 1e-8  # of a column's length, which keeps a conditioner invertible
 _NUMBERS, _WHOLE = types.CPointer(types.float64), types.CPointer(types.int64)
 _SIGNATURE = types.void(types.int64, _NUMBERS, _WHOLE, _NUMBERS, _NUMBERS, *[types.voidptr] * 2)
 _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * 6)
@@ -45,11 +45,8 @@ class Places(NamedTuple):
     """Where a model's unknowns are in a target."""
 
     order: Integers  # the model's column at each place in γ
-    centres: Centres
     scales: Integers  # where in θ each of the model's hyperparameters is
     sigma: int  # where sigma is sampled. That is scales[0], unless it is sheared
-    sites: NDArray[Any]
-    factors: Integers  # each site's number in `factors_of`
 
 
 class Varying(ABC):
@@ -92,6 +89,20 @@ class Memory:
         self.parts.append(array if array.dtype == float else array.astype(np.int64).view(float))
         self.end += len(array)
         return self.end - len(array)
+
+
+def condition(table: Floats, kept: Integers | tuple[()] = ()) -> tuple[Floats, Floats]:
+    """Q' and R, for a table (columns, rows) = R'Q' whose Q is nearly orthonormal.
+
+    Products of Q's columns keep their digits. The `kept` columns stay as they are.
+    """
+    fixed = np.setdiff1d(np.arange(len(table)), kept)
+    lengths = np.linalg.norm(table[fixed], axis=1)
+    ridge = np.diag(_RIDGE * np.where(lengths > 0, lengths, 1))
+    orthonormal, conditioner = table.copy(), np.eye(len(table))
+    basis, conditioner[np.ix_(fixed, fixed)] = np.linalg.qr(np.vstack([table[fixed].T, ridge]))
+    orthonormal[fixed] = basis[: table.shape[1]].T
+    return orthonormal, conditioner
 
 
 def memory_of(parts: Sequence[Varying], places: Places) -> Floats:

@@ -22,7 +22,7 @@ from priorwise.inference.target import whitening
 from priorwise.inference.target.curved import Curved, Reduction
 from priorwise.inference.target.problem import Problem, pose
 from priorwise.inference.target.scales import first_scales
-from priorwise.inference.target.varying import Memory, Places, Varying, split
+from priorwise.inference.target.varying import Memory, Places, Varying, condition, split
 from priorwise.model.curves import curve_scales, curved_places
 from priorwise.model.effects import correlated, level_bases
 from priorwise.model.errors import series_of
@@ -37,7 +37,6 @@ from priorwise.structures.errors import SIGNATURE, Errors, Kernel
 from priorwise.structures.patterns import covariance_kernel
 
 _ROUNDING = 1e-14  # of a column's length, that a unit may hold and be left out
-_RIDGE = 1e-8  # likewise, that keeps the conditioner invertible
 _SMALLER, _LARGER = 3.0, 2.0  # logs of the factors by which starts change the effects' sds
 _POOLED = 0.8  # of a level's own fit, that a guess gives to its effects
 
@@ -113,7 +112,7 @@ class WhitenedRows(Varying):
         shapes = places.scales[self.watched]
         stages = [errors, levels, np.append(levels if terms else errors, shapes)]
         watched = np.array([each for stage in stages for each in (len(stage), *stage)])
-        orthonormal, conditioner = _condition(
+        orthonormal, conditioner = condition(
             table if dense else table[:0], np.argsort(places.order)[self.curved]
         )
         arrays: Sequence[np.ndarray | int] = (
@@ -229,20 +228,6 @@ def _shorten(matrix: Floats) -> Floats:
     short = np.zeros((len(factor), matrix.shape[1]))
     short[:, used[order]] = factor * lengths[order]
     return short
-
-
-def _condition(table: Floats, curved: Integers) -> tuple[Floats, Floats]:
-    """Q' and R, for a table (columns, rows) = R'Q' whose Q is nearly orthonormal.
-
-    Its `curved` columns stay as they are.
-    """
-    fixed = np.delete(np.arange(len(table)), curved)
-    lengths = np.linalg.norm(table[fixed], axis=1)
-    ridge = np.diag(_RIDGE * np.where(lengths > 0, lengths, 1))
-    orthonormal, conditioner = table.copy(), np.eye(len(table))
-    basis, conditioner[np.ix_(fixed, fixed)] = np.linalg.qr(np.vstack([table[fixed].T, ridge]))
-    orthonormal[fixed] = basis[: table.shape[1]].T
-    return orthonormal, conditioner
 
 
 @dataclass(frozen=True, eq=False)

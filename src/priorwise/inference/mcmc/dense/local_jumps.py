@@ -142,8 +142,7 @@ class LocalJumpChains(MultimodalChains):
         self.law = law._replace(points=law.points.copy(), expansions=law.expansions.copy())
         edges = np.cumsum([0, *(len(each.mass) for each in local)])
         table = np.vstack([each.discriminants for each in local])
-        places = problem.order, problem.centres, problem.place, target.sigma
-        own = memory_of([_Cells(0 * table)], Places(*places, target.sites, problem.source))
+        own = memory_of([_Cells(0 * table)], problem.places)
         self.target = target._replace(varying=np.append(own, target.varying))
         self.sets = _Sets(
             edges,

@@ -149,16 +149,8 @@ class RepeatedRows(Varying):
     adds_rows = False
 
     def __init__(self, problem: Problem, parts: list[tuple[Integers, Integers]]) -> None:
-        self.problem, self.parts, target = problem, parts, problem.target
-        places = Places(
-            problem.order,
-            problem.centres,
-            problem.place,
-            target.sigma,
-            target.sites,
-            problem.source,
-        )
-        self.own = varying.memory_of([self], places)
+        self.problem, self.parts = problem, parts
+        self.own = varying.memory_of([self], problem.places)
         self.saving = 0.25 * sum(_saving(*part) for part in parts)  # as in `Problem.cost`
 
     def memory(self, places: Places, start: int) -> Floats:
