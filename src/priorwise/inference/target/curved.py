@@ -132,7 +132,8 @@ class Curved(Varying):
         row = np.minimum(np.arange(len(root)) // each, count - 1)
         weight = (working.matrix[:, varying] * root).T[:, None]
         maps = order[varying], np.broadcast_to(row, weight.shape), weight
-        laid = self._laid_out(Reduction(*maps, basis.T, sparse.coo_array((1, 1))[:0]), varying)
+        no_levels = sparse.coo_array((0, 1))
+        laid = self._laid_out(Reduction(*maps, basis.T, no_levels), varying)
         start = 2 * width + 3
         lines = np.zeros((start + side + -(-len(laid) // side), side))
         lines[start : start + len(short), fixed] = short
