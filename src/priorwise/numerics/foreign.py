@@ -87,7 +87,8 @@ def multiply(
 
     M is the row-major block of this shape that starts at the first item of `matrix`.
     """
-    block: Any = start_of(matrix), np.int64(rows), np.int64(columns), np.int64(stride)
+    block: tuple[Any, Any, Any, Any]
+    block = start_of(matrix), np.int64(rows), np.int64(columns), np.int64(stride)
     _multiply(gemv, form, *block, start_of(vector), keep, start_of(out))
 
 
