@@ -87,14 +87,13 @@ def multiply(
 
     M is the row-major block of this shape that starts at the first item of `matrix`.
     """
-    block: tuple[Any, Any, Any, Any]
     block = start_of(matrix), np.int64(rows), np.int64(columns), np.int64(stride)
     _multiply(gemv, form, *block, start_of(vector), keep, start_of(out))
 
 
 @shared
 def _multiply(
-    gemv: int, form: int, matrix: Any, rows: int, columns: int, stride: int, vector: Any,
+    gemv: int, form: int, matrix: Any, rows: Any, columns: Any, stride: Any, vector: Any,
     keep: float, out: Any,
 ) -> None:  # fmt: skip
     if not 0 < rows * columns <= _FEW_ENTRIES:
