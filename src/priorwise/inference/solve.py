@@ -98,12 +98,17 @@ def _sample_dense(chosen: Plan, draws: int, generators: list[np.random.Generator
     else:
         problem = pose_split(split) if split else pose(model)
     modes = find_modes(problem, generators[0])
-    starts, gaps = survey_dense(modes, len(generators))
-    update = dense_chains(modes, starts, generators, draws, chosen.method == "collapsed")
-    drawn, check = sample(update, draws, gaps)
+    collapsed, update = chosen.method == "collapsed", None
+    if whitened and not collapsed:
+        from priorwise.inference.mcmc.dense.noncentred_chains import noncentred_chains
+
+        update = noncentred_chains(whitened, modes, generators)
+    starts, gaps = ([], []) if update else survey_dense(modes, len(generators))
+    chains = update or dense_chains(modes, starts, generators, draws, collapsed)
+    drawn, check = sample(chains, draws, gaps)
     drawn = split.restore(drawn, generators[0]) if split else drawn
     drawn = whitened.restore(problem, drawn, generators[0]) if whitened else drawn
-    return _posterior(model, drawn, update.method, check)
+    return _posterior(model, drawn, chains.method, check)
 
 
 def _sample_large(

@@ -59,13 +59,14 @@ class Unstructured(Errors):
         ]
 
     @cached_property
-    def _contrasts(self) -> Floats:
+    def contrasts(self) -> Floats:
+        """(contrasts, visits): of the log sds."""
         return linalg.helmert(len(self.visits))
 
     @cached_property
     def _deviations(self) -> Floats:
         """(contrasts, visits): the log sds less log sigma."""
-        return self._contrasts - (self._contrasts @ self.shares)[:, None]
+        return self.contrasts - (self.contrasts @ self.shares)[:, None]
 
     def parameters(
         self, given: Mapping[str, Any], series: SeriesRows, matrix: Floats
@@ -80,7 +81,7 @@ class Unstructured(Errors):
         powers = np.zeros(size)  # the right Haar prior has each pair's later sd over its earlier
         for (i, j), law in zip(pairs(size), partials, strict=True):
             powers[[i, j]] += np.array([1, -1]) * isinstance(law, HaarPartial)
-        ratios = zip(sds[1:], (self._contrasts @ powers).tolist(), strict=True)
+        ratios = zip(sds[1:], (self.contrasts @ powers).tolist(), strict=True)
         return [
             Parameter(name, LogRatio(DEVIATION), "log", True, tilt) for name, tilt in ratios
         ] + [
@@ -94,7 +95,7 @@ class Unstructured(Errors):
         LKJ(1) serves the others. It would narrow the intervals: where visits are alike, it counts
         as visits² - 1 further patients whose errors are all zero.
         """
-        size, seen = len(self.visits), self._places(series) >= 0
+        size, seen = len(self.visits), self.places(series) >= 0
         columns = [matrix[series.time == visit].any(axis=0).sum() for visit in range(size)]
         so_far = np.logical_and.accumulate(seen, axis=1)
         return [
@@ -134,11 +135,11 @@ class Unstructured(Errors):
                 f"No covariance has these values for {self.name}. Its sds must be positive, and "
                 "its correlations must form a positive definite matrix."
             )
-        own = np.hstack([np.exp(np.log(sds) @ self._contrasts.T), _partials(matrix)])
+        own = np.hstack([np.exp(np.log(sds) @ self.contrasts.T), _partials(matrix)])
         names = ["sigma", *self.names[0][1:], *self.names[1]]
         return dict(zip(names, [np.exp(np.log(sds) @ self.shares), *own.T], strict=True))
 
-    def _places(self, series: SeriesRows) -> Integers:
+    def places(self, series: SeriesRows) -> Integers:
         """(patients, visits): each one's row, or -1."""
         patient = np.unique(series.level, return_inverse=True)[1]
         places = np.full((patient.max() + 1, len(self.visits)), -1)
@@ -146,7 +147,7 @@ class Unstructured(Errors):
         return places
 
     def patterns(self, series: SeriesRows, table: Floats) -> tuple[list[Pattern], Kernel]:
-        places, size, found, listed = self._places(series), len(self.visits), [], []
+        places, size, found, listed = self.places(series), len(self.visits), [], []
         codes = (places >= 0) @ (1 << np.arange(size))
         for code in np.unique(codes):
             visits = np.flatnonzero(code >> np.arange(size) & 1)
@@ -161,26 +162,26 @@ class Unstructured(Errors):
 
     def guess(self, series: SeriesRows, residuals: Floats) -> Floats:
         """Each pair's mean product, drawn towards independence until it is a covariance."""
-        seen = (places := self._places(series)) >= 0
+        seen = (places := self.places(series)) >= 0
         errors = residuals[places] * seen / (np.sqrt(np.mean(residuals**2)) or 1.0)
         doubt = _DOUBT * np.eye(len(self.visits))
         sds = np.sqrt((np.sum(errors**2, axis=0) + _DOUBT) / (seen.sum(axis=0) + _DOUBT))
         matrix = (errors.T @ errors + doubt) / (seen.T @ (1.0 * seen) + _DOUBT) / np.outer(sds, sds)
         matrix += np.eye(len(sds)) * max(0, -1.5 * np.linalg.eigvalsh(matrix)[0] + 1e-3)
-        return np.append(self._contrasts @ np.log(sds), np.arctanh(_partials(matrix)))
+        return np.append(self.contrasts @ np.log(sds), np.arctanh(_partials(matrix)))
 
     def extremes(self, series: SeriesRows, guess: Floats) -> Floats:
         """Each visit's sd large, beside which the others' are small; and all alike, or none."""
         size = len(self.visits)
         found = np.tile(guess, (size + 2, 1))
-        found[:size, : size - 1] += _LARGER * self._contrasts.T
+        found[:size, : size - 1] += _LARGER * self.contrasts.T
         alike = _ALIKE + (1 - _ALIKE) * np.eye(size)
         found[size, size - 1 :], found[-1, size - 1 :] = 0, np.arctanh(_partials(alike))
         return found
 
     def singular(self, series: SeriesRows, table: Floats) -> Iterator[tuple[str, Floats]]:
         """A visit's rows, beside the responses at no other visit, at one, and at all before it."""
-        places = self._places(series)
+        places = self.places(series)
         for visit, name in enumerate(self.visits):
             singly = ([other] for other in range(visit))
             for others in ([], *singly, *[list(range(visit))] * (visit > 1)):

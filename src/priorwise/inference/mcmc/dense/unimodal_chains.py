@@ -97,10 +97,13 @@ class UnimodalChains(TargetChains):
             for number, into in zip(batch, out, strict=False)
         )
 
+    def gradients(self, thetas: Floats) -> Floats:
+        return evaluate(self.problem.target, thetas)[1]
+
     def _fit_basis(self, thetas: Floats) -> float:
         """Returns the change, as a mean log stretch."""
         position = np.linalg.solve(self.basis, (thetas[:, self.moving] - self.centre).T).T
-        gradient = evaluate(self.problem.target, thetas)[1][:, self.moving] @ self.basis
+        gradient = self.gradients(thetas)[:, self.moving] @ self.basis
         spread, precision = (_covariance(draws.astype(float)) for draws in (position, gradient))
         lower = np.linalg.cholesky(precision)
         values, vectors = np.linalg.eigh(lower.T @ spread @ lower)
