@@ -147,10 +147,17 @@ class Cox(LearnedBaseline):
     def fitted_to(self, rows: Observed, strata: tuple[str, ...]) -> Cox:
         """With a baseline for each stratum of these rows."""
         count, last = max(len(strata), 1), self.last
-        if count > MOST_STRATA or count * (len(self.cuts or ()) + 1) > MOST_PIECES:
+        if count > MOST_STRATA:
             raise PriorwiseError(
-                f"There may be {MOST_STRATA} strata, and {MOST_PIECES} pieces in all of them; here "
-                f"there are {count:,} strata. For many small ones, use a frailty: (1 | g)."
+                f"There may be {MOST_STRATA} strata; here there are {count:,}. Replace strata(g) "
+                "by a frailty, (1 | g). For each predictor x whose mean differs between strata, "
+                "also add a column of those means, such as data.groupby('g').x.transform('mean'). "
+                "Otherwise x is credited with the differences between strata."
+            )
+        if (pieces := count * (len(self.cuts or ()) + 1)) > MOST_PIECES:
+            raise PriorwiseError(
+                f"There may be {MOST_PIECES} pieces in all the strata; here there are {pieces:,}. "
+                "Give fewer cuts, or none for a smooth baseline."
             )
         if self.cuts and self.cuts[-1] >= last:
             raise PriorwiseError(
