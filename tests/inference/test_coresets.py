@@ -9,7 +9,7 @@ from scipy import optimize, special
 
 import priorwise as pw
 from priorwise.inference import coresets, thresholds
-from priorwise.inference.coresets import calibration
+from priorwise.inference.coresets import calibration, check
 from priorwise.model.predictors import linear_predictor
 from tests.oracles import LIMIT, Marginal, assert_matches, misses
 
@@ -127,6 +127,27 @@ def test_a_coreset_that_is_wrong_is_never_kept(table, monkeypatch):
     fit = pw.fit("count ~ 1", table, family="poisson", priors={"Intercept": pw.Flat()}, seed=1)
     assert fit.result.posterior.coreset is None
     assert_matches(fit.draws, {"Intercept": rate_of(table["count"])})
+
+
+@slow
+def test_a_small_error_is_removed_by_resampling(table, monkeypatch):
+    def spoiled(*given):  # shifts the mean by 0.07 sd
+        found = calibration.calibrate(*given)
+        return replace(found, weight=found.weight * (1 + 8e-5 * (found.rows.response - 3)))
+
+    def recorded(*given):
+        before.append(given[2].coefficients)
+        return check.resampled(*given)
+
+    before = []
+    monkeypatch.setattr(coresets, "calibrate", spoiled)
+    monkeypatch.setattr(coresets, "resampled", recorded)
+    given = {"family": "poisson", "priors": {"Intercept": pw.Flat()}, "draws": 4000}
+    fit = pw.fit("count ~ 1", table, seed=1, **given)
+    assert "resampled" in fit.result.posterior.method
+    assert_matches(fit.draws, {"Intercept": rate_of(table["count"])})
+    exact, limit = np.log(table["count"].mean()), LIMIT * fit.summary().mcse_mean["Intercept"]
+    assert abs(fit.draws["Intercept"].mean() - exact) < limit < abs(before[0].mean() - exact)
 
 
 def test_modes_that_a_sample_cannot_rank_are_left_to_all_the_rows(table):

@@ -59,7 +59,7 @@ def solve(model: Model, draws: int, chains: int, seed: np.random.SeedSequence) -
         def sampler(small: Model) -> Posterior:
             return _by_plan(plan.plan(small), draws, chains, seed)
 
-        if posterior := sample_coreset(inner, sampler, draws * chains):
+        if posterior := sample_coreset(inner, sampler, draws * chains, seed):
             return chosen.rewritten.restore(posterior)
     if (whole := read_in(model, NO_CORESET)) is not model:
         chosen = plan.plan(model := whole)

@@ -70,6 +70,7 @@ CORESET_FROM = 30_000  # rows; fewer are sampled in the time that it takes to ma
 FEWEST_CORESET, CORESET_PER_EQUATION = 3000, 8  # rows, for calibration to leave the weights mild
 CORESET_GAIN, CORESET_SHARE = 5, 1 / 3  # all rows over its least size; its largest share
 CORESET_BIAS = 0.5  # Monte Carlo errors: the most that its error may cost
+MOST_RESAMPLED_ERROR = 0.1  # nats: an sd of that error at which resampling repeats 4% of the draws
 SETTLED_MODE = 0.5  # sds in a typical parameter, between its mode and where it was calibrated
 # Beliefs' scales over their values, where several pin a curve's shape: see `modes.ridges`. Above
 # the first a plain climb follows their ridge, and at the second the chains need half a minute.

@@ -7,6 +7,7 @@ measured at the posterior's draws, and the draws are kept only if it is negligib
 1. A first sample gives a rough mode.
 2. A pass draws a coreset there, and that gives a better mode. This repeats until it stays put.
 3. The coreset is sampled, and a pass checks it. If it fails, a larger one is drawn about the draws.
+4. If no larger one will do, the draws are weighted by that error, and resampled.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from priorwise.data.sampling import WeightedRows, first_sample
 from priorwise.errors import PriorwiseError
 from priorwise.inference import thresholds
 from priorwise.inference.coresets.calibration import calibrate
-from priorwise.inference.coresets.check import is_faithful
+from priorwise.inference.coresets.check import is_faithful, resampled
 from priorwise.inference.coresets.derivatives import Point
 from priorwise.inference.coresets.location import Located, has_rival, locate, point_of_draws
 from priorwise.inference.coresets.selection import select
@@ -66,7 +67,7 @@ def on_coreset(model: Model, posterior: Posterior) -> Model:
 
 
 def sample_coreset(
-    model: Model, sampler: Callable[[Model], Posterior], draws: int
+    model: Model, sampler: Callable[[Model], Posterior], draws: int, seed: np.random.SeedSequence
 ) -> Posterior | None:
     """What the sampler gives for a coreset; None if no small one passes for so many draws."""
     chunks, tolerance = chunks_of(model), thresholds.CORESET_BIAS / np.sqrt(draws)
@@ -78,15 +79,20 @@ def sample_coreset(
     for attempt in range(1, _MOST_TRIES + 1):
         if found is None or has_rival(found.located, found.sample):
             break
-        posterior = sampler(found.model)
-        if is_faithful(found.model, chunks, posterior, found.located.modes, tolerance):
-            method = (
-                f"{posterior.method}, with a checked coreset of {len(found.sample.weight):,} rows"
-            )
+        posterior, rows = sampler(found.model), f"coreset of {len(found.sample.weight):,} rows"
+        checked = found.model, chunks, posterior, found.located.modes, tolerance
+        if is_faithful(*checked):
+            method = f"{posterior.method}, with a checked {rows}"
             return replace(posterior, method=method, coreset=found.model.rows)
-        if attempt < _MOST_TRIES:
-            point, larger = point_of_draws(found.model, posterior), 2**attempt
-            found = _drawn(found, chunks, point, size * larger, aim / larger**2, most)
+        point, larger = point_of_draws(found.model, posterior), 2**attempt
+        again = attempt < _MOST_TRIES
+        found = (
+            _drawn(found, chunks, point, size * larger, aim / larger**2, most) if again else None
+        )
+        if found is None and model.rows and is_faithful(*checked, thresholds.MOST_RESAMPLED_ERROR):
+            mended = resampled(*checked[:3], np.random.default_rng(seed))
+            method = f"{posterior.method} on a {rows}, resampled to fit all the rows"
+            return mended and replace(mended, method=method)
     return None
 
 

@@ -8,6 +8,7 @@ posterior sds (Cauchy-Schwarz, to first order).
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -20,8 +21,10 @@ from priorwise.inference.posterior import Posterior
 from priorwise.inference.target.problem import Problem
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.resampling import systematic
 
 _TYPICAL = 16  # draws, besides the farthest in each parameter
+_DRAWS_IN_PASS = 127  # whose normalisers may each be as long as a chunk
 _BLOCK_ROWS, _AT_ONCE = 4096, 16  # rows and points, whose densities stay in the cache
 
 
@@ -35,11 +38,13 @@ def errors(small: Model, chunks: Chunks, coefficients: Floats, log_scale: Floats
 
 def is_faithful(
     small: Model, chunks: Chunks, posterior: Posterior, modes: tuple[Floats, Floats, Floats],
-    tolerance: float,
+    tolerance: float, at_draws: float | None = None,
 ) -> bool:  # fmt: skip
-    """`modes` are their coefficients, log scales and log masses, since a light one has no draws."""
-    log_scale = small.unconstrain(posterior.hyperparameters)[..., 0].ravel()
-    draws = np.column_stack([posterior.coefficients.reshape(len(log_scale), -1), log_scale])
+    """`modes` are their coefficients, log scales and log masses, since a light one has no draws.
+
+    Draws that are to be `resampled` may have a wider tolerance of their own, `at_draws`.
+    """
+    draws, at_draws = _points(small, posterior), at_draws or tolerance
     typical = np.linspace(0, len(draws) - 1, _TYPICAL).astype(np.int64)
     farthest = np.unique(np.abs(draws - draws.mean(axis=0)).argmax(axis=0))
     points = np.vstack([draws[typical], draws[farthest], np.column_stack(modes[:2])[1:]])
@@ -47,9 +52,35 @@ def is_faithful(
     usual, far, at_modes = np.split(
         found - found[:_TYPICAL].mean(), np.cumsum([_TYPICAL, len(farthest)])
     )
-    limit = thresholds.TAIL_ERROR * tolerance
     moved = np.exp(modes[2][1:]) * np.abs(np.expm1(np.fmin(at_modes, 700)))  # of the posterior
-    return bool(usual.std(ddof=1) < tolerance and np.all(np.abs([*far, *moved]) < limit))
+    tails = np.append(np.abs(far) / at_draws, moved / tolerance)
+    return bool(usual.std(ddof=1) < at_draws and np.all(tails < thresholds.TAIL_ERROR))
+
+
+def resampled(
+    small: Model, chunks: Chunks, posterior: Posterior, generator: np.random.Generator
+) -> Posterior | None:
+    """Draws for all the rows: each chain's, resampled in order by exp(error). That reads every row
+    at every draw. None if the weights are too uneven.
+    """
+    draws, (chains, count) = _points(small, posterior), posterior.coefficients.shape[:2]
+    parts = (np.vstack([draws[0], draws[part]]) for part in slices(len(draws), _DRAWS_IN_PASS))
+    found = np.concatenate([errors(small, chunks, each[:, :-1], each[:, -1])[1:] for each in parts])
+    if not found.std() < thresholds.MOST_RESAMPLED_ERROR:
+        return None
+    weights = np.exp(found - found.mean()).reshape(chains, count)
+    kept = np.c_[:chains], np.array([systematic(own, count, generator.random()) for own in weights])
+    return replace(
+        posterior,
+        coefficients=posterior.coefficients[kept],
+        hyperparameters=posterior.hyperparameters[kept],
+    )
+
+
+def _points(small: Model, posterior: Posterior) -> Floats:
+    """Each draw's coefficients, and last the family's log scale."""
+    log_scale = small.unconstrain(posterior.hyperparameters)[..., 0].ravel()
+    return np.column_stack([posterior.coefficients.reshape(len(log_scale), -1), log_scale])
 
 
 def holds_at(problem: Problem, chunks: Chunks, thetas: Floats, tolerance: float) -> bool:
