@@ -3,4 +3,4 @@
 import os
 
 for _library in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON"):  # before NumPy loads
-    os.environ[f"{_library}_NUM_THREADS"] = "1"
+    os.environ[f"{_library}_NUM_THREADS"] = os.environ.get("BENCHMARK_THREADS", "1")

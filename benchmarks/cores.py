@@ -35,7 +35,7 @@ CASES = {
 }
 
 
-def timed(problem: Problem, jobs: int | None) -> tuple[float, np.ndarray]:
+def timed(problem: Problem, jobs: int) -> tuple[float, np.ndarray]:
     start = time.perf_counter()
     fit = problem.fit(seed=1, jobs=jobs)
     return time.perf_counter() - start, fit.result.posterior.coefficients
@@ -44,7 +44,7 @@ def timed(problem: Problem, jobs: int | None) -> tuple[float, np.ndarray]:
 def compare(name: str) -> bool:
     """Print the better of two runs each way. True if the draws are the same."""
     problem = CASES[name]()
-    times, draws = zip(*(timed(problem, jobs) for jobs in (None, 1, None, 1)), strict=True)
+    times, draws = zip(*(timed(problem, jobs) for jobs in (-1, 1, -1, 1)), strict=True)
     one, every = min(times[1::2]), min(times[::2])
     same = all(np.array_equal(draws[0], each) for each in draws)
     print(

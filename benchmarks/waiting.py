@@ -1,4 +1,4 @@
-"""How long a user waits for a whole process."""
+"""How long a user waits for a whole process. `python -m benchmarks.waiting` uses every core."""
 
 import compileall
 import json
@@ -64,3 +64,8 @@ def help_time() -> str:
         f"--help: {own:.3f} s, importing the argument parser {bare:.3f} s: "
         f"{own / bare:.1f} times as long (target 3)"
     )
+
+
+if __name__ == "__main__":
+    os.environ["BENCHMARK_THREADS"] = str(os.cpu_count())
+    print(*compare(seed=1, peer=True), sep="\n")

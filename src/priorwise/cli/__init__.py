@@ -6,6 +6,8 @@ The module imports numerics only inside that function, so that help is quick.
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -50,6 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):  # redirected, it is a file, and files are UTF-8
             encoding = stream.encoding if stream.isatty() else "utf-8"
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
+    atexit.register(gc.freeze)  # or Python spends 0.15 s on garbage as it exits
     earlier = spelling.set(as_options)
     try:
         with warnings.catch_warnings():
