@@ -13,13 +13,19 @@ from priorwise.inference.target.taylor import polynomials
 from tests.oracles import LIMIT, Marginal, assert_matches, misses, quadrature
 
 
+def unmerged(data):
+    """With an offset that is too small to matter, but leaves no two rows equal."""
+    return data.assign(apart=1e-13 * np.arange(len(data)))
+
+
 @pytest.mark.parametrize(("events", "delayed"), [(40, True), (4, False)])
 def test_a_skewed_posterior_is_not_replaced_by_its_expansion(events, delayed):
     data, priors = (
         pd.DataFrame({"y": np.arange(2000) < events}, dtype=int),
         {"Intercept": pw.Flat()},
     )
-    fit = pw.fit("y ~ 1", data, family="binomial", priors=priors, draws=20_000, seed=1)
+    options = {"family": "binomial", "priors": priors, "draws": 20_000, "seed": 1}
+    fit = pw.fit("y ~ 1 + offset(apart)", unmerged(data), **options)
     draws = fit.draws
     assert ("delayed acceptance" in fit.result.posterior.method) == delayed
     known = quadrature(data, ["Intercept"], family="binomial")
@@ -61,8 +67,8 @@ def test_each_degree_of_the_polynomial_is_closer_to_the_likelihood(formula, fami
 @pytest.mark.parametrize(("rare", "trusted"), [(14_000, True), (25, False)])
 def test_the_rows_are_left_unread_only_where_the_polynomial_holds(rare, trusted):
     """A level's rate has a gamma posterior under a flat prior on its logarithm."""
-    data = many_counts(28_000, rare)
-    fit = pw.fit("y ~ 0 + C(rare)", data, family="poisson", priors=pw.Flat(), draws=3000, seed=1)
+    data, formula = unmerged(many_counts(28_000, rare)), "y ~ 0 + C(rare) + offset(apart)"
+    fit = pw.fit(formula, data, family="poisson", priors=pw.Flat(), draws=3000, seed=1)
     assert ("polynomial" in fit.result.posterior.method) == trusted
     events, grid = data.y[:rare].sum(), np.linspace(-1.5, 2, 40_001)
     chance = special.softmax(events * grid - rare * np.exp(grid))
