@@ -90,6 +90,12 @@ def cores() -> int:
     return min(cpu_count(), max(int(asked), 1)) if asked.isdecimal() else int(cpu_count())
 
 
+def shares(count: int, most: int) -> list[range]:
+    """range(count), cut into at most so many even parts."""
+    parts = min(count, most)
+    return [range(count * k // parts, count * (k + 1) // parts) for k in range(parts)]
+
+
 def on_cores(function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
     """`map`, by threads. It reads one item more than it has threads ahead of its answers.
 

@@ -7,7 +7,6 @@ nothing, and meet only between blocks of draws. Each adapts to the draws of all.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from priorwise.inference.mcmc.gibbs import Gibbs
 from priorwise.inference.posterior import Parameters
 from priorwise.model.model import Block, Model
 from priorwise.numerics.arrays import Floats
-from priorwise.numerics.threads import on_cores
+from priorwise.numerics.threads import on_cores, shares
 
 
 class ParallelGibbs(Update):
@@ -30,8 +29,7 @@ class ParallelGibbs(Update):
         def sampler(own: slice) -> Gibbs:
             return Gibbs(model, shrunk, [start] * len(generators[own]), generators[own])
 
-        edges = (len(generators) * np.arange(count + 1) // count).tolist()
-        self.chains = [slice(*ends) for ends in pairwise(edges)]
+        self.chains = [slice(own.start, own.stop) for own in shares(len(generators), count)]
         self.samplers = list(on_cores(sampler, self.chains))
         self.first = self.samplers[0]
         self.method, self.shape = self.first.method, (len(generators), self.first.shape[1])

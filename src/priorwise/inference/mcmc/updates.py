@@ -20,6 +20,7 @@ from priorwise.model.model import Model
 from priorwise.model.predictors import linear_predictors, predictor_of_terms
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.streams import stream_of
+from priorwise.numerics.threads import MOST_THREADS, shares
 
 _WATCHED = 16  # effects of each term that take the convergence check
 _CURVATURE_DRAWS, _CURVATURE_VALUES = 48, 5e6  # at most, and draws × rows
@@ -34,14 +35,14 @@ class TargetChains(Update):
         self.shape = len(generators), len(problem.guess)
         self._private = {0: problem}
 
-    def batches(self, iterations: int) -> list[range]:
+    def batches(self, iterations: int, most: int = MOST_THREADS) -> list[range]:
         """The chains that each thread takes: all of them, unless each has enough to do."""
-        chains = self.shape[0]
-        if iterations * self.cost < thresholds.THREAD_WORK:
-            return [range(chains)]
-        for number in range(len(self._private), chains):
-            self._private[number] = self.problem.private()
-        return [range(number, number + 1) for number in range(chains)]
+        apart = iterations * self.cost >= thresholds.THREAD_WORK
+        found = shares(self.shape[0], most if apart else 1)
+        for batch in found:
+            if batch.start not in self._private:
+                self._private[batch.start] = self.problem.private()
+        return found
 
     def problem_of(self, batch: range) -> Problem:
         """One whose scratch is that batch's own."""

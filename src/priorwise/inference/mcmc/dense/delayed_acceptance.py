@@ -62,8 +62,10 @@ class DelayedChains(TargetChains):
             if self._is_faithful(out.reshape(-1, out.shape[2])):
                 return
             self.surrogate.states[:], self.tolerance = before, 0.0
-        length, dear = out.shape[1] * thin, self.ahead * self.cost > thresholds.CALL_WORK
-        found = on_cores(partial(self._corrected, length=length), self.batches(dear * length))
+        # A batch returns to Python every few steps, so cheap chains stay together.
+        length, calls = out.shape[1] * thin, 2 * len(out) * self.cost / thresholds.CALL_WORK
+        batches = self.batches(length, 2 ** int(np.log2(max(calls, 1))))
+        found = on_cores(partial(self._corrected, length=length), batches)
         paths, rejected = zip(*found, strict=True)
         out[:] = np.concatenate(paths)[:, thin - 1 :: thin]
         self.accepted = 1 - sum(rejected) / (len(out) * length)
