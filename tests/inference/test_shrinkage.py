@@ -295,3 +295,12 @@ def test_the_engine_follows_sizes_and_shapes():
 def test_a_model_too_wide_for_any_sampler_is_refused():
     with pytest.raises(pw.PriorwiseError, match=r"1,101 of its coefficients.*Horseshoe"):
         fit(table(20, 1100), pw.Student(0, 1), sigma=1.0)
+
+
+def test_a_few_shrunk_columns_do_not_stick_at_a_small_learned_scale():
+    generator = np.random.default_rng(0)
+    data = pd.DataFrame(generator.normal(size=(20, 3))).add_prefix("x")
+    data["y"] = generator.poisson(np.exp(-2 * data.x0))
+    options = {"family": "poisson", "priors": pw.DoublePareto(rate=None), "draws": 250}
+    fits = (pw.fit("y ~ x0 + x1 + x2", data, **options, seed=seed) for seed in range(8))
+    assert max(fit.result.posterior.convergence.steps_per_draw for fit in fits) <= 6

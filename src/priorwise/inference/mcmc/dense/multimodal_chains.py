@@ -54,7 +54,9 @@ class MultimodalChains(TargetChains):
     ) -> None:
         super().__init__(problem := modes.problem, generators)
         beliefs = problem.heavy & (problem.source >= 0)
-        self.swept = swept = awkward | (beliefs & (beliefs.sum() <= thresholds.FEW_SITES))
+        # A block's typical precisions hold only near the mode of its scale, not down a funnel.
+        few = [own for own in (beliefs, problem.heavy) if own.sum() <= thresholds.FEW_SITES]
+        self.swept = swept = np.any([awkward, *few], axis=0)
         target, typical = with_precisions(modes, precision)
         self.target = problem.augmented(swept)._replace(components=target.components)
         self.law, theta = modes.law, modes.peaks.theta[0]
