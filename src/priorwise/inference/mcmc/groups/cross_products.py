@@ -108,13 +108,18 @@ class CrossProductChains(GroupChains):
 
     def _pull(self, nest: int) -> Floats:
         """Z'Z δu, from the terms outside a nest to those within it."""
-        return np.asarray(self.across[nest] @ (self.effects - self.first[1]).T).T
+        return _times(self.across[nest], self.effects - self.first[1])
 
     def _renew_eta(self, pull: Floats) -> None:
         """From the last nest's `_pull`."""
         change, (along, by_level, squares) = self.effects - self.first[1], self.errors
-        slopes = (self.others @ change.T).T + 2 * (pull - by_level)
-        moved, eta = change @ self.along.T, self.state.eta[:, 0]
+        slopes = _times(self.others, change) + 2 * (pull - by_level)
+        moved, eta = _times(self.along, change), self.state.eta[:, 0]
         left = squares + np.vecdot(change, slopes) - np.square(along - moved).sum(axis=1)
         eta[:, :-1] = self.fitted + moved + (self.state.coefficients - self.first[0]) @ self.upper.T
         eta[:, -1] = self.left - np.sqrt(np.fmax(left, 0))
+
+
+def _times(matrix: Floats | sparse.csr_array, vectors: Floats) -> Floats:
+    """Each chain's product. For so few vectors, that is quicker than one product with them all."""
+    return np.array([matrix @ vector for vector in vectors])
