@@ -10,7 +10,7 @@ import pytest
 import priorwise as pw
 from priorwise.cli import main
 from priorwise.inference import thresholds
-from priorwise.inference.mcmc.dense import multimodal_chains
+from priorwise.inference.mcmc import updates
 from priorwise.inference.plan import gibbs_samplers, using
 from priorwise.sklearn import BayesianClassifier
 
@@ -77,7 +77,7 @@ def test_chains_that_sweep_several_beliefs_can_run_in_any_order(monkeypatch):
     fit = partial(pw.fit, "y ~ x + z + spend", table(), priors=priors, draws=150, seed=1, jobs=1)
     forwards = fit()
     assert "collapsed moves" in forwards.to_dict()["method"]
-    monkeypatch.setattr(multimodal_chains, "on_cores", lambda run, each: map(run, each[::-1]))
+    monkeypatch.setattr(updates, "on_cores", lambda run, each: map(run, each[::-1]))
     assert np.array_equal(draws(forwards), draws(fit()))
 
 

@@ -178,9 +178,7 @@ class Fit(Predicting):
         """
         from priorwise.studies.sensitivity import sensitivity
 
-        return sensitivity(
-            self.result, key, vary, values, event, source, parameters, prob, jobs or 1
-        )
+        return sensitivity(self.result, key, vary, values, event, source, parameters, prob, jobs)
 
     def tipping_point(
         self,
@@ -196,7 +194,7 @@ class Fit(Predicting):
         from priorwise.studies.tipping import tipping_point
 
         conclusion = self.conclusion(event, number(threshold, "threshold", 0, 1))
-        found = tipping_point(self.result, key, vary, conclusion, source, jobs or 1)
+        found = tipping_point(self.result, key, vary, conclusion, source, jobs)
         found.sentence = harmless(found.sentence)
         return found
 
@@ -334,7 +332,7 @@ class Fit(Predicting):
     def _loo(self, refit: int, jobs: int | None, sets: RowSets | None = None) -> Loo:
         from priorwise.studies.loo import loo
 
-        return self._cached(loo, whole_number("refit", refit, 0), jobs or 1, sets)
+        return self._cached(loo, whole_number("refit", refit, 0), jobs, sets)
 
     def _evidence(self) -> Evidence:
         from priorwise.studies.evidence import log_evidence

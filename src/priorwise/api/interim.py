@@ -41,7 +41,7 @@ def probability_of_success(
     case = Case(source, (Look(analysis, rules.questions(events, subject, None)[0]),))
     studies = case.default_studies if studies is None else whole_number("studies", studies, 1)
     seed = int(result.stream("probability of success").generate_state(1)[0])
-    (outcomes,) = run([case], studies, seed, jobs or 1, "Completing the study")
+    (outcomes,) = run([case], studies, seed, jobs, "Completing the study")
     warn_of_failures([outcomes])
     return rate_of(outcomes.successes(case))
 

@@ -127,7 +127,7 @@ class Trial:
     truth: pd.DataFrame
     plans: tuple[Plan, ...]  # one for each label
     seed: int
-    jobs: int
+    jobs: int | None
     formula: str
     given: Mapping[str, Any]  # the keyword arguments
 
@@ -187,7 +187,7 @@ class Trial:
 def read_trial(formula: str, design: Any, given: Mapping[str, Any], covering: bool) -> Trial:
     """From `simulate`'s keyword arguments. Only if `covering` is there an estimand to cover."""
     option, priors = given.get, given["priors"]
-    seed, jobs = choose_seed(option("seed")), option("jobs") or 1
+    seed, jobs = choose_seed(option("seed")), option("jobs")
     prob = checks.number(option("prob", 0.95), "prob", 0, 1)
     law, truth = resolve(option("family", "gaussian")), load(given["truth"])
     columns = {name: option(name) for name in ("trials", "freq_weights", "var_weights", "cluster")}

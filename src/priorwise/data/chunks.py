@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from priorwise.data.rows import Rows
+from priorwise.numerics.slices import slices
 from priorwise.numerics.threads import on_cores
 from priorwise.progress import stage
 
@@ -23,21 +23,9 @@ def chunk_height(columns: int) -> int:
     return max(min(CHUNK_ROWS, CHUNK_CELLS // max(columns, 1)), 1)
 
 
-def slices(count: int, height: int) -> Iterator[slice]:
-    """Of about equal lengths, and none longer than `height`."""
-    parts = -(-count // height)
-    return (slice(at * count // parts, (at + 1) * count // parts) for at in range(parts))
-
-
-def side_by_side(function: Callable[[Item], Found], items: Iterable[Item]) -> Iterator[Found]:
+def map_chunks(function: Callable[[Item], Found], items: Iterable[Item]) -> Iterator[Found]:
     """`map` on the cores, for items as large as a chunk."""
-    room = threading.Semaphore(_MOST_AT_ONCE)
-
-    def work(item: Item) -> Found:
-        with room:
-            return function(item)
-
-    return on_cores(work, items)
+    return on_cores(function, items, _MOST_AT_ONCE)
 
 
 def with_progress(found: Iterable[Found], total: int | None) -> Iterator[Found]:
@@ -68,5 +56,5 @@ class HeldChunks(Chunks):
     def map(self, function: Callable[[Rows, int], Found]) -> Iterable[Found]:
         columns = sum(own.matrix.shape[1] for own in (self.rows, *self.rows.further))
         parts = [*slices(self.count, chunk_height(columns))]
-        found = side_by_side(lambda at: function(self.rows.take(parts[at]), at), range(len(parts)))
+        found = map_chunks(lambda at: function(self.rows.take(parts[at]), at), range(len(parts)))
         return with_progress(found, len(parts))

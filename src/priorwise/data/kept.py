@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from priorwise.data.chunks import side_by_side, with_progress
+from priorwise.data.chunks import map_chunks, with_progress
 from priorwise.data.opening import DaskSource
 from priorwise.data.selection import RowCounts
 from priorwise.data.source import Source
@@ -62,7 +62,7 @@ class InFiles(Kept):
             return function(_read(self.paths[number]).after(self.starts[number]), number)
 
         numbers = [number for number, counts in enumerate(self.counts) if counts.used]
-        return with_progress(side_by_side(work, numbers), len(numbers))
+        return with_progress(map_chunks(work, numbers), len(numbers))
 
 
 class OnWorkers(Kept):

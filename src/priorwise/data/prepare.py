@@ -15,7 +15,7 @@ import numpy as np
 
 from priorwise.curves.base import Parameter
 from priorwise.data import limits
-from priorwise.data.chunks import chunk_height, slices
+from priorwise.data.chunks import chunk_height
 from priorwise.data.columns import is_date
 from priorwise.data.design.censored import count_outcomes
 from priorwise.data.design.curves import curve_nodes
@@ -44,6 +44,7 @@ from priorwise.data.variables import beside_matrix
 from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.slices import slices
 
 HELD_CELLS = 10_000_000  # a stream of no more is loaded after all, so that its fit keeps its rows
 MOST_STREAMED_COLUMNS = 300  # past which a coreset is nearly as large as the rows

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from priorwise.data.chunks import side_by_side, with_progress
+from priorwise.data.chunks import map_chunks, with_progress
 from priorwise.data.columns import respelled
 from priorwise.data.table import Table, as_table
 from priorwise.errors import PriorwiseError
@@ -48,7 +48,7 @@ class Source(ABC):
 
     def map(self, function: Callable[[Table], Any], names: Sequence[str]) -> Iterable[Any]:
         """The function's result on each part, in order. Several calls may run at once."""
-        return with_progress(side_by_side(function, self.tables(names)), self.part_count(names))
+        return with_progress(map_chunks(function, self.tables(names)), self.part_count(names))
 
     def tables(self, names: Sequence[str]) -> Iterator[Table]:
         start = 0

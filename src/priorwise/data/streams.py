@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwise.data import limits
-from priorwise.data.chunks import Chunks, Found, chunk_height, slices
+from priorwise.data.chunks import Chunks, Found, chunk_height
 from priorwise.data.design.design import Design
 from priorwise.data.design.evaluate import Evaluator
 from priorwise.data.glimpse import Glimpse
@@ -29,6 +29,7 @@ from priorwise.data.table import Table
 from priorwise.data.variables import beside_matrix
 from priorwise.families.base import Family
 from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.slices import slices
 
 _SAMPLED = 20_000  # rows with equal chances, which fix a default prior's widths to about 1%
 _PER_PART = 1 << 20  # numbers for the chunks of one part

@@ -9,10 +9,11 @@ from functools import partial, reduce
 import numpy as np
 from scipy.linalg.lapack import dgeqrt, dpotrf, dtpqrt, dtrtri
 
-from priorwise.data.chunks import chunk_height, side_by_side, slices
+from priorwise.data.chunks import chunk_height, map_chunks
 from priorwise.data.rows import Rows
 from priorwise.data.summaries import CACHE_CELLS
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.slices import slices
 
 _MOST_INFLATION = 1e3  # of any column's variance by the others: three digits of sixteen
 
@@ -113,7 +114,7 @@ def _cross_products(blocks: Callable[[slice], Iterator[Floats]], count: int, wid
     """NumPy's product lets other threads run, as SciPy's does not."""
     parts = slices(count, max(4 * chunk_height(width), 16 * width))  # far larger than their sums
     with np.errstate(all="ignore"):
-        sums = side_by_side(lambda part: reduce(np.add, (b.T @ b for b in blocks(part))), parts)
+        sums = map_chunks(lambda part: reduce(np.add, (b.T @ b for b in blocks(part))), parts)
         return reduce(np.add, sums)
 
 

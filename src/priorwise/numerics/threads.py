@@ -90,20 +90,16 @@ def cores() -> int:
     return min(cpu_count(), max(int(asked), 1)) if asked.isdecimal() else int(cpu_count())
 
 
-def shares(count: int, most: int) -> list[range]:
-    """range(count), cut into at most so many even parts."""
-    parts = min(count, most)
-    return [range(count * k // parts, count * (k + 1) // parts) for k in range(parts)]
-
-
-def on_cores(function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
+def on_cores(
+    function: Callable[[Item], Answer], items: Iterable[Item], most: int = MOST_THREADS
+) -> Iterator[Answer]:
     """`map`, by threads. It reads one item more than it has threads ahead of its answers.
 
     The calls must share no scratch. An error in one, or Ctrl-C, waits only for those under way.
     """
     source = iter(items)
     first = deque(islice(source, 2))
-    count = min(cores(), MOST_THREADS) if len(first) == 2 else 1
+    count = min(cores(), most) if len(first) == 2 else 1
     items = chain((first.popleft() for _ in range(len(first))), source)
     if count == 1:
         yield from map(function, items)

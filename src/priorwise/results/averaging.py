@@ -21,10 +21,11 @@ from priorwise.inference.subsets.space import Space, candidates
 from priorwise.model.predictors import add_up
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.resampling import systematic
+from priorwise.numerics.slices import slices
 from priorwise.results.drawn_intervals import linked_intervals, spreads_with_noise
 from priorwise.results.intervals import describe_law, description_labels, tails
 from priorwise.results.predict import prediction_table
-from priorwise.results.predictor import FEWEST_ROWS, distinct, slices
+from priorwise.results.predictor import FEWEST_ROWS, distinct
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ The columns are the mean response, its sd, its interval, and a new observation's
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,10 +14,11 @@ from priorwise.data.rows import Rows
 from priorwise.families.base import Family
 from priorwise.families.censoring import is_timed
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.slices import slices
 from priorwise.numerics.threads import on_cores
 from priorwise.results.intervals import rough_quantiles, select_quantiles
 from priorwise.results.predictive import Predictive, shared_errors, shared_levels
-from priorwise.results.predictor import PredictorDraws, mean_predictors, slices
+from priorwise.results.predictor import PredictorDraws, mean_predictors
 from priorwise.results.result import Result
 from priorwise.results.times import new_times
 
@@ -136,10 +138,10 @@ def _in_blocks(
     """Draws are described `height` rows at a time, and a block of such chunks is then solved."""
 
     def task(block: slice) -> Floats:
-        starts = range(rows)[block][::height]
-        return solve(block, np.concatenate([describe(slice(at, at + height)) for at in starts]))
+        edges = [*range(block.start, block.stop, height), block.stop]
+        return solve(block, np.concatenate([describe(slice(*own)) for own in pairwise(edges)]))
 
-    return np.concatenate([*on_cores(task, slices(rows, height * -(-_SOLVED_ROWS // height)))])
+    return np.concatenate([*on_cores(task, slices(rows, max(_SOLVED_ROWS, height)))])
 
 
 def spreads_with_noise(eta: Floats, noise: Floats, size: Floats, ends: Ends) -> Floats:

@@ -16,10 +16,11 @@ from priorwise.data.rows import GroupRows, Rows
 from priorwise.families.base import Family
 from priorwise.families.censoring import is_timed
 from priorwise.numerics.arrays import Booleans, Floats, Integers, distinct_rows
+from priorwise.numerics.slices import slices
 from priorwise.results.amount import Logarithm
 from priorwise.results.cumulants import Combinations, Cumulants
 from priorwise.results.predictive import Predictive, shared_errors
-from priorwise.results.predictor import PredictorDraws, as_one_new_group, slices
+from priorwise.results.predictor import PredictorDraws, as_one_new_group
 from priorwise.results.result import Result
 
 FEWEST_ROWS = 10_000  # a shorter table takes about a second from the draws

@@ -16,6 +16,7 @@ from priorwise.model.curves import curved_columns, curved_part
 from priorwise.model.effects import from_standard
 from priorwise.model.predictors import is_plain, linear_predictors, predictor_of_terms, with_strata
 from priorwise.numerics.arrays import Floats, Integers, distinct_rows
+from priorwise.numerics.slices import slices
 from priorwise.numerics.threads import on_cores
 from priorwise.results.hazards import mean_responses
 from priorwise.results.result import Result
@@ -180,11 +181,6 @@ def centre(law: Marginals) -> Floats:
     """The mean, or the median where one residual degree of freedom leaves no mean."""
     mean = law.mean
     return mean if np.isfinite(mean).all() else law.ppf(0.5)
-
-
-def slices(rows: int, length: int) -> Iterator[slice]:
-    """Consecutive slices of one length that cover this many rows."""
-    return (slice(start, start + length) for start in range(0, rows, length))
 
 
 def exact_chunks(rows: Rows) -> Iterator[slice]:

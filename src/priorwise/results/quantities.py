@@ -27,10 +27,11 @@ from priorwise.model.keys import CONSTANT, Weights, combination
 from priorwise.model.model import Model, Site
 from priorwise.model.predictors import linear_predictor
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.slices import slices
 from priorwise.results.events import Comparison, Event, parse_event
 from priorwise.results.hazards import mean_responses
 from priorwise.results.intervals import describe_draws, describe_law
-from priorwise.results.predictor import CHUNK_VALUES, distinct, slices
+from priorwise.results.predictor import CHUNK_VALUES, distinct
 from priorwise.results.result import Result
 from priorwise.results.stretches import Stretches
 

@@ -9,8 +9,8 @@ import pandas as pd
 
 from priorwise.inference.posterior import Marginals
 from priorwise.numerics.arrays import Booleans, Floats
+from priorwise.numerics.slices import slices
 from priorwise.results.intervals import describe_draws, describe_law, description_labels
-from priorwise.results.predictor import slices
 from priorwise.results.result import Result
 
 BATCH = 256  # parameters whose draws are copied at one time

@@ -16,10 +16,11 @@ from priorwise.families.base import Family
 from priorwise.families.censoring import Censorable
 from priorwise.families.laws import law_of
 from priorwise.numerics.arrays import Booleans, Floats
+from priorwise.numerics.slices import slices
 from priorwise.results.hazards import Answer, RestrictedMeans, cumulative_hazards
 from priorwise.results.intervals import describe_draws, description_labels
 from priorwise.results.pairs import KINDS, Pairs, Values, compared, pair_up
-from priorwise.results.predictor import PredictorDraws, as_one_new_group, distinct, slices
+from priorwise.results.predictor import PredictorDraws, as_one_new_group, distinct
 from priorwise.results.result import Result
 
 MOST_TIMES = 10_000

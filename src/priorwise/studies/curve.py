@@ -117,7 +117,7 @@ class SensitivityCurve:
         number: int,
         vary: str,
         event: Event | None,
-        jobs: int,
+        jobs: int | None,
         names: Sequence[str] = (),
         prob: float = 0.95,
         frugal: bool = False,

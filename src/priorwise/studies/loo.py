@@ -81,7 +81,7 @@ class Loo:
         return f"{head} {self.caveat}".strip()
 
 
-def loo(result: Result, refit: int, jobs: int, sets: RowSets | None = None) -> Loo:
+def loo(result: Result, refit: int, jobs: int | None, sets: RowSets | None = None) -> Loo:
     """Exact where that is cheap; otherwise by PSIS, with up to `refit` unreliable ones refitted.
 
     It leaves out these sets, or else the fit's own, or else single rows.

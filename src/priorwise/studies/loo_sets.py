@@ -19,9 +19,10 @@ from priorwise.errors import PriorwiseError
 from priorwise.inference.pareto import smooth
 from priorwise.model.errors import series_of
 from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.slices import slices
 from priorwise.numerics.threads import on_cores
 from priorwise.results.pointwise import fitted_rows
-from priorwise.results.predictor import PredictorDraws, slices
+from priorwise.results.predictor import PredictorDraws
 from priorwise.results.result import Result
 from priorwise.results.series import joint_log_likelihoods
 
@@ -66,7 +67,7 @@ def score_sets(result: Result, sets: RowSets) -> Floats:
     predictor.expect(len(order))
 
     def scores(part: slice) -> Floats:
-        places = order[starts[part.start] : starts[min(part.stop, len(sets.labels))]]
+        places = order[starts[part.start] : starts[part.stop]]
         batch = _Batch(result, predictor, rows.take(places), sets.member[places] - part.start)
         totals = batch.totals(terms) if result.model.approximation is None else np.zeros(0)
         weights, shape = _weights(result, totals, part)

@@ -13,7 +13,7 @@ Answer = TypeVar("Answer")
 
 
 def spread(
-    function: Callable[..., Answer], tasks: Sequence[tuple[Any, ...]], jobs: int, label: str
+    function: Callable[..., Answer], tasks: Sequence[tuple[Any, ...]], jobs: int | None, label: str
 ) -> list[Answer]:
     """function(*task) for each task, in order, under whichever joblib backend is in force.
 
@@ -26,7 +26,7 @@ def spread(
 
     # Dask scatters a large bare argument, and loses it with its worker. In a tuple it is safe.
     calls = (delayed(_on_one_thread)(function, task) for task in tasks)
-    pool, answers = Parallel(jobs, return_as="generator"), []
+    pool, answers = Parallel(jobs or 1, return_as="generator"), []
     with stage(label, len(tasks)) as progress, closing(pool(calls)) as arriving:
         for answer in arriving:
             answers.append(answer)

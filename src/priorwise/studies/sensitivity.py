@@ -39,7 +39,7 @@ def sensitivity(
     source: int | str | None,
     parameters: str | Sequence[str] | None,
     prob: float,
-    jobs: int,
+    jobs: int | None,
     frugal: bool = False,
 ) -> pd.DataFrame:
     """A row for each value and parameter. Its columns are:

@@ -62,7 +62,7 @@ def tipping_point(
     vary: str,
     conclusion: pd.DataFrame,
     source: int | str | None,
-    jobs: int,
+    jobs: int | None,
 ) -> TippingPoint:
     """Scan the settings, since a robust belief can flip a conclusion and then let it go again."""
     event, threshold = conclusion.attrs["event"], conclusion.attrs["threshold"]

@@ -17,7 +17,7 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from priorwise.data.chunks import side_by_side
+from priorwise.data.chunks import map_chunks
 from priorwise.data.columns import EXACT_INTEGERS
 from priorwise.data.files.cells import NUMBERS, Notation, decimal_marks, looks_like_date
 from priorwise.data.files.header import HEAD_ROWS, Records, column_names, find_header, is_numeric
@@ -130,7 +130,7 @@ class TextSource(Sheet):
                 return
             parts = self._numbered_blocks()
             yield from (parse(part)[-1] for part in islice(parts, 1))
-            for part, text, frame in side_by_side(parse, parts):
+            for part, text, frame in map_chunks(parse, parts):
                 # A part that was parsed ahead may have missed what those before it settled.
                 yield frame if text == spelled() else parse(part)[-1]
 

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from priorwise.data.chunks import slices
 from priorwise.data.rows import Rows
 from priorwise.data.sampling import WeightedRows
 from priorwise.inference.coresets.derivatives import (
@@ -26,6 +25,7 @@ from priorwise.inference.coresets.derivatives import (
     scale_probes,
 )
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.slices import slices
 
 Inverse = Callable[[Floats], Floats]
 

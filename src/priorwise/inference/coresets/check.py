@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from priorwise.data.chunks import Chunks, slices
+from priorwise.data.chunks import Chunks
 from priorwise.data.rows import Rows
 from priorwise.inference import thresholds
 from priorwise.inference.coresets.derivatives import row_levels, without_rows
@@ -22,6 +22,7 @@ from priorwise.inference.target.problem import Problem
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.resampling import systematic
+from priorwise.numerics.slices import slices
 
 _TYPICAL = 16  # draws, besides the farthest in each parameter
 _DRAWS_IN_PASS = 127  # whose normalisers may each be as long as a chunk

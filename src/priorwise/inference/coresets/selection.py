@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from priorwise.data.chunks import Chunks, slices
+from priorwise.data.chunks import Chunks
 from priorwise.data.rows import Rows
 from priorwise.data.sampling import WeightedRows
 from priorwise.inference.coresets.derivatives import (
@@ -25,6 +25,7 @@ from priorwise.inference.coresets.derivatives import (
     scale_probes,
 )
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.slices import slices
 
 BLOCK_ROWS = 8192  # whose columns stay in the cache
 _SHARES = np.array([0.5, 0.2, 0.2, 0.1])  # of the fixed number of rows

@@ -16,7 +16,8 @@ from priorwise.inference.mcmc.gibbs import Gibbs
 from priorwise.inference.posterior import Parameters
 from priorwise.model.model import Block, Model
 from priorwise.numerics.arrays import Floats
-from priorwise.numerics.threads import on_cores, shares
+from priorwise.numerics.slices import shares
+from priorwise.numerics.threads import on_cores
 
 
 class ParallelGibbs(Update):
@@ -29,7 +30,7 @@ class ParallelGibbs(Update):
         def sampler(own: slice) -> Gibbs:
             return Gibbs(model, shrunk, [start] * len(generators[own]), generators[own])
 
-        self.chains = [slice(own.start, own.stop) for own in shares(len(generators), count)]
+        self.chains = list(shares(len(generators), count))
         self.samplers = list(on_cores(sampler, self.chains))
         self.first = self.samplers[0]
         self.method, self.shape = self.first.method, (len(generators), self.first.shape[1])

@@ -6,7 +6,7 @@ A conditional update leaves p(its unknowns | all others) invariant (Tierney 1994
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -19,8 +19,9 @@ from priorwise.model.curves import curved_columns, curved_formulas, reference_va
 from priorwise.model.model import Model
 from priorwise.model.predictors import linear_predictors, predictor_of_terms
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.slices import shares
 from priorwise.numerics.streams import stream_of
-from priorwise.numerics.threads import MOST_THREADS, shares
+from priorwise.numerics.threads import MOST_THREADS, Answer, on_cores
 
 _WATCHED = 16  # effects of each term that take the convergence check
 _CURVATURE_DRAWS, _CURVATURE_VALUES = 48, 5e6  # at most, and draws × rows
@@ -38,15 +39,17 @@ class TargetChains(Update):
     def batches(self, iterations: int, most: int = MOST_THREADS) -> list[range]:
         """The chains that each thread takes: all of them, unless each has enough to do."""
         apart = iterations * self.cost >= thresholds.THREAD_WORK
-        found = shares(self.shape[0], most if apart else 1)
-        for batch in found:
-            if batch.start not in self._private:
-                self._private[batch.start] = self.problem.private()
-        return found
+        chains = range(self.shape[0])
+        return [chains[own] for own in shares(len(chains), most if apart else 1)]
 
-    def problem_of(self, batch: range) -> Problem:
-        """One whose scratch is that batch's own."""
-        return self._private[batch.start]
+    def in_batches(
+        self, run: Callable[[range, Problem], Answer], iterations: int, most: int = MOST_THREADS
+    ) -> list[Answer]:
+        """Its answer for each of those batches, given a problem whose scratch is its own."""
+        batches = self.batches(iterations, most)
+        for start in {batch.start for batch in batches}.difference(self._private):
+            self._private[start] = self.problem.private()
+        return list(on_cores(lambda batch: run(batch, self._private[batch.start]), batches))
 
     def monitored(self, out: Floats) -> tuple[Sequence[str], Floats]:
         return self.problem.names, out[..., : self.problem.free]

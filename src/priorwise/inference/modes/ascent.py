@@ -13,6 +13,7 @@ import numpy as np
 from scipy import linalg
 
 from priorwise.inference.modes.newton import ascend_jointly
+from priorwise.inference.target.component_sweep import sweep
 from priorwise.inference.target.conditional_normal import (
     MEAN,
     STATE_ROWS,
@@ -22,7 +23,6 @@ from priorwise.inference.target.conditional_normal import (
     invert,
     locate,
     log_share,
-    sweep,
 )
 from priorwise.inference.target.density import Target
 from priorwise.inference.target.problem import Problem

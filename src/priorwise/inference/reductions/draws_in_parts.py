@@ -8,6 +8,7 @@ import numpy as np
 
 from priorwise.inference import thresholds
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.slices import shares
 from priorwise.numerics.streams import generators_for
 from priorwise.numerics.threads import MOST_THREADS, on_cores
 
@@ -22,17 +23,17 @@ def draw_in_parts(
 
     Each holds standard normal noise by then, unless there is no generator.
     """
-    starts = np.arange(0, len(out), step := -(-_CHUNK // out[0].size))
+    starts = range(0, len(out), step := -(-_CHUNK // out[0].size))
     count = int(min(1 + _COST * out.size / thresholds.THREAD_WORK, MOST_THREADS, len(starts)))
     generators = [generator] * count
     if generator and count > 1:
         generators[:] = generators_for(np.random.SeedSequence(generator.integers(2**63)), count)
 
-    def chunks(starts: list[int], own: np.random.Generator | None) -> Iterator[slice]:
+    def chunks(starts: range, own: np.random.Generator | None) -> Iterator[slice]:
         for start in starts:
             if own:
                 own.standard_normal(out=out[start : start + step])
             yield slice(start, start + step)
 
-    parts = (part.tolist() for part in np.array_split(starts, count))
+    parts = (starts[own] for own in shares(len(starts), count))
     list(on_cores(finish, map(chunks, parts, generators)))

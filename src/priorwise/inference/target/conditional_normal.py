@@ -4,8 +4,7 @@
 
 It is the likelihood's quadratic expansion, which is exact for normal errors, times each site's
 component. It is held as a triangle `root` = [R, t] with R γ - t ~ N(0, I), by Householder
-reflections, and never squared, so a prior may be a trillion times tighter than the data. A sweep
-is collapsed Gibbs sampling (Liu 1994) of the components, by rank-one updates.
+reflections, and never squared, so a prior may be a trillion times tighter than the data.
 """
 
 from __future__ import annotations
@@ -16,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorwise.inference.target.chances import choose_by_side, pick, weigh_sides
+from priorwise.inference.target.chances import pick, weigh_sides
 from priorwise.inference.target.density import (
     Target,
     log_density,
@@ -28,7 +27,6 @@ from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import inlined, routine, shared
 from priorwise.numerics.foreign import COMBINE, PROJECT, multiply
 
-_FEW_DIGITS = 1e-5  # a cavity that holds less of the precision than this is computed afresh
 THETA, GRADIENT, POSITION, FORCE, MOMENTUM = range(5)  # the rows of a state; ξ is its position
 STATE_ROWS = 5
 MEAN, VARIANCE, CHANCES = range(3)  # a row of the cavities; the chances run to its end
@@ -66,7 +64,7 @@ def conditional_normal(
 
 
 @inlined
-def _fix_derived(target: Target, law: ConditionalNormal, theta: Floats, point: int) -> None:
+def fix_derived(target: Target, law: ConditionalNormal, theta: Floats, point: int) -> None:
     """The law takes a derived sigma from its point, as it must not depend on γ. It takes the
     varying parts at its own scales.
     """
@@ -91,7 +89,7 @@ def _add_varying(target: Target, i: int, rows: Floats, active: int) -> int:
 
 
 @inlined
-def _stretch(target: Target, j: int, theta: Floats) -> float:
+def site_stretch(target: Target, j: int, theta: Floats) -> float:
     """1 over the scale of site j."""
     site = target.sites[j]
     log_scale = theta[site["sigma"]] + theta[site["owner"]]
@@ -116,7 +114,7 @@ def factorise(
 ) -> float:
     """Fill `root` and return log |R|. The last entry of `component` picks the expansion."""
     width, rows, turn = len(root), law.rows, target.work[1]
-    _fix_derived(target, law, theta, component[-1])
+    fix_derived(target, law, theta, component[-1])
     theta = law.frozen if len(law.frozen) else theta
     expansion = law.expansions[component[-1]]
     moving = math.exp(-law.power * theta[target.sigma])
@@ -130,7 +128,7 @@ def factorise(
             site, precision = target.sites[j], target.components[component[j]]["precision"]
             j += 1
             if precision > 0:
-                factor = math.sqrt(precision) * _stretch(target, j - 1, theta)
+                factor = math.sqrt(precision) * site_stretch(target, j - 1, theta)
                 for c in range(width):
                     rows[active, c] = 0.0
                 for e in range(site["start"], site["stop"]):
@@ -281,125 +279,3 @@ def invert(target: Target, law: ConditionalNormal, root: Floats) -> None:
             for c in range(rest):
                 row[c + 1] *= -row[0]
     multiply(target.gemv, PROJECT, basis[0], width, width, len(basis), shift, 0.0, law.centre)
-
-
-@routine
-def _load(
-    target: Target, law: ConditionalNormal, theta: Floats, component: Integers, order: Integers,
-    root: Floats, afresh: bool,
-) -> None:  # fmt: skip
-    """Write each listed site's z as loadings on ξ, followed by its mean."""
-    if afresh:
-        factorise(target, law, theta, component, root)
-        invert(target, law, root)
-    width = len(target.columns)
-    theta = law.frozen if len(law.frozen) else theta
-    for n in range(len(order)):
-        site, row = target.sites[order[n]], law.rows[order[n]]
-        stretch = _stretch(target, order[n], theta)
-        for c in range(width):
-            row[c] = 0.0
-        row[width] = -stretch * site["location"]
-        for e in range(site["start"], site["stop"]):
-            column, weight = target.entries[e]["column"], stretch * target.entries[e]["weight"]
-            row[width] += weight * law.centre[column]
-            for c in range(width):
-                row[c] += weight * law.basis[column, c]
-
-
-@inlined
-def _weigh(target: Target, j: int, cavity: Floats) -> float:
-    """P(k) ∝ h_k (1 + r_k v)^(-1/2) exp(-r_k c² / (2 (1 + r_k v))) for the cavity N(c, v)."""
-    first, variance, square = target.sites[j]["first"], cavity[VARIANCE], cavity[MEAN] ** 2
-    if target.sites[j]["compound"]:
-        own = target.components[first : target.sites[j]["last"]]
-        return weigh_sides(own, cavity[MEAN], variance, cavity[CHANCES:])
-    total = 0.0
-    for k in range(target.sites[j]["last"] - first):
-        precision = target.components[first + k]["precision"]
-        chance = target.components[first + k]["height"]
-        if precision * (variance + square) > 0.02:  # else it is as good as flat over the cavity
-            share = 1 / (1 + precision * variance)
-            chance *= math.sqrt(share) * math.exp(-0.5 * precision * square * share)
-        if not target.components[first + k]["side"]:
-            chance *= target.sites[j]["feasible"]
-        cavity[CHANCES + k] = chance
-        total += chance
-    return total
-
-
-@shared
-def sweep(
-    target: Target,
-    law: ConditionalNormal,
-    theta: Floats,
-    component: Integers,
-    order: Integers,
-    choice: Floats,
-    root: Floats,
-) -> float:
-    """Redraw the listed sites' components in turn, with γ integrated out.
-
-    choice[n] in [0, 1) is a uniform draw. Or it asks for the likeliest component: of all if it is
-    FREE, or else of one side. The basis must be that of the given components; it and `root` are
-    spoilt if any changes. Returns log Q(back) - log Q(forth), for the sweep in reverse.
-    """
-    width = len(root)
-    _fix_derived(target, law, theta, component[-1])
-    _load(target, law, theta, component, order, root, False)
-    log_ratio = 0.0
-    for n in range(len(order)):
-        j = order[n]
-        site, row, cavity = target.sites[j], law.rows[j], law.cavities[j]
-        old, first, loosest = component[j], site["first"], site["last"] - 1 + site["compound"]
-        while True:
-            variance, precision = 0.0, target.components[component[j]]["precision"]
-            for c in range(width):
-                variance += row[c] * row[c]
-            rest = 1 - precision * variance
-            if rest > _FEW_DIGITS or component[j] == loosest:
-                break
-            component[j] = loosest
-            _load(target, law, theta, component, order[n:], root, True)
-        rest, centre = max(rest, 1e-12), target.components[component[j]]["centre"]
-        cavity[MEAN], cavity[VARIANCE] = centre + (row[width] - centre) / rest, variance / rest
-        total = _weigh(target, j, cavity)
-        new = (
-            _choose(target, j, cavity, choice[n], total, old)
-            if total > 0
-            else min(old, site["last"] - 1)
-        )
-        if old == site["last"]:  # where only a climb starts
-            log_ratio = -np.inf
-        elif new != old:
-            log_ratio += math.log(cavity[CHANCES + old - first] / cavity[CHANCES + new - first])
-        if new == component[j]:
-            continue
-        component[j] = new
-        change = target.components[new]["precision"] - precision
-        growth = 1 + change * variance
-        if not _FEW_DIGITS < growth < 1 / _FEW_DIGITS**2:
-            _load(target, law, theta, component, order[n + 1 :], root, True)
-            continue
-        force = target.components[new]["precision"] * (
-            row[width] - target.components[new]["centre"]
-        )
-        drift = (force - precision * (row[width] - centre)) / growth
-        narrow = change / (growth + math.sqrt(growth))
-        for later in range(n + 1, len(order)):
-            other, covariance = law.rows[order[later]], 0.0
-            for c in range(width):
-                covariance += other[c] * row[c]
-            for c in range(width):
-                other[c] -= narrow * covariance * row[c]
-            other[width] -= drift * covariance
-    return log_ratio
-
-
-@inlined
-def _choose(target: Target, j: int, cavity: Floats, choice: float, total: float, old: int) -> int:
-    first, last = target.sites[j]["first"], target.sites[j]["last"]
-    if choice >= 0 and not target.sites[j]["compound"]:
-        return first + pick(cavity[CHANCES:], last - first, choice * total)
-    side = target.components[old]["side"]
-    return first + choose_by_side(target.components[first:last], cavity[CHANCES:], choice, side)

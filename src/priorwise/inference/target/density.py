@@ -26,6 +26,7 @@ from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import inlined, kernel, routine, shared
 from priorwise.numerics.foreign import COMBINE, PROJECT, call, multiply
 from priorwise.numerics.rows import Likelihood, log_rows
+from priorwise.numerics.slices import shares
 from priorwise.numerics.tables import look_up
 from priorwise.numerics.threads import cores, on_cores
 
@@ -189,12 +190,11 @@ def _at_each(
     if tasks < 2 or len(target.varying):
         fill(target, thetas, *given, values, gradients)
         return values, gradients
-    shares = (np.array_split(each, min(tasks, cores())) for each in (thetas, values, gradients))
-    list(
-        on_cores(
-            lambda own: fill(target.private(), own[0], *given, *own[1:]), zip(*shares, strict=True)
-        )
-    )
+
+    def fill_share(own: slice) -> None:
+        fill(target.private(), thetas[own], *given, values[own], gradients[own])
+
+    list(on_cores(fill_share, shares(len(thetas), min(tasks, cores()))))
     return values, gradients
 
 

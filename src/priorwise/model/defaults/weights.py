@@ -38,8 +38,10 @@ def overall_level(rows: Rows, family: Family) -> float:
         return -float(np.average(rows.offset, weights=weight))
     total = _total(rows, family)
     if _has_exposure(family):
-        exposed = special.logsumexp(rows.offset, b=weight) if rows.offset.any() else None
-        return float(np.log(total or 0.5) - (np.log(weight.sum()) if exposed is None else exposed))
+        log_exposure = (
+            special.logsumexp(rows.offset, b=weight) if rows.offset.any() else np.log(weight.sum())
+        )
+        return float(np.log(total or 0.5) - log_exposure)
     with np.errstate(divide="ignore"):
         eta = family.link(np.array([total / weight.sum()]))[0]
     if not np.isfinite(eta):

@@ -12,7 +12,6 @@ from functools import partial
 
 import numpy as np
 
-from priorwise.data.chunks import slices
 from priorwise.data.prepare import Prepared
 from priorwise.data.rows import Rows, stacked
 from priorwise.data.sampling import WeightedRows
@@ -23,6 +22,7 @@ from priorwise.model.existence.further import each_predictor
 from priorwise.model.existence.levels import as_binary
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.slices import slices
 
 _MOST_PASSES = 60
 _ADDED = 20  # rows from each block

@@ -12,12 +12,13 @@ from priorwise.families.laws import law_of
 from priorwise.model.keys import Names
 from priorwise.model.risk_sets import RiskSets
 from priorwise.numerics.arrays import Floats, Integers
+from priorwise.numerics.slices import slices
 from priorwise.present.figures import style
 from priorwise.present.words import number
 from priorwise.results.hazards import cumulative_hazards
 from priorwise.results.intervals import percent, tails
 from priorwise.results.pointwise import fitted_rows
-from priorwise.results.predictor import PredictorDraws, slices
+from priorwise.results.predictor import PredictorDraws
 from priorwise.results.result import Result
 from priorwise.studies.checks.sample import spread_rows
 

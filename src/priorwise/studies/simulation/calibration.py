@@ -58,7 +58,12 @@ class Calibrated:
 
 
 def calibrate(
-    cases: Sequence[Case], boundary: Boundary, alpha: float, studies: int, seed: int, jobs: int
+    cases: Sequence[Case],
+    boundary: Boundary,
+    alpha: float,
+    studies: int,
+    seed: int,
+    jobs: int | None,
 ) -> Calibrated:
     """The lowest thresholds at which no case succeeds in more than `alpha` of its studies."""
     critical = float(special.ndtri(1 - alpha))

@@ -98,7 +98,11 @@ class Outcomes:
 
 
 def run(
-    cases: Sequence[Case], studies: int, seed: int, jobs: int, label: str = "Simulating studies"
+    cases: Sequence[Case],
+    studies: int,
+    seed: int,
+    jobs: int | None,
+    label: str = "Simulating studies",
 ) -> list[Outcomes]:
     """A study's random numbers depend only on the seed and its number, so all cases share them."""
     plans = [_plan(case, studies) for case in cases]

@@ -15,6 +15,7 @@ import numpy as np
 
 from priorwise.inference.mcmc.dense.split_hmc import Integrator, set_force, trajectory
 from priorwise.inference.target.chances import pick
+from priorwise.inference.target.component_sweep import sweep
 from priorwise.inference.target.conditional_normal import (
     POSITION,
     THETA,
@@ -25,7 +26,6 @@ from priorwise.inference.target.conditional_normal import (
     locate,
     log_share,
     standardise,
-    sweep,
 )
 from priorwise.inference.target.density import Records, Target
 from priorwise.numerics.arrays import Floats, Integers

@@ -27,7 +27,6 @@ from priorwise.inference.target.density import Target, log_likelihoods
 from priorwise.inference.target.problem import Problem
 from priorwise.inference.target.taylor import polynomials
 from priorwise.numerics.arrays import Floats
-from priorwise.numerics.threads import on_cores
 
 _MOST_AHEAD = 48
 _CHECKED = 32  # typical draws, besides the extremes of each parameter
@@ -64,8 +63,8 @@ class DelayedChains(TargetChains):
             self.surrogate.states[:], self.tolerance = before, 0.0
         # A batch returns to Python every few steps, so cheap chains stay together.
         length, calls = out.shape[1] * thin, 2 * len(out) * self.cost / thresholds.CALL_WORK
-        batches = self.batches(length, 2 ** int(np.log2(max(calls, 1))))
-        found = on_cores(partial(self._corrected, length=length), batches)
+        most = 2 ** int(np.log2(max(calls, 1)))
+        found = self.in_batches(partial(self._corrected, length=length), length, most)
         paths, rejected = zip(*found, strict=True)
         out[:] = np.concatenate(paths)[:, thin - 1 :: thin]
         self.accepted = 1 - sum(rejected) / (len(out) * length)
@@ -83,11 +82,11 @@ class DelayedChains(TargetChains):
     def _polynomial(self) -> Target:
         return self.surrogate.problem.target
 
-    def _corrected(self, batch: range, length: int) -> tuple[Floats, int]:
+    def _corrected(self, batch: range, problem: Problem, length: int) -> tuple[Floats, int]:
         """So many iterations of these chains, with the second stage; and the rejections."""
         chains, size, own = len(batch), self.shape[1], slice(batch.start, batch.stop)
         states, generators = self.surrogate.states[own, 0, : POSITION + 1], self.generators[own]
-        problem, polynomial = self.problem_of(batch), self._polynomial.private()
+        polynomial = self._polynomial.private()
         path, done = np.empty((chains, length + self.ahead, size)), np.zeros(chains, int)
         record = np.empty((chains, 1 + self.ahead, POSITION + 1, size))
         levels, (chain, step) = np.empty(record.shape[:2]), np.ogrid[:chains, : self.ahead]

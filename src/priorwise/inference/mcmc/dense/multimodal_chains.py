@@ -29,7 +29,6 @@ from priorwise.inference.target.conditional_normal import POSITION, STATE_ROWS, 
 from priorwise.inference.target.density import Records
 from priorwise.inference.target.problem import Problem
 from priorwise.numerics.arrays import Booleans, Floats, Integers
-from priorwise.numerics.threads import on_cores
 
 _MOST_JUMPS = 16.0  # tried in one iteration, on average
 _WELL_FITTED = 0.75  # the share accepted of independent proposals that more warm-up would not mend
@@ -95,16 +94,15 @@ class MultimodalChains(TargetChains):
         return float((count + 1) * factor + gradients * self.problem.cost + varying)
 
     def advance(self, out: Floats, thin: int) -> None:
-        def run(batch: range) -> None:
-            target = self.problem_of(batch).augmented(self.swept)
-            target, law = target._replace(components=self.target.components), self.law.private()
-            moves = self.moves
+        def run(batch: range, problem: Problem) -> None:
+            target, law, moves = self.target, self.law, self.moves
             if len(batch) < len(self.chains):  # a sweep shuffles its sites in place
-                moves = moves._replace(swept=moves.swept.copy())
+                target = problem.augmented(self.swept)._replace(components=target.components)
+                law, moves = law.private(), moves._replace(swept=moves.swept.copy())
             for number in batch:
                 advance(target, law, moves, self.chains[number], thin, out[number])
 
-        list(on_cores(run, self.batches(out.shape[1] * thin)))
+        self.in_batches(run, out.shape[1] * thin)
 
     def adapt(self, history: list[Floats]) -> bool:
         """Renew a lone expansion that the draws have left, and start again on the moves."""

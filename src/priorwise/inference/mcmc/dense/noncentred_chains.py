@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from priorwise.data.chunks import slices
 from priorwise.inference import thresholds
 from priorwise.inference.driver import warm_up
 from priorwise.inference.mcmc.dense.unimodal_chains import UnimodalChains
@@ -16,6 +15,7 @@ from priorwise.inference.target.conditional_normal import THETA
 from priorwise.inference.target.noncentred import NonCentred, ResidualProducts
 from priorwise.inference.target.whitened import Whitened
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.slices import slices
 from priorwise.structures.unstructured import Unstructured
 
 _ANGLES = 1.85, 2.15  # of a trajectory: a little over a quarter turn

@@ -16,7 +16,6 @@ from priorwise.inference.target.problem import Problem
 from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import kernel
 from priorwise.numerics.streams import Stream, acceptance, uniform
-from priorwise.numerics.threads import on_cores
 
 _DOUBT = 10.0  # the draws that the present mass matrix is worth
 
@@ -70,11 +69,11 @@ class UnimodalChains(TargetChains):
         return (self.steps + 0.5) * self.problem.cost
 
     def advance(self, out: Floats, thin: int) -> None:
-        def run(batch: range) -> float:
-            return self.run(batch, self.problem_of(batch).target, into[batch.start :], thin)
+        def run(batch: range, problem: Problem) -> float:
+            return self.run(batch, problem.target, into[batch.start :], thin)
 
         into = out.reshape(*out.shape[:2], 1, -1)
-        self.accepted = sum(on_cores(run, self.batches(out.shape[1] * thin))) / len(out)
+        self.accepted = sum(self.in_batches(run, out.shape[1] * thin)) / len(out)
 
     def adapt(self, history: list[Floats]) -> bool:
         """Settled once twice running neither the mass matrix nor the steps have much to gain."""
