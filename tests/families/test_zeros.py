@@ -52,6 +52,16 @@ CASES = {
             "zero~Intercept": (pw.Normal(0, 3), axis(-14, 5, 200)),
         },
     ),
+    # A few zeros too many: the chance of an extra one has a peak, and then is as low as it may be.
+    "perhaps no extra zeros": (
+        "y ~ 1",
+        "zero_inflated_poisson",
+        counted([0, 1, 2, 3, 4, 5, 7], [31, 58, 90, 90, 67, 50, 20]),
+        {
+            "Intercept": (pw.Normal(1, 2), axis(0.9, 1.35)),
+            "zero~Intercept": (pw.Normal(0, 3), axis(-15, -1.5, 300)),
+        },
+    ),
     # A falling rate or a rising chance of an extra zero: either explains the second arm.
     "either part": (
         "y ~ 0 + x + offset(level); zero ~ x",
@@ -229,6 +239,14 @@ def worst_miss(fit, known):
 def test_planted_modes_get_their_mass(case):
     assert fitted(case).result.posterior.convergence.steps_per_draw <= 32
     assert worst_miss(fitted(case), quadrature(case)[0]) < LIMIT
+
+
+def test_a_flat_tail_is_crossed_in_a_few_steps():
+    with using("collapsed"):
+        fit = fitted.__wrapped__("perhaps no extra zeros")
+    assert fit.result.posterior.convergence.steps_per_draw <= 2
+    assert worst_miss(fit, quadrature("perhaps no extra zeros")[0]) < LIMIT
+    assert worst_miss(fit, quadrature("perhaps no extra zeros", 0.5)[0]) > LIMIT
 
 
 @pytest.mark.parametrize("case", ["amounts", "lognormal"])

@@ -46,6 +46,7 @@ FUNNEL, VAGUE = (
     6.0,
 )  # precisions of a log scale, with priors under it and without, that HMC needs
 PLATEAU = 8.0  # nats that a scale must fall by REMOTE sds below its mode; a normal falls 18
+MOST_FLAT_TAILS = 3  # coefficients that fall less, and so get a move. Each costs a pass
 SHARP = 600.0  # the precision of a log scale (4%) that collapsed moves may take as known
 SHARP_JOINT = 150.0  # the same for each of a covariance's many, whose errors partly cancel
 MOST_SINGLY, JOINT_LEVELS = (

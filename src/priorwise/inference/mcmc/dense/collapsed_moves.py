@@ -32,8 +32,8 @@ from priorwise.numerics.arrays import Floats, Integers
 from priorwise.numerics.compiler import inlined, kernel, routine
 from priorwise.numerics.streams import Stream, acceptance, normal_pair, uniform
 
-# A log scale, or a bounded coefficient's position, is proposed from a Student law (4 df), or with
-# probability `walk_rate` by a random walk. `row` and `column` say where in the state it is.
+# A log scale, a coefficient with a flat tail, or a bounded one's position, is proposed from a
+# Student law (4 df), or at `walk_rate` by a random walk. `row` and `column` place it in the state.
 PROPOSAL = np.dtype(
     [
         ("row", np.int64),
@@ -248,23 +248,24 @@ def advance(
         for move in range(before_hmc + sweeps + 1):
             _copy(chain, 0)
             scales, spare, row = trial[THETA, width:], chain.roots[1 - now], JUMPS
+            keeps_position = True
             if move >= before_hmc and not inverted:
                 invert(target, law, chain.roots[now])
                 inverted = True
             if move < learned:
-                walk = uniform(stream) < moves.proposals[move]["walk_rate"]
+                proposal = moves.proposals[move]
+                walk = uniform(stream) < proposal["walk_rate"]
                 row = SCALES + 2 * move + walk
+                keeps_position = proposal["row"] == POSITION or proposal["column"] >= width
                 log_ratio = propose_scalar(moves.proposals, move, walk, stream, trial)
             elif learned + len(moves.jumps) <= move < before_hmc:
-                row = move - learned - len(moves.jumps)
+                row, keeps_position = move - learned - len(moves.jumps), False
                 if uniform(stream) >= moves.rates[row]:
                     continue
                 if row == JOINT:
                     log_ratio = _propose_joint(target, moves.joint, chain)
                 else:
                     log_ratio = _propose_uncollapsed(target, law, moves.swept, row, chain)
-                factorise(target, law, trial[THETA], proposed, spare)
-                standardise(target, spare, trial)
             elif move < before_hmc:
                 log_ratio = _propose_jump(target, moves, move - learned, stream, proposed, scales)
                 if log_ratio == -np.inf:
@@ -275,9 +276,12 @@ def advance(
                 order = moves.swept[: moves.block]
                 given = (trial[THETA], proposed, order, chain.choices, spare)
                 log_ratio = sweep(target, law, *given)
+            if not keeps_position:
+                factorise(target, law, trial[THETA], proposed, spare)
+                standardise(target, spare, trial)
             if move != before_hmc:
                 new_value, new_volume = locate(target, law, proposed, spare, trial)
-                log_ratio += (volume - new_volume) * (row > HMC)  # the others did not keep ξ
+                log_ratio += (volume - new_volume) * keeps_position
                 inverted = False
             else:
                 row, new_volume, inverted = HMC, volume, not len(target.limits)

@@ -22,11 +22,12 @@ from priorwise.inference.mcmc.dense.collapsed_moves import (
 )
 from priorwise.inference.mcmc.dense.split_hmc import Integrator, adapt_steps
 from priorwise.inference.mcmc.updates import TargetChains, a_few, later_half
+from priorwise.inference.modes.ascent import root_at
 from priorwise.inference.modes.likelihood_modes import expand
 from priorwise.inference.modes.search import Modes, scale_basis
 from priorwise.inference.modes.sites import with_precisions
 from priorwise.inference.target.conditional_normal import POSITION, STATE_ROWS, THETA
-from priorwise.inference.target.density import Records
+from priorwise.inference.target.density import Records, Target, evaluate
 from priorwise.inference.target.problem import Problem
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 
@@ -68,6 +69,7 @@ class MultimodalChains(TargetChains):
             centre = theta[: problem.free].copy()
             self.law = self.law._replace(frozen=theta.copy(), basis=basis, centre=centre)
             proposals = proposals[:0]
+        proposals = np.append(proposals, _flat_tail_proposals(modes, target, typical))
         rates = np.zeros(0) if frozen else _first_rates(problem, swept)
         jumps = _jumps(modes, swept)
         self.moves = DenseMoves(1, max(len(sites), 1), rates, turn, sites, proposals, *jumps)
@@ -177,6 +179,24 @@ def _first_proposals(modes: Modes) -> Records:
     well_known = modes.peaks.curvature.min(axis=0) > thresholds.STEADY
     served = problem.target.scales["joint"] * well_known * (not modes.barred.any())
     return np.delete(proposals, np.flatnonzero(served))
+
+
+def _flat_tail_proposals(modes: Modes, target: Target, component: Integers) -> Records:
+    """One for each of the few coefficients along which the density levels off on one side.
+
+    It does so where extra zeros may be absent. HMC about the mode crosses such a tail slowly.
+    """
+    problem, theta = modes.problem, modes.peaks.theta[0]
+    if problem.model.family.location_scale or problem.model.bounds or problem.curved:
+        return np.zeros(0, PROPOSAL)
+    sd = 1 / np.linalg.norm(root_at(target, modes.law, theta, component)[:, :-1], axis=0)
+    steps = thresholds.REMOTE * sd[:, None] * np.eye(len(sd), len(theta))
+    normal = target._replace(sites=problem.augmented(problem.heavy).sites)
+    values = evaluate(normal, np.vstack([theta, theta - steps, theta + steps]), component)[0]
+    fall = values[0] - np.fmax(*values[1:].reshape(2, -1))
+    flattest = np.argsort(fall)[: thresholds.MOST_FLAT_TAILS]
+    columns = flattest[fall[flattest] < thresholds.PLATEAU]
+    return np.array([(THETA, k, theta[k], 2 * sd[k], 6 * sd[k], 0.5) for k in columns], PROPOSAL)
 
 
 def adapt_proposals(proposals: Records, scales: Floats, accepted: Floats) -> None:
