@@ -234,6 +234,8 @@ class Problem:
             return np.array([self.contributions(theta) for theta in thetas])
         if self.curved:
             self.run(varying.PREPARE, thetas[None].copy())
+        if len(target.runs) == count == 1 and not len(target.ancillary):
+            return (thetas[..., : self.width] @ target.columns)[..., None, :]
         eta = np.zeros((*thetas.shape[:-1], count + len(target.ancillary), length))
         for first, end, k in target.runs.tolist():
             eta[..., k, :] += thetas[..., first:end] @ target.columns[first:end]

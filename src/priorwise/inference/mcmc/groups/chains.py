@@ -153,8 +153,10 @@ class GroupChains(Conditional):
         along = fit_axes(self.target.proposals, self.target.axes, log_spreads)
         accepted = acceptance_rates([self.target.tally])
         adapt_proposals(self.target.proposals, along, accepted)
+        settled = len(history) >= (3 if well_fitted(accepted, np.concatenate(self.tries)) else 4)
         if not self.target.exact:
-            self._expand_over(a_few(history[-1], len(self.target.centre)))
+            draws = a_few(history[-1], len(self.target.centre))
+            self._expand_over(draws if settled else draws[::4])  # the next window renews it
             slopes, inner = np.zeros((len(self.scales), problem.width)), self.core.inner
             sds = np.isin(self.scales, [group.scale for group in self.groups])
             slopes[sds, : len(inner)] = _regress(
@@ -165,7 +167,7 @@ class GroupChains(Conditional):
             self.followers = make_followers(problem, slopes * main)
             if len(self.target.centre) > _DEAR_ROWS and len(history) > 1:
                 self._choose_tries(self.state.parameters(history[-1]).log_scales[..., self.scales])
-        return len(history) >= (3 if well_fitted(accepted, np.concatenate(self.tries)) else 4)
+        return settled
 
     def _choose_tries(self, log_spreads: Floats) -> None:
         """Try once those that mixed well in this window (chains, draws, spreads)."""
