@@ -27,14 +27,15 @@ def test_matched_pairs_have_the_partial_likelihoods_posterior(shape, censoring, 
     pd.testing.assert_frame_equal(*curves)
 
 
-def test_the_cure_for_too_many_strata_removes_their_confounding():
+def test_the_cure_for_a_missing_baseline_removes_their_confounding():
     generator, pair = np.random.default_rng(0), np.arange(600) // 2
     frailty = generator.normal(size=300)[pair]
     x = frailty + generator.normal(size=600)
     time = generator.exponential(np.exp(-0.5 * x - frailty))
     data = pd.DataFrame({"g": pair, "x": x, "t": time, "e": 1})
+    fit = pw.fit("Surv(t, e) ~ x + strata(g)", data, family="cox", draws=200, seed=1)
     with pytest.raises(pw.PriorwiseError, match=r"frailty, \(1 \| g\).*column of those means"):
-        pw.fit("Surv(t, e) ~ x + strata(g)", data, family="cox")
+        fit.survival(data[:1], [1])
     data["means"] = data.groupby("g").x.transform("mean")
     fit = pw.fit("Surv(t, e) ~ x + means + (1 | g)", data, family="cox", draws=200, seed=1)
     assert fit.draws["x"].mean() == pytest.approx(0.5, abs=3 * fit.draws["x"].std())

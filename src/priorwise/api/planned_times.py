@@ -20,7 +20,7 @@ from priorwise.errors import PriorwiseError
 from priorwise.families import Exponential, Weibull
 from priorwise.families.base import Family
 from priorwise.families.censoring import Censorable
-from priorwise.families.hazards import LearnedBaseline
+from priorwise.families.hazards import MOST_STRATA, LearnedBaseline
 from priorwise.model.model import Model
 from priorwise.numerics.arrays import Floats
 from priorwise.results.events import Comparison
@@ -95,6 +95,10 @@ def read_timed(
         history=tuple(_earlier(study, formula, family, reading) for study in history),
     )
     assert prepared.rows is not None
+    if prepared.rows.response[:, 3:].max(initial=0) >= MOST_STRATA:
+        raise PriorwiseError(
+            f"A simulated trial may have {MOST_STRATA} strata. Use a frailty, as in (1 | site)."
+        )
     places, follow_up = copies[prepared.rows.position], prepared.rows.response[:, 0]
     if not follow_up.all():
         raise PriorwiseError(

@@ -133,6 +133,11 @@ class Family(ABC):
         return self
 
     @property
+    def row_work(self) -> float:
+        """How many ordinary rows one of its own costs the kernel."""
+        return 1.0
+
+    @property
     def error_power(self) -> float:
         """Of the scale, in proportion to which the coefficients' standard errors are."""
         return float(self.location_scale or self.precision_scaled)

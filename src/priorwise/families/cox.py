@@ -28,7 +28,7 @@ from priorwise.families.baseline import (
     stepwise,
 )
 from priorwise.families.censoring import between, last_time, members
-from priorwise.families.hazards import LearnedBaseline
+from priorwise.families.hazards import MOST_STRATA, LearnedBaseline
 from priorwise.families.weibull import Exponential
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.numerics.compiler import inlined, kernel, routine
@@ -37,7 +37,6 @@ from priorwise.numerics.pointers import ahead, scratch_of
 from priorwise.numerics.rows import plain
 from priorwise.priors import checks
 
-MOST_STRATA = 100
 MOST_PIECES = 500  # in all the strata
 _CELLS = 2 * CELLS_PER_KNOT * MOST_STRATA  # in all the strata
 _LEVEL, _RATE, _BEFORE, _PASSED, _BY_LEVEL, _WORK = (_CELLS * line for line in range(6))
@@ -147,13 +146,6 @@ class Cox(LearnedBaseline):
     def fitted_to(self, rows: Observed, strata: tuple[str, ...]) -> Cox:
         """With a baseline for each stratum of these rows."""
         count, last = max(len(strata), 1), self.last
-        if count > MOST_STRATA:
-            raise PriorwiseError(
-                f"There may be {MOST_STRATA} strata; here there are {count:,}. Replace strata(g) "
-                "by a frailty, (1 | g). For each predictor x whose mean differs between strata, "
-                "also add a column of those means, such as data.groupby('g').x.transform('mean'). "
-                "Otherwise x is credited with the differences between strata."
-            )
         if (pieces := count * (len(self.cuts or ()) + 1)) > MOST_PIECES:
             raise PriorwiseError(
                 f"There may be {MOST_PIECES} pieces in all the strata; here there are {pieces:,}. "

@@ -14,6 +14,8 @@ from priorwise.numerics.arrays import Floats
 from priorwise.priors import checks
 from priorwise.priors.base import Spread
 
+MOST_STRATA = 100  # that get a baseline each, whose coefficients cost their cube
+
 
 class LearnedBaseline(ProportionalHazards):
     """The fitted rows lay out a baseline for each stratum, which the ancillary coefficients shape.

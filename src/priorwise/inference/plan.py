@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwise.errors import PriorwiseError
+from priorwise.families.partial import PartialCox, Strata
 from priorwise.inference import thresholds
 from priorwise.inference.exact.system import has_closed_form
 from priorwise.inference.reductions.columns import centring, untied
@@ -71,6 +72,8 @@ def plan(model: Model) -> Plan:
             "such a curve and ar(), unstructured() or a belief that is per_sigma. Give the curves' "
             "coefficients priors of their own, or leave the slab out."
         )
+    if _capped(model) and isinstance(model.family, Strata):
+        raise PriorwiseError("A partial likelihood takes no horseshoe's slab. Leave the slab out.")
     if _capped(model, but=shrunk(model)):
         raise PriorwiseError(
             "A horseshoe's slab cannot be sampled beside beliefs that tie its columns to another "
@@ -140,6 +143,7 @@ def shrunk(model: Model) -> list[Block]:
     """The blocks that the shrinkage sampler can take. It moves one predictor at a time."""
     owner, derived = model.predictor_of, model.hyperparameters[0].weights is not None
     blocks = [b for b in model.blocks if b.is_local and not (derived and owner[b.columns[0]])]
+    blocks = [block for block in blocks if block.columns[0] not in model.ancillary]
     if (model.single and not model.curves) or not blocks:
         return blocks
     # A derived sigma must see every prior that it scales, or their sum of squares.
@@ -171,7 +175,8 @@ def is_wide(model: Model) -> bool:
 
 def is_dense(model: Model) -> bool:
     """Whether one target can hold the whole model."""
-    return not (model.groups or _capped(model)) and len(model.names) <= thresholds.MOST_COLUMNS
+    apart = model.groups or _capped(model) or isinstance(model.family, PartialCox)
+    return not apart and len(model.names) <= thresholds.MOST_COLUMNS
 
 
 def needs_gibbs(model: Model) -> bool:

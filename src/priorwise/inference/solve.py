@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from priorwise.families.partial import PartialCox
 from priorwise.inference import plan, thresholds
 from priorwise.inference.approximated import as_plain, restore
 from priorwise.inference.exact import closed_form
@@ -15,6 +16,7 @@ from priorwise.inference.posterior import Convergence, Parameters, Posterior
 from priorwise.inference.reductions.equal_rows import merge_equal_rows
 from priorwise.inference.reductions.gaussian_approximation import stand_in
 from priorwise.inference.reductions.marginalise import marginalise
+from priorwise.inference.reductions.strata import by_stratum
 from priorwise.model.curves import with_derived_scale
 from priorwise.model.model import Model
 from priorwise.model.streamed import NO_CORESET, read_in
@@ -52,6 +54,10 @@ def solve(model: Model, draws: int, chains: int, seed: np.random.SeedSequence) -
     """The posterior of a model for which one exists."""
     if model.approximation is not None:
         return restore(model, solve(as_plain(model), draws, chains, seed), seed)
+    if isinstance(model.family, PartialCox):
+        strata, units = by_stratum(model)
+        found = solve(strata, draws, chains, seed)
+        return replace(found, coefficients=found.coefficients / units, coreset=None)
     chosen = plan.plan(model)
     if plan.takes_coreset(inner := chosen.rewritten.model):
         from priorwise.inference.coresets import sample_coreset

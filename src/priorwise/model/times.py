@@ -18,8 +18,10 @@ from priorwise.errors import PriorwiseError
 from priorwise.families.base import Family
 from priorwise.families.censored import Censored, takes_times
 from priorwise.families.censoring import Censorable, last_time
-from priorwise.families.hazards import LearnedBaseline, ShapedHazards
+from priorwise.families.hazards import MOST_STRATA, LearnedBaseline, ShapedHazards
+from priorwise.families.partial import FRAILTY, MOST_SLOPES, PartialCox
 from priorwise.model.response import with_stream
+from priorwise.model.risk_sets import RiskSets, strata_of
 from priorwise.numerics.arrays import Booleans
 from priorwise.priors.base import Spread
 
@@ -127,7 +129,7 @@ def _with_crossing_note(prepared: Prepared) -> Prepared:
 def _with_baselines(family: LearnedBaseline, prepared: Prepared) -> Family:
     design, rows = prepared.design, prepared.rows
     assert rows is not None
-    if not design.intercept:
+    if () not in design.recipe.formula.terms:
         raise PriorwiseError(
             f"In the {family.name} family the intercept is the level of the baseline hazard, so it "
             "cannot be left out. Remove `0 +` or `- 1`; the slopes are those of the partial "
@@ -135,13 +137,44 @@ def _with_baselines(family: LearnedBaseline, prepared: Prepared) -> Family:
         )
     if (strata := design.recipe.formula.strata) is None:
         return family.fitted_to(rows, ())
-    stratum = rows.response[:, 3].astype(np.int64)
+    stratum = strata_of(rows)
     first = np.unique(stratum, return_index=True)[1][stratum]
     if idle := [
         n for n, x in zip(design.names, rows.matrix.T, strict=True) if (x == x[first]).all()
-    ][1:]:
+    ][design.intercept :]:
         raise PriorwiseError(
             f"{listing(idle)} never varies within `{strata.label}`, whose baselines take up its "
             "effect. Leave out the term or the strata."
         )
-    return family.fitted_to(rows, tuple(map(str, design.recipe.states[strata.label]["levels"])))
+    levels = design.recipe.states[strata.label]["levels"]
+    if len(levels) <= MOST_STRATA:
+        return family.fitted_to(rows, tuple(map(str, levels)))
+    _check_partial(family, prepared, strata.label)
+    return PartialCox(len(levels), last=family.last)
+
+
+def _check_partial(family: LearnedBaseline, prepared: Prepared, strata: str) -> None:
+    """Refuse what the partial likelihood cannot take."""
+    design, rows = prepared.design, prepared.rows
+    assert rows is not None
+    others = {
+        "Interval()": design.recipe.formula.response.operation != "Surv",
+        "cuts": not family.smooth_baseline,
+        "group term": design.groups,
+        "learned curve": rows.curved,
+        "history": prepared.history,
+        "cluster=": prepared.clusters,
+        f"more than {MOST_SLOPES:,} slopes": len(design.names) > MOST_SLOPES,
+    }
+    for other, present in others.items():
+        if present:
+            raise PriorwiseError(
+                f"`{strata}` has over {MOST_STRATA} levels, so the fit rests on the partial "
+                f"likelihood, which takes no {other}. Do without that, or {FRAILTY}"
+            )
+    sets = RiskSets.within_strata(rows)
+    if np.sum(sets.end - sets.first) <= len(sets.times):
+        raise PriorwiseError(
+            f"No event has another row of its own level of `{strata}` at risk, so nothing can be "
+            "compared. Check the events, or use fewer strata."
+        )

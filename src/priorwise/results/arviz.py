@@ -9,6 +9,7 @@ import numpy as np
 
 from priorwise.data.rows import Rows
 from priorwise.errors import PriorwiseError, require
+from priorwise.families.partial import PartialCox
 from priorwise.numerics.arrays import Floats
 from priorwise.results.pointwise import fitted_rows, log_likelihoods, replicates
 from priorwise.results.result import Result
@@ -28,7 +29,7 @@ def to_arviz(result: Result, pointwise: bool = True) -> DataTree:
     attributes = {"inference_library": "priorwise", "sample_dims": list(_SAMPLE)}
     variables, levels = _posterior(result)
     groups = {"posterior": xarray.Dataset(variables, sample | levels, attributes)}
-    if pointwise and result.design.has_formula:
+    if pointwise and result.design.has_formula and not isinstance(result.model.family, PartialCox):
         kept = fitted_rows(result, " For the posterior alone, use pointwise=False.")
         rows, power = _observations(kept, chains * draws)
         name, places = _legal(result.design.response, {*_SAMPLE, "row"}), {"row": rows.position}

@@ -54,7 +54,8 @@ class Ratios:
             own = np.array(_orders(design), int)
             constant = [at for at in design.terms.values() if not own[list(at)].any()][:1]
             level[predictor.columns[list(*constant)]] = 1
-            if constant or model.ancillary or not design.products:  # or a column may be the level
+            own_level = model.ancillary or model.family.ancillary_shift  # the family's
+            if constant or own_level or not design.products:  # or a column may be the level
                 orders[predictor.columns] = own
         orders[model.predictors[0].columns[self._changing_with_time()]] = -1
         return orders, levels

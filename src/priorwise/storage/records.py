@@ -31,6 +31,7 @@ from priorwise.families.censored import Censored
 from priorwise.families.censored_student import CensoredStudent
 from priorwise.families.estimated import Estimated
 from priorwise.families.learned_df import LearnedStudent
+from priorwise.families.partial import PartialCox
 from priorwise.families.scale_regression import ScaleRegression
 from priorwise.families.weibull import WeibullByScale
 from priorwise.inference.posterior import Convergence, Posterior
@@ -113,6 +114,7 @@ _CLASSES: dict[str, type] = {
     "family Censored": Censored,
     "family CensoredStudent": CensoredStudent,
     "family WeibullByScale": WeibullByScale,
+    "family PartialCox": PartialCox,
     "baseline": Baseline,
     "convergence": Convergence,
     "conflict": Conflict,

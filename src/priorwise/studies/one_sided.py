@@ -17,6 +17,7 @@ from scipy import linalg
 
 from priorwise.data.rows import Rows
 from priorwise.families.levels import Levelled
+from priorwise.families.partial import PartialCox
 from priorwise.inference.approximated import as_plain
 from priorwise.inference.solve import solve
 from priorwise.model.curves import at_values
@@ -48,7 +49,8 @@ def one_sided_p_value(result: Result, site: Site) -> float:
     model = as_plain(on_sample(result.model))
     model = at_values(model, typical_values(result)) if model.curves else model
     site = model.sites[result.model.sites.index(site)]
-    if model.rows is None or model.errors or (predictor := _predictor(model, site)) is None:
+    dependent = model.errors or isinstance(model.family, PartialCox)
+    if model.rows is None or dependent or (predictor := _predictor(model, site)) is None:
         return math.nan
     columns = _columns(model, predictor)
     own = [

@@ -30,6 +30,7 @@ from priorwise.data.rows import GroupRows, Rows
 from priorwise.data.selection import Weights, as_counts, select, weights_in, with_numbers
 from priorwise.data.table import Table, as_table
 from priorwise.errors import PriorwiseError
+from priorwise.families.hazards import MOST_STRATA
 from priorwise.numerics.arrays import Booleans, Floats
 
 
@@ -258,9 +259,12 @@ def build_design(recipe: Recipe, main: bool = True) -> Design:
     if recipe.outcomes and "ordered" in recipe.outcomes:
         return _of_categories(recipe, tuple(map(str, recipe.outcomes["levels"])))
     formula = recipe.formula
-    factors = {label: _codings(recipe, label) for label in dict.fromkeys(chain(*formula.terms))}
-    apart = formula.strata and (formula.strata.label,)
-    columns = [column for column in lay_out(formula.terms, factors) if column[0] != apart]
+    strata = formula.strata.label if formula.strata else ""
+    own = [term for term in formula.terms if term != (strata,)]
+    factors = {label: _codings(recipe, label) for label in dict.fromkeys(chain(*own))}
+    # A partial likelihood has no intercept, yet its factors are coded as beside one.
+    partial = bool(strata) and len(recipe.states[strata]["levels"]) > MOST_STRATA
+    columns = [column for column in lay_out(own, factors) if column[0] or not partial]
     products = tuple(parts for _, parts in columns)
     names = [":".join([part.name for part in parts]) or "Intercept" for parts in products]
     terms: dict[str, list[int]] = {}
@@ -281,7 +285,7 @@ def build_design(recipe: Recipe, main: bool = True) -> Design:
         formula=formula.text,
         response=formula.response.label,
         names=tuple(names),
-        intercept=() in formula.terms,
+        intercept=() in formula.terms and not partial,
         terms={label: tuple(own) for label, own in terms.items()},
         term_factors=term_factors,
         references={p.node.label: p.reference for p in chain(*products) if p.reference is not None},
@@ -365,7 +369,8 @@ def _check_names(names: Sequence[str], formula: Formula) -> None:
             "`y ~ 1 + (1 | g)`, so that the groups vary around it, or add a predictor."
         )
     if not names:
-        raise PriorwiseError(f"`{formula.text[:60]}` has no coefficients. Add a predictor, or 1.")
+        one = ", or 1" * (() not in formula.terms)
+        raise PriorwiseError(f"`{formula.text[:60]}` has no coefficients. Add a predictor{one}.")
     if len(set(names)) < len(names):
         twice = names[pd.Index(names).duplicated().argmax()]
         raise PriorwiseError(

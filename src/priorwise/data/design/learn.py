@@ -91,7 +91,8 @@ class Learner:
         if not labelled and self._is_factor(left):
             _refuse_labels(formula.response, self.sample)
         found = self._survey(factors, _see_factor)
-        columns = sum(len(seen.combinations) - 1 for seen in found)
+        coded = (s for node, s in zip(factors, found, strict=True) if node.operation != "strata")
+        columns = sum(len(seen.combinations) - 1 for seen in coded)
         limits.enforce(columns, limits.COLUMNS, "columns in a formula's factors")
         for node, seen in zip(factors, found, strict=True):
             self._learn_levels(node, seen)
@@ -207,8 +208,8 @@ class Learner:
 
     def _learn_levels(self, node: Node, seen: Seen) -> None:
         name, levels = node.label, _levels(seen)
-        if len(levels) > limits.LEVELS or len(levels) > max(100, 0.9 * seen.rows):
-            raise _identifier(name, len(levels), seen.rows)
+        if len(levels) > _most_levels(node) or len(levels) > max(100, 0.9 * seen.rows):
+            raise _identifier(node, len(levels), seen.rows)
         declared = node.options.get("levels") or seen.declared[0]
         if not isinstance(declared, list) or any(isinstance(v, list | dict) for v in declared):
             raise PriorwiseError(f"In `{name}`, levels= takes a list, such as ['a', 'b'].")
@@ -326,8 +327,8 @@ def _see(nodes: Sequence[Node], evaluator: Evaluator) -> Seen:
 
 def _see_factor(node: Node, evaluator: Evaluator) -> Seen:
     labels = evaluator.labels(node)
-    if (count := np.count_nonzero(np.bincount(labels.codes))) > limits.LEVELS:
-        raise _identifier(node.label, int(count), len(labels))
+    if (count := np.count_nonzero(np.bincount(labels.codes))) > _most_levels(node):
+        raise _identifier(node, int(count), len(labels))
     return Seen.of([labels])
 
 
@@ -342,10 +343,15 @@ def _levels(seen: Seen) -> list[Level]:
     return levels
 
 
-def _identifier(name: str, levels: int, rows: int) -> PriorwiseError:
+def _most_levels(node: Node) -> int:
+    return limits.GROUP_LEVELS if node.operation == "strata" else limits.LEVELS
+
+
+def _identifier(node: Node, levels: int, rows: int) -> PriorwiseError:
+    name, most = node.label, _most_levels(node)
     return PriorwiseError(
         f"`{name}` has {levels:,} levels in {rows:,} rows: too many for a factor, which may have "
-        f"{limits.LEVELS:,} and should repeat them. If it is an identifier, take it out of the "
+        f"{most:,} and should repeat them. If it is an identifier, take it out of the "
         f"formula. If it names groups, write (1 | {name})."
     )
 

@@ -75,7 +75,7 @@ def _ordinal(
     """The slopes are treated as beside an intercept, for which the first cutpoint stands in."""
     cuts, main, width = list(layout.ancillary), layout.predictors[0].columns, len(layout.names)
     assert prepared.rows is not None
-    places, wider = np.append(cuts[0], main)[None], _with_intercept(prepared)
+    places, wider = np.append(cuts[0], main)[None], with_intercept(prepared)
     slopes = _shared_prior(wider, given, bounds, places)[0]
     unit, sites = np.eye(len(cuts), width, cuts[0]), []
     keys = _keys(given, width, np.append(cuts, places[0, slopes.columns]))
@@ -95,7 +95,8 @@ def _ordinal(
     return sites + _on_slopes(wider, layout, slopes, np.eye(1), places, keys)
 
 
-def _with_intercept(prepared: Prepared) -> Prepared:
+def with_intercept(prepared: Prepared) -> Prepared:
+    """With a first column of ones, which has no name."""
     design, rows = prepared.design, prepared.rows
     assert rows is not None
     smooths = (replace(s, columns=tuple(at + 1 for at in s.columns)) for s in design.smooths)

@@ -10,12 +10,13 @@ import numpy as np
 
 from priorwise.data.prepare import Prepared
 from priorwise.families.base import Family
+from priorwise.families.partial import PartialCox
 from priorwise.model.assign import Assignment, Keys, assign
 from priorwise.model.defaults.ancillary import ancillary_sites
 from priorwise.model.defaults.coefficients import default_sites
 from priorwise.model.defaults.curves import apart_from, curved_coefficients, with_curve_defaults
 from priorwise.model.defaults.further import further_sites
-from priorwise.model.defaults.levels import level_sites
+from priorwise.model.defaults.levels import level_sites, with_intercept
 from priorwise.model.defaults.times import shape_blocks, timed_sites
 from priorwise.model.layout import Layout, each_formula
 from priorwise.model.model import Bound, Model, Site
@@ -41,6 +42,10 @@ def _plain_defaults(
     first, main, width = formulas[0], layout.predictors[0].columns, len(layout.names)
     if first.design.levels:
         return level_sites(first, layout, given, bounds)
+    if isinstance(family, PartialCox):  # the slopes' are those beside a level, which has none
+        limits = tuple(replace(bound, column=bound.column + 1) for bound in bounds)
+        sites = default_sites(with_intercept(first), family, given.on(np.append(-1, main)), limits)
+        return [replace(site, weights=site.weights[1:]) for site in sites if not site.weights[0]]
     if len(main) == width and len(formulas) == 1:
         return default_sites(first, family, given, bounds)
     limits = tuple(bound for bound in bounds if bound.column < len(main))

@@ -14,6 +14,7 @@ import numpy as np
 
 from priorwise.data.design.design import Design
 from priorwise.data.rows import Rows
+from priorwise.families.partial import PartialCox
 from priorwise.model.informing import count_rows
 from priorwise.model.log_odds import is_logit, is_typical_level, predictor_of_key
 from priorwise.model.model import Model, Site
@@ -159,6 +160,7 @@ class _Resolver:
         """Each row's information where it is fitted well, at a rough value of the scale."""
         family, rows = self.model.family, self.model.rows
         assert rows is not None
+        family = family.main if isinstance(family, PartialCox) else family
         given = rows.response, rows.size
         eta = np.atleast_2d(family.start(*given))
         if self.own.learned:

@@ -136,7 +136,8 @@ def is_unlimited(model: Model, weights: Floats) -> bool:
         own = (weights[predictor.columns] for predictor in model.predictors)
         pairs = zip(each_predictor(model), own, strict=True)
         return any(is_unlimited(part, some) for part, some in pairs if some.any())
-    basis = open_directions(model, Freedom.of(model))
+    (part,) = each_predictor(model)
+    basis = open_directions(part, Freedom.of(part))
     return bool(np.any(np.abs(weights @ basis) > 1e-7 * (np.abs(weights) @ np.abs(basis))))
 
 

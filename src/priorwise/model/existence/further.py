@@ -8,10 +8,12 @@ import numpy as np
 
 from priorwise.errors import NoPosteriorError
 from priorwise.families.levels import Levelled
+from priorwise.families.partial import PartialCox
 from priorwise.model.defaults import AT_MEANS
 from priorwise.model.existence.cells import cells, exact_surplus
 from priorwise.model.existence.censored import Sided
 from priorwise.model.existence.directions import Freedom
+from priorwise.model.existence.partial import as_differences
 from priorwise.model.existence.scales import check_scales
 from priorwise.model.existence.span import listed
 from priorwise.model.model import Hyperparameter, Model
@@ -27,7 +29,7 @@ def each_predictor(model: Model, rising: bool = False) -> list[Model]:
     several predictors is counted for the first of them.
     """
     if model.single:
-        return [model]
+        return [as_differences(model) if isinstance(model.family, PartialCox) else model]
     main, *further = (_alone(model, number, rising) for number in range(len(model.predictors)))
     if (own := model.hyperparameters[0]).weights is not None:
         own = Hyperparameter(own.name, 1.0)  # `check_scale_formula` sees to it

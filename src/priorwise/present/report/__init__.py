@@ -9,6 +9,7 @@ import pandas as pd
 
 from priorwise.data.files.atomic import atomic_write
 from priorwise.errors import PriorwiseError, require
+from priorwise.families.partial import PartialCox
 from priorwise.present.beliefs import MOST_ROWS, beliefs_section, by_urgency
 from priorwise.present.checks import checks_section
 from priorwise.present.contributions import contributions_section
@@ -103,6 +104,8 @@ def _estimates(data: Data) -> Iterator[Part]:
         return  # the opening has all that a figure could show
     if len(result.model.names) > 1:
         yield images.image("The coefficients and their intervals.", "fit", "coefficients", result)
+    if isinstance(result.model.family, PartialCox):  # which has no mean response
+        return
     if varying(result, extents(result)) and not (data.arms and data.unit == PATIENTS):
         try:
             yield images.image("The mean response against each variable.", "fit", "effects", result)
@@ -174,6 +177,9 @@ def _fit_to_rows(result: Result) -> Iterator[Part]:
     rows = result.model.rows
     if not result.design.has_formula:
         yield Paragraph("Only estimates were given, so the model behind them cannot be checked.")
+        return
+    if isinstance(result.model.family, PartialCox):
+        yield Paragraph("The partial likelihood has no baseline hazard, and so no residuals.")
         return
     if result.prepared.count < FEWEST_ROWS:
         yield Paragraph("The table is too short for its residuals to show a misfit.")

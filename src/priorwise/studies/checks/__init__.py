@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
+from priorwise.families.partial import PartialCox
 from priorwise.families.zeros import ExtraZeros
 from priorwise.model.defaults.stated import stated_hyperpriors, without_hyperpriors
 from priorwise.model.existence import has_posterior
@@ -106,7 +107,8 @@ def _check(result: Result) -> dict[str, Finding]:
     model = result.model
     believes = model.bounds or stated_hyperpriors(model) or not all(s.default for s in model.sites)
     failed = not all(each.passed for each in found.values())
-    if believes and (failed or (samples.spread.count and samples.spread.lean > LEANS)):
+    has_residuals = samples.spread.count and not isinstance(model.family, PartialCox)
+    if believes and (failed or (has_residuals and samples.spread.lean > LEANS)):
         found = _run(Samples.of(_without_beliefs(result), result))
     return _apart_from_history(result, found)
 
@@ -124,6 +126,8 @@ def _apart_from_history(result: Result, found: dict[str, Finding]) -> dict[str, 
 
 def _run(samples: Samples) -> dict[str, Finding]:
     first, found = samples.first, dict[str, Finding]()
+    if isinstance(first.result.model.family, PartialCox):  # the others need residuals
+        return {"proportional hazards": proportional_hazards(samples) or Finding()}
     allowed = _allowed_for(first.result.model)
     for name, check in CHECKS.items():
         if (finding := Finding() if name in allowed else check(samples)) is not None:

@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from priorwise.families.censoring import Censorable, members
+from priorwise.families.censoring import Censorable
 from priorwise.families.hazards import LearnedBaseline, has_smooth_baseline
 from priorwise.families.laws import law_arguments, law_of
-from priorwise.model.risk_sets import RiskSets
+from priorwise.families.partial import PartialCox
+from priorwise.model.risk_sets import RiskSets, strata_of
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.results.head import MOST_COLUMNS
 from priorwise.studies.checks.finding import CHANCE, FEWEST_ROWS, MATTERS, Finding
@@ -32,6 +33,8 @@ def proportional_hazards(samples: Samples) -> Finding | None:
     family, design = sample.result.model.family, sample.result.design
     if not (isinstance(family, Censorable) and family.proportional):
         return None
+    if isinstance(family, PartialCox):  # a sample of the rows would leave few in any one stratum
+        sample = sample.of(sample.result.model.rows or sample.rows)
     sample = _with_single_events(sample, family)
     rows = sample.rows
     curves = {column for smooth in design.smooths for column in smooth.columns}
@@ -70,7 +73,7 @@ def _remedy(sample: Sample, family: Censorable, column: int) -> tuple[str, str]:
     node, strata = formula.factors.get(term.strip("`")), formula.strata
     compare = "and compare survival() or restricted_mean()"
     few = len(np.unique(sample.rows.matrix[:, column])) <= _FEW_VALUES
-    if isinstance(family, LearnedBaseline) and node and few:
+    if isinstance(family, LearnedBaseline | PartialCox) and node and few:
         levels = node.arguments[0].label if node.operation == "C" else term
         if strata is None:
             return f"strata({levels})", f"Write strata({levels}) in place of {term}, {compare}."
@@ -114,23 +117,20 @@ def _trend_scores(
 ) -> tuple[Floats, Floats, Floats]:
     """Each column's efficient score, its variance, and the events that this rests on."""
     rows, eta, every = sample.rows, np.atleast_2d(_first_draw(sample)[0])[0], np.sort(time[event])
-    family = sample.result.model.family
-    scores, information = np.zeros((2, x.shape[1])), np.zeros((3, x.shape[1], x.shape[1]))
-    for own in members(rows.response, len(getattr(family, "strata", ())) or 1):
-        if not len(eta[own]):  # a stratum that only a history has
-            continue
-        sets = RiskSets(entry[own], time[own], event[own], rows.frequency[own])
-        risk, z = np.exp(eta[own] - eta[own].max()), x[own]
-        total = np.fmax(sets.total(risk), 1e-300)
-        means = np.array([sets.total(risk * column) for column in z.T]).T / total[:, None]
-        trend = np.searchsorted(every, sets.times) / len(every) - 0.5
-        at = sets.end[sets.event] - 1
-        residuals = (z[sets.event] - means[at]) * sets.frequency[sets.event, None]
-        scores += residuals.sum(axis=0), trend[at] @ residuals
-        for power, block in enumerate(information):
-            weights = sets.events * trend**power
-            exposure = sets.frequency * risk * sets.while_at_risk(weights / total)
-            block += (z.T * exposure) @ z - (means.T * weights) @ means
+    stratum = strata_of(rows)
+    sets = RiskSets(entry, time, event, rows.frequency, stratum)
+    top = np.full(stratum.max() + 1, -np.inf)
+    np.maximum.at(top, stratum, eta)
+    risk = np.exp(eta - top[stratum])
+    total = np.fmax(sets.total(risk), 1e-300)
+    means = np.array([sets.total(risk * column) for column in x.T]).T / total[:, None]
+    trend, at = np.searchsorted(every, sets.times) / len(every) - 0.5, sets.end[event] - 1
+    residuals = (x[event] - means[at]) * rows.frequency[event, None]
+    scores, information = (residuals.sum(axis=0), trend[at] @ residuals), []
+    for power in range(3):
+        weights = sets.events * trend**power
+        exposure = rows.frequency * risk * sets.while_at_risk(weights / total)
+        information.append((x.T * exposure) @ x - (means.T * weights) @ means)
     along = np.linalg.lstsq(information[0], information[1], 1e-10)[0]
     variance = np.diag(information[2] - information[1] @ along)
     effective = 12 * variance / np.square(x).max(axis=0).clip(max=1)

@@ -16,11 +16,12 @@ from priorwise.errors import PriorwiseError
 from priorwise.families.baseline import HEAVY_TIE, VISIT
 from priorwise.families.hazards import LearnedBaseline, has_smooth_baseline
 from priorwise.model.model import Model
+from priorwise.model.risk_sets import strata_of
 from priorwise.numerics.arrays import Booleans, Floats
 from priorwise.studies.simulation import fast
 from priorwise.studies.simulation.analysis import Analysis
 from priorwise.studies.simulation.censored import signed_times, whole_and_reduced
-from priorwise.studies.simulation.partial import PartialLikelihoods, strata_of
+from priorwise.studies.simulation.partial import PartialLikelihoods
 from priorwise.studies.simulation.question import Question
 from priorwise.studies.simulation.target import Targets, places_of
 

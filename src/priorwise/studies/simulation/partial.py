@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from priorwise.data.rows import Rows
+from priorwise.model.risk_sets import strata_of
 from priorwise.numerics.arrays import Floats, Integers, distinct_rows
 from priorwise.numerics.compiler import kernel, routine
 from priorwise.numerics.elementary import exp, log
@@ -68,11 +69,6 @@ class PartialLikelihoods:
 
     def reach(self, step: Floats) -> Floats:
         return np.abs(step @ self.patterns[:, :-1].T).max(axis=1)
-
-
-def strata_of(rows: Rows) -> Floats:
-    """Each row's number, which is 0 if there are none."""
-    return rows.response[:, 3:].sum(axis=1)
 
 
 @routine

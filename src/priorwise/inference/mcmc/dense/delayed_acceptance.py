@@ -135,7 +135,7 @@ def delayed_acceptance(
 
 def _surrogate(problem: Problem, theta: Floats, basis: Floats, draws: int) -> Target | None:
     """The closest polynomial that is worth its passes, if it holds far along each parameter."""
-    width, count = problem.target.columns.shape
+    width, count = problem.width, problem.target.columns.shape[1] * problem.model.family.row_work
     few = count < thresholds.ROWS_PER_COLUMN * width + thresholds.FEWEST_ROWS
     if few or width > thresholds.MOST_POLYNOMIAL_COLUMNS:
         return None
