@@ -108,3 +108,15 @@ def test_true_beliefs_are_seldom_blamed():
     blamed = np.isin(verdicts, ["set aside", "overrides data", "undecided"]).mean()
     print(f"\nblamed: {blamed}", end=" ")
     assert blamed < 0.05
+
+
+def test_a_formula_for_sigma_beside_many_coefficients():
+    generator, g, covered = np.random.default_rng(5), np.repeat(np.arange(30), 2), []
+    for seed in range(200):
+        data = pd.DataFrame(generator.normal(size=(60, 10))).add_prefix("v")
+        y = 0.6 * generator.normal(size=30)[g] + 0.8 * generator.normal(size=60)
+        formula, data = f"y ~ {' + '.join(data)}; sigma ~ t", data.assign(g=g, t=g % 2, y=y)
+        draws = pw.fit(formula, data, cluster="g", draws=250, seed=seed).draws
+        keys = "v0", "sigma~Intercept", "sigma~t"
+        covered.append([abs(np.mean(draws[key] > 0) - 0.5) < 0.475 for key in keys])
+    assert_covers(np.mean(covered, axis=0), 0.995, 200)

@@ -310,3 +310,43 @@ def test_a_normal_belief_meets_the_robust_width():
     sigma = found.summary()["median"]["sigma"]
     measured = fit("y ~ x + t", data, priors={"t": pw.Normal(0.3, 0.1 / sigma, per_sigma=True)})
     np.testing.assert_allclose(measured.summary()["mean"], found.summary()["mean"], rtol=0.002)
+
+
+def test_a_cluster_of_high_leverage_gets_no_more_than_its_jackknife_allows():
+    """One patient outlives the others by far, so the observed information rests on that one."""
+    generator, g = np.random.default_rng(1), np.repeat(np.arange(40), 2)
+    data = pd.DataFrame({"g": g, "t": 1 * (g < 10), "time": generator.exponential(size=80)})
+    data.loc[g == 0, "time"] = 20
+
+    def slope(rows):
+        return np.diff(np.log(rows.groupby("t")["time"].mean()))
+
+    jackknife = np.linalg.norm([slope(data[g != left]) - slope(data) for left in range(40)])
+    covariance = law_of(fit("time ~ t", data, family="exponential"))[1]
+    assert 0.9 < covariance[1, 1] ** 0.5 / jackknife < 1.5
+
+
+@pytest.mark.parametrize(("left", "family"), [("y", "gaussian"), ("amount", "gamma")])
+def test_a_formula_for_the_scale_keeps_its_level_beside_many_coefficients(left, family):
+    data = panel(30, 2).join(
+        pd.DataFrame(np.random.default_rng(1).normal(size=(60, 15))).add_prefix("v")
+    )
+    scale = "sigma" if family == "gaussian" else "dispersion"
+    formula = f"{left} ~ {' + '.join(data.filter(like='v'))}; {scale} ~ t"
+    found, known = (
+        fit(formula, data, family=family, cluster=g).summary().loc[scale] for g in ("g", None)
+    )
+    assert found["median"] == pytest.approx(known["median"], abs=0.3 * known["sd"])
+
+
+@pytest.mark.parametrize(("share", "one_sided"), [(0.05, True), (0.5, False)])
+def test_extra_zeros_that_may_be_absent_keep_their_long_tail(share, one_sided):
+    generator, data = np.random.default_rng(3), panel(30, 10)
+    data["count"] = generator.poisson(1 if one_sided else 3, 300) * (generator.random(300) > share)
+    robust, plain = (
+        fit("count ~ x", data, family="zero_inflated_poisson", cluster=g) for g in ("g", None)
+    )
+    assert ("one side only" in " ".join(repr(robust).split())) == one_sided
+    found, known = (each.summary().loc[["x", "zero~Intercept"]] for each in (robust, plain))
+    np.testing.assert_allclose(found["sd"], known["sd"], rtol=0.3)
+    np.testing.assert_allclose((found["median"] - known["median"]) / known["sd"], 0, atol=0.35)

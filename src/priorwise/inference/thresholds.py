@@ -104,10 +104,12 @@ ENTANGLED = 0.6  # a correlation with a contested site, which might change sides
 STRONGEST_PULL = 2.5  # sds, beyond which the belief may have decided the fate of others
 QUADRATIC_ERROR = 0.05  # nats, within which the likelihood's expansion stands in for its rows
 
-# cluster=: see `clusters`. tests/inference/test_cluster_coverage.py measures what these give.
+# cluster=: see `clusters`. tests/clusters/test_coverage.py measures what these give.
 MOST_CLUSTERED_COLUMNS = 2500  # the corrections cost their cube, here about a minute
 MOST_UNPENALISED = 0.5  # coefficients to a row, past which residuals are those of the penalised fit
 VANISHING = 0.01  # of a direction's information, left as the maximum is reached: it is separated
+MOST_JACKKNIFED_LEVERAGE = 0.5  # past it, one step overstates what leaving a cluster out would do
+LEVELLING = 0.6  # of a normal law's fall at two standard errors. A plateau 3.6 of them away has it
 MANY_CLUSTERS = 200  # behind an estimate, for a rough count of them to give its t quantile to 0.5%
 DECORRELATION = 4.0  # times keys / df. Chance correlations then narrow no interval by over 4%
 VAGUE_DEFAULT = 10.0  # standard errors. A wider default moves its key by about a tenth of one

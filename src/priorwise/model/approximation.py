@@ -33,8 +33,8 @@ class Clustering:
 class Approximation:
     """The entries of equations @ (β, -1) are jointly Student's t, standard and uncorrelated.
 
-    No normal law can say that separated rows limit a coefficient on one side only. So if there are
-    any, the likelihood is the rows' own raised to `power`, times the standard normal `supplement`.
+    No normal law can say that the rows limit a coefficient on one side only. Where they do, the
+    likelihood is the rows' own raised to `power`, times the standard normal `supplement`.
     """
 
     equations: Floats

@@ -14,6 +14,7 @@ from priorwise.inference import thresholds
 from priorwise.inference.clusters import corrections
 from priorwise.inference.clusters.coordinates import Coordinates
 from priorwise.inference.clusters.maximum import Maximum, maximum
+from priorwise.inference.clusters.plateaus import on_plateaus
 from priorwise.inference.clusters.sandwich import Sandwich, scale_law
 from priorwise.model.approximation import Approximation, Clustering
 from priorwise.model.model import Model
@@ -94,9 +95,8 @@ def _approximation(sandwich: Sandwich, name: str) -> Approximation:
     covariance, borrowed = _covariance(sandwich)
     spread = np.linalg.cholesky(covariance)
     whole = sandwich.model_root @ spread  # of the covariance in the coordinates
-    estimate = coordinates.root @ sandwich.top.coefficients
-    estimate += sandwich.model_root @ (sandwich.model_root.T @ sandwich.gradient)
-    equations = linalg.solve_triangular(whole, np.c_[coordinates.root, estimate], lower=True)
+    centred = np.c_[coordinates.root, sandwich.estimate]
+    equations = linalg.solve_triangular(whole, centred, lower=True)
 
     learned = model.hyperparameters[0].learned
     influence = linalg.solve_triangular(spread, sandwich.influence(1).T, lower=True).T
@@ -109,14 +109,18 @@ def _approximation(sandwich: Sandwich, name: str) -> Approximation:
     clustering = Clustering(name, len(influence), unestimated, resting, np.c_[influence, on_scale])
     scale = sandwich.scale_law() if learned else None
     law = Approximation(equations, sandwich.df, scale=scale, clustering=clustering)
-    return _with_rows(law, whole.T @ sandwich.curvature @ whole) if coordinates.separated else law
+    if (weak := on_plateaus(sandwich)) or coordinates.separated:
+        return _with_rows(law, whole.T @ sandwich.curvature @ whole, weak)
+    return law
 
 
 def _covariance(sandwich: Sandwich) -> tuple[Floats, Floats]:
     """Standardised, with every correction; and the part of it that is the model's.
 
-    An estimate gets at least Satterthwaite's interval, also if the priors fix their keys exactly.
-    Each key that they fix adds a degree of freedom to the law's tails, which is made up for.
+    An estimate gets at least CR2's interval on Satterthwaite's degrees of freedom, and under a link
+    CR3's on the clusters'. Either allows for leverage, so their product would be too wide.
+    That holds also if the priors fix their keys exactly. Each key that they fix adds a degree of
+    freedom to the law's tails, which is made up for.
     """
     leverages, root, df = sandwich.leverages, sandwich.model_root, sandwich.df
     influence, loadings = sandwich.influence(_power(sandwich)), sandwich.coordinates.loadings @ root
@@ -130,12 +134,18 @@ def _covariance(sandwich: Sandwich) -> tuple[Floats, Floats]:
         given = given[np.linalg.norm(given, axis=1) > 1e-6 * np.linalg.norm(reported, axis=1)]
         reported, tails = np.vstack([reported, given]), np.append(tails, [df + fixed] * len(given))
     own = leverages.degrees_of_freedom(linalg.solve_triangular(root.T, reported.T).T)
-    wanted = np.sum(reported @ (influence.T @ influence) * reported, axis=1)
-    wanted *= corrections.stretch(np.minimum(own, df), tails) ** 2
-    wanted += np.sum((reported @ alone.T) ** 2, axis=1)
+    wanted = _variances(reported, alone) + np.maximum(
+        _variances(reported, sandwich.influence(0.5))
+        * corrections.stretch(np.minimum(own, df), tails) ** 2,
+        _variances(reported, influence) * corrections.stretch(df, tails) ** 2,
+    )
     covariance = corrections.widened(covariance, reported, wanted)
     held = loadings[list(sandwich.model.logarithms.values())]  # like a scale: see `scale_sd`
     return corrections.widened(covariance, held, np.sum(held**2, axis=1)), borrowed
+
+
+def _variances(quantities: Floats, influence: Floats) -> Floats:
+    return np.sum(quantities @ (influence.T @ influence) * quantities, axis=1)
 
 
 def _power(sandwich: Sandwich) -> float:
@@ -170,16 +180,19 @@ def _quantities(model: Model, loadings: Floats) -> tuple[Floats, Floats]:
     return np.vstack([keys, *blocks, *defaults]), np.unique(np.vstack([keys, reported]), axis=0)
 
 
-def _with_rows(law: Approximation, curvature: Floats) -> Approximation:
+def _with_rows(law: Approximation, curvature: Floats, weak: list[int]) -> Approximation:
     """The rows at the highest power at which no direction is too precise; and what the others lack.
 
     The supplement is normal, and as wide at 95% as the law. `curvature` is the rows' in its terms.
+    The `weak` coefficients are integrated out of it, so that only the rows limit them.
     """
     precision = float(corrections.stretch(law.df, np.inf)) ** -2
     sizes, turn = np.linalg.eigh(curvature)
     power = min(precision / float(sizes[-1]), 1.0)
     lacking = precision - power * sizes
     supplement = (np.sqrt(lacking.clip(0))[:, None] * turn.T @ law.equations)[lacking > 1e-9]
+    if weak and len(supplement):
+        supplement = linalg.null_space(supplement[:, weak].T).T @ supplement
     return replace(law, power=power, supplement=supplement)
 
 

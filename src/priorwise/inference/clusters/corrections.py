@@ -55,8 +55,14 @@ class Leverages:
         return self.leverage > 1 - _ALONE
 
     def inflation(self, power: float) -> Floats:
-        """(1 - leverage)^-power, and zero where nothing is left to inflate."""
-        return np.fmax(1 - self.leverage, _ALONE) ** -power * ~self.alone
+        """(1 - leverage)^-power, and zero where nothing is left to inflate.
+
+        At a power of 1 this is one Newton step towards the fit without the cluster, which under a
+        link overshoots if it is long. So beyond CR2's power, the leverage has a limit.
+        """
+        left, unbiased = np.fmax(1 - self.leverage, _ALONE), min(power, 0.5)
+        limited = np.fmax(left, 1 - thresholds.MOST_JACKKNIFED_LEVERAGE)
+        return left**-unbiased * limited ** (unbiased - power) * ~self.alone
 
     def scores(self, power: float) -> Floats:
         """By cluster: as they are at a power of 0, CR2's at 1/2, and the jackknife's at 1."""

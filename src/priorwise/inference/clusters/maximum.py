@@ -37,6 +37,7 @@ class Maximum:
     coefficients: Floats
     log_scales: Floats  # draws of the family's own, unconstrained; a single one if it is known
     penalty: Floats  # rows [a, y] whose errors are standard normal
+    correction: Floats  # of the score here: see `_scale_biases`
     working: Rows  # the likelihood's expansion here
     earlier: Floats  # a root of the information, from when the maximum was a standard error away
 
@@ -57,12 +58,14 @@ def maximum(model: Model) -> Maximum:
         penalty, log_scales = np.zeros((0, width + 1)), np.log(np.array([own.prior], float))
         eta = np.atleast_2d(model.family.start(rows.response, rows.size))
         first = reduce_rows(_expand(model, eta, log_scales[0], False)).factor
-        start = _step(first, np.zeros(width), independent_columns(first[:, :-1], model))
+        zeros = np.zeros(width)
+        start = _step(first, zeros, independent_columns(first[:, :-1], model), zeros)
     log_scale = float(np.median(log_scales))
+    tilt, skew = _scale_biases(model, start, penalty)
     with np.errstate(all="ignore"):
-        coefficients, earlier = _climb(model, start, log_scale, penalty)
+        coefficients, earlier = _climb(model, start, log_scale, penalty, tilt)
     working = _expand(model, linear_predictors(model, rows, coefficients), log_scale, True)
-    return Maximum(coefficients, log_scales, penalty, working, earlier)
+    return Maximum(coefficients, log_scales, penalty, tilt + skew, working, earlier)
 
 
 def independent_columns(root: Floats, model: Model) -> Integers:
@@ -115,8 +118,33 @@ def typical_sds(block: Block, scales: Floats, drawn: Posterior) -> Floats:
     return np.sqrt(np.square(entries).mean((0, 1)))
 
 
-def _climb(model: Model, at: Floats, log_scale: float, penalty: Floats) -> tuple[Floats, Floats]:
-    """The maximum, and the information's root where that first came near."""
+def _scale_biases(model: Model, at: Floats, penalty: Floats) -> Floats:
+    """Two scores that the likelihood lacks for a scale's formula, whose maximum is too low.
+
+    Each row adds a leverage to the score of its log scale. The first is REML's, in the main
+    predictor, whose fit shrinks the residuals. The second is in the scale's own, and takes a
+    logarithm's skewed likelihood from its mode to its mean. It would leave two rows no maximum.
+    """
+    rows, family, scores = model.rows, model.family, np.zeros((2, len(at)))
+    assert rows is not None
+    if family.scale_name not in family.further or not family.main.sharpens:
+        return scores
+    scale, eta = 1 + family.further.index(family.scale_name), linear_predictors(model, rows, at)
+    information = rows.frequency * family.information(eta, rows.response, rows.size, 0.0, True)[1]
+    matrices = [own.matrix for own in (rows, *rows.further)]
+    for score, number in zip(scores, (0, scale), strict=True):
+        weighted = matrices[number] * np.sqrt(information[number, number])[:, None]
+        root = np.vstack([weighted, penalty[:, model.predictors[number].columns]])
+        basis = linalg.orth(root / np.fmax(np.linalg.norm(root, axis=0), 1e-300))
+        leverage = np.square(basis[: len(weighted)]).sum(axis=1)
+        score[model.predictors[scale].columns] = leverage @ matrices[scale]
+    return scores
+
+
+def _climb(
+    model: Model, at: Floats, log_scale: float, penalty: Floats, tilt: Floats
+) -> tuple[Floats, Floats]:
+    """The maximum with tilt @ β added, and the information's root where that first came near."""
     rows, earlier, columns, distance = model.rows, None, None, np.inf
     assert rows is not None
     unit = np.exp(log_scale) if model.family.has_sigma else 1.0
@@ -125,7 +153,7 @@ def _climb(model: Model, at: Floats, log_scale: float, penalty: Floats) -> tuple
         eta = linear_predictors(model, rows, coefficients)
         density = model.family.evaluate(eta[None], rows.response, rows.size, np.array([log_scale]))
         loss = np.sum((penalty[:, :-1] @ coefficients - penalty[:, -1]) ** 2) / 2
-        return density[0][0] @ rows.frequency - loss, eta
+        return density[0][0] @ rows.frequency + tilt @ coefficients - loss, eta
 
     level, eta = height(at)
     for _ in range(_MOST_ITERATIONS):
@@ -134,7 +162,7 @@ def _climb(model: Model, at: Floats, log_scale: float, penalty: Floats) -> tuple
             raise _endless()
         whole = np.asarray(np.linalg.qr(np.vstack([factor, penalty]), "r"))
         columns = independent_columns(whole[:, :-1], model) if columns is None else columns
-        step = _step(whole, at, columns)
+        step = _step(whole, at, columns, tilt)
         distance = np.sum((whole[:, :-1] @ step) ** 2)
         earlier = factor[:, :-1] if earlier is None and distance < _NEAR else earlier
         for _ in range(_MOST_HALVINGS):
@@ -158,11 +186,13 @@ def _expand(model: Model, eta: Floats, log_scale: float, at_mode: bool) -> Rows:
     return working_rows(model, matrix, model.predictor_of, eta, log_scale, at_mode)
 
 
-def _step(factor: Floats, at: Floats, columns: Integers) -> Floats:
-    """To the least squares of rows [a, y], by a change in these columns alone."""
+def _step(factor: Floats, at: Floats, columns: Integers, tilt: Floats) -> Floats:
+    """To the tilted least squares of rows [a, y], by a change in these columns alone."""
     table = np.column_stack([factor[:, columns], factor[:, -1] - factor[:, :-1] @ at])
     triangle, step = np.asarray(np.linalg.qr(table, "r"))[: len(columns)], np.zeros(len(at))
-    step[columns] = linalg.solve_triangular(triangle[:, :-1], triangle[:, -1])
+    root = triangle[:, :-1]
+    goal = triangle[:, -1] + linalg.solve_triangular(root, tilt[columns], trans="T")
+    step[columns] = linalg.solve_triangular(root, goal)
     return step
 
 

@@ -45,9 +45,9 @@ class Sandwich:
         if model.ancillary:
             matrix, residual, member = self._shared_out(matrix, residual, member, others[:, :-1])
         columns = matrix @ coordinates.directions
-        self.gradient = residual @ columns
+        self.score = residual @ columns
         if not coordinates.penalised:
-            residual -= columns @ self.gradient
+            residual -= columns @ self.score
         self.leverages = Leverages.of(columns, residual, member, coordinates.kept)
 
     def _shared_out(
@@ -83,6 +83,13 @@ class Sandwich:
         return linalg.cholesky(
             self.bread + self._scale_variance * np.outer(drift, drift), lower=True
         )
+
+    @property
+    def estimate(self) -> Floats:
+        """A Newton step from the maximum, which undoes any penalty."""
+        gradient = self.score + self.top.correction @ self.coordinates.directions
+        step = self.model_root @ (self.model_root.T @ gradient)
+        return self.coordinates.root @ self.top.coefficients + step
 
     def standardised(self, changes: Floats) -> Floats:
         """Rows of changes in the estimates, in coordinates where the model's covariance is I."""
