@@ -9,6 +9,7 @@ import pytest
 
 import priorwise as pw
 from priorwise.cli import main
+from priorwise.data import chunks
 from priorwise.inference import thresholds
 from priorwise.inference.mcmc import updates
 from priorwise.inference.plan import gibbs_samplers, using
@@ -41,6 +42,7 @@ def started(monkeypatch):
     """The threads that start, now that any work is enough for one."""
     for name in ("THREAD_WORK", "CALL_WORK", "PARALLEL_WORK"):
         monkeypatch.setattr(thresholds, name, 1e3)
+    monkeypatch.setattr(thresholds, "PARALLEL_CLIMB_CELLS", 1)
     found, start = [], threading.Thread.start
     monkeypatch.setattr(threading.Thread, "start", lambda own: (found.append(own), start(own))[1])
     return found
@@ -68,6 +70,16 @@ def test_chains_that_run_apart_have_the_posterior_of_those_that_run_together(rou
     apart = pw.fit(formula, table(), **options, draws=300, seed=2, jobs=2).summary()
     error = np.sqrt(1 / together["ess_bulk"] + 1 / apart["ess_bulk"]) * together["sd"]
     assert ((together["median"] - apart["median"]).abs() < 5 * 1.25 * error).all()
+
+
+def test_long_columns_are_built_alike_on_any_number_of_cores(started):
+    data = table(chunks.CHUNK_ROWS + 1)
+    fit = partial(pw.fit, "count ~ x * z + log(spend)", family="poisson", draws=100, seed=1)
+    alone = fit(data, jobs=1)
+    assert not started
+    assert np.array_equal(draws(alone), draws(fit(data, jobs=3)))
+    with pytest.raises(pw.PriorwiseError, match="`x:z` is too large to square"):
+        fit(data.assign(x=1e100 * data.x, z=1e100 * data.z), jobs=3)
 
 
 @pytest.mark.usefixtures("started")

@@ -28,6 +28,11 @@ def map_chunks(function: Callable[[Item], Found], items: Iterable[Item]) -> Iter
     return on_cores(function, items, _MOST_AT_ONCE)
 
 
+def map_columns(function: Callable[[Item], Found], items: Iterable[Item], rows: int) -> list[Found]:
+    """`map` over columns of so many rows: on the cores if each is longer than a chunk."""
+    return list((map_chunks if rows > CHUNK_ROWS else map)(function, items))
+
+
 def with_progress(found: Iterable[Found], total: int | None) -> Iterator[Found]:
     """A pass's results, as a terminal counts them. The total may be an estimate."""
     with stage("Reading the rows", total) as progress:

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from priorwise.data.chunks import map_columns
 from priorwise.numerics.arrays import Floats
+from priorwise.numerics.slices import slices
 
 CACHE_CELLS = 1 << 16  # so many floats stay in a core's cache
 
@@ -26,12 +28,14 @@ class Moments:
         columns = values[:, None] if values.ndim == 1 else values
         mean, squares = np.empty((2, columns.shape[1]))
         width = max(1, CACHE_CELLS // len(values))
-        for start in range(0, len(mean), width):
-            at = slice(start, start + width)
+
+        def fill(at: slice) -> None:
             block = columns[:, at] - columns[0, at]  # a constant column is exactly zero
             centre = frequency @ block / count
             block -= centre
             mean[at], squares[at] = columns[0, at] + centre, frequency @ np.square(block, out=block)
+
+        map_columns(fill, slices(len(mean), width), len(values))
         return cls(count, mean.reshape(values.shape[1:]), squares.reshape(values.shape[1:]))
 
     def __add__(self, other: Moments) -> Moments:

@@ -59,9 +59,11 @@ class ShiftedTriangle:
         factor = _by_cholesky(_cross_products(blocks, len(matrix), width)) if tall else None
         if factor is None:
             factor = reduce(_absorb, blocks(slice(0, len(matrix))), np.zeros((0, width)))
-        used = weight > 0
-        constant = 0.5 * rows.frequency[used] @ np.log(rows.size[used] / (2 * np.pi))
-        return cls(Triangle(factor, float(rows.frequency[used].sum()), float(constant)), shift)
+        used = rows.frequency * (weight > 0)
+        logs = np.log(rows.size, out=np.zeros(len(used)), where=(rows.size != 1) & (weight > 0))
+        count = float(used.sum())
+        constant = 0.5 * (used @ logs - count * np.log(2 * np.pi))
+        return cls(Triangle(factor, count, float(constant)), shift)
 
     def __add__(self, other: ShiftedTriangle) -> ShiftedTriangle:
         shift = None if other.shift is None else self.shift

@@ -28,6 +28,7 @@ MOST_STAND_IN_LEVELS = 300  # of the terms that stay exact in the model that tun
 # Threads. Work is in the units of `Update.cost`. None of these depends on the number of cores.
 THREAD_WORK = 2e6  # of one task: starting its thread then costs a tenth as much
 CALL_WORK = 2.5e5  # between returns to Python, whose lock the threads would otherwise queue for
+PARALLEL_CLIMB_CELLS = 200_000  # rows × columns, from which a step to a mode is mostly not Python
 PARALLEL_WORK = 2e8  # of one chain's draws, which repays setting up a second Gibbs sampler
 MOST_SAMPLERS = 4  # of those; each holds its own copy of the rows
 MOST_COPIED_CELLS = 3e7  # rows × columns, in all the further ones: about a gigabyte

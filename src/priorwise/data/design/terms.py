@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, reduce
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
 from priorwise.data import limits
+from priorwise.data.chunks import map_columns
 from priorwise.data.curved import CurvedColumn, CurveRows
 from priorwise.data.design.coding import Codings, FactorColumn
 from priorwise.data.design.curves import is_learned
@@ -89,12 +90,18 @@ def fill_matrix(products: Sequence[Product], names: Sequence[str], evaluator: Ev
         levels = evaluator.states.get(node.label, {}).get("levels")
         return evaluator.level_codes(node, levels) if levels else evaluator.numbers(node)
 
+    def fill(at: int) -> float:
+        """Returns the column's sum of squares."""
+        target, parts = matrix[:, at], products[at]
+        target[:] = reduce(np.multiply, [p.take(values(p.node)) for p in parts]) if parts else 1
+        return float(target @ target)
+
     matrix = np.empty((rows, len(names)), order="F")
     with np.errstate(all="ignore"):
-        for target, parts in zip(matrix.T, products, strict=True):
-            target[:] = reduce(np.multiply, [p.take(values(p.node)) for p in parts]) if parts else 1
-        suspect = ~np.isfinite(np.einsum("ij,ij->j", matrix, matrix))
-    for at in np.flatnonzero(suspect).tolist():
+        for part in chain(*products):  # the evaluator serves one thread
+            values(part.node)
+        squares = map_columns(fill, range(len(names)), rows)
+    for at in np.flatnonzero(~np.isfinite(squares)).tolist():
         evaluator.check_finite(matrix[:, at], names[at])
         raise PriorwiseError(f"`{names[at]}` is too large to square. Divide it by a power of ten.")
     return matrix

@@ -14,6 +14,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy import linalg
 
+from priorwise.data.chunks import map_chunks
 from priorwise.families.starts import Start
 from priorwise.inference import thresholds
 from priorwise.inference.modes import ascent
@@ -127,8 +128,8 @@ def peaks_from_starts(
     """Best first. A climb may stop short once it is sure to end over `depth` nats too low."""
     model, large, dropped = problem.model, problem.owners, _dropped(problem)
     starts = family_starts(model, problem.guess[problem.target.sigma], generator)
-    found = [_refine(problem, start, dropped, [])[-1] for start in starts]
-    found += [_refine(problem, start, dropped, large)[-1] for start in starts if large]
+    climbs = [(start, dropped, own) for own in ([], large)[: 1 + bool(large)] for start in starts]
+    found = [peaks[-1] for peaks in _refine_each(problem, climbs)]
     tension = np.max([peak.tension()[0] for peak in found], axis=0)
     learned, rival = model.hyperparameters[0].learned, max(p.score[0] for p in found) - depth
     strained = learned and _strains_a_normal(problem, np.vstack([peak.theta for peak in found]))
@@ -141,8 +142,9 @@ def peaks_from_starts(
         wide = _WIDER * model.family.location_scale * learned
         start = starts[0]._replace(log_scale=starts[0].log_scale + wide)
         singly = [np.arange(len(dropped)) == site for site in contested if dropped[site] == _DROP]
-        for kept in [problem.beliefs, *singly * bool(problem.beliefs.sum() > 1)]:
-            peaks = _refine(problem, start, np.where(kept, KEEP, FREE), large, rival)
+        held = [problem.beliefs, *singly * bool(problem.beliefs.sum() > 1)]
+        climbs = [(start, np.where(kept, KEEP, FREE), large) for kept in held]
+        for peaks in _refine_each(problem, climbs, rival):
             # A further predictor that keeps a belief is seen by no expansion made elsewhere.
             found += peaks if model.further else peaks[-1:]
     best = max(found, key=lambda peak: peak.score[0])
@@ -198,7 +200,8 @@ def _at_other_parts(problem: Problem, start: Start, best: Peaks, rival: float) -
         np.where(np.arange(len(sites)) == j, KEEP - side, FREE)
         for _, j, side in sorted(others)[-_MOST_PARTS:]
     ]
-    return [_refine(problem, start, each, problem.owners, rival)[0] for each in held]
+    climbs = [(start, each, problem.owners) for each in held]
+    return [peaks[0] for peaks in _refine_each(problem, climbs, rival)]
 
 
 def _exact_law(problem: Problem) -> ConditionalNormal:
@@ -233,6 +236,15 @@ def _distance_of_fits(problem: Problem, point: Floats, theta: Floats) -> float:
     information = problem.model.family.information(eta, *given)[1] * rows.frequency
     gap = (other - eta)[: len(information)]
     return float(np.einsum("in,ijn,jn", gap, information, gap))
+
+
+def _refine_each(
+    problem: Problem, climbs: list[tuple[Start, Floats, list[int]]], rival: float = -np.inf
+) -> list[list[Peaks]]:
+    """`_refine` for each of these arguments, on the cores if the rows are many."""
+    if problem.curved or problem.target.columns.size < thresholds.PARALLEL_CLIMB_CELLS:
+        return [_refine(problem, *each, rival) for each in climbs]
+    return list(map_chunks(lambda each: _refine(problem.private(), *each, rival), climbs))
 
 
 def _refine(
