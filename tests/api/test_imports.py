@@ -8,6 +8,7 @@ import pytest
 import priorwise as pw
 
 NUMERICS = {"numpy", "pandas", "scipy", "numba", "rich"}
+SLOW_SCIPY = {"scipy.integrate", "scipy.optimize", "scipy.stats"}
 PRINT = "import priorwise as pw; print(pw.fit('poverty~urban', pw.example(), priors=pw.LPTN(0,1)))"
 
 
@@ -17,7 +18,7 @@ PRINT = "import priorwise as pw; print(pw.fit('poverty~urban', pw.example(), pri
         ("import priorwise", NUMERICS),
         ("from priorwise.cli import main; main(['--help'])", NUMERICS),
         ("from priorwise.cli import main; main(['fit', '--help'])", NUMERICS - {"rich"}),
-        (PRINT, {"rich", "arviz_stats", "xarray", "matplotlib", "joblib", "scipy.stats"}),
+        (PRINT, {"rich", "arviz_stats", "xarray", "matplotlib", "joblib", *SLOW_SCIPY}),
     ],
 )
 def test_slow_modules_are_not_loaded_before_they_are_needed(code, unwanted):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import integrate, special
+from scipy import special
 
 from priorwise.inference.importance.tails import p_value_of_normal
 from priorwise.inference.solve import solve
@@ -77,7 +77,8 @@ def _judge(own: Hyperparameter, draws: Floats, without: Floats) -> Hyperprior:
 def _cdf(prior: Spread, transform: str) -> tuple[Floats, Floats]:
     """A grid of unconstrained values, and the distribution function there."""
     grid = prior.mode(transform) + _GRID
-    cdf = integrate.cumulative_trapezoid(special.softmax(prior.log_density(grid)), grid)
+    density = special.softmax(prior.log_density(grid))
+    cdf = np.cumsum((density[1:] + density[:-1]) * np.diff(grid))  # SciPy's costs 0.2 s to import
     return grid[1:], cdf / cdf[-1]
 
 
