@@ -156,7 +156,7 @@ def average(
         include: Terms that every model has.
         priors: Proper beliefs by coefficient or term, which hold whenever it is in the model.
         family: `"gaussian"`, `"binomial"` or `"poisson"`; or `Binomial(link)` for another link.
-        trials: The column of binomial totals.
+        trials: The column of binomial totals, or arithmetic such as "alive + dead".
         event: Which of a binomial response's two labels is modelled.
         freq_weights: A column; each row's likelihood is raised to its power.
         var_weights: A column; each row's error variance is divided by it.

@@ -79,7 +79,7 @@ def fit(
         sigma: A prior on the error's scale, or a number when it is known.
         bounds: Hard limits on coefficients, as in `{"price": (None, 0)}`.
         history: Earlier patients to borrow from: a `History`, or a list of them.
-        trials: The column of binomial totals.
+        trials: The column of binomial totals, or arithmetic such as "alive + dead".
         event: Which of a binomial response's two labels is modelled, or which value of the
             status in `Surv(time, status)` is the event.
         freq_weights: A column; each row's likelihood is raised to its power.

@@ -16,7 +16,6 @@ import pandas as pd
 from priorwise.data.columns import listing
 from priorwise.data.history import History, studies_in
 from priorwise.data.opening import load_columns, open_source
-from priorwise.data.selection import select
 from priorwise.data.table import Table, as_table
 from priorwise.data.variables import as_frame
 from priorwise.errors import PriorwiseError
@@ -58,7 +57,7 @@ class Origin:
         names = list(kept.columns)
         with suppress(PriorwiseError):
             now = as_table(load_columns(self.data, names), names)
-            now, _ = select(now, recipe.weights.weighting, recipe.numeric, ends=recipe.formula.ends)
+            now, _ = recipe.select(now)
             same = (_same(now, kept, name) for name in names)
             return np.array_equal(now.position, kept.position) and all(same)
         return False

@@ -115,9 +115,9 @@ def _remaining(result: Result, own: Rows, data: Any) -> Rows:
     design = result.design
     weights = design.recipe.weights
     frame = load(data, design.formula, None, *weights.names).rename(columns=str)
-    if weights.trials and weights.trials not in frame.columns:
+    if weights.trials and (lost := [n for n in weights.size_columns if n not in frame.columns]):
         raise PriorwiseError(
-            f"The remaining rows need the column `{weights.trials}`, with the trials still to come."
+            f"The remaining rows need the column `{lost[0]}`, for the trials still to come."
         )
     copies = copies_of(frame, weights.freq_weights if weights.freq_weights in frame else None)
     if not len(copies):
@@ -125,8 +125,8 @@ def _remaining(result: Result, own: Rows, data: Any) -> Rows:
     encoded = design.encode(frame)
     if not encoded.complete.all():
         raise PriorwiseError(
-            f"Row {np.argmin(encoded.complete) + 1} of the remaining rows has a missing value. "
-            "Fill it in with a likely one."
+            f"Row {np.argmin(encoded.complete) + 1} of the remaining rows has a missing value, "
+            "or no exposure. Fill in a likely value."
         )
     rows = _followed(result, frame, encoded.rows) if own.censored else encoded.rows
     return rows.take(copies[rows.size[copies] > 0])

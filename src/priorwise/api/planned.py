@@ -17,7 +17,7 @@ from priorwise.data.formula.parsing import parse_formula, words_in
 from priorwise.data.history import History, about
 from priorwise.data.opening import check_columns, open_source
 from priorwise.data.prepare import Prepared, prepare
-from priorwise.data.selection import as_counts
+from priorwise.data.selection import Weights, as_counts
 from priorwise.data.triangle import reduce_rows
 from priorwise.errors import PriorwiseError, PriorwiseWarning
 from priorwise.families.base import Family
@@ -31,7 +31,8 @@ MOST_ROWS = 1_000_000  # in one simulated study
 
 def load(data: Any, formula: str = "", sheet: str | int | None = None, *more: Any) -> pd.DataFrame:
     """Any table as a pandas frame. The formula and `more` hold names that help find its header."""
-    source = open_source(data, sheet, {*words_in(formula), *filter(None, more)})
+    names = [str(name) for name in more if name]
+    source = open_source(data, sheet, {*names}.union(*map(words_in, [formula, *names])))
     return source.load(source.columns)
 
 
@@ -84,7 +85,12 @@ def prepare_planned(
     """The rows with a stand-in response, which is on the scale of the formula's left side."""
     check_applicable(family, {"event": None, **reading})
     parsed, family = parse_formula(formula), _with_planned_levels(formula, frame, family)
-    name = _response_name(formula)
+    name, weights = _response_name(formula), Weights(reading.get("trials")).among(frame.columns)
+    if weights.computed and set(weights.names) & set(parsed.response.variables()):
+        raise PriorwiseError(
+            f"`{name}` is to be simulated, so the trials cannot be computed from it. Add the "
+            "totals as a column, and name that with trials=."
+        )
     needed = {*parsed.variables(parsed.used), *reading.values()}  # as in I(after - before) ~ before
     frame = frame.drop(columns=list({*parsed.response.variables()} - needed), errors="ignore")
     right = "~".join(split_outside(formula, "~")[0][1:])

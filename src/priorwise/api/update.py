@@ -57,7 +57,9 @@ def _kept_rows(
             "What is carried over needs the rows that were not fitted too, and the data are "
             "gone or have changed. Name them with data=."
         )
-    parsed, named = parse_formula(text), filter(None, map(options.get, _COLUMNS))
+    parsed, named = parse_formula(text), [*filter(None, map(options.get, _COLUMNS))]
+    if (weights := result.design.recipe.weights).computed and weights.trials in named:
+        named = [*weights.size_columns, *(name for name in named if name != weights.trials)]
     names = [*parsed.response.variables(), *parsed.variables(parsed.factors), *map(str, named)]
     kept = kept_columns(result, origin, names)
     if origin:

@@ -48,7 +48,7 @@ def average(
         priors: A table of beliefs, with the columns key, prior and, if you like, source.
         model_prior: beta-binomial, uniform, or each term's probability of inclusion.
         include: A term that every model has. Repeatable.
-        trials: The column of binomial totals.
+        trials: The column of binomial totals, or arithmetic such as "alive + dead".
         event: Which of a binomial response's two labels to model.
         freq_weights: A column that counts each row that many times.
         var_weights: A column by which each row's error variance is divided.

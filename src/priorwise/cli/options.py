@@ -32,7 +32,7 @@ class DesignOptions:
         link: Of the binomial or ordinal family: logit or probit; for the binomial, also cloglog.
         sigma: A prior on the error's scale, or a number when it is known.
         bound: NAME=LOW:HIGH, a hard limit. Leave a side open, as in "price=:0". Repeatable.
-        trials: The column of binomial totals.
+        trials: The column of binomial totals, or arithmetic such as "alive + dead".
         event: Which of a binomial response's two labels to model, or which status is the event.
         freq_weights: A column that says how many times each row counts.
         var_weights: A column that divides each row's error variance.

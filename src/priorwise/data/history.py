@@ -24,7 +24,6 @@ from priorwise.data.design.learn import Pass, Summaries
 from priorwise.data.design.levels import Seen, translate
 from priorwise.data.opening import check_columns, open_source
 from priorwise.data.rows import GroupRows, Rows
-from priorwise.data.selection import select
 from priorwise.data.table import Table, as_table
 from priorwise.errors import PriorwiseError, PriorwiseWarning, warn
 
@@ -149,11 +148,8 @@ class Joiner:
         except PriorwiseError as error:
             cure = "If all its rows have one value there, add it, as in old.assign(arm='placebo')."
             raise PriorwiseError(f"{error} {cure}") from None
-        table, weighting = as_table(source.load(wanted), wanted), {*weights.weighting} & {*wanted}
-        self.whole[study] = table
-        table, counts = select(
-            table, weighting, recipe.numeric, refuse, recipe.keys, recipe.formula.ends
-        )
+        self.whole[study] = as_table(source.load(wanted), wanted)
+        table, counts = recipe.select(self.whole[study], refuse, recipe.keys)
         counts.require_rows()
         self.notes += (
             f"In {title_of(study.label)}: {n}" for n in (*source.notes, *counts.report())

@@ -33,7 +33,7 @@ from priorwise.data.history import Earlier, History, Joiner
 from priorwise.data.kept import Kept, keep
 from priorwise.data.opening import DaskSource, check_columns, open_source, quoting_advice
 from priorwise.data.rows import Rows
-from priorwise.data.selection import RowCounts, Weights, select
+from priorwise.data.selection import RowCounts, Weights
 from priorwise.data.sets import RowSets, cluster_column, clusters_in, without_blanks
 from priorwise.data.source import Source
 from priorwise.data.streams import Stream, columns_of, survey
@@ -110,8 +110,10 @@ def prepare(
     if missing not in ("drop", "raise"):
         raise PriorwiseError(f'missing= takes "drop" or "raise", not {missing!r}.')
     weights = Weights(trials, freq_weights, var_weights)
+    header = {*words_in(formula), *words_in(trials or ""), *weights.names, *cluster_column(cluster)}
+    source = open_source(data, sheet, header)
+    weights = weights.among(source.columns)
     others = [*weights.names, *cluster_column(cluster)]
-    source = open_source(data, sheet, header={*words_in(formula), *others})
     parsed = _parse(formula, source.columns, others)
     variables = (*parsed.response.variables(), *parsed.variables(parsed.used), *others)
     names = list(dict.fromkeys(variables))
@@ -280,10 +282,7 @@ class _Passes:
     def __init__(
         self, recipe: Recipe, refuse: bool, sample: Table, stream: Source | None, names: list[str]
     ) -> None:
-        weights, ends = recipe.weights.weighting, recipe.formula.ends
-        self.select = partial(
-            select, weights=weights, numeric=recipe.numeric, refuse=refuse, ends=ends
-        )
+        self.select = partial(recipe.select, refuse=refuse)
         self.stream, self.names = stream, names
         self.table, self.counts = self.select(sample)
         self.kept: Kept | None = None

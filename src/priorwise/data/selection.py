@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from priorwise.data.columns import (
     listing,
     numbers_in,
 )
+from priorwise.data.formula.expressions import Node, column_node, parse_expression
 from priorwise.data.table import Table
 from priorwise.errors import PriorwiseError, warn
 from priorwise.numerics.arrays import Floats
@@ -37,19 +39,37 @@ class Weights:
     trials: str | None = None
     freq_weights: str | None = None
     var_weights: str | None = None
+    computed: bool = False  # whether `trials` is arithmetic on columns, and not the name of one
 
     def __post_init__(self) -> None:
-        for option, name in vars(self).items():
-            if name is not None and not isinstance(name, str):
+        for option in ("trials", "freq_weights", "var_weights"):
+            if not isinstance(getattr(self, option), str | None):
                 raise PriorwiseError(
                     f"{option}= takes a column's name. Add the values as a column."
                 )
         if self.trials and self.var_weights:
             raise PriorwiseError("Give trials or var_weights, not both.")
 
+    def among(self, columns: Collection[str]) -> Weights:
+        """For data with these columns. What reads neither way is a name that the data lack."""
+        if self.trials and self.trials not in map(str, columns):
+            with suppress(PriorwiseError):
+                node = parse_expression(self.trials)
+                used = set(node.variables())
+                if node.is_arithmetic and (not used or used.intersection(map(str, columns))):
+                    return replace(self, computed=True)
+        return self
+
     @property
-    def size(self) -> str | None:
-        return self.trials or self.var_weights
+    def size(self) -> Node | None:
+        """Each row's trials or variance weight."""
+        if not (text := self.trials or self.var_weights):
+            return None
+        return parse_expression(text) if self.computed else column_node(text)
+
+    @property
+    def size_columns(self) -> list[str]:
+        return list(dict.fromkeys(self.size.variables())) if self.size else []
 
     @property
     def weighting(self) -> list[str]:
@@ -58,7 +78,9 @@ class Weights:
 
     @property
     def names(self) -> list[str]:
-        return [name for name in vars(self).values() if name is not None]
+        trials = self.size_columns if self.computed else [self.trials]
+        named = (*trials, self.freq_weights, self.var_weights)
+        return [name for name in named if name is not None]
 
 
 class RowCounts(NamedTuple):
@@ -66,16 +88,19 @@ class RowCounts(NamedTuple):
     incomplete: int
     weightless: int
     missing: Counter[str]  # by column
+    unexposed: int = 0
 
     @property
     def total(self) -> int:
-        return self.used + self.incomplete + self.weightless
+        return self.used + self.incomplete + self.weightless + self.unexposed
 
     @property
     def _columns(self) -> str:
         return listing(f"{name}: {count:,}" for name, count in self.missing.most_common())
 
     def require_rows(self) -> None:
+        if not self.used and self.unexposed:
+            raise PriorwiseError("No complete row has any exposure: every offset is -inf.")
         if not self.used and self.incomplete:
             raise PriorwiseError(
                 f"No row is complete (missing in {self._columns}). Fill those columns in, or take "
@@ -86,12 +111,14 @@ class RowCounts(NamedTuple):
             raise PriorwiseError(cause)
 
     def report(self) -> Iterator[str]:
-        """Warn of incomplete rows, and give a note on weightless ones."""
+        """Warn of incomplete rows, and give a note on the others that are left out."""
         rows = f"of {self.total:,} rows"
         if self.incomplete:
             warn(f"Dropped {self.incomplete:,} {rows} with missing values ({self._columns}).")
         if self.weightless:
             yield f"Left out {self.weightless:,} {rows} with zero weight."
+        if self.unexposed:
+            yield f"Left out {self.unexposed:,} {rows} with zero exposure and a response of zero."
 
 
 def select(
@@ -158,11 +185,11 @@ def as_counts(values: Floats) -> Floats:
     return np.where(np.isclose(values, whole, rtol=0, atol=slack), whole, values)
 
 
-def weights_in(table: Table, name: str | None) -> Floats:
+def weights_in(table: Table, name: str | None, computed: Column | None = None) -> Floats:
     """A copy of a column of weights or totals; ones if the table has no such column."""
-    if name is None or name not in table.columns:
+    if name is None or (computed is None and name not in table.columns):
         return np.ones(len(table))
-    values = table.numbers(name)
+    values = table.numbers(name, computed)
     why = f"but weights and totals must be finite, not negative, and at most {limits.MAGNITUDE:g}."
     table.refuse(name, values, ~((values >= 0) & (values <= limits.MAGNITUDE)), why)
     return values.copy()

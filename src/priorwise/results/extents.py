@@ -11,10 +11,12 @@ import pandas as pd
 
 from priorwise.data.columns import Column, Labels, Level, is_text
 from priorwise.data.design.design import Design
+from priorwise.data.design.evaluate import counts_in
 from priorwise.data.glimpse import glimpse
 from priorwise.data.rows import Rows
 from priorwise.data.selection import weights_in
 from priorwise.data.table import Table
+from priorwise.errors import PriorwiseError
 from priorwise.families.levels import Levelled
 from priorwise.model.predictors import linear_predictor
 from priorwise.numerics.arrays import Floats
@@ -57,7 +59,8 @@ def extents(result: Result) -> Mapping[str, Extent]:
     if len(table) < prepared.count and (found := _of_rows(result)):
         return found
     weights = design.recipe.weights
-    counts = weights_in(table, weights.trials) * weights_in(table, weights.freq_weights)
+    counts = weights_in(table, weights.freq_weights)
+    counts *= counts_in(table, weights.size) if weights.trials else 1
     return _of_table(design, table, counts)
 
 
@@ -155,7 +158,10 @@ def typical_rows(result: Result, known: Mapping[str, Extent], settings: Mapping[
         name: np.array(each.typical).astype(each.dtype)[()] if each.dtype else each.typical
         for name, each in known.items()
     }
-    return result.design.encode(pd.DataFrame(typical | dict(settings)), steady=True).rows
+    encoded = result.design.encode(pd.DataFrame(typical | dict(settings)), steady=True)
+    if not encoded.complete.all():
+        raise PriorwiseError("These settings have a missing value, or no exposure. Give others.")
+    return encoded.rows
 
 
 def effect(

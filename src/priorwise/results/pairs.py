@@ -11,9 +11,11 @@ import numpy as np
 import pandas as pd
 
 from priorwise.data.design.design import Design
+from priorwise.data.design.evaluate import counts_in
+from priorwise.data.formula.expressions import Node, column_node
 from priorwise.data.opening import load_columns, open_source
 from priorwise.data.rows import GroupRows, Rows
-from priorwise.data.selection import select, weights_in
+from priorwise.data.selection import select
 from priorwise.data.table import as_table
 from priorwise.errors import PriorwiseError
 from priorwise.numerics.arrays import Booleans, Floats, Integers, distinct_rows
@@ -125,8 +127,9 @@ def observations_in(design: Design, tables: tuple[Any, Any], rows: int) -> Float
     A table that lacks one of those columns takes its partner's.
     """
     counts, weights = np.ones((2, rows)), design.recipe.weights
-    for name in filter(None, (weights.trials, weights.freq_weights)):
-        found = [_counts(design, table, name) for table in tables]
+    frequency = column_node(weights.freq_weights) if weights.freq_weights else None
+    for node in filter(None, (weights.size if weights.trials else None, frequency)):
+        found = [_counts(design, table, node) for table in tables]
         for side, own, other in zip(counts, found, found[::-1], strict=True):
             if (given := other if own is None else own) is not None:
                 side *= given
@@ -144,14 +147,14 @@ def _observations(design: Design, tables: tuple[Any, Any], complete: Booleans) -
     return counts
 
 
-def _counts(design: Design, data: Any, name: str) -> Floats | None:
+def _counts(design: Design, data: Any, node: Node) -> Floats | None:
     """A column of trials or frequencies, with NaN for a gap; None if the table has none."""
     source = open_source(data, header=list(design.variables))
-    if name not in source.columns:
+    if not set(names := list(dict.fromkeys(node.variables()))) <= set(source.columns):
         return None
-    frame = source.load([name])
-    table, counts = select(as_table(frame, [name]), (), [name])[0], np.full(len(frame), np.nan)
-    counts[table.position] = weights_in(table, name)
+    frame = source.load(names or source.columns[:1])
+    table, counts = select(as_table(frame, names), (), names)[0], np.full(len(frame), np.nan)
+    counts[table.position] = counts_in(table, node)
     return counts
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
@@ -15,7 +15,7 @@ import pandas as pd
 from priorwise.data.design.censored import censored_response
 from priorwise.data.design.coding import Codings, FactorColumn, code_factor
 from priorwise.data.design.curves import curve_nodes, order_of
-from priorwise.data.design.evaluate import Evaluator
+from priorwise.data.design.evaluate import Evaluator, counts_in
 from priorwise.data.design.groups import GroupTerm, group_terms
 from priorwise.data.design.levels import group_codes
 from priorwise.data.design.outcomes import subject
@@ -27,7 +27,7 @@ from priorwise.data.formula.parsing import parse_formula, words_in
 from priorwise.data.formula.parts import Formula
 from priorwise.data.opening import check_columns, open_source
 from priorwise.data.rows import GroupRows, Rows
-from priorwise.data.selection import Weights, as_counts, select, weights_in, with_numbers
+from priorwise.data.selection import RowCounts, Weights, as_counts, select, weights_in, with_numbers
 from priorwise.data.table import Table, as_table
 from priorwise.errors import PriorwiseError
 from priorwise.families.hazards import MOST_STRATA
@@ -74,6 +74,38 @@ class Recipe:
         keys += tuple(v for n in curve_nodes(formula) for o in order_of(n) for v in o.variables())
         others = chain(*formula.terms, formula.offsets, *(g.slope for g in formula.groupings))
         return set(keys).difference(formula.inputs(others))
+
+    def select(
+        self, table: Table, refuse: bool = False, keys: Collection[str] = (), response: bool = True
+    ) -> tuple[Table, RowCounts]:
+        """The rows that `selection.select` keeps, but for those with no exposure."""
+        weights = [name for name in self.weights.weighting if response and name in table.columns]
+        ends = self.formula.ends if response else ()
+        table, counts = select(table, weights, self.numeric, refuse, keys, ends)
+        if not (count := int((unexposed := self._unexposed(table, response)).sum())):
+            return table, counts
+        counts = counts._replace(used=counts.used - count, unexposed=count)
+        return table[np.flatnonzero(~unexposed)], counts
+
+    def _unexposed(self, table: Table, response: bool) -> Booleans:
+        """Where an offset is log(0), so that the response can only be zero, and tells nothing."""
+        evaluator, left, found = (
+            Evaluator(table, {}),
+            self.formula.response,
+            np.zeros(len(table), bool),
+        )
+        if response and not (left.is_arithmetic and self.numeric.issuperset(left.variables())):
+            return found
+        for node in map(self.formula.factors.__getitem__, self.formula.offsets):
+            if (
+                node.is_arithmetic
+                and (none := np.isneginf(offset := evaluator.numbers(node))).any()
+            ):
+                wrong = none & (response and evaluator.numbers(left) != 0)
+                why = f"which means no exposure, yet `{left.label}` is not zero there."
+                table.refuse(node.label, offset, wrong, f"{why} Correct or remove the row.")
+                found |= none
+        return found
 
     def every_row(self, table: Table) -> Evaluator:
         """For the right sides' variables, in a table from which no row has been left out."""
@@ -123,7 +155,7 @@ class Design:
         """Encode new data exactly as the fitted rows were.
 
         Without the response, frequencies are ignored, and totals or variance weights are 1
-        unless the data have that column. If `steady`, what is carried over has settled in each row.
+        unless the data give them. If `steady`, what is carried over has settled in each row.
         """
         if not self.has_formula:
             raise PriorwiseError(
@@ -135,16 +167,14 @@ class Design:
             needed += recipe.formula.response.variables() + recipe.weights.names
         source = open_source(data, header=needed + (self.series.variables if self.series else []))
         check_columns(needed, source.columns)
-        if recipe.weights.size and recipe.weights.size in source.columns:
-            needed.append(recipe.weights.size)
+        if set(recipe.weights.size_columns) <= set(source.columns):
+            needed += recipe.weights.size_columns
         needed += [v for v in (self.series.variables if self.series else ()) if v in source.columns]
         needed = list(dict.fromkeys(needed))
         frame = source.load(needed)
         table = as_table(frame, needed)
-        weights = recipe.weights.weighting if response else []
-        ends = recipe.formula.ends if response else ()
         timeline = None if steady else recipe.timeline(table, is_new=True, fitted=self.timeline)
-        table, _ = select(table, weights, recipe.numeric, keys=recipe.keys, ends=ends)
+        table, _ = recipe.select(table, keys=recipe.keys, response=response)
         evaluator = Evaluator(table, recipe.states, timeline, steady)
         rows = self.rows(evaluator, response=response)
         complete, extrapolated = np.zeros((2, len(frame)), dtype=bool)
@@ -155,7 +185,7 @@ class Design:
         """The evaluator's table as rows, which share no memory with the user's data."""
         recipe, table = self.recipe, evaluator.table
         factors, ones = recipe.formula.factors, np.ones(len(table))
-        size = weights_in(table, recipe.weights.size)
+        size = counts_in(table, recipe.weights.size)
         if recipe.weights.trials:
             size = as_counts(size)
         if recipe.weights.var_weights:

@@ -14,6 +14,7 @@ from priorwise.data.design.curves import at_reference, checked_input, order_of, 
 from priorwise.data.design.levels import joined, places
 from priorwise.data.design.timeline import Timeline
 from priorwise.data.formula.expressions import Node
+from priorwise.data.selection import weights_in
 from priorwise.data.table import Table
 from priorwise.data.transforms.functions import FUNCTIONS, LOGICAL, OPERATORS
 from priorwise.data.transforms.learned import TRANSFORMS
@@ -119,6 +120,13 @@ class Evaluator:
             for at in range(1 if operation == "where" else len(numbers)):
                 self.check_finite(numbers[at], labels[at])
         return result
+
+
+def counts_in(table: Table, node: Node | None) -> Floats:
+    """Weights or totals; ones unless the table has all of their columns."""
+    if node is None or not table.columns.keys() >= set(node.variables()):
+        return np.ones(len(table))
+    return weights_in(table, node.label, Evaluator(table, {}).value(node))
 
 
 def _date_in(node: Node, value: Column, zones: set[Any]) -> Column:

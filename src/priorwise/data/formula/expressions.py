@@ -31,6 +31,7 @@ CENSORED: dict[str, dict[int, tuple[str, ...]]] = {
     "Surv": {2: ("time", "event"), 3: ("start", "stop", "event")},
     "Interval": {2: ("low", "high")},
 }
+_NOT_ARITHMETIC = frozenset({*WHOLE_FACTORS, *TRANSFORMS, *CENSORED}) - {"offset"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +54,11 @@ class Node:
         if self.operation == "column":
             return [self.value]
         return [node.value for node in self.walk() if node.operation == "column"]
+
+    @property
+    def is_arithmetic(self) -> bool:
+        """Whether each row has one value, for which nothing must be learned."""
+        return not any(node.operation in _NOT_ARITHMETIC for node in self.walk())
 
     def inputs(self) -> list[str]:
         """Its variables, but for those that only put a curve's rows in order."""

@@ -141,7 +141,7 @@ class Data:
     def _notes(self) -> Iterator[str]:
         result, weights = self.result, self.result.design.recipe.weights
         yield f"The analysis is of {self.phrase()}."
-        if counted := [name for name in (weights.trials, weights.freq_weights) if name]:
+        if counted := [name for name in weights.names if name != weights.var_weights]:
             yield f"They are counted in the column{'s' * (len(counted) > 1)} {listing(counted)}."
         if weights.var_weights:
             yield f"Each has a precision in proportion to {weights.var_weights}."
