@@ -8,6 +8,8 @@ from typing import NamedTuple, Protocol
 from priorwise.data.rows import Rows
 from priorwise.numerics.arrays import Floats
 
+NON_CENTRED = " on a non-centred covariance"  # ends the name of a method
+
 
 class Marginals(Protocol):
     """The exact laws of several quantities. Arrays have one entry for each."""

@@ -12,7 +12,7 @@ from priorwise.inference.approximated import as_plain, restore
 from priorwise.inference.exact import closed_form
 from priorwise.inference.exact.tuning import can_tune, tune
 from priorwise.inference.plan import Plan
-from priorwise.inference.posterior import Convergence, Parameters, Posterior
+from priorwise.inference.posterior import NON_CENTRED, Convergence, Parameters, Posterior
 from priorwise.inference.reductions.equal_rows import merge_equal_rows
 from priorwise.inference.reductions.gaussian_approximation import stand_in
 from priorwise.inference.reductions.marginalise import marginalise
@@ -103,18 +103,19 @@ def _sample_dense(chosen: Plan, draws: int, generators: list[np.random.Generator
         problem = whitened.pose()
     else:
         problem = pose_split(split) if split else pose(model)
-    modes = find_modes(problem, generators[0])
-    collapsed, update = chosen.method == "collapsed", None
+    collapsed, modes = chosen.method == "collapsed", None
     if whitened and not collapsed:
-        from priorwise.inference.mcmc.dense.noncentred_chains import noncentred_chains
+        from priorwise.inference.modes.noncentred import noncentred_modes
 
-        update = noncentred_chains(whitened, modes, generators)
-    starts, gaps = ([], []) if update else survey_dense(modes, len(generators))
-    chains = update or dense_chains(modes, starts, generators, draws, collapsed)
+        modes = noncentred_modes(whitened, problem, generators[0])
+    modes = modes or find_modes(problem, generators[0])
+    starts, gaps = survey_dense(modes, len(generators))
+    chains = dense_chains(modes, starts, generators, draws, collapsed)
     drawn, check = sample(chains, draws, gaps)
     drawn = split.restore(drawn, generators[0]) if split else drawn
     drawn = whitened.restore(problem, drawn, generators[0]) if whitened else drawn
-    return _posterior(model, drawn, chains.method, check)
+    method = chains.method + NON_CENTRED * (modes.problem is not problem)
+    return _posterior(model, drawn, method, check)
 
 
 def _sample_large(

@@ -56,10 +56,10 @@ MOST_SINGLY, JOINT_LEVELS = (
 )  # past these hyperparameters or levels, they move by their gradient
 STEADY = 40.0  # that of a correlation, which then no longer sets the coefficients' widths
 
-# An unstructured covariance is non-centred: see `mcmc.dense.noncentred_chains`.
+# An unstructured covariance is non-centred: see `modes.noncentred`.
 MISSING_INFORMATION = 0.8  # the share of a direction's, past which other chains creep along it
 MOST_VISIT_COLUMNS = 1000  # visits × columns, whose square each of its gradients costs
-CROSSABLE = 6.0  # nats: a deeper dip between two modes needs the jumps of the collapsed moves
+CROSSABLE = 6.0  # nats: a mode beyond a deeper dip could be missed by the non-centred search
 
 # Sets of outliers are searched in so few rows, and rows to a coefficient: see `modes.outlier_sets`.
 SET_ROWS, SET_RATIO = 100, 4  # with more, no one row's leverage is likely to make a mode

@@ -14,7 +14,7 @@ from scipy import special
 from priorwise.inference.approximated import as_plain, in_own_units
 from priorwise.inference.importance.tails import FEWEST_BEYOND, p_value_of_draws, two_sided
 from priorwise.inference.plan import is_dense, is_wide
-from priorwise.inference.posterior import Exact, Posterior, Without
+from priorwise.inference.posterior import NON_CENTRED, Exact, Posterior, Without
 from priorwise.inference.solve import solve
 from priorwise.model.curves import key_values
 from priorwise.model.defaults.curves import with_curve_defaults
@@ -78,7 +78,7 @@ def _from_own_draws(
     mixed = posterior.convergence is None or posterior.convergence.converged
     if not (numbers and mixed) or _is_cheap(model, posterior, len(numbers)):
         return {}
-    if not _can_move(model):
+    if not _can_move(model) or posterior.method.endswith(NON_CENTRED):  # its ridge is curved
         sites = {key: [model.sites[number] for number in own] for key, own in numbers.items()}
         return {key: _reweighted(model, posterior, own) for key, own in sites.items()}
     alone = [own[0] for own in numbers.values() if len(own) == 1]

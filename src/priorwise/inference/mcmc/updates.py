@@ -52,7 +52,10 @@ class TargetChains(Update):
         return list(on_cores(lambda batch: run(batch, self._private[batch.start]), batches))
 
     def monitored(self, out: Floats) -> tuple[Sequence[str], Floats]:
-        return self.problem.names, out[..., : self.problem.free]
+        problem, scales = self.problem, self.problem.target.scales["place"].tolist()
+        if any(part.derives for part in problem.parts):
+            return problem.names, out[..., [*range(problem.width), *scales]]
+        return problem.names, out[..., : problem.free]
 
     def parameters(self, out: Floats) -> Parameters:
         return self.problem.to_model(out)

@@ -325,7 +325,8 @@ def _places(model: Model, parts: Sequence[Varying]) -> tuple[Integers, int, list
     place = len(model.names) + np.append(ranks, len(scales))
     sampled = int(place[0])
     if scales[0].learned and any(part.shears for part in parts):
-        place[[0, -1]] = place[-1], place[-1] + 1
+        apart = [0, *(index for part in parts for index in part.derives), -1]
+        place[apart] = place[-1] + np.arange(len(apart))
     return place, sampled, joint
 
 

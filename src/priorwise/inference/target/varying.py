@@ -53,13 +53,15 @@ class Varying(ABC):
     """Hyperparameters are named by their numbers in the model.
 
     A part that `shears` has sigma sampled as log sigma + h(s), for some h of its own that makes
-    the two nearly independent. It writes log sigma, and takes the chain rule through h.
+    the two nearly independent. It writes log sigma, and takes the chain rule through h. It may
+    do the same for others, which it `derives`. Their values then follow log sigma's in θ.
     """
 
     callback: ClassVar[Callable[..., None]]
     adds_rows = True  # whether it has an F
     is_prior = False  # rather than a part of the likelihood
     shears = False
+    derives: Sequence[int] = ()
     shaping: Sequence[int] = ()  # those on which it depends
     joint: Sequence[int] = ()  # of which these are tied together, so they move by their gradient
     density_cost = factor_cost = 0.0  # roughly, in nanoseconds
