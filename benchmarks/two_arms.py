@@ -20,20 +20,19 @@ from priorwise.model.build import build_model
 from priorwise.model.defaults.coefficients import LEVEL, WIDTH
 from priorwise.numerics.arrays import Floats
 
-SIZES = ((6, 24), (10, 10), (20, 40), (50, 50), (30, 90), (5, 80))
+SIZES = ((6, 24), (10, 10), (20, 40), (50, 50), (30, 90), (5, 80), (10, 160))
 THRESHOLDS = (0.95, 0.975)
 RATES = np.linspace(0.005, 0.995, 199)
 EFFECTS = np.sinh(np.linspace(-4.2, 4.2, 240))  # none is zero
 LEVELS = np.sinh(np.linspace(-3.8, 3.8, 121))[:, None]
 
-# The log density on the grid, given the arms' sizes, their log odds and the events in all.
-Prior = Callable[[tuple[int, int], tuple[Floats, Floats], int], Floats]
+# The log density on the grid, given the arms' sizes, their log odds and their events.
+Prior = Callable[[tuple[int, int], tuple[Floats, Floats], tuple[int, int]], Floats]
 
 
-def default_sd(sizes: tuple[int, int], events: int) -> float:
+def default_sd(sizes: tuple[int, int], events: tuple[int, int]) -> float:
     """Of the log odds ratio, as `fit` sets it."""
-    first = min(events, sizes[0])
-    table = {"arm": [0, 1], "n": sizes, "y": [first, events - first]}
+    table = {"arm": [0, 1], "n": sizes, "y": events}
     model = build_model(prepare("y ~ arm", table, binary=True, trials="n"), Binomial())
     return model.sites[-1].belief.scale
 
@@ -41,7 +40,7 @@ def default_sd(sizes: tuple[int, int], events: int) -> float:
 def normal(sizes, _, events, width: float | None = None) -> Floats:
     count = sum(sizes)
     sd = width * count / np.sqrt(np.prod(sizes)) if width else default_sd(sizes, events)
-    centre = special.logit(np.clip(events, 0.5, count - 0.5) / count)
+    centre = special.logit(np.clip(sum(events), 0.5, count - 0.5) / count)
     return -0.5 * (np.square((LEVELS - centre) / LEVEL) + np.square(EFFECTS / sd))
 
 
@@ -57,10 +56,9 @@ def chances_of_benefit(sizes: tuple[int, int], prior: Prior) -> Floats:
         stats.binom.pmf(np.arange(size + 1)[:, None, None], size, special.expit(each))
         for size, each in zip(sizes, logits, strict=True)
     )
-    priors = [np.exp(prior(sizes, logits, events)) * areas for events in range(sum(sizes) + 1)]
     found = np.empty((len(first), len(second)))
     for a, b in np.ndindex(found.shape):
-        mass = np.sum(first[a] * second[b] * priors[a + b], axis=0)
+        mass = np.sum(first[a] * second[b] * np.exp(prior(sizes, logits, (a, b))) * areas, axis=0)
         found[a, b] = mass[EFFECTS > 0].sum() / mass.sum()
     return found
 
@@ -78,7 +76,7 @@ def largest_shift(counts: tuple[int, ...] = (5, 7, 10, 20, 50, 500)) -> float:
         a, b, c, d = cells.tolist()
         mean, variance = special.digamma(cells) @ [1, -1, -1, 1], special.polygamma(1, cells).sum()
         shifts.append(
-            abs(mean) * variance**0.5 / (variance + default_sd((a + b, c + d), a + c) ** 2)
+            abs(mean) * variance**0.5 / (variance + default_sd((a + b, c + d), (a, c)) ** 2)
         )
     return max(shifts)
 

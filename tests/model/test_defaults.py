@@ -16,7 +16,9 @@ from benchmarks import two_arms
 from priorwise.data.prepare import prepare
 from priorwise.families import resolve
 from priorwise.model.build import build_model
+from priorwise.model.defaults import NARROWED
 from priorwise.model.defaults.coefficients import LEVEL, WIDTH
+from priorwise.model.defaults.few_events import NARROWEST
 from priorwise.model.defaults.rare import DEVIATION
 from priorwise.model.existence import check_existence
 from priorwise.model.sources import with_own_default
@@ -188,33 +190,86 @@ def test_more_columns_than_rows_have_a_posterior(formula):
     assert fit.to_dict()["converged"]
 
 
+def narrowest(share):
+    """The sd of the contrast of an arm that has this share of the rows, and no event."""
+    return (NARROWEST**-2 - DEVIATION**-2 + share * (1 - share) / WIDTH**2) ** -0.5
+
+
 def test_separation_matches_quadrature_under_the_stated_default():
     data = {"t": [0, 1], "r": [0, 7], "n": [6, 24]}
     fit = pw.fit("r ~ t", data, family="binomial", trials="n", seed=1).summary().loc["t"]
     treated, t = np.meshgrid(np.linspace(-5, 3, 200), np.linspace(-10, 80, 900))
     log_weight = 7 * treated - 24 * np.logaddexp(0, treated) - 6 * np.logaddexp(0, treated - t)
     log_weight -= 0.5 * ((treated - 0.2 * t - special.logit(7 / 30)) / LEVEL) ** 2
-    log_weight -= 0.5 * (0.4 * t) ** 2  # a width of 1, as the events are few
+    log_weight -= 0.5 * (t / narrowest(0.2)) ** 2
     exact = np.sum(special.softmax(log_weight) * t)
     assert fit["mean"] == pytest.approx(exact, abs=4 * fit["sd"] / np.sqrt(fit["ess_bulk"]))
 
 
-def test_a_small_trial_with_few_events_keeps_its_false_positive_rate():
-    assert np.all(np.less(two_arms.worst_rates((6, 24), two_arms.normal), [0.08, 0.04]))
-    assert two_arms.worst_rates((6, 24), partial(two_arms.normal, width=WIDTH))[0] > 0.25
+def test_a_small_arm_with_few_events_keeps_its_false_positive_rate():
+    default, jeffreys, wide = (
+        two_arms.worst_rates((4, 30), prior)
+        for prior in (two_arms.normal, two_arms.jeffreys, partial(two_arms.normal, width=WIDTH))
+    )
+    assert np.all(np.less_equal(default, jeffreys))
+    assert wide[0] > 0.25
     assert two_arms.largest_shift((5, 20, 500)) < 0.25
 
 
+# Arm `active` has no event, and each arm has the same mean of x, and as many of each sex.
+SPARSE = pd.DataFrame(
+    {
+        "arm": ["active"] * 8 + ["low"] * 16 + ["placebo"] * 56,
+        "x": np.repeat(_random.normal(size=40), 2) * np.resize([1, -1], 80),
+        "sex": np.resize([0, 0, 1, 1], 80),
+        "y": (np.arange(80) % 5 == 0) * (np.arange(80) > 7) * 1,
+    }
+).assign(t=lambda frame: (frame.arm == "active") * 1)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize("formula", ["t", "t + x", "t * x + sex"])
+def test_an_arm_with_no_event_is_as_narrow_beside_covariates(formula, family):
+    model = build(f"y ~ {formula}", None, SPARSE, family)
+    sd = dict(zip(model.names, np.sqrt(np.diag(covariance(model))), strict=True))
+    assert sd["t"] == pytest.approx(narrowest(0.1))
+    if formula == "t + x":
+        assert sd["x"] == pytest.approx(WIDTH / SPARSE.x.std(ddof=0))
+
+
 @pytest.mark.parametrize(
-    ("formula", "events", "width"),
-    [("arm", 6, 1), ("0 + arm", 30, 2), ("poly(x, 2)", 270, 2), ("arm", 100, 5), ("x", 6, 5)],
+    ("one", "other"),
+    [
+        ("arm * x + sex", "0 + C(arm, Sum) + C(sex) + arm:I(x + 2000)"),
+        ("arm * sex + x", "0 + arm:C(sex) + x"),
+        ("arm + x", "t + I(arm == 'low') + x"),
+        ("arm + sex + x", "poly(dose, 2) + sex + I(x + 3 * t)"),
+    ],
 )
-def test_only_a_comparison_of_arms_with_few_events_is_narrowed(formula, events, width):
-    data = {"arm": list("abc"), "x": [0, 1, 3], "n": [100] * 3, "y": [events // 3] * 3}
+def test_the_limit_on_few_events_has_no_coding(one, other):
+    data = SPARSE[1:].assign(dose=SPARSE.arm.map({"active": 9, "low": 1, "placebo": 0}))
+    one, other = (build(f"y ~ {formula}", None, data) for formula in (one, other))
+    assert one.sites[-1].key.endswith(NARROWED)
+    assert_same(on_rows(one), on_rows(other))
+
+
+@pytest.mark.parametrize(
+    ("formula", "events"), [("arm", [5, 5, 20]), ("arm", [0, 100, 100]), ("x", [0, 0, 6])]
+)
+def test_five_events_in_each_arm_or_many_expected_or_a_trend_keep_the_width(formula, events):
+    data = {"arm": list("abc"), "x": [0, 1, 3], "n": [200] * 3, "y": events}
     model = build(f"y ~ {formula}", None, data, "binomial", trials="n")
     centred = model.rows.matrix - model.rows.matrix.mean(axis=0)
     variances = np.linalg.eigvalsh(centred @ covariance(model) @ centred.T / 3)
-    assert variances.max() == pytest.approx(width**2)
+    assert variances[variances > 1e-9] == pytest.approx(WIDTH**2)
+
+
+@pytest.mark.parametrize("family", ["weibull", "cox", "lognormal"])
+def test_an_arm_of_times_with_no_event_is_no_sure_effect(family):
+    data = SPARSE.assign(time=np.where(SPARSE.y, np.linspace(0.01, 1, 80), 1))
+    fit = pw.fit("Surv(time, y) ~ t + x", data, family=family, seed=1)
+    assert 0.05 < fit.probability("t < 0") < 0.95  # the log-rank test has one-sided p = 0.10
+    assert any("few events" in each["prior"] for each in fit.to_dict()["priors"])
 
 
 def rare_levels(count):

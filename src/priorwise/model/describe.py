@@ -13,7 +13,7 @@ from priorwise.data.design.design import Design
 from priorwise.families.hazards import LearnedBaseline, ShapedHazards
 from priorwise.families.levels import Levelled
 from priorwise.model.averages import curved_places, has_calls
-from priorwise.model.defaults import AT_MEANS, is_joint_default
+from priorwise.model.defaults import AT_MEANS, NARROWED, is_joint_default
 from priorwise.model.effects import correlated
 from priorwise.model.levels import is_fixed
 from priorwise.model.model import Block, Hyperparameter, Model, Site
@@ -168,6 +168,7 @@ def _joint_text(model: Model, columns: int) -> str:
     sites = [site for site in model.sites if site.default and site.weights[main].any()]
     joint = list(filter(is_joint_default, sites))
     text = f"jointly {brief(joint[0].belief)} per sd of any combination of their columns"
+    text += ", narrower for any arm with few events" * joint[0].key.endswith(NARROWED)
     # Without an intercept, the default on the level is on these columns too.
     directions = len(joint) if model.intercept or (levelled and model.ancillary) else len(sites)
     return text + ", but flat along each key" * (directions < columns)

@@ -8,6 +8,7 @@ from priorwise.model.model import Site
 # The endings of a default site's key, which starts with a coefficient's name:
 AT_MEANS = " at the column means"  # it is on the level
 JOINTLY = " in the joint default"  # it is one of several that make the slopes' prior
+NARROWED = " with few events" + JOINTLY  # and that is narrower for some arm
 
 
 def is_joint_default(site: Site) -> bool:

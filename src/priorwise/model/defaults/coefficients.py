@@ -6,7 +6,7 @@ For columns with means m and covariance S, and the link c of the mean response,
 
 Both speak only of the linear predictor, of its mean and its variance over the rows, so any columns
 with the same span get the same prior. With R'R = S, each row of R is a site.
-It is narrower for a few arms with few events (`_width`), and for a `rare` level.
+It is narrower for an arm with `few_events`, and for a `rare` level.
 """
 
 from __future__ import annotations
@@ -23,24 +23,20 @@ from priorwise.families.base import Family
 from priorwise.families.censoring import is_timed
 from priorwise.model.assign import Assignment
 from priorwise.model.columns import column_units
-from priorwise.model.defaults import AT_MEANS, JOINTLY
+from priorwise.model.defaults import AT_MEANS, JOINTLY, NARROWED
+from priorwise.model.defaults.few_events import arm_contrasts
 from priorwise.model.defaults.rare import rare_contrasts
-from priorwise.model.defaults.weights import overall_level, rarer_events, row_shares
+from priorwise.model.defaults.weights import overall_level, row_shares
 from priorwise.model.existence.span import Span
 from priorwise.model.keys import dense
 from priorwise.model.limits import MOST_COLUMNS, too_many_columns
 from priorwise.model.model import Bound, Site
-from priorwise.numerics.arrays import Booleans, Floats, Integers, distinct_rows
+from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.priors import Normal
 
 # In the linear predictor's units. `benchmarks.defaults` measures other widths.
 WIDTH = 5.0  # the change over one standard deviation of any combination of the columns
 LEVEL = 10.0  # its value at the columns' means
-# A comparison of arms has a width of 1 for each so many events per arm. With fewer, a table that
-# has 5 in every cell would be moved by over a quarter of a standard error: `benchmarks.two_arms`.
-_EVENTS_PER_WIDTH = 5.0
-_NARROWEST = 1.0  # which gives two arms about the false-positive rate of Jeffreys' prior
-_MOST_ARMS = 12  # among more, even that width leaves each one's own prior nearly flat
 
 # Columns with a joint prior. The work grows with their cube, so the default is built without more.
 _MOST_INTEGRATED = 100
@@ -58,30 +54,15 @@ def default_sites(
     if named.all():
         return []
     share, level = row_shares(rows, family), overall_level(rows, family)
-    width = _width(rows, family, columns, share)
-    return sites_on_columns(prepared, given, columns, named, share, level, width, family=family)
-
-
-def _width(rows: Rows, family: Family, columns: Integers, share: Floats) -> float:
-    """WIDTH, unless the events are few and the model gives each of a few arms its own rate.
-
-    An arm can then have no event by chance, and a wide prior would take that for a sure effect.
-    Other models stay wide, since a measured predictor can be steep. The total of the events says
-    almost nothing of how the arms differ. With none, a narrow prior would feign an answer.
-    """
-    events = rarer_events(rows, family) if family.discrete else np.inf
-    if not 0 < events < WIDTH * _EVENTS_PER_WIDTH * _MOST_ARMS:
-        return WIDTH
-    matrix = rows.matrix[np.ix_(share > 0, columns)]
-    arms = matrix[distinct_rows(matrix)[0]]
-    if len(arms) > _MOST_ARMS or len(_row_space(arms - arms[0])[0]) < len(arms) - 1:
-        return WIDTH
-    return float(np.clip(events / len(arms) / _EVENTS_PER_WIDTH, _NARROWEST, WIDTH))
+    limits = WIDTH * arm_contrasts(prepared.design, rows, family, share, columns)
+    sites = sites_on_columns(prepared, given, columns, named, share, level, WIDTH, limits, family)
+    ending = NARROWED if len(limits) else JOINTLY
+    return [replace(site, key=site.key.replace(JOINTLY, ending)) for site in sites]
 
 
 def sites_on_columns(
     prepared: Prepared, given: Assignment, columns: Integers, named: Booleans, share: Floats,
-    level: float | None, width: float, contrasts: Floats | None = None,
+    level: float | None, width: float, contrasts: Floats,
     family: Family | None = None, level_sd: float = LEVEL,
 ) -> list[Site]:  # fmt: skip
     """For rows of these shares: the level about `level`, or flat; slopes of this `width`.
@@ -93,8 +74,7 @@ def sites_on_columns(
     size, mean = len(design.names), share @ rows.matrix
     keys = np.reshape([dense(key, size)[columns] for key in given.combinations], (-1, len(columns)))
     factor, constant = prior_factor(rows, share, columns, width)
-    if contrasts is not None:
-        factor = _with_contrasts(factor, contrasts[:, columns])
+    factor = _with_contrasts(factor, contrasts[:, columns])
     unit = column_units(prepared, columns, family)
     slopes, has_level = slope_prior(factor, constant, columns, unit, named, keys)
     sites = slope_sites(slopes, design.names, width)

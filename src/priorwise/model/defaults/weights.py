@@ -7,14 +7,19 @@ from scipy import special
 
 from priorwise.data.rows import Rows
 from priorwise.families.base import Family
-from priorwise.families.censoring import is_timed
+from priorwise.families.censoring import ends, is_timed
 from priorwise.model.defaults.risks import risk_shares, timed_level
 from priorwise.numerics.arrays import Floats
 
 
+def counts_events(rows: Rows, family: Family) -> bool:
+    """Whether the response is a time to an event, and not a plain amount with a sigma."""
+    return is_timed(family) and (rows.censored or not family.has_sigma)
+
+
 def row_shares(rows: Rows, family: Family) -> Floats:
     """Each row's share of the trials, of the variance weights, or of a count's exposure."""
-    if is_timed(family) and (rows.censored or not family.has_sigma):
+    if counts_events(rows, family):
         return risk_shares(rows)
     weight = _weights(rows)
     if _has_exposure(family) and rows.offset.any():
@@ -36,7 +41,7 @@ def overall_level(rows: Rows, family: Family) -> float:
     weight = _weights(rows)
     if not rows.size.any():
         return -float(np.average(rows.offset, weights=weight))
-    total = _total(rows, family)
+    total = outcome_counts(rows, family)[0].sum()
     if _has_exposure(family):
         log_exposure = (
             special.logsumexp(rows.offset, b=weight) if rows.offset.any() else np.log(weight.sum())
@@ -49,14 +54,14 @@ def overall_level(rows: Rows, family: Family) -> float:
     return float(eta - np.average(rows.offset, weights=weight))
 
 
-def rarer_events(rows: Rows, family: Family) -> float:
-    """The sum of the counts; or, of trials, the successes or the failures if those are fewer."""
-    total = _total(rows, family)
-    return min(total, float(rows.frequency @ rows.size) - total) if family.has_trials else total
-
-
-def _total(rows: Rows, family: Family) -> float:
-    return float((rows.frequency if family.has_trials else _weights(rows)) @ rows.response)
+def outcome_counts(rows: Rows, family: Family, responses: Floats | None = None) -> Floats:
+    """(outcomes, ..., rows): the events, and any trials without one; or those of other counts."""
+    if is_timed(family):
+        return (rows.frequency * np.isfinite(ends(rows.response)[1]))[None]
+    responses = rows.response if responses is None else responses
+    if family.has_trials:
+        return rows.frequency * np.array([responses, rows.size - responses])
+    return (_weights(rows) * responses)[None]
 
 
 def _weights(rows: Rows) -> Floats:

@@ -17,7 +17,9 @@ from priorwise.inference.clusters import check_clusters, clustered
 from priorwise.inference.solve import settle, solve
 from priorwise.model.build import build_model
 from priorwise.model.defaults import AT_MEANS
+from priorwise.model.defaults.few_events import Arms
 from priorwise.model.defaults.vague import residual_sd
+from priorwise.model.defaults.weights import outcome_counts
 from priorwise.model.existence import check_existence
 from priorwise.model.factors import factors_of
 from priorwise.model.history import borrow
@@ -176,22 +178,30 @@ class Analysis:
         assert model.rows is not None
         models, kind = [model], np.zeros(len(responses), np.int64)
         if self.defaults_follow(model):
-            first, kind = distinct_rows(_followed(model, responses))
+            first, kind = distinct_rows(self._followed(model, responses))
             models = [self.model(response) for response in responses[first]]
         return Targets.of(likelihoods, model, models, kind)
 
+    def _followed(self, model: Model, responses: Floats) -> Floats:
+        """All that each study's priors take from its response: (studies, some)."""
+        rows, own, family, found = model.rows, self.prepared.rows, model.family, list[Floats]()
+        assert rows is not None
+        assert own is not None
+        if any(site.default for site in model.sites):  # they follow its mean, and any few events
+            counts = outcome_counts(own, family, responses)
+            found.append(counts[0].sum(axis=1))
+            found += [self.shortfall(model, counts)] if family.discrete else []
+        if any(site.uses_response for site in model.sites):
+            shared = family.identity_link and not model.history
+            found.append(residual_sd(rows, responses) if shared else np.arange(0.0, len(responses)))
+        return np.column_stack(found)
 
-def _followed(model: Model, responses: Floats) -> Floats:
-    """All that each study's priors take from its response: (studies, some)."""
-    rows, family, found = model.rows, model.family, list[Floats]()
-    assert rows is not None
-    if any(site.default for site in model.sites):  # they follow its mean
-        size = rows.size[: responses.shape[1]]
-        found.append(responses.sum(axis=1) if family.has_trials else responses @ size)
-    if any(site.uses_response for site in model.sites):
-        shared = family.identity_link and not model.history
-        found.append(residual_sd(rows, responses) if shared else np.arange(0.0, len(responses)))
-    return np.column_stack(found)
+    def shortfall(self, model: Model, counts: Floats) -> Floats:
+        """(studies, arms): how far short of events each is, if the slopes have a default."""
+        design, rows = self.prepared.design, self.prepared.rows
+        assert rows is not None
+        on_slopes = any(site.default and not site.key.endswith(AT_MEANS) for site in model.sites)
+        return Arms.of(design, rows, np.arange(len(design.names) * on_slopes)).shortfall(counts)
 
 
 def _with_history(model: Model, responses: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """Many studies of the time to an event at once, and the checks that send others to a full fit.
 
-A default prior follows each study's times, but is so wide that a typical study's serves them all.
+A default prior follows each study's times, but is so wide that a typical study's serves them all,
+unless an arm has few events.
 A smooth baseline gives way to the partial likelihood, whose slopes differ only in small studies.
 """
 
@@ -64,11 +65,24 @@ def answer(
     answers = np.full((len(responses), question.width), np.nan)
     if cox and (_has_visits(rows, signed[0]) or not _asks_of_slopes(model, question)):
         return answers
-    safe = np.flatnonzero(_informative(model, signed))
-    if not len(safe) or (models := _priors(analysis, responses[safe])) is None:
-        return answers
-    signed = signed[safe]
-    events, kind = (signed > 0) @ rows.frequency, np.arange(len(safe)) % len(models)
+    counts = (responses > 0) * rows.frequency[: responses.shape[1]]
+    informative, short = _informative(model, signed), analysis.shortfall(model, counts[None])
+    for alike in (True, False):
+        own = informative & (short.any(axis=1) != alike)
+        if own.any() and (models := _priors(analysis, responses[own], alike)):
+            answers[own] = _answer_under(models, model, signed[own], question, generator)
+    return answers
+
+
+def _answer_under(
+    models: list[Model], model: Model, signed: Floats, question: Question,
+    generator: np.random.Generator,
+) -> Floats:  # fmt: skip
+    """With each study's own priors, or with one model's for them all."""
+    rows, cox = model.rows, isinstance(model.family, LearnedBaseline)
+    assert rows is not None
+    answers = np.full((len(signed), question.width), np.nan)
+    events, kind = (signed > 0) @ rows.frequency, np.arange(len(signed)) % len(models)
     if cox:
         whole = reduced = Targets.of(PartialLikelihoods.of(rows, signed), models[0], models, kind)
     else:
@@ -79,12 +93,13 @@ def answer(
         reduced = whole if brief is exact else replace(whole, likelihoods=brief)
     start = _cox_guess(rows, signed) if cox else _first_guess(rows, signed, models[0])
     limit = fast.most_strain(model, whole, events) + 0 * events
-    own = np.arange(len(safe))
+    own = np.arange(len(signed))
     for targets in (reduced, whole):
         guess, ones = fast.Start(*(each[own] for each in start)), np.ones(len(own), np.int64)
         result = fast.answer(targets[own], guess, ones, limit[own], question, generator)
-        result.answers[_feels_defaults(models[0], result.covariance)] = np.nan
-        answers[safe[own]] = result.answers
+        if len(models) < len(signed):
+            result.answers[_feels_defaults(models[0], result.covariance)] = np.nan
+        answers[own] = result.answers
         if targets is whole or not len(own := np.flatnonzero(_differ(reduced, whole, result))):
             break
     return answers
@@ -138,8 +153,9 @@ def _informative(model: Model, signed: Floats) -> Booleans:
     return enough & (np.linalg.eigvalsh(_cross_products(events, matrix))[:, 0] > _INDEPENDENT)
 
 
-def _priors(analysis: Analysis, responses: Floats) -> list[Model] | None:
-    """A typical study's model; or each study's, if the stated priors follow its rows or times.
+def _priors(analysis: Analysis, responses: Floats, alike: bool) -> list[Model] | None:
+    """A typical study's model; or each study's, if they are not `alike` in their default priors,
+    or the stated ones follow its rows or times.
 
     The studies with the fewest and the most show whether they do. None if `fit` would refuse them.
     """
@@ -151,8 +167,8 @@ def _priors(analysis: Analysis, responses: Floats) -> list[Model] | None:
         typical, *ends = (
             replace(m, sites=tuple(s for s in m.sites if not s.default)) for m in models
         )
-        stated = places_of(typical)
-        if not analysis.defaults_follow(typical) and all(_same(stated, places_of(m)) for m in ends):
+        alike = alike and all(_same(places_of(typical), places_of(m)) for m in ends)
+        if alike and not analysis.defaults_follow(typical):
             return models[:1]
         models = [_sampled(analysis.model(response)) for response in responses]
     except PriorwiseError:

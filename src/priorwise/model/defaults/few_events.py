@@ -1,0 +1,126 @@
+"""A limit on the default where an arm has few events, as Jeffreys' prior sets with half an event.
+
+By chance a small arm can have no event, and a wide prior would take that for a sure effect. So the
+arm's mean linear predictor, against the other rows', also gets a normal prior. That fades as the
+arm has more events, or expects more. Measured columns keep their width, as a slope can be steep.
+`benchmarks.two_arms` gives the false-positive rates.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from priorwise.data.design.design import Design
+from priorwise.data.rows import Rows
+from priorwise.families.base import Family
+from priorwise.families.censoring import is_timed
+from priorwise.model.defaults.rare import DEVIATION
+from priorwise.model.defaults.weights import counts_events, outcome_counts
+from priorwise.model.risk_sets import RiskSets
+from priorwise.numerics.arrays import Booleans, Floats, Integers, distinct_rows
+
+ENOUGH = 5.0  # events. An arm that has these needs no limit, and one that expects more a wider one
+NARROWEST = 1.8  # the sd that gives an arm with no event about the error rate of Jeffreys' prior
+_MOST_ARMS = 12  # of one factor
+# With these events in all, the limit has widened to that on a rare level, which takes its place.
+_MOST_EVENTS = 300.0
+_HEAD = 200  # rows, in which most measured columns show too many values to be arms
+
+
+@dataclass(frozen=True, eq=False)
+class Arms:
+    """The levels of each factor, and the cells of each interaction, that have their own rates."""
+
+    members: Booleans  # (rows, arms)
+
+    @classmethod
+    def of(cls, design: Design, rows: Rows, columns: Integers) -> Arms:
+        used = np.flatnonzero(rows.frequency * rows.size)
+        found: list[tuple[set[int], Integers]] = []
+        for own in sorted(_candidates(design, rows, used, columns), key=len, reverse=True):
+            if not any(own <= wider for wider, _ in found):
+                arm = _arm_of_rows(rows.matrix[np.ix_(used, sorted(own))])
+                found += [] if arm is None else [(own, arm)]
+        distinct = {arm.tobytes(): arm for _, arm in found}.values()
+        levels = [arm == level for arm in distinct for level in range(arm.max() + 1)]
+        members = np.zeros((len(rows.size), len(levels)), bool)
+        members[used] = np.transpose(levels)
+        return cls(members)
+
+    def shortfall(self, counts: Floats) -> Floats:
+        """From 1 to 0, as the least cell of each arm's table against the rest goes to ENOUGH.
+
+        The counts are (outcomes, ..., rows), and the result is (..., arms).
+        """
+        own = counts @ self.members
+        least = np.minimum(own, counts.sum(axis=-1, keepdims=True) - own).min(axis=0)
+        return np.asarray(np.maximum(1 - least / ENOUGH, 0))
+
+    def effects(self, matrix: Floats, share: Floats) -> Floats:
+        """Each arm's part in the regression of every column on all the factors at once.
+
+        Of the solutions it is the shortest, in which each factor's parts have a mean of zero.
+        """
+        length = np.sqrt(np.fmax(share @ self.members, np.finfo(float).tiny))
+        centred = (self.members - length**2) / length
+        weighted = centred.T * share
+        inverse = linalg.pinvh(weighted @ centred, rtol=1e-10)
+        return np.asarray(inverse @ (weighted @ (matrix - share @ matrix)) / length[:, None])
+
+
+def arm_contrasts(
+    design: Design, rows: Rows, family: Family, share: Floats, columns: Integers
+) -> Floats:
+    """Combinations of the coefficients, each N(0, 1). There are none unless an arm falls short."""
+    none = np.zeros((0, len(design.names)))
+    if not (family.discrete or counts_events(rows, family)):
+        return none
+    counts = outcome_counts(rows, family)
+    if not 0 < (events := counts.sum(axis=1).min()) < _MOST_EVENTS:
+        return none  # with no event at all, a narrow prior would feign an answer
+    if is_timed(family):  # the more have had the event, the less is an arm short of it by chance
+        events *= np.exp(min(RiskSets.of(rows).hazards().sum(), np.log(_MOST_EVENTS)))
+    arms = Arms.of(design, rows, columns)
+    rest = np.fmax(1 - share @ arms.members, 1e-12)
+    expected = events * np.minimum(rest, 1 - rest)
+    sd = np.fmax(NARROWEST * np.fmax(expected / ENOUGH, 1), DEVIATION * events / _MOST_EVENTS)
+    precision = arms.shortfall(counts) * (sd**-2 - DEVIATION**-2)
+    if not (short := precision > 0).any():
+        return none
+    # An arm's contrast with the rest is its effect / rest. It weighs as the rest does, so that two
+    # arms, which have one contrast between them, count it once.
+    return arms.effects(rows.matrix, share)[short] * np.sqrt(precision / rest)[short, None]
+
+
+def _candidates(
+    design: Design, rows: Rows, used: Integers, columns: Integers
+) -> Iterator[set[int]]:
+    """All the columns that have few values; and each such term's, with those of terms within it."""
+
+    def has_few_values(at: int) -> bool:
+        parts = (rows.matrix[part, at] for part in (used[:_HEAD], used))
+        return all(len(pd.unique(values)) <= _MOST_ARMS for values in parts)
+
+    yield (few := set(filter(has_few_values, columns.tolist())))
+    terms = [
+        (factors, design.terms[term])
+        for term, factors in design.term_factors.items()
+        if few.issuperset(design.terms[term])
+    ]
+    for factors, _ in terms:
+        yield {at for others, its in terms if others <= factors for at in its}
+
+
+def _arm_of_rows(matrix: Floats) -> Integers | None:
+    """Each row's number, if the columns give a few kinds of row a rate each. A trend does not."""
+    first, kind = distinct_rows(matrix)
+    if not 1 < len(first) <= _MOST_ARMS:
+        return None
+    gaps = matrix[first[1:]] - matrix[first[0]]
+    gaps /= np.fmax(np.abs(gaps).max(axis=0), np.finfo(float).tiny)
+    return pd.factorize(kind)[0] if np.linalg.matrix_rank(gaps, 1e-12) == len(gaps) else None
