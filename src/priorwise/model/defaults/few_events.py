@@ -27,8 +27,9 @@ from priorwise.numerics.arrays import Booleans, Floats, Integers, distinct_rows
 ENOUGH = 5.0  # events. An arm that has these needs no limit, and one that expects more a wider one
 NARROWEST = 1.8  # the sd that gives an arm with no event about the error rate of Jeffreys' prior
 _MOST_ARMS = 12  # of one factor
-# With these events in all, the limit has widened to that on a rare level, which takes its place.
-_MOST_EVENTS = 300.0
+# With these events in all, an arm that expects few is under 1/600 of the rows. The limit has then
+# widened to that on a rare level, so that large data need no search for arms.
+_MOST_EVENTS = 3000.0
 _HEAD = 200  # rows, in which most measured columns show too many values to be arms
 
 
@@ -44,7 +45,7 @@ class Arms:
         found: list[tuple[set[int], Integers]] = []
         for own in sorted(_candidates(design, rows, used, columns), key=len, reverse=True):
             if not any(own <= wider for wider, _ in found):
-                arm = _arm_of_rows(rows.matrix[np.ix_(used, sorted(own))])
+                arm = _arm_of_rows(rows.matrix, used, sorted(own))
                 found += [] if arm is None else [(own, arm)]
         distinct = {arm.tobytes(): arm for _, arm in found}.values()
         levels = [arm == level for arm in distinct for level in range(arm.max() + 1)]
@@ -83,12 +84,14 @@ def arm_contrasts(
     counts = outcome_counts(rows, family)
     if not 0 < (events := counts.sum(axis=1).min()) < _MOST_EVENTS:
         return none  # with no event at all, a narrow prior would feign an answer
-    if is_timed(family):  # the more have had the event, the less is an arm short of it by chance
-        events *= np.exp(min(RiskSets.of(rows).hazards().sum(), np.log(_MOST_EVENTS)))
     arms = Arms.of(design, rows, columns)
-    rest = np.fmax(1 - share @ arms.members, 1e-12)
-    expected = events * np.minimum(rest, 1 - rest)
-    sd = np.fmax(NARROWEST * np.fmax(expected / ENOUGH, 1), DEVIATION * events / _MOST_EVENTS)
+    rest = np.clip(1 - share @ arms.members, 1e-12, 1 - 1e-12)
+    expected = events * np.minimum(rest, 1 - rest) / ENOUGH
+    reach = -np.log(expected)  # the effect that would give it enough, which must stay plausible
+    if is_timed(family):  # the more have had the event, the less is an arm short of it by chance
+        expected *= np.exp(min(RiskSets.of(rows).hazards().sum(), np.log(_MOST_EVENTS)))
+    least = max(NARROWEST, DEVIATION * (events / _MOST_EVENTS) ** 2)
+    sd = np.fmax(np.fmax(NARROWEST * expected, reach), least)
     precision = arms.shortfall(counts) * (sd**-2 - DEVIATION**-2)
     if not (short := precision > 0).any():
         return none
@@ -106,7 +109,8 @@ def _candidates(
         parts = (rows.matrix[part, at] for part in (used[:_HEAD], used))
         return all(len(pd.unique(values)) <= _MOST_ARMS for values in parts)
 
-    yield (few := set(filter(has_few_values, columns.tolist())))
+    crowded = {at for its in design.terms.values() if len(its) > _MOST_ARMS for at in its}
+    yield (few := set(filter(has_few_values, set(columns.tolist()) - crowded)))
     terms = [
         (factors, design.terms[term])
         for term, factors in design.term_factors.items()
@@ -116,11 +120,14 @@ def _candidates(
         yield {at for others, its in terms if others <= factors for at in its}
 
 
-def _arm_of_rows(matrix: Floats) -> Integers | None:
+def _arm_of_rows(matrix: Floats, used: Integers, columns: list[int]) -> Integers | None:
     """Each row's number, if the columns give a few kinds of row a rate each. A trend does not."""
-    first, kind = distinct_rows(matrix)
-    if not 1 < len(first) <= _MOST_ARMS:
+    for part in (used[:_HEAD], used):
+        first, kind = distinct_rows(table := matrix[np.ix_(part, columns)])
+        if len(first) > _MOST_ARMS:
+            return None
+    if len(first) < 2:
         return None
-    gaps = matrix[first[1:]] - matrix[first[0]]
+    gaps = table[first[1:]] - table[first[0]]
     gaps /= np.fmax(np.abs(gaps).max(axis=0), np.finfo(float).tiny)
     return pd.factorize(kind)[0] if np.linalg.matrix_rank(gaps, 1e-12) == len(gaps) else None
