@@ -272,6 +272,35 @@ def test_an_arm_of_times_with_no_event_is_no_sure_effect(family):
     assert any("few events" in each["prior"] for each in fit.to_dict()["priors"])
 
 
+def test_a_log_time_ratio_is_limited_in_the_spread_of_the_times():
+    data = SPARSE.assign(time=np.where(SPARSE.y, np.linspace(0.01, 1, 80), 1))
+    fits = (
+        pw.fit("Surv(time, y) ~ t", data.assign(time=data.time**power), family="lognormal", seed=1)
+        for power in (1, 4)
+    )
+    one, other = (fit.draws["t"].mean() for fit in fits)
+    assert other == pytest.approx(4 * one, rel=0.2)
+
+
+@pytest.mark.parametrize("controls", [80, 2000])
+def test_an_arm_with_no_event_is_no_sure_effect_beside_any_other(controls):
+    table = {
+        "t": [1, 0, 0, 0],
+        "y": [0, 0, 1, 2],
+        "n": [8, *np.multiply(controls, [0.8, 0.1, 0.1])],
+    }
+    for family, formula in (("binomial", "I(y > 0) ~ t"), ("ordinal", "y ~ t")):
+        fit = pw.fit(formula, table, family=family, freq_weights="n", seed=1)
+        assert 0.85 < fit.probability("t < 0") < 0.96  # the mid-p value is 0.8^8 / 2 = 0.08
+
+
+def test_two_events_where_none_was_expected_show_their_large_effect():
+    table = {"t": [1, 0], "y": [2, 100], "years": [2, 10_000]}
+    fit = pw.fit("y ~ t + offset(log(years))", table, family="poisson", seed=1)
+    flat = special.digamma(2) - special.digamma(100) + np.log(5000)
+    assert fit.draws["t"].mean() == pytest.approx(flat, abs=0.2)
+
+
 def rare_levels(count):
     """Level `a` has one row, and `d` has three."""
     random = np.random.default_rng(4)

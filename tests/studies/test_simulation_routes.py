@@ -127,6 +127,19 @@ def test_binomial_studies_match_quadrature_with_their_own_default_priors(belief,
         assert answer[2] == pytest.approx(exact[2], abs=0.02)
 
 
+@pytest.mark.parametrize("family", ["binomial", "poisson", pw.families.Ordinal(levels=[0, 1, 2])])
+def test_adjusted_studies_with_one_total_get_the_priors_of_their_own_arms(family, full_fits):
+    design = pd.DataFrame({"t": np.repeat([1, 0], [8, 72]), "x": np.sin(np.arange(80))})
+    places = [[*range(treated), *range(8 + treated, 24)] for treated in (0, 2, 6)]
+    responses = np.array([np.isin(np.arange(80), own) for own in places], float)
+    responses[:, -3:] = 1 if family == "binomial" else 2
+    analysis = analysis_of(family, None, design, "y ~ t + x")
+    found = analysis.answer(responses.repeat(100, axis=0), question_of(), SEED)[0][::100]
+    assert not full_fits
+    full = np.array([analysis.fit(each, question_of(), 1) for each in responses])
+    assert found[:, MEAN] == pytest.approx(full[:, MEAN], abs=0.15)
+
+
 RIVALS = {"Intercept": [pw.LPTN(0.5, 0.05), pw.LPTN(1.1, 0.05)], "t - x": pw.Student(0, 0.1)}
 CASES = [
     *((name, {"Intercept": pw.LPTN(0.6, 0.1)}, {}) for name in ("student", "laplace", "lptn")),

@@ -113,6 +113,17 @@ def test_studies_get_the_posterior_that_a_full_fit_gives(family, more, options, 
     assert np.abs(found - np.roll(full, 1, axis=0))[:, BELOW].max() > 0.07
 
 
+@pytest.mark.parametrize("family", ["weibull", pytest.param("cox", marks=slow)])
+def test_a_small_arm_with_few_events_gets_its_own_default(family, monkeypatch):
+    design = DESIGN.assign(t=(np.arange(160) % 16 == 0) * 1)
+    analysis, question, times = first_look(family, "t + x", None, {"t": -1}, design)
+    times = times[np.isin((times > 0) @ design["t"], (1, 2))][:4]
+    full = np.array([analysis.fit(each, question, 1) for each in times])
+    monkeypatch.setattr(Analysis, "fit", None)
+    found = analysis.answer(times.repeat(20, axis=0), question, SEED)[0][:, MEAN]
+    assert found.reshape(4, -1).mean(axis=1) == pytest.approx(full[:, MEAN], abs=0.1)
+
+
 @slow
 @pytest.mark.parametrize("family", ["weibull", "cox"])
 def test_success_rates_agree_with_those_of_full_fits(family, monkeypatch):

@@ -128,8 +128,8 @@ def stand_in(prepared: Prepared, family: Family, level: int) -> Prepared:
     """A response that every family accepts. Levels 1 and 2 differ in mean and in spread."""
     assert prepared.rows is not None
     size = prepared.rows.size
-    if levels := prepared.design.levels:
-        return with_response(prepared, (np.arange(len(size), dtype=float) + level) % len(levels))
+    if prepared.design.levels:
+        return with_response(prepared, np.full(len(size), level - 1.0))
     if family.has_trials:
         return with_response(prepared, size * (level - 1))
     counts = np.random.default_rng(0).integers(1, 1000, len(size))

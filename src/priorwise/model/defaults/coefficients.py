@@ -23,8 +23,8 @@ from priorwise.families.base import Family
 from priorwise.families.censoring import is_timed
 from priorwise.model.assign import Assignment
 from priorwise.model.columns import column_units
-from priorwise.model.defaults import AT_MEANS, JOINTLY, NARROWED
-from priorwise.model.defaults.few_events import arm_contrasts
+from priorwise.model.defaults import AT_MEANS, JOINTLY
+from priorwise.model.defaults.few_events import arm_contrasts, marked
 from priorwise.model.defaults.rare import rare_contrasts
 from priorwise.model.defaults.weights import overall_level, row_shares
 from priorwise.model.existence.span import Span
@@ -56,8 +56,7 @@ def default_sites(
     share, level = row_shares(rows, family), overall_level(rows, family)
     limits = WIDTH * arm_contrasts(prepared.design, rows, family, share, columns)
     sites = sites_on_columns(prepared, given, columns, named, share, level, WIDTH, limits, family)
-    ending = NARROWED if len(limits) else JOINTLY
-    return [replace(site, key=site.key.replace(JOINTLY, ending)) for site in sites]
+    return marked(sites, limits)
 
 
 def sites_on_columns(
@@ -73,8 +72,7 @@ def sites_on_columns(
     assert rows is not None
     size, mean = len(design.names), share @ rows.matrix
     keys = np.reshape([dense(key, size)[columns] for key in given.combinations], (-1, len(columns)))
-    factor, constant = prior_factor(rows, share, columns, width)
-    factor = _with_contrasts(factor, contrasts[:, columns])
+    factor, constant = prior_factor(rows, share, columns, width, contrasts)
     unit = column_units(prepared, columns, family)
     slopes, has_level = slope_prior(factor, constant, columns, unit, named, keys)
     sites = slope_sites(slopes, design.names, width)
@@ -151,17 +149,16 @@ def slope_prior(
 
 
 def prior_factor(
-    rows: Rows, share: Floats, columns: Integers, width: float
+    rows: Rows, share: Floats, columns: Integers, width: float, contrasts: Floats
 ) -> tuple[Floats, Floats | None]:
-    """`_weighted_factor`, with the limit on rare levels, for a prior of this width."""
+    """`_weighted_factor`, with the limit on rare levels and these others, for this width."""
     factor, constant = _weighted_factor(rows, share, columns)
-    return _with_contrasts(factor, width * rare_contrasts(rows, share, columns, factor)), constant
-
-
-def _with_contrasts(factor: Floats, contrasts: Floats) -> Floats:
-    if not len(contrasts):
-        return factor
-    return np.asarray(np.linalg.qr(np.vstack([factor, np.pad(contrasts, [(0, 0), (1, 0)])]), "r"))
+    rare = width * rare_contrasts(rows, share, columns, factor)
+    if len(limits := np.vstack([rare, contrasts[:, columns]])):
+        factor = np.asarray(
+            np.linalg.qr(np.vstack([factor, np.pad(limits, [(0, 0), (1, 0)])]), "r")
+        )
+    return factor, constant
 
 
 def _weighted_factor(rows: Rows, share: Floats, columns: Integers) -> tuple[Floats, Floats | None]:

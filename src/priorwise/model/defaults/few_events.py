@@ -9,7 +9,7 @@ arm has more events, or expects more. Measured columns keep their width, as a sl
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,12 @@ from priorwise.data.design.design import Design
 from priorwise.data.rows import Rows
 from priorwise.families.base import Family
 from priorwise.families.censoring import is_timed
+from priorwise.families.levels import Ordered
+from priorwise.model.defaults import JOINTLY, NARROWED
 from priorwise.model.defaults.rare import DEVIATION
+from priorwise.model.defaults.risks import log_time_variance
 from priorwise.model.defaults.weights import counts_events, outcome_counts
+from priorwise.model.model import Site
 from priorwise.model.risk_sets import RiskSets
 from priorwise.numerics.arrays import Booleans, Floats, Integers, distinct_rows
 
@@ -79,7 +83,7 @@ def arm_contrasts(
 ) -> Floats:
     """Combinations of the coefficients, each N(0, 1). There are none unless an arm falls short."""
     none = np.zeros((0, len(design.names)))
-    if not (family.discrete or counts_events(rows, family)):
+    if not (family.discrete or isinstance(family, Ordered) or counts_events(rows, family)):
         return none
     counts = outcome_counts(rows, family)
     if not 0 < (events := counts.sum(axis=1).min()) < _MOST_EVENTS:
@@ -95,9 +99,17 @@ def arm_contrasts(
     precision = arms.shortfall(counts) * (sd**-2 - DEVIATION**-2)
     if not (short := precision > 0).any():
         return none
+    if family.has_sigma:  # its effects are log time ratios
+        precision /= log_time_variance(rows)
     # An arm's contrast with the rest is its effect / rest. It weighs as the rest does, so that two
     # arms, which have one contrast between them, count it once.
     return arms.effects(rows.matrix, share)[short] * np.sqrt(precision / rest)[short, None]
+
+
+def marked(sites: list[Site], contrasts: Floats) -> list[Site]:
+    """With keys that say so, if these contrasts have narrowed the joint default."""
+    ending = NARROWED if len(contrasts) else JOINTLY
+    return [replace(site, key=site.key.replace(JOINTLY, ending)) for site in sites]
 
 
 def _candidates(

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import linalg
 
 from priorwise.data.prepare import Prepared
+from priorwise.families.base import Family
 from priorwise.model.assign import Assignment
 from priorwise.model.columns import column_units
 from priorwise.model.defaults import AT_MEANS
@@ -29,6 +30,7 @@ from priorwise.model.defaults.coefficients import (
     slope_sites,
     without_level,
 )
+from priorwise.model.defaults.few_events import arm_contrasts, marked
 from priorwise.model.keys import dense
 from priorwise.model.layout import Layout
 from priorwise.model.limits import MOST_COLUMNS, too_many_columns
@@ -38,11 +40,16 @@ from priorwise.priors import Normal
 
 
 def level_sites(
-    prepared: Prepared, layout: Layout, given: Assignment, bounds: tuple[Bound, ...]
+    prepared: Prepared, family: Family, layout: Layout, given: Assignment, bounds: tuple[Bound, ...]
 ) -> list[Site]:
     """Normal priors on what the user's keys leave open."""
-    default = _ordinal if layout.ancillary else _categorical
-    return default(prepared, layout, given, bounds)
+    if not layout.ancillary:
+        return _categorical(prepared, layout, given, bounds)
+    design, rows = prepared.design, prepared.rows
+    assert rows is not None
+    share, columns = rows.frequency / rows.frequency.sum(), np.arange(len(design.names))
+    limits = WIDTH * arm_contrasts(design, rows, family, share, columns)
+    return marked(_ordinal(prepared, layout, given, bounds, limits), limits)
 
 
 def _categorical(
@@ -51,7 +58,9 @@ def _categorical(
     count = len(prepared.design.levels) - 1
     places = np.array([predictor.columns for predictor in layout.predictors[:count]])
     among = linalg.cholesky(2 * (np.eye(count) - 1 / (count + 1)))
-    slopes, constant = _shared_prior(prepared, given, bounds, places)
+    slopes, constant = _shared_prior(
+        prepared, given, bounds, places, np.zeros((0, places.shape[1]))
+    )
     keys, sites = _keys(given, len(layout.names), places[:, _bearing(slopes, constant)]), []
     curved = [at for smooth in prepared.design.smooths for at in smooth.columns]
     if slopes.level is not None:
@@ -70,13 +79,13 @@ def _categorical(
 
 
 def _ordinal(
-    prepared: Prepared, layout: Layout, given: Assignment, bounds: tuple[Bound, ...]
+    prepared: Prepared, layout: Layout, given: Assignment, bounds: tuple[Bound, ...], limits: Floats
 ) -> list[Site]:
     """The slopes are treated as beside an intercept, for which the first cutpoint stands in."""
     cuts, main, width = list(layout.ancillary), layout.predictors[0].columns, len(layout.names)
     assert prepared.rows is not None
     places, wider = np.append(cuts[0], main)[None], with_intercept(prepared)
-    slopes = _shared_prior(wider, given, bounds, places)[0]
+    slopes = _shared_prior(wider, given, bounds, places, np.pad(limits, [(0, 0), (1, 0)]))[0]
     unit, sites = np.eye(len(cuts), width, cuts[0]), []
     keys = _keys(given, width, np.append(cuts, places[0, slopes.columns]))
     keys, on_level = without_level(keys, unit.sum(axis=0))
@@ -100,9 +109,11 @@ def with_intercept(prepared: Prepared) -> Prepared:
     design, rows = prepared.design, prepared.rows
     assert rows is not None
     smooths = (replace(s, columns=tuple(at + 1 for at in s.columns)) for s in design.smooths)
+    terms = {term: tuple(at + 1 for at in columns) for term, columns in design.terms.items()}
+    design = replace(design, names=("", *design.names), intercept=True, terms=terms)
     return replace(
         prepared,
-        design=replace(design, names=("", *design.names), intercept=True, smooths=(*smooths,)),
+        design=replace(design, smooths=(*smooths,)),
         rows=replace(rows, matrix=np.column_stack([np.ones(len(rows.size)), rows.matrix])),
         column_mean=np.append(1, prepared.column_mean),
         column_sd=np.append(0, prepared.column_sd),
@@ -110,8 +121,9 @@ def with_intercept(prepared: Prepared) -> Prepared:
 
 
 def _shared_prior(
-    prepared: Prepared, given: Assignment, bounds: tuple[Bound, ...], places: Integers
-) -> tuple[Slopes, Floats]:
+    prepared: Prepared, given: Assignment, bounds: tuple[Bound, ...], places: Integers,
+    contrasts: Floats,
+) -> tuple[Slopes, Floats]:  # fmt: skip
     """One formula's prior, less the columns named in every copy of it; and what adds 1 to eta."""
     rows, constant = prepared.rows, np.zeros(places.shape[1])
     assert rows is not None
@@ -127,7 +139,8 @@ def _shared_prior(
         raise too_many_columns(count)
     if not len(columns):
         return Slopes(np.zeros((0, 0)), columns, np.zeros(0), None), constant
-    factor, found = prior_factor(rows, rows.frequency / rows.frequency.sum(), columns, WIDTH)
+    share = rows.frequency / rows.frequency.sum()
+    factor, found = prior_factor(rows, share, columns, WIDTH, contrasts)
     constant[columns] = 0 if found is None else found
     unit, no_keys = column_units(prepared, columns), np.zeros((0, len(columns)))
     return slope_prior(factor, found, columns, unit, everywhere, no_keys)[0], constant

@@ -34,6 +34,16 @@ def typical_time(rows: Rows) -> float:
     return float(np.average(np.log(sets.times), weights=sets.events))
 
 
+def log_time_variance(rows: Rows) -> float:
+    """Among the events, and one more at a distance of 1, which a single event leaves it.
+
+    Where events are rare, its root is the log time ratio that goes with a log hazard ratio of 1.
+    """
+    sets = RiskSets.of(rows)
+    squares = sets.events @ np.square(np.log(sets.times) - typical_time(rows))
+    return float((1 + squares) / max(sets.events.sum(), 1))
+
+
 def timed_level(rows: Rows, family: Family) -> float:
     """The linear predictor that suits a constant hazard. Half an event stands in for none."""
     events = rows.frequency @ np.isfinite(ends(rows.response)[1])

@@ -41,7 +41,7 @@ def _plain_defaults(
 ) -> list[Site]:  # fmt: skip
     first, main, width = formulas[0], layout.predictors[0].columns, len(layout.names)
     if first.design.levels:
-        return level_sites(first, layout, given, bounds)
+        return level_sites(first, family, layout, given, bounds)
     if isinstance(family, PartialCox):  # the slopes' are those beside a level, which has none
         limits = tuple(replace(bound, column=bound.column + 1) for bound in bounds)
         sites = default_sites(with_intercept(first), family, given.on(np.append(-1, main)), limits)

@@ -8,6 +8,7 @@ from scipy import special
 from priorwise.data.rows import Rows
 from priorwise.families.base import Family
 from priorwise.families.censoring import ends, is_timed
+from priorwise.families.levels import Ordered
 from priorwise.model.defaults.risks import risk_shares, timed_level
 from priorwise.numerics.arrays import Floats
 
@@ -55,10 +56,15 @@ def overall_level(rows: Rows, family: Family) -> float:
 
 
 def outcome_counts(rows: Rows, family: Family, responses: Floats | None = None) -> Floats:
-    """(outcomes, ..., rows): the events, and any trials without one; or those of other counts."""
+    """(outcomes, ..., rows): the events, and any trials without one; or those of other counts.
+
+    Ordered levels have two outcomes: above the lowest level, and below the highest.
+    """
     if is_timed(family):
         return (rows.frequency * np.isfinite(ends(rows.response)[1]))[None]
     responses = rows.response if responses is None else responses
+    if isinstance(family, Ordered):
+        return rows.frequency * np.array([responses > 0, responses < len(family.levels) - 1])
     if family.has_trials:
         return rows.frequency * np.array([responses, rows.size - responses])
     return (_weights(rows) * responses)[None]

@@ -171,8 +171,7 @@ class Analysis:
 
     def defaults_follow(self, model: Model) -> bool:
         """Whether some priors follow each study's own response."""
-        defaults = not isinstance(model.family, Ordered)
-        return any((defaults and site.default) or site.uses_response for site in model.sites)
+        return any(site.default or site.uses_response for site in model.sites)
 
     def _targets(self, model: Model, likelihoods: Likelihoods, responses: Floats) -> Targets:
         assert model.rows is not None
@@ -189,8 +188,11 @@ class Analysis:
         assert own is not None
         if any(site.default for site in model.sites):  # they follow its mean, and any few events
             counts = outcome_counts(own, family, responses)
-            found.append(counts[0].sum(axis=1))
-            found += [self.shortfall(model, counts)] if family.discrete else []
+            totals, ordered = counts.sum(axis=-1), isinstance(family, Ordered)
+            found += [] if ordered else [totals[0]]
+            if family.discrete or ordered:
+                short = self.shortfall(model, counts)
+                found += [short, totals.min(axis=0) * short.any(axis=1)]
         if any(site.uses_response for site in model.sites):
             shared = family.identity_link and not model.history
             found.append(residual_sd(rows, responses) if shared else np.arange(0.0, len(responses)))
