@@ -66,7 +66,7 @@ def test_a_trial_is_counted_in_patients_and_leads_with_its_effect():
     kept = generator.random(size) < shares[0]
     placebo = np.where(kept, generator.beta(12, 37, size), generator.beta(2, 6, size))
     flat = generator.beta([[14], [1]], [[10], [5]], (2, size))
-    default = stats.norm.pdf(np.subtract(*stats.logistic.ppf(flat)), 0, 1.5 / 0.4)  # 15 events
+    default = stats.norm.pdf(np.subtract(*stats.logistic.ppf(flat)), 0, 2.02)  # one event in an arm
     gains = (
         generator.beta(15, 11, size) - placebo,
         generator.choice(np.subtract(*flat), size, p=default / default.sum()),

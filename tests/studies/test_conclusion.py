@@ -114,7 +114,7 @@ def test_an_arm_with_no_events_has_an_answer_under_the_default_priors(tmp_path):
     wanted = fit.update(priors=None).conclusion("drug > 0").iloc[0]
     found = fit.conclusion("drug > 0").loc["without beliefs"]
     assert found.probability == pytest.approx(wanted.probability, abs=5 * wanted.mcse)
-    fit.report(tmp_path / "page.html", event="drug > 0", threshold=0.9)
+    fit.report(tmp_path / "page.html", event="drug > 0", threshold=0.7)
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert "So the conclusion is reversed by borrowing." in page
     assert "depend on the default prior" in page

@@ -49,7 +49,7 @@ class Arms:
         found: list[tuple[set[int], Integers]] = []
         for own in sorted(_candidates(design, rows, used, columns), key=len, reverse=True):
             if not any(own <= wider for wider, _ in found):
-                arm = _arm_of_rows(rows.matrix, used, sorted(own))
+                arm = _arm_of_rows(rows.matrix, used, np.array(sorted(own), int))
                 found += [] if arm is None else [(own, arm)]
         distinct = {arm.tobytes(): arm for _, arm in found}.values()
         levels = [arm == level for arm in distinct for level in range(arm.max() + 1)]
@@ -132,7 +132,7 @@ def _candidates(
         yield {at for others, its in terms if others <= factors for at in its}
 
 
-def _arm_of_rows(matrix: Floats, used: Integers, columns: list[int]) -> Integers | None:
+def _arm_of_rows(matrix: Floats, used: Integers, columns: Integers) -> Integers | None:
     """Each row's number, if the columns give a few kinds of row a rate each. A trend does not."""
     for part in (used[:_HEAD], used):
         first, kind = distinct_rows(table := matrix[np.ix_(part, columns)])
