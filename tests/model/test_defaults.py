@@ -272,6 +272,14 @@ def test_an_arm_of_times_with_no_event_is_no_sure_effect(family):
     assert any("few events" in each["prior"] for each in fit.to_dict()["priors"])
 
 
+def test_a_late_event_or_many_strata_leave_an_arm_of_times_as_narrow():
+    row = np.arange(480)
+    data = {"g": row // 4, "x": np.sin(row), "t": (row % 60 == 0) * 1, "s": row % 7 < 3}
+    data |= {"time": 2 + np.cos(row), "y": (row % 4 == 1) * 1}
+    fit = pw.fit("Surv(time, y) ~ x + t + s + strata(g)", data, family="cox", seed=1)
+    assert fit.draws["t"].std() < NARROWEST
+
+
 def test_a_log_time_ratio_is_limited_in_the_spread_of_the_times():
     data = SPARSE.assign(time=np.where(SPARSE.y, np.linspace(0.01, 1, 80), 1))
     fits = (

@@ -22,10 +22,9 @@ from priorwise.families.censoring import is_timed
 from priorwise.families.levels import Ordered
 from priorwise.model.defaults import JOINTLY, NARROWED
 from priorwise.model.defaults.rare import DEVIATION
-from priorwise.model.defaults.risks import log_time_variance
+from priorwise.model.defaults.risks import censored_share, log_time_variance
 from priorwise.model.defaults.weights import counts_events, outcome_counts
 from priorwise.model.model import Site
-from priorwise.model.risk_sets import RiskSets
 from priorwise.numerics.arrays import Booleans, Floats, Integers, distinct_rows
 
 ENOUGH = 5.0  # events. An arm that has these needs no limit, and one that expects more a wider one
@@ -93,7 +92,7 @@ def arm_contrasts(
     expected = events * np.minimum(rest, 1 - rest) / ENOUGH
     reach = -np.log(expected)  # the effect that would give it enough, which must stay plausible
     if is_timed(family):  # the more have had the event, the less is an arm short of it by chance
-        expected *= np.exp(min(RiskSets.of(rows).hazards().sum(), np.log(_MOST_EVENTS)))
+        expected /= max(censored_share(rows), 1 / _MOST_EVENTS)
     least = max(NARROWEST, DEVIATION * (events / _MOST_EVENTS) ** 2)
     sd = np.fmax(np.fmax(NARROWEST * expected, reach), least)
     precision = arms.shortfall(counts) * (sd**-2 - DEVIATION**-2)

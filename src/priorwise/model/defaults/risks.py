@@ -34,6 +34,14 @@ def typical_time(rows: Rows) -> float:
     return float(np.average(np.log(sets.times), weights=sets.events))
 
 
+def censored_share(rows: Rows) -> float:
+    """Roughly, of the patients: (1 - H)² for the events' mean cumulative hazard H, which is 1 if
+    all have one. The last few at risk hardly move it, and how the rows are split does not.
+    """
+    sets = RiskSets.of(rows)
+    return float(max(1 - np.average(np.cumsum(sets.hazards()), weights=sets.events), 0) ** 2)
+
+
 def log_time_variance(rows: Rows) -> float:
     """Among the events, and one more at a distance of 1, which a single event leaves it.
 
