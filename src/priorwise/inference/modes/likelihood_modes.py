@@ -73,7 +73,8 @@ def likelihood_modes(
     found += [_refine(problem, start, _dropped(problem), [])[-1] for start in more]
     local, sets = _at_local_modes(problem, max(found, key=lambda peak: peak.score[0]))
     found = sorted(found + local, key=lambda peak: -peak.score[0])
-    law = _law_at(problem, found, _MOST_POINTS + len(more) + len(local))
+    shifted = [each for s, each in enumerate(sets) if s not in to_expand(sets)]
+    law = _law_at(problem, found, _MOST_POINTS + len(more) + len(local), shifted)
     return law, _left_out(sets, law.points)
 
 
@@ -175,8 +176,14 @@ def _has_outlier_sets(problem: Problem) -> bool:
     return heavy and few and model.single and not problem.parts
 
 
-def _law_at(problem: Problem, found: list[Peaks], most: int) -> ConditionalNormal:
-    """The law with an expansion at each of these peaks, best first, that is apart from the rest."""
+def _law_at(
+    problem: Problem, found: list[Peaks], most: int, shifted: list[LocalModes]
+) -> ConditionalNormal:
+    """The law with an expansion at each of these peaks, best first, that is apart from the rest.
+
+    One that differs from another only in the `shifted` sets' modes gets none. Chains would cross
+    to it, and so pass their check, even if they could reach no other combination of those modes.
+    """
     target = problem.target
     points: list[Floats] = []
     expansions: list[Floats] = []
@@ -186,7 +193,13 @@ def _law_at(problem: Problem, found: list[Peaks], most: int) -> ConditionalNorma
         if all(_apart(problem, *known, theta) for known in zip(expansions, points, strict=True)):
             points.append(theta)
             expansions.append(expand(problem, problem.predictors(theta), theta, True))
-    return conditional_normal(target, np.array(points), np.array(expansions), problem.power)
+    thetas, factors = np.array(points), np.array(expansions)
+    back = sum((each.shifts[each.nearest(thetas)] for each in shifted), 0 * thetas)
+    kept = ~back.any(axis=1)
+    first = list(zip(factors[kept], thetas[kept], strict=True))
+    for at in np.flatnonzero(~kept):
+        kept[at] = all(_apart(problem, *known, thetas[at] - back[at]) for known in first)
+    return conditional_normal(target, thetas[kept], factors[kept], problem.power)
 
 
 def _at_other_parts(problem: Problem, start: Start, best: Peaks, rival: float) -> list[Peaks]:
