@@ -56,6 +56,10 @@ class Update(ABC):
     def discard(self) -> None:  # noqa: B027, as most keep nothing
         """Forget whatever was counted since the warm-up."""
 
+    def shortfalls(self, effective: float) -> list[tuple[str, float]]:
+        """By name, the factors by which its own jumps have crossed too seldom since then."""
+        return []
+
     def parameters(self, out: Floats) -> Parameters:
         """The draws in a model's terms, if the target is one."""
         raise NotImplementedError
@@ -85,6 +89,8 @@ def sample(
     def crossings(out: Floats, thin: int) -> dict[str, float]:
         drawn = update.parameters(out) if gaps else None
         found = [(gap.shortfall(drawn, _fewest(out), thin), gap.name) for gap in gaps if drawn]
+        found += [(shortfall, name) for name, shortfall in update.shortfalls(_fewest(out))]
+        last.clear()
         last.update({name: shortfall for shortfall, name in sorted(found)})
         return last
 

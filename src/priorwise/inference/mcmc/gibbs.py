@@ -120,6 +120,13 @@ class Gibbs(Conditional):
         settled = [update.adapt(history) for update in self.updates]
         return all(settled)
 
+    def discard(self) -> None:
+        for update in self.updates:
+            update.discard()
+
+    def shortfalls(self, effective: float) -> list[tuple[str, float]]:
+        return [found for update in self.updates for found in update.shortfalls(effective)]
+
     def parameters(self, out: Floats) -> Parameters:
         drawn = super().parameters(out)
         effects = turn_effects(self.written, range(len(drawn.effects)), drawn.effects, True)

@@ -50,6 +50,14 @@ class ParallelGibbs(Update):
     def monitored(self, out: Floats) -> tuple[Sequence[str], Floats]:
         return self.first.monitored(out)
 
+    def discard(self) -> None:
+        for sampler in self.samplers:
+            sampler.discard()
+
+    def shortfalls(self, effective: float) -> list[tuple[str, float]]:
+        each = effective / len(self.samplers)
+        return [found for sampler in self.samplers for found in sampler.shortfalls(each)]
+
     def parameters(self, out: Floats) -> Parameters:
         return self.first.parameters(out)
 

@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from priorwise.families.starts import Start
+from priorwise.inference.modes.effect_modes import without_extreme_effects
 from priorwise.inference.modes.likelihood_modes import family_starts
 from priorwise.inference.modes.screening import MOST_SCREENED, screen
 from priorwise.inference.modes.search import PROMISING, find_modes
@@ -103,6 +104,8 @@ def _under_each_expansion(
     best = modes[0].centre  # outliers show only once its effects are taken out
     offset = linear_predictors(model, rows, 0 * best.coefficients, best.effects)[0]
     starts = family_starts(replace(model, rows=replace(rows, offset=offset)), guess[0], generator)
+    fitted = _predictors(model, best), best.log_scales[0]
+    starts += [Start(*fitted, weight) for weight in without_extreme_effects(model, best)]
     for start in starts[1:]:
         modes += _settle(model, start, guess, generator, settled)
     for weight, held in _at_unseen_parts(model, modes):

@@ -19,6 +19,7 @@ from priorwise.families.starts import Start
 from priorwise.inference import thresholds
 from priorwise.inference.modes import ascent
 from priorwise.inference.modes.ascent import CONTESTED, Peaks, climb
+from priorwise.inference.modes.effect_modes import without_extreme_effects
 from priorwise.inference.modes.local_modes import (
     LocalModes,
     combinations,
@@ -131,6 +132,10 @@ def peaks_from_starts(
     starts = family_starts(model, problem.guess[problem.target.sigma], generator)
     climbs = [(start, dropped, own) for own in ([], large)[: 1 + bool(large)] for start in starts]
     found = [peaks[-1] for peaks in _refine_each(problem, climbs)]
+    theta = max(found, key=lambda peak: peak.score[0]).theta[0]
+    for weight in without_extreme_effects(model, problem.to_model(theta)):
+        start = Start(problem.predictors(theta), theta[problem.target.sigma], weight)
+        found.append(_refine(problem, start, dropped, [])[-1])
     tension = np.max([peak.tension()[0] for peak in found], axis=0)
     learned, rival = model.hyperparameters[0].learned, max(p.score[0] for p in found) - depth
     strained = learned and _strains_a_normal(problem, np.vstack([peak.theta for peak in found]))
@@ -195,7 +200,7 @@ def _law_at(
             expansions.append(expand(problem, problem.predictors(theta), theta, True))
     thetas, factors = np.array(points), np.array(expansions)
     back = sum((each.shifts[each.nearest(thetas)] for each in shifted), 0 * thetas)
-    kept = ~back.any(axis=1)
+    kept = np.count_nonzero(back, axis=1) == 0
     first = list(zip(factors[kept], thetas[kept], strict=True))
     for at in np.flatnonzero(~kept):
         kept[at] = all(_apart(problem, *known, thetas[at] - back[at]) for known in first)

@@ -1,97 +1,153 @@
-"""Under heavy-tailed errors, an effect whose rows fall into clusters has a mode at each.
+"""Mode jumps (Tjelmeland and Hegstad 2001) for the levels whose effects have several modes.
 
-A jump draws two of the level's rows, and shifts the effect by the gap between their residuals. The
-same rows in the other order undo it, so the proposal is symmetric. Levels jump independently.
+A mode's centre is the level's least-squares fit under that mode's weights, so it follows the rest
+of the model. A jump takes the effects to the same standardised place about another centre, and is
+accepted on the true density if that centre is then the likeliest. Levels jump independently.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
+from scipy import special
 
-from priorwise.data.rows import Rows
 from priorwise.inference.mcmc.updates import Conditional, GibbsState
-from priorwise.inference.modes.local_modes import residuals
-from priorwise.model.effects import term_sets, to_standard
+from priorwise.inference.modes.effect_modes import EffectModes, Levels, effect_modes
+from priorwise.model.effects import effect_roots
 from priorwise.numerics.arrays import Floats, Integers
 
-_FAR = 6.0  # sigmas, from which the level's own steps seldom reach an outlier
-_RIVAL = 0.3  # of a level's rows, that must be so far out for it to jump
-_OVERHEAD = 5e4  # nanoseconds in Python for one term and chain
+_OVERHEAD = 1e5  # nanoseconds in Python for one factor and chain
+_LIGHTEST = -4.0  # the log mass below which no mode is proposed less often
+_SLACK = 2.0  # nats by which a mass from one draw of the rest may be too high
 
 
-class _Split(NamedTuple):
-    """The levels of one term that jump, and their rows, level by level."""
+class _Factor:
+    """Some levels of the terms that share a grouping column, as the chains now have them."""
 
-    term: int
-    levels: Integers
-    counts: Integers
-    members: Integers
-    rows: Rows
-    value: Floats
+    def __init__(self, state: GibbsState, terms: list[int], wanted: Integers) -> None:
+        rows = state.model.rows
+        assert rows is not None
+        level = rows.groups[terms[0]].level
+        members = np.flatnonzero(np.isin(level, wanted))
+        self.members = members[np.argsort(level[members], kind="stable")]
+        self.numbers, self.counts = np.unique(level[members], return_counts=True)
+        self.state, self.terms, self.rows = state, terms, rows.take(self.members)
+        self.columns = np.column_stack([self.rows.groups[term].value for term in terms])
+        self.places = self.numbers[:, None] + [state.span(term).start for term in terms]
+
+    def given_the_rest(self, chains: int | slice) -> tuple[Levels, Floats]:
+        """The levels, and their effects."""
+        state, model = self.state, self.state.model
+        logs, effects = state.log_scales[chains], state.draw[chains][..., self.places]
+        root = np.zeros((*logs.shape[:-1], *[len(model.groups)] * 2))
+        for terms, own in effect_roots(model, model.constrain(logs)):
+            root[..., np.c_[terms], terms] = own
+        inverse = np.linalg.inv(root[..., np.c_[self.terms], self.terms])
+        eta, given = state.eta[chains][..., self.members], (self.rows, self.counts, self.columns)
+        levels = Levels(model.family, *given, eta, logs[..., 0], inverse.mT @ inverse)
+        return levels._replace(eta=levels.predictors(-effects)), effects
+
+
+class _Jumps:
+    """For one factor's levels that have several modes. Arrays are (..., modes, levels, ...)."""
+
+    def __init__(self, factor: _Factor, modes: EffectModes, chain: int) -> None:
+        self.factor, self.modes, levels = factor, modes, factor.given_the_rest(chain)[0]
+        weights = np.array([levels.weights(effects) for effects in modes.effects])
+        precision = np.array([levels.precision(own) for own in weights])
+        covariance = np.repeat(np.linalg.inv(precision), levels.counts, axis=1)
+        self.gains = np.vecdot(covariance, levels.columns[:, None]) * weights[..., None]
+        self.root = np.linalg.cholesky(precision).mT
+        self.basis, log_root = np.linalg.inv(self.root), np.linalg.slogdet(self.root)[1]
+        tempered = np.fmax(modes.mass / 2, _LIGHTEST / 2)
+        log_chances = special.log_softmax(np.where(np.isinf(modes.mass), -np.inf, tempered), 0)
+        self.ladder, self.height = np.exp(log_chances).cumsum(axis=0), log_chances + log_root
+        self.ladder /= self.ladder[-1]
+        self.last = np.full((len(factor.state.draw), len(levels.counts)), -1)
+        self.visits, self.crossings = np.zeros((2, *modes.mass.shape))
+
+    def step(self) -> None:
+        factor, state = self.factor, self.factor.state
+        levels, effects = factor.given_the_rest(slice(None))
+        centres = levels.total(self.gains * levels.errors()[0][:, None, :, None], 2)
+        uniform = np.array([each.random((2, len(levels.counts))) for each in state.generators])
+        old, position = self._likeliest(centres, effects)
+        self._count(old)
+        new = np.sum(self.ladder <= uniform[:, :1], axis=1)
+        chain, level = np.indices(new.shape, sparse=True)
+        moved = np.vecdot(self.basis[new, level], position[chain, old, level, None])
+        moved += centres[chain, new, level]
+        gain = levels.log_density(moved) - levels.log_density(effects)
+        gain += self.height[old, level] - self.height[new, level]
+        accepted = (new != old) & (self._likeliest(centres, moved)[0] == new)
+        accepted &= np.log1p(-uniform[:, 1]) < gain
+        shift = np.where(accepted[..., None], moved - effects, 0)
+        state.draw[:, factor.places] += shift
+        state.eta[:, 0, factor.members] += levels.fitted(shift)
+
+    def shortfalls(self, effective: float) -> Iterator[tuple[str, float]]:
+        """As for a `Separation`, between each mode and the level's others."""
+        seen = self.visits / np.fmax(self.visits.sum(axis=0), 1)
+        expected = special.softmax(self.modes.mass, 0) * np.exp(-_SLACK - self.modes.doubt)
+        share = np.fmax(seen, expected)
+        share = np.fmin(share, share.sum(axis=0) - share)
+        worst = np.max(effective * share / (self.crossings + 1), axis=0)
+        group = self.factor.state.model.groups[self.factor.terms[0]]
+        for at in np.flatnonzero(worst > 1):
+            yield f"{group.name}[{group.levels[self.factor.numbers[at]]}]", float(worst[at])
+
+    def _likeliest(self, centres: Floats, effects: Floats) -> tuple[Integers, Floats]:
+        """Each level's mode, and its standardised place about every centre."""
+        position = np.vecdot(self.root, (effects[:, None] - centres)[..., None, :])
+        return np.argmax(self.height - 0.5 * np.vecdot(position, position), axis=1), position
+
+    def _count(self, modes: Integers) -> None:
+        now, before = (each[:, None] == np.c_[: len(self.visits)] for each in (modes, self.last))
+        self.visits += now.sum(axis=0)
+        self.crossings += np.sum((now != before) & before.any(axis=1, keepdims=True), axis=0)
+        self.last = modes
 
 
 class ClusterJumps(Conditional):
-    """For the main predictor's terms. The warm-up finds the levels that need them."""
+    """For the main predictor's terms. Every other window of the warm-up ends with a search."""
 
     method = "random effects by level"
 
     def __init__(self, state: GibbsState) -> None:
         super().__init__(state)
-        self.needed = [np.zeros(len(group.levels), bool) for group in state.model.groups]
-        self.splits: list[_Split] = []
+        assert state.model.rows is not None
+        sharing: dict[bytes, list[int]] = {}
+        for term, members in enumerate(state.model.rows.groups):
+            sharing.setdefault(members.level.tobytes(), []).append(term)
+        self.factors = [
+            _Factor(state, terms, np.arange(len(state.model.groups[terms[0]].levels)))
+            for terms in sharing.values()
+        ]
+        self.jumps: list[_Jumps] = []
 
     @property
     def cost(self) -> float:
-        return sum(_OVERHEAD + 100 * len(split.members) for split in self.splits)
+        return sum(_OVERHEAD + 200 * len(j.factor.members) + 20 * j.gains.size for j in self.jumps)
 
     def adapt(self, history: list[Floats]) -> bool:
-        state, rows = self.state, self.state.model.rows
-        assert rows is not None
-        self.splits, far = [], np.abs(self._residuals(rows, state.eta)[0]) > _FAR
-        for term, (own, needed) in enumerate(zip(rows.groups, self.needed, strict=False)):
-            weight = rows.frequency * (own.value != 0)
-            for chain in far:
-                needed |= np.bincount(own.level, weight * (chain - _RIVAL), len(needed)) > 0
-            if len(members := np.flatnonzero(needed[own.level] & (weight > 0))):
-                members = members[np.argsort(own.level[members], kind="stable")]
-                levels, counts = np.unique(own.level[members], return_counts=True)
-                given = rows.take(members), own.value[members]
-                self.splits.append(_Split(term, levels, counts, members, *given))
+        if len(history) % 2 == 0:
+            return True
+        self.jumps, chain = [], len(history) // 2 % len(self.state.draw)
+        for factor in self.factors:
+            modes = effect_modes(*factor.given_the_rest(chain), self.state.generators[chain])
+            if (split := np.isfinite(modes.mass).sum(axis=0) > 1).any():
+                own = _Factor(self.state, factor.terms, factor.numbers[split])
+                self.jumps.append(_Jumps(own, EffectModes(*(m[:, split] for m in modes)), chain))
         return True
 
     def step(self) -> None:
-        for split in self.splits:
-            self._jump(split)
+        for jumps in self.jumps:
+            jumps.step()
 
-    def _jump(self, split: _Split) -> None:
-        state, (term, levels, counts, members, rows, value) = self.state, split
-        first, eta = np.cumsum(counts) - counts, state.eta[..., members]
-        uniform = np.array([each.random((3, len(levels))) for each in state.generators])
-        pairs = first + (counts * uniform[:, :2]).astype(np.int64)
-        fitting = np.multiply(*self._residuals(rows, eta)) / value
-        shift = np.diff(np.take_along_axis(fitting[:, None], pairs, axis=2), axis=1)[:, 0]
-        moved = eta.copy()
-        moved[:, 0] += np.repeat(shift, counts, axis=1) * value
-        change = self._log_rows(rows, moved) - self._log_rows(rows, eta)
-        gain = np.add.reduceat(change, first, axis=1) + self._prior_gain(term, levels, shift)
-        shift *= np.log1p(-uniform[:, 2]) < gain
-        state.draw[:, state.span(term).start + levels] += shift
-        state.eta[:, 0, members] += np.repeat(shift, counts, axis=1) * value
+    def discard(self) -> None:
+        for jumps in self.jumps:
+            jumps.visits[:] = jumps.crossings[:] = 0
 
-    def _residuals(self, rows: Rows, eta: Floats) -> tuple[Floats, Floats]:
-        return residuals(self.state.model.family, rows, eta, self.state.log_scales[:, :1])
-
-    def _log_rows(self, rows: Rows, eta: Floats) -> Floats:
-        given = rows.response, rows.size, self.state.log_scales[:, 0]
-        return self.state.model.family.evaluate(eta, *given)[0] * rows.frequency
-
-    def _prior_gain(self, term: int, levels: Integers, shift: Floats) -> Floats:
-        model, effects = self.state.model, self.state.parameters(self.state.draw).effects
-        own = next(terms for terms in term_sets(model.groups) if term in terms)
-        both = [np.array([each, each]) for each in effects]
-        both[term][1][:, levels] += shift
-        standard = to_standard(model, model.constrain(self.state.log_scales), both)
-        before, after = np.sum([standard[at][..., levels] ** 2 for at in own], axis=0)
-        return (before - after) / 2
+    def shortfalls(self, effective: float) -> list[tuple[str, float]]:
+        return [found for jumps in self.jumps for found in jumps.shortfalls(effective)]
