@@ -76,11 +76,23 @@ def test_classical_boundaries_hold_their_rate_and_are_found(boundary, studies):
     found = pw.simulate("y ~ t", EQUAL, threshold=cuts, studies=studies, **THIRDS)
     assert within(found["success_rate"][0], 0.025, studies)
     shape = special.ndtr(0.8 * boundary) if np.ptp(boundary) else None
-    found = pw.calibrate("y ~ t", EQUAL, threshold=shape, studies=studies, **THIRDS).loc["flat"]
+    alpha = stats.beta.ppf(0.9501, 0.025 * studies + 1, 0.975 * studies)  # which allows 0.025
+    plan = {"threshold": shape, "studies": studies, "alpha": alpha, **THIRDS}
+    found = pw.calibrate("y ~ t", EQUAL, **plan).loc["flat"]
     assert special.ndtri(found["threshold"]) == pytest.approx(
         boundary if np.ptp(boundary) else boundary[0], rel=4.5 / np.sqrt(studies)
     )
     assert 0.024 < found["worst_rate"] <= 0.025
+
+
+def test_the_true_rate_at_the_threshold_found_seldom_exceeds_alpha():
+    plan = {"truth": NO_EFFECT, "studies": 400, "alpha": 0.1, **NORMAL}
+    cuts = [
+        pw.calibrate("y ~ t", EQUAL, **plan | {"seed": seed})["threshold"] for seed in range(30)
+    ]
+    rates = 1 - np.ravel(cuts)  # exactly, under flat priors
+    assert np.sum(rates > 0.1) <= stats.binom.ppf(0.999, 30, 0.05)
+    assert rates.mean() > 0.07
 
 
 @pytest.mark.slow

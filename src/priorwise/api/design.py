@@ -45,7 +45,7 @@ def calibrate(
         formula: As for `simulate`, as are `design`, `priors` and all other options.
         truth: The scenarios with no effect, over the drift that is to be withstood.
         success: Of several criteria, the first one's threshold is found, and the others stay.
-        alpha: The false-positive rate that no scenario may exceed.
+        alpha: The false-positive rate that no scenario may exceed, with 95% confidence.
         studies: For each scenario: by default 10,000, or 1,000 if each needs a full fit.
         **options: All looks get one threshold, unless `threshold` is a list. Then its entries of
             None are found; or, if it has none, it is the boundary's shape, which is scaled.

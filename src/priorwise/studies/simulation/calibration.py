@@ -15,6 +15,7 @@ from priorwise.studies.simulation.question import PROBABILITY
 from priorwise.studies.simulation.run import Case, Outcomes, rate_of, run
 
 _PILOT = 0.2  # of the studies, to learn near which threshold probabilities must be precise
+_RISK = 0.05  # that the true rate at the threshold found is above alpha
 _SUREST = 1e-6  # a probability is not resolved any nearer to 0 or 1
 
 
@@ -65,13 +66,14 @@ def calibrate(
     seed: int,
     jobs: int | None,
 ) -> Calibrated:
-    """The lowest thresholds at which no case succeeds in more than `alpha` of its studies."""
+    """The lowest thresholds that hold every case to `alpha`, beyond Monte Carlo error."""
+    allowed = most_successes(alpha, studies)
     critical = float(special.ndtri(1 - alpha))
     for count, label in ((math.ceil(_PILOT * studies), "Pilot studies"), (studies, "Calibrating")):
         cases = [_with_thresholds(case, boundary.thresholds(critical)) for case in cases]
         outcomes = run(cases, count, seed, jobs, label)
         scores = _scores(cases, outcomes, boundary)
-        lowest = np.sort(scores)[:, -1 - math.floor(alpha * count + 1e-9)].max()
+        lowest = np.sort(scores)[:, -1 - allowed * count // studies].max()
         critical = _between(lowest, scores) if np.isfinite(lowest) else critical
     if not np.isfinite(lowest):
         rate = np.mean(scores >= lowest if lowest > 0 else scores > lowest, axis=1).max()
@@ -80,12 +82,18 @@ def calibrate(
     return Calibrated(boundary.thresholds(critical), *worst, outcomes)
 
 
+def most_successes(alpha: float, studies: int) -> int:
+    """The most at which an exact binomial test shows a rate to be under `alpha`."""
+    counts = np.arange(1, math.ceil(alpha * studies))
+    return int(np.count_nonzero(special.bdtr(counts, studies, alpha) <= _RISK))
+
+
 def _why_none(too_many: bool, rate: float, alpha: float) -> str:
     if too_many:
         return (
-            f"No threshold holds the false-positive rate to {alpha:g}: {rate:.1%} of one "
-            "scenario's studies pass a fixed threshold, or are all but certain of success. Raise "
-            "any fixed thresholds, borrow less, or narrow the drift in truth."
+            f"No threshold holds the false-positive rate to {alpha:g} beyond Monte Carlo error: "
+            f"{rate:.1%} of one scenario's studies pass a fixed threshold, or are all but certain "
+            "of success. Raise any fixed thresholds, borrow less, or narrow the drift in truth."
         )
     return (
         f"Any threshold holds the false-positive rate to {alpha:g}, since at most {rate:.1%} of "
