@@ -7,6 +7,8 @@ import pytest
 from scipy import special
 
 import priorwise as pw
+from priorwise.inference.diagnostics import quick_check
+from priorwise.inference.subsets.sampler import ModelChains
 from tests.averaging.oracles import by_quadrature
 from tests.averaging.problems import assert_within_error, sampled, soil_table, table
 
@@ -90,6 +92,17 @@ def test_a_sampler_that_has_not_converged_says_so():
         found = sampled(formula, data, model_prior=1e-6, draws=100)
     assert not found.converged
     assert "NOT CONVERGED" in repr(found)
+
+
+def test_independent_draws_of_coefficients_that_are_mostly_zero_pass_the_check():
+    generator, chains = np.random.default_rng(0), ModelChains.__new__(ModelChains)
+    chains.edges, chains.traced = np.array([1, 6]), [f"x{at}" for at in range(100)]
+    out = np.zeros((4, 2000, 106))
+    present = generator.random((4, 2000, 100)) < 0.21
+    out[..., 6:] = present * generator.exponential(size=present.shape)
+    names, traces = chains.monitored(out)
+    assert len(names) > 30
+    assert quick_check(traces)[0].max() < 1.01
 
 
 def test_the_sampler_holds_under_two_bytes_for_each_draw_of_each_term():
