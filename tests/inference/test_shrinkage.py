@@ -168,6 +168,19 @@ def test_spectra_mix_within_a_few_iterations(prior, family):
     assert 2000 / diagnose(out[..., :43])["ess_bulk"].min() < 25
 
 
+@pytest.mark.slow
+def test_a_wide_lasso_mixes_with_few_sweeps_between_its_updates_by_rows():
+    data = table(100, 400, 0.5)
+    model = model_of(data.assign(y=data.y + 2 * data.iloc[:, 5:50:9].sum(axis=1)), pw.Lasso())
+    generators = generators_for(np.random.SeedSequence(1), 4)
+    starts = [approximate_modes(model, generators[0])[0].start] * 4
+    chains = warm_up(ShrinkageChains(model, shrunk(model), starts, generators))
+    assert chains.collapsed is chains.by_rows is not None
+    assert chains.moves.sweep_rate < 1
+    chains.advance(out := np.empty((4, 400, chains.shape[1])), round(chains.period))
+    assert 1600 / diagnose(out[..., :403])["ess_bulk"].min() < 12
+
+
 def test_a_few_effects_among_smooth_curves_mix_too():
     """Most columns are shrunk to nothing, and so are far from crowded."""
     generator = np.random.default_rng(3)

@@ -118,13 +118,17 @@ def one_kind_of_move(chains, engine):
         chains.collapsed.moves[0].presence[:], chains.collapsed.moves[0].large[:] = 0, np.inf
         chains.moves = chains.moves._replace(sweep_rate=0.0)
         return 12
-    if engine not in ("collapsed", "mixed"):
+    if engine not in ("collapsed", "mixed", "light"):
         return 20
     chains.collapsed, chains.period = CollapsedUpdate(chains.target, chains.generators), 1
     chains.collapsed.steps[:] = 1
     chains.target = chains.target._replace(scale_moves=chains.target.scale_moves[:0])
     if engine == "collapsed":
         chains.moves = without_small_moves(chains.moves)._replace(block_rate=0.0)
+    if engine == "light":  # tails, whose λ only walk
+        chains.moves = chains.moves._replace(sweep_rate=0.0, block_rate=0.0)
+        for own in chains.collapsed.chains:
+            own.visits = 0
     return 3
 
 
@@ -143,8 +147,8 @@ def draw(engine, data, priors, family="gaussian", draws=2000, **options):
         kind = Gibbs if engine == "gibbs" else ShrinkageChains
         chains = warm_up(kind(model, shrunk(model), starts, generators))
         thin = 3 if engine == "gibbs" else one_kind_of_move(chains, engine)
-        fewer = {"gibbs": 2, "collapsed": 8, "mixed": 8, "precision": 4, "walks": 2}.get(engine, 1)
-        out = np.empty((4, draws // fewer, chains.shape[1]))
+        fewer = {"gibbs": 2, "precision": 4, "walks": 2, "light": 4, "collapsed": 8, "mixed": 8}
+        out = np.empty((4, draws // fewer.get(engine, 1), chains.shape[1]))
         chains.advance(out, thin)
         coefficients, log_scales, _ = chains.parameters(out)
         scales = np.exp(log_scales)
@@ -231,6 +235,13 @@ def test_data_that_press_on_a_bound():
 
 def test_the_collapsed_update_takes_turns_with_the_other_moves():
     assert_matches(draw("mixed", table("gaussian"), POLES[0]), truth(POLES[0]))
+
+
+@SLOW
+def test_walks_take_turns_with_the_collapsed_update():
+    found = draw("light", table("gaussian"), pw.Lasso())
+    assert_matches(found, truth(pw.Lasso()))
+    assert max(misses(found, truth(pw.Horseshoe())).values()) > LIMIT
 
 
 @pytest.mark.parametrize(

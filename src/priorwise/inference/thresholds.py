@@ -97,6 +97,7 @@ STUCK = 100  # for the worst column, times that cost: swaps and block moves do a
 MOST_FACTORED = 500  # columns, whose precision then takes milliseconds to factor
 FEWEST_ACCEPTED = 0.1  # of the proposals from that factor, for them to repay their cost
 UPDATE_WORK = 8  # an update's cost, over that of the sweeps between two
+LIGHT_TAIL_SWEEPS = 0.1  # of the iterations between updates by rows; walks move such λ for less
 DRAWN_WEIGHTS = 8  # rows to a column; with more, heavy-tailed errors are close to their expansion
 
 # The posterior without a belief, by importance sampling in place of a refit.

@@ -110,6 +110,8 @@ class ShrinkageChains(TargetChains):
             self._lean_on(collapsed, ratio, few, eta)
         else:
             collapsed.adapt(self.local_scales)
+            if not (collapsed.visits or len(self.moves.bounded)):  # a bound rejects many updates
+                self._sweep_seldom(thresholds.LIGHT_TAIL_SWEEPS)
 
     def _cheaper_update(self, loose: bool) -> CollapsedUpdate | PrecisionUpdate | None:
         """Only the one by rows moves sigma, and only the other takes errors that are not normal."""
@@ -126,11 +128,14 @@ class ShrinkageChains(TargetChains):
         self, update: PrecisionUpdate, ratio: float, few: Floats, eta: Floats | None
     ) -> None:
         """Adapt it. The more often it is accepted, the less is spent on moves by columns."""
-        moves = self.moves
-        share = min(1.0, ratio / (self.period * thresholds.UPDATE_WORK * update.acceptance))
-        block_rate = moves.block_rate * (1 if self.problem.heavy.any() else share)
-        self.moves = moves._replace(sweep_rate=share, block_rate=block_rate)
-        update.adapt(moves.swaps, self.local_scales, few, eta)
+        share = ratio / (self.period * thresholds.UPDATE_WORK * update.acceptance)
+        self._sweep_seldom(min(1.0, share))
+        update.adapt(self.moves.swaps, self.local_scales, few, eta)
+
+    def _sweep_seldom(self, share: float) -> None:
+        """Beliefs need their block moves all the same."""
+        block_rate = self.moves.block_rate * (1 if self.problem.heavy.any() else share)
+        self.moves = self.moves._replace(sweep_rate=share, block_rate=block_rate)
 
     def _sweep_cost(self) -> float:
         (width, length), moves = self.target.columns.shape, self.moves

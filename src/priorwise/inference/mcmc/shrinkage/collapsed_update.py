@@ -25,7 +25,7 @@ from priorwise.numerics.dispatch import specialised
 from priorwise.numerics.foreign import PROJECT, multiply
 from priorwise.numerics.vectors import add, dot
 
-_TRIES, _ACCEPTED = 6, 0.35  # proposals for the scales, and the share that should pass
+_TRIES, _ACCEPTED = 4, 0.35  # proposals for the scales, and the share that should pass
 _LONGEST = 8.0  # step in a log scale
 _FEW_DIGITS = 1e-10  # of its diagonal entry, that a pivot must keep
 _LEAST_CAVITY = 1e-9  # a variance that is further than this from the cavity's stays as it is
@@ -67,7 +67,7 @@ class CollapsedUpdate:
         return 3e5 + length**2 * (products + factors) + width * (400 + 0.3 * length)
 
     def adapt(self, local_scales: Floats) -> None:
-        """Fit the steps to their tally. A light tail's λ mix well in sweeps, and need no visits."""
+        """Fit the steps to their tally. A light tail's λ mix well by walks, and need no visits."""
         heavy = np.any(local_scales > _HEAVY * self.target.priors["typical"])
         self.visits = self.most_visits * bool(heavy)
         accepted, tried = np.sum([chain.tally for chain in self.chains], axis=0).T
