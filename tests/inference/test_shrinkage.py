@@ -262,7 +262,8 @@ def test_twelve_rows_keep_the_prior_variance_in_unobserved_directions():
     data = table(12, 900)
     found = fit(data, pw.Lasso(5.0), sigma=1.0, draws=100)
     slopes = np.stack([found.draws[f"x{j}"] * data[f"x{j}"].std() for j in range(900)])
-    assert slopes.var(axis=(1, 2)).mean() == pytest.approx(2 / 25 * (1 - 11 / 900), rel=0.02)
+    lost = (1 + 3 / 2) * 11 / 900  # by Edgeworth's expansion, for an excess kurtosis of 3
+    assert slopes.var(axis=(1, 2)).mean() == pytest.approx(2 / 25 * (1 - lost), rel=0.02)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "student"])
