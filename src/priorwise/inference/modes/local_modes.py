@@ -77,7 +77,8 @@ class _Mode(NamedTuple):
 
     @property
     def moved(self) -> Booleans:
-        return np.abs(self.moves) > max(_OUTLYING, _SLIGHT * np.abs(self.moves).max())
+        sizes = np.abs(self.moves)
+        return (sizes > _OUTLYING) & (self.exchanged | (sizes > _SLIGHT * sizes.max()))
 
 
 def has_heavy_errors(family: Family) -> bool:
