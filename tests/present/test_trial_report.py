@@ -228,7 +228,8 @@ def test_what_is_no_design_is_refused(design, tmp_path):
 
 @pytest.mark.slow
 def test_a_vague_beta_is_not_moved_to_where_no_sampler_can_follow():
-    fit = pw.fit("r ~ 0 + arm", TRIAL, priors={"arm[drug]": pw.Beta(1, 1)}, **COUNTS)
+    priors = dict.fromkeys(["arm[drug]", "arm[placebo]"], pw.Beta(1, 1))  # no default ties the two
+    fit = pw.fit("r ~ 0 + arm", TRIAL, priors=priors, **COUNTS)
     found = fit.tipping_point("arm[drug]", event="arm[drug] > 0", threshold=0.5)
     assert max(map(abs, found.searched)) < 20
     moved = pw.Beta(1, 1).replace(loc=found.value)
