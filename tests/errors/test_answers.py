@@ -206,7 +206,7 @@ def test_new_responses_have_the_model_s_covariance_also_given_some(formula):
     drawn = new_responses(model, model.rows, eta, values, generator)
     assert np.abs(np.cov(drawn.T) - matrix).max() < 0.04 * matrix.max()
     seen = (data.week < 2).to_numpy()
-    given = given_observed(model, values[0], drawn, np.where(seen, data.y, np.nan))
+    given = given_observed(model, values[0], eta, drawn, np.where(seen, data.y, np.nan))
     weights = np.linalg.solve(matrix[seen][:, seen], matrix[seen])
     assert (
         np.abs(given.mean(axis=0) - data.y[seen].to_numpy() @ weights).max()

@@ -121,7 +121,7 @@ REFUSED = [
     ("y ~ x:ar(week | store)", {}, "stand alone"),
     (f"{AR} + unstructured(week | store)", {}, "one structure"),
     ("y ~ x; sigma ~ ar(week | store)", {}, "belongs in the main formula"),
-    (f"{AR}; sigma ~ x", {}, "a formula for sigma"),
+    ("y ~ x + unstructured(week | store); sigma ~ x", {}, "a formula for sigma"),
     ("count ~ ar(week | store)", {"family": "poisson"}, "Gaussian errors.*poisson"),
     (AR, {"family": "student"}, "Gaussian errors.*student"),
     (AR, {"freq_weights": "count"}, "freq_weights has no meaning"),

@@ -48,9 +48,14 @@ DATES = pd.Timestamp("2024-01-01") + pd.to_timedelta(7 * SALES.week, "D")
 SPELLED = SALES.assign(week=DATES.dt.strftime("%m/%d/%Y")).sample(frac=1, random_state=0)
 TREES = pd.DataFrame({"seed": SALES.store, "age": (5 * SALES.week).clip(3), "y": SALES.y})
 LEVELS = SALES.assign(y=np.random.default_rng(5).normal(size=750) + 0.8 * np.sin(SALES.store))
+ARMS = growth().query("week < 3").assign(arm=lambda d: 1 * (d.id < 10))
+ARMS["y"] = np.random.default_rng(0).normal(0, 1 + 3 * ARMS.arm)
 CLUSTER = 'cluster="store"'
 CASES = {
-    "a formula for sigma": ("y ~ x; sigma ~ x", SALES, {}, CLUSTER),
+    "a formula for sigma": ("y ~ x; sigma ~ x", SALES, {}, "+ ar(week | store)"),
+    "groups in that formula": (
+        "y ~ x; sigma ~ x + (1 | week)", SALES, {}, f"{CLUSTER} in place of (1 | week)",
+    ),
     "dates with the month first": ("y ~ x", SPELLED, {}, "+ ar(week | store)"),
     "times in words": ("y ~ x", named(SALES), {}, CLUSTER),
     "ages of numbered trees": ("y ~ age", TREES, {}, "+ ar(age | seed)"),
@@ -66,8 +71,10 @@ CASES = {
         "y ~ week + (1 | id)", named(growth().query("week < 6")), {},
         "+ unstructured(week | id) in place of (1 | id)",
     ),
-    "spreading": (
-        "y ~ x + week + ar(week | store)", SPREADING, {}, f"{CLUSTER} in place of ar(week | store)",
+    "spreading": ("y ~ x + week + ar(week | store)", SPREADING, {}, "; sigma ~ week"),
+    "unequal arms at visits": (
+        "y ~ arm + unstructured(week | id)", ARMS, {},
+        'cluster="id" in place of unstructured(week | id)',
     ),
     "the wrong clusters": ("y ~ x", SALES, {"cluster": "week"}, CLUSTER),
     "too fine": ("y ~ x", visits(0, 1), {"cluster": "patient"}, 'cluster="site"'),
@@ -108,7 +115,10 @@ def test_remedies_for_hazards_respect_the_strata_that_there_are():
 
 def test_two_remedies_that_exclude_each_other_say_so():
     found = findings(pw.fit("y ~ x + week", SPREADING, **QUICK).result)
-    assert found["unequal variance"].advice.endswith(
+    assert "cannot" not in found["unequal variance"].advice  # beside ar(week | store)
+    spoiled = SALES.assign(y=SALES.y + 12 * SALES.y.std() * (SALES.index == 100))
+    found = findings(pw.fit("y ~ x + week", spoiled, **QUICK).result)
+    assert found["outliers"].advice.endswith(
         "That cannot stand beside ar(week | store), but it can beside cluster=."
     )
 

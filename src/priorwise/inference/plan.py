@@ -176,7 +176,10 @@ def is_wide(model: Model) -> bool:
 def is_dense(model: Model) -> bool:
     """Whether one target can hold the whole model."""
     apart = model.groups or _capped(model) or isinstance(model.family, PartialCox)
-    return not apart and len(model.names) <= thresholds.MOST_COLUMNS
+    return (
+        not (apart or (model.errors and model.further))
+        and len(model.names) <= thresholds.MOST_COLUMNS
+    )
 
 
 def needs_gibbs(model: Model) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from priorwise.errors import PriorwiseError
 from priorwise.families.partial import PartialCox
 from priorwise.inference import plan, thresholds
 from priorwise.inference.approximated import as_plain, restore
@@ -16,6 +17,7 @@ from priorwise.inference.posterior import NON_CENTRED, Convergence, Parameters, 
 from priorwise.inference.reductions.equal_rows import merge_equal_rows
 from priorwise.inference.reductions.gaussian_approximation import stand_in
 from priorwise.inference.reductions.marginalise import marginalise
+from priorwise.inference.reductions.sigma_formula import as_unequal_sds
 from priorwise.inference.reductions.strata import by_stratum
 from priorwise.model.curves import with_derived_scale
 from priorwise.model.model import Model
@@ -39,6 +41,11 @@ def settle(model: Model) -> Model:
         return replace(model, hyperparameters=(model.hyperparameters[0], *scales))
     if (whole := read_in(model, "A penalty's rule reads every row.")) is not model:
         return replace(model, hyperparameters=settle(whole).hyperparameters)
+    if model.errors and model.further:
+        raise PriorwiseError(
+            "A penalty's rule cannot stand beside both ar() and a formula for sigma. Leave the "
+            "penalty to be learned, or give its value."
+        )
     if can_tune(model):
         return tune(model, model)
     exact = plan.small_terms(model, thresholds.MOST_STAND_IN_LEVELS)
@@ -58,6 +65,9 @@ def solve(model: Model, draws: int, chains: int, seed: np.random.SeedSequence) -
         strata, units = by_stratum(model)
         found = solve(strata, draws, chains, seed)
         return replace(found, coefficients=found.coefficients / units, coreset=None)
+    if model.errors and model.further:
+        plain, back = as_unequal_sds(model)
+        return back(solve(plain, draws, chains, seed))
     chosen = plan.plan(model)
     if plan.takes_coreset(inner := chosen.rewritten.model):
         from priorwise.inference.coresets import sample_coreset

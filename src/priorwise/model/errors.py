@@ -77,12 +77,11 @@ def check_structure(prepared: Prepared, family: Family) -> None:
     if (term := design.series) is None or rows is None:
         return
     name, unit = term.written.name, ":".join(term.written.keys)
-    if not family.gaussian or rows.censored or design.further:
+    further = set(design.further).difference([] if term.visits else ["sigma"])
+    if not family.gaussian or rows.censored or further:
         cause = f"the {family.name} family"
         if family.gaussian or rows.censored:
-            cause = (
-                "a censored response" if rows.censored else f"a formula for {min(design.further)}"
-            )
+            cause = "a censored response" if rows.censored else f"a formula for {min(further)}"
         cure = (
             f'+ (1 | {unit}), or cluster="{unit}"' if unit else f"a smooth, + s({term.time.label})"
         )
@@ -160,8 +159,22 @@ def innovations(model: Model, rows: Rows, values: Floats) -> Conditioning:
 
 
 def whitening(model: Model, rows: Rows, values: Floats) -> sparse.csr_array | None:
-    """The matrix that makes errors independent, once they are times √size; None if they are."""
-    return innovations(model, rows, values).matrix() if model.errors else None
+    """The matrix that makes errors independent, once they are times √size; None if they are.
+
+    It leaves alone the rows of a formula for sigma, which follow them.
+    """
+    if model.errors is None:
+        return None
+    from scipy import sparse
+
+    others = [sparse.eye_array(len(rows.size))] * len(rows.further)
+    return sparse.block_diag([innovations(model, rows, values).matrix(), *others], "csr")
+
+
+def _mean_and_sd(model: Model, rows: Rows, eta: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """Each row's, (draws, rows), for draws of eta, and of the hyperparameters or one value."""
+    sigma = model.family.row_scale(eta, values[:, :1])
+    return eta if model.single else eta[:, 0], sigma / np.sqrt(rows.size)
 
 
 def whitened_rows(model: Model, rows: Rows, values: Floats) -> Rows:
@@ -174,9 +187,9 @@ def whitened_rows(model: Model, rows: Rows, values: Floats) -> Rows:
 
 def log_innovations(model: Model, rows: Rows, eta: Floats, values: Floats) -> Floats:
     """Each row's log density given those before it, (draws, rows), for draws of eta and values."""
-    own, unit = innovations(model, rows, values), values[:, 0] / np.sqrt(rows.size)[:, None]
-    z = own.whiten((rows.response - eta).T / unit)
-    return (-0.5 * (z * z + np.log(2 * np.pi)) - np.log(unit * own.sd())).T
+    own, (mean, sd) = innovations(model, rows, values), _mean_and_sd(model, rows, eta, values)
+    z = own.whiten(((rows.response - mean) / sd).T).T
+    return -0.5 * (z * z + np.log(2 * np.pi)) - np.log(sd * own.sd().T)
 
 
 def new_responses(
@@ -185,12 +198,14 @@ def new_responses(
     """(draws, rows) in any model, for draws of eta, and of the hyperparameters or one value."""
     if model.errors is None:
         return model.family.sample(eta, rows.size, values[:, :1], generator)
-    noise = generator.standard_normal(eta.shape).T
-    errors = innovations(model, rows, values).colour(noise, series_of(rows)).T
-    return eta + errors * values[:, :1] / np.sqrt(rows.size)
+    mean, sd = _mean_and_sd(model, rows, eta, values)
+    noise = generator.standard_normal(mean.shape).T
+    return mean + sd * innovations(model, rows, values).colour(noise, series_of(rows)).T
 
 
-def given_observed(model: Model, values: Floats, drawn: Floats, observed: Floats) -> Floats:
+def given_observed(
+    model: Model, values: Floats, eta: Floats, drawn: Floats, observed: Floats
+) -> Floats:
     """Responses (draws, rows) made conditional on those observed, which are NaN in other rows.
 
     Each moves by the regression of its error on the observed rows' misses (Hoffman and Ribak 1991).
@@ -200,10 +215,11 @@ def given_observed(model: Model, values: Floats, drawn: Floats, observed: Floats
     rows, seen = model.rows, ~np.isnan(observed)
     found = np.where(seen, observed, drawn)
     assert rows is not None
-    if (matrix := whitening(model, rows, values)) is not None:
-        matrix = matrix.multiply(np.sqrt(rows.size)).tocsc()
-        own, misses = matrix[:, ~seen], matrix[:, seen] @ (found - drawn)[:, seen].T
-        found[:, ~seen] -= splu((own.T @ own).tocsc()).solve(own.T @ misses).T
+    if model.errors:
+        matrix = innovations(model, rows, values).matrix().tocsc()
+        sd = _mean_and_sd(model, rows, eta, values[None])[1]
+        own, misses = matrix[:, ~seen], matrix[:, seen] @ ((found - drawn) / sd)[:, seen].T
+        found[:, ~seen] -= sd[:, ~seen] * splu((own.T @ own).tocsc()).solve(own.T @ misses).T
     return found
 
 

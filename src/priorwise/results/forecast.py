@@ -21,7 +21,7 @@ from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.results.last_rows import last_rows
 from priorwise.results.predictor import PredictorDraws
 from priorwise.results.result import Result
-from priorwise.results.series import Source, errors_in
+from priorwise.results.series import Source, errors_in, mean_and_sigma, sds_of
 from priorwise.structures.conditioning import Conditioning, neighbours
 
 _OFF_STEP = 0.4  # of a step, from which a time cannot be said to be on one
@@ -49,9 +49,13 @@ class _Case(NamedTuple):
     known: _Known
     law: Conditioning
 
-    def mean(self, predictor: PredictorDraws, part: slice) -> Floats:
-        carried = self.law.mean(self.known.errors, part) if self.known.errors else 0.0
-        return predictor(self.rows, part) + carried / np.sqrt(self.rows.size[part, None])
+    def draws(
+        self, predictor: PredictorDraws, part: slice, noise: Floats | float = 0.0
+    ) -> tuple[Floats, Floats]:
+        """Of their mean, plus this noise in sds; and of their error's sd, times √size."""
+        mean, sigma = mean_and_sigma(predictor, self.rows, part)
+        errors = noise + (self.law.mean(self.known.errors, part) if self.known.errors else 0.0)
+        return mean + errors * sigma / self.rows.size[part, None] ** 0.5, sigma * self.law.sd(part)
 
 
 def forecasts(
@@ -60,7 +64,7 @@ def forecasts(
     """Some of the rows at a time, with draws of their mean and of their error's sd, times √size."""
     for case in _cases(result, predictor, rows, data):
         for part in predictor.chunks(len(case.at)):
-            yield case.at[part], case.mean(predictor, part), predictor.scale * case.law.sd(part)
+            yield case.at[part], *case.draws(predictor, part)
 
 
 def joint_forecasts(
@@ -81,8 +85,8 @@ def joint_forecasts(
         law = replace(case.law, known=np.where(case.law.known < 0, -1, known[case.law.known]))
         for part in predictor.chunks(len(case.at)):
             at = case.at[part]
-            noise = predictor.scale * (errors[place[at]] - law.mean(errors.__getitem__, part))
-            yield at, case.mean(predictor, part) + noise / np.sqrt(rows.size[at, None])
+            noise = errors[place[at]] - law.mean(errors.__getitem__, part)
+            yield at, case.draws(predictor, part, noise)[0]
 
 
 def _joint_errors(
@@ -132,12 +136,12 @@ def _fitted(result: Result, predictor: PredictorDraws) -> _Known:
         return _Known(_visits(result), errors_in(predictor, rows) if rows else None)
     last = last_rows(result)
     noise = np.random.default_rng(result.stream("last rows")).standard_normal(predictor.count)
-    exact, blur = errors_in(predictor, last.rows), last.blur * np.sqrt(last.rows.size)
+    exact = errors_in(predictor, last.rows)
     noise -= noise.mean()
 
     def last_errors(at: Integers) -> Floats:
         curved = 0.0 if last.curved is None else last.curved[at, predictor.drawn]
-        return exact(at) + blur[at, None] * noise - curved * np.sqrt(last.rows.size[at, None])
+        return exact(at) + (last.blur[at, None] * noise - curved) / sds_of(predictor, last.rows, at)
 
     return _Known(series_of(last.rows), last_errors)
 

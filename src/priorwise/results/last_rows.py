@@ -46,25 +46,38 @@ def last_rows(result: Result) -> LastRows:
     if rows.curved:
         curved = np.ascontiguousarray(PredictorDraws(result).curved(rows.curved))
         rows = replace(rows, matrix=rows.matrix * plain, curved=None)
-    draws = np.ascontiguousarray(posterior.coefficients).reshape(-1, rows.matrix.shape[1])
-    sd = np.fmax(draws.std(axis=0), np.finfo(float).tiny)
-    _, spread, axes = np.linalg.svd((draws - draws.mean(0)) / sd / len(draws) ** 0.5, False)
-    step = typical[0] * innovations(result.model, every, typical).sds.min() / np.sqrt(rows.size)
-    grid = step * np.sqrt(12 * _COST / (len(spread) + len(rows.groups)))
-    centre = result.prepared.column_mean * plain
-    loadings = (rows.matrix - centre) * sd @ axes.T * spread
-    rounded = _to_grid(loadings, grid[:, None])
-    groups = []
+    draws = np.ascontiguousarray(posterior.coefficients).reshape(result.draw_count, -1)
+    main, *others = (draws[:, predictor.columns] for predictor in result.model.predictors)
+    eta, width = mean_predictors(result, rows), min(main.shape) + len(rows.groups)
+    share = innovations(result.model, every, typical).sds.min() * np.sqrt(12 * _COST / width)
+    grid = share * (np.exp(eta[1]) if others else typical[0]) / np.sqrt(rows.size)
+    matrix, lost = _rounded(rows.matrix, result.prepared.column_mean * plain, main, grid[:, None])
+    groups, further = [], []
     for members, effects in zip(rows.groups, posterior.effects, strict=True):
         own = _to_grid(members.value, grid / effects.std(axis=(0, 1))[members.level])
         groups.append(GroupRows(members.level, own if np.ptp(members.value) else members.value))
-    matrix = centre + rounded / np.fmax(spread, 1e-300) @ axes / sd
+    for last, whole, delta in zip(rows.further, every.further, others, strict=True):  # of log sigma
+        columns = _rounded(last.matrix, whole.matrix.mean(axis=0), delta, share / 2)[0]
+        offset = _to_grid(eta[1], share / 2) - columns @ delta.mean(axis=0)
+        further.append(replace(last, matrix=columns, offset=offset))
     near = replace(
-        rows, matrix=matrix, groups=tuple(groups), offset=0 * step, position=0 * rows.position
-    )
-    response = rows.response + (mean_predictors(result, near) - mean_predictors(result, rows))[0]
-    blur = np.exp2(np.rint(np.log2(np.linalg.norm(loadings - rounded, axis=1) + 1e-300)))
+        rows, matrix=matrix, groups=tuple(groups), offset=0 * grid, position=0 * rows.position,
+        further=tuple(further),
+    )  # fmt: skip
+    moved = mean_predictors(result, near)
+    response = moved[0] + (rows.response - eta[0]) * np.exp(np.sum(moved[1:] - eta[1:], axis=0))
+    blur = np.exp2(np.rint(np.log2(lost + 1e-300)))
     return LastRows(replace(near, response=response), blur, curved)
+
+
+def _rounded(matrix: Floats, centre: Floats, draws: Floats, grid: Floats) -> tuple[Floats, Floats]:
+    """In the principal directions of its coefficients' draws; and the sd that each row loses."""
+    sd = np.fmax(draws.std(axis=0), np.finfo(float).tiny)
+    _, spread, axes = np.linalg.svd((draws - draws.mean(0)) / sd / len(draws) ** 0.5, False)
+    loadings = (matrix - centre) * sd @ axes.T * spread
+    rounded = _to_grid(loadings, grid)
+    near = centre + rounded / np.fmax(spread, 1e-300) @ axes / sd
+    return near, np.linalg.norm(loadings - rounded, axis=1)
 
 
 def _to_grid(values: Floats, grid: Floats) -> Floats:

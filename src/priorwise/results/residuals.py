@@ -44,8 +44,10 @@ def limits(result: Result, rows: Rows, eta: Floats, values: Floats) -> Limits:
     """
     family, scale = result.model.family, values[..., :1]
     if result.model.errors:
-        errors = np.atleast_2d(family.normal_scores(rows.response, eta, rows.size, scale)[0])
-        white = innovations(result.model, rows, values).whiten(errors.T).T.reshape(eta.shape)
+        errors = np.atleast_2d(
+            scores := family.normal_scores(rows.response, eta, rows.size, scale)[0]
+        )
+        white = innovations(result.model, rows, values).whiten(errors.T).T.reshape(scores.shape)
         return white, white
     try:
         return family.normal_scores(rows.response, eta, rows.size, scale)

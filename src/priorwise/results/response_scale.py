@@ -46,6 +46,8 @@ def mean_amounts(
 ) -> Floats:
     """(rows, draws), for errors of this scale. It is infinite where their tails are too heavy."""
     family = result.model.family
+    if result.model.errors and eta.ndim == 2:  # a forecast, whose scale is each row's own already
+        family = family.main
     assert family.error_law is not None
     width = family.row_scale(eta, scale) / np.sqrt(size[:, None]) / logarithm.slope
     return logarithm(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,9 +19,28 @@ from priorwise.structures.conditioning import Conditioning, neighbours
 Source = Callable[[Integers], Floats]  # draws (rows, draws) for some rows, by their numbers
 
 
+def mean_and_sigma(
+    predictor: PredictorDraws, rows: Rows, part: slice | Integers
+) -> tuple[Floats, Floats]:
+    """Of normal errors, as (rows in the part, draws); or one sigma for each draw."""
+    eta = predictor(rows, part)
+    return (eta[:, 0], np.exp(eta[:, 1])) if rows.further else (eta, predictor.scale)
+
+
 def errors_in(predictor: PredictorDraws, rows: Rows) -> Source:
-    """Their errors, times √size."""
-    return lambda at: (rows.response[at, None] - predictor(rows, at)) * rows.size[at, None] ** 0.5
+    """Their errors, each over its own sd."""
+
+    def errors(at: Integers) -> Floats:
+        mean, sigma = mean_and_sigma(predictor, rows, at)
+        return (rows.response[at, None] - mean) * np.sqrt(rows.size[at, None]) / sigma
+
+    return errors
+
+
+def sds_of(predictor: PredictorDraws, rows: Rows, at: Integers) -> Floats:
+    """Those sds."""
+    sigma = mean_and_sigma(predictor, rows, at)[1] if rows.further else predictor.scale
+    return sigma / np.sqrt(rows.size[at, None])
 
 
 def given_the_rest(
@@ -32,8 +52,8 @@ def given_the_rest(
     errors = errors_in(predictor, rows)
     known = np.hstack(neighbours(series.take(at), series, model.errors.neighbours))
     own = Conditioning.of(model.errors, predictor.values, series.time[at], known, series.time)
-    sd = predictor.scale * own.sd()
-    return _log_normal((errors(at) - own.mean(errors)) / sd, sd / np.sqrt(rows.size[at, None])).T
+    z = (errors(at) - own.mean(errors)) / own.sd()
+    return _log_normal(z, own.sd() * sds_of(predictor, rows, at)).T
 
 
 def joint_log_likelihoods(
@@ -47,19 +67,20 @@ def joint_log_likelihoods(
     own = innovations(model, rows, predictor.values) if model.errors else None
     bare = (GroupRows(g.level, g.value * (term not in terms)) for term, g in enumerate(rows.groups))
     sources = [errors_in(predictor, replace(rows, groups=tuple(bare)))]
+    sds = partial(sds_of, predictor, rows)
     for together, root in effect_roots(model, predictor.values):
         if together[0] in terms:
-            values = np.transpose([rows.groups[t].value * np.sqrt(rows.size) for t in together])
-            sources += [_times(values, root[..., j].T) for j in range(len(together))]
+            values = np.transpose([rows.groups[t].value for t in together])
+            sources += [_times(values, root[..., j].T, sds) for j in range(len(together))]
     shape = (member[-1] + 1, predictor.count)
     totals, products = np.zeros(shape), np.zeros((*shape, len(sources), len(sources)))
     for part in predictor.chunks(len(member)):
-        at, sd = np.arange(len(member))[part], predictor.scale * (own.sd(part) if own else 1)
+        at, sd = np.arange(len(member))[part], own.sd(part) if own else 1
         z = np.stack(
             [(each(at) - (own.mean(each, part) if own else 0)) / sd for each in sources], -1
         )
         numbers, starts = np.unique(member[part], return_index=True)
-        logs, weight = _log_normal(z[..., 0], sd / np.sqrt(rows.size[at, None])), rows.frequency[at]
+        logs, weight = _log_normal(z[..., 0], sd * sds(at)), rows.frequency[at]
         totals[numbers] += np.add.reduceat(weight[:, None] * logs, starts)
         if terms:
             squares = weight[:, None, None, None] * z[..., None] * z[..., None, :]
@@ -71,8 +92,8 @@ def joint_log_likelihoods(
     return totals
 
 
-def _times(values: Floats, draws: Floats) -> Source:
-    return lambda at: values[at] @ draws
+def _times(values: Floats, draws: Floats, sds: Source) -> Source:
+    return lambda at: values[at] @ draws / sds(at)
 
 
 def _log_normal(z: Floats, sd: Floats) -> Floats:

@@ -28,7 +28,7 @@ def shrinkage(result: Result, prob: float = 0.95) -> pd.DataFrame:
     Here s is the block's scale, and d is a singular value of its columns in the prior's units.
     """
     ends, model = tails(prob), result.model
-    if model.errors:  # at the posterior's median covariance
+    if model.errors and model.single:  # at the posterior's median covariance
         white = whitened_rows(model, fitted_rows(result), typical_values(result))
         model = replace(model, triangle=reduce_rows(white))
     blocks = [block for block in model.blocks if block.shape.normal]

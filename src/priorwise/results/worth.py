@@ -123,10 +123,10 @@ def _estimate(result: Result, site: Site, scales: Floats) -> tuple[float, float]
     loadings = _with_curves(result, root_at, site, scales)
     # The rows count as they do in the first formula that the key speaks of.
     number, own = model.predictor_of[site.weights != 0].min(), roots.shape[::2]
+    by_row = loadings[: np.prod(own)]
     if (matrix := whitening(model, rows, scales)) is not None:
-        influence, number = roots[0, 0] * (matrix.T @ loadings[: len(rows.size)]), 0
-    else:
-        influence = np.sum(roots[:, number] * loadings[: np.prod(own)].reshape(own), axis=0)
+        by_row = matrix.T @ by_row
+    influence = np.sum(roots[:, number] * by_row.reshape(own), axis=0)
     return np.square(loadings).sum(), count_rows(*informing, influence, number)
 
 

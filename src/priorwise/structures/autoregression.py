@@ -94,32 +94,33 @@ class Autoregression(Errors):
         return np.power.outer(values[:, self.first], np.abs(first - second))
 
     def patterns(self, series: SeriesRows, table: Floats) -> tuple[list[Pattern], Kernel]:
-        order, follows = series.in_order
-        ends = np.append(order[~follows], order[~np.roll(follows, -1)])
-        earlier, later, steps = _pairs(series)
-        by_gap, (gaps, counts) = np.argsort(steps), np.unique(steps, return_counts=True)
+        (earlier, later, steps), ends = neighbouring_rows(series), series_ends(series)
+        by_gap, counts = np.argsort(steps), np.unique(steps, return_counts=True)[1]
         rows = later[by_gap]
         a, b = table[rows, None], table[earlier[by_gap], None]
         found, both = [Pattern(table[ends, None], ends)], (a - b, a + b)
         for end, count in zip(np.cumsum(counts).tolist(), counts.tolist(), strict=True):
             found += [Pattern(units[end - count : end], rows[end - count : end]) for units in both]
-        return found, self._compiled(np.append(len(gaps), np.column_stack([gaps, counts])))
+        return found, self.kernel(steps)
 
-    def _compiled(self, layout: Integers) -> Kernel:
+    def kernel(self, steps: Integers) -> Kernel:
+        """For neighbours that are so many steps apart."""
+        gaps, counts = np.unique(steps, return_counts=True)
+        layout = np.append(len(gaps), np.column_stack([gaps, counts]))
         return Kernel(_kernel, layout, np.ones((1, 1)), np.array(self.scales), 0)
 
     def guess(self, series: SeriesRows, residuals: Floats) -> Floats:
         """The best of a grid, by the residuals' likelihood and the default prior."""
-        steps = _pairs(series)[2]
+        steps = neighbouring_rows(series)[2]
         ar = _per_step(np.append(-_TRIED, _TRIED), steps)
         loss = _deviances(series, residuals, np.power.outer(ar, np.unique(steps)))
         return np.arctanh(ar[[np.argmin(loss - 2 * np.log1p(-ar * ar) - 1e-6 * ar)]])
 
     def extremes(self, series: SeriesRows, guess: Floats) -> Floats:
-        return np.arctanh(_per_step(_EXTREMES, _pairs(series)[2]))[:, None]
+        return np.arctanh(_per_step(_EXTREMES, neighbouring_rows(series)[2]))[:, None]
 
     def singular(self, series: SeriesRows, table: Floats) -> Iterator[tuple[str, Floats]]:
-        earlier, later, steps = _pairs(series)
+        earlier, later, steps = neighbouring_rows(series)
         yield "the errors never change within a series", table[later] - table[earlier]
         signed = table[earlier] * np.where(steps % 2, -1, 1)[:, None]
         yield "the errors only change sign within a series", table[later] - signed
@@ -150,15 +151,16 @@ class ContinuousAutoregression(Autoregression):
         return np.exp(np.multiply.outer(-(10.0**-self.decimals) / ranges, steps))
 
     def _typical_gap(self, series: SeriesRows) -> float:
-        return float(np.median(_pairs(series)[2])) / 10.0**self.decimals
+        return float(np.median(neighbouring_rows(series)[2])) / 10.0**self.decimals
 
-    def _compiled(self, layout: Integers) -> Kernel:
-        own = super()._compiled(np.append(layout, self.decimals))
-        return own._replace(function=_continuous_kernel, work=int(layout[0]))
+    def kernel(self, steps: Integers) -> Kernel:
+        own = super().kernel(steps)
+        layout = np.append(own.layout, self.decimals)
+        return own._replace(function=_continuous_kernel, layout=layout, work=int(layout[0]))
 
     def guess(self, series: SeriesRows, residuals: Floats) -> Floats:
         ranges = self._typical_gap(series) * np.exp(_RANGES_TRIED)
-        correlations = self._correlations(ranges, np.unique(_pairs(series)[2]))
+        correlations = self._correlations(ranges, np.unique(neighbouring_rows(series)[2]))
         loss = _deviances(series, residuals, correlations.clip(max=1 - 1e-15))
         return np.log(ranges[[np.argmin(loss - 2 * HalfCauchy(1).log_density(_RANGES_TRIED))]])
 
@@ -169,7 +171,13 @@ class ContinuousAutoregression(Autoregression):
         yield next(super().singular(series, table))  # no correlation is negative
 
 
-def _pairs(series: SeriesRows) -> tuple[Integers, Integers, Integers]:
+def series_ends(series: SeriesRows) -> Integers:
+    """Each one's first row, and then each one's last."""
+    order, follows = series.in_order
+    return np.append(order[~follows], order[~np.roll(follows, -1)])
+
+
+def neighbouring_rows(series: SeriesRows) -> tuple[Integers, Integers, Integers]:
     """The rows that are neighbours, and the steps between them."""
     order, follows = series.in_order
     earlier, later = order[:-1][follows[1:]], order[1:][follows[1:]]
@@ -178,7 +186,7 @@ def _pairs(series: SeriesRows) -> tuple[Integers, Integers, Integers]:
 
 def _deviances(series: SeriesRows, residuals: Floats, r: Floats) -> Floats:
     """With sigma at its best, for correlations r (any, the distinct gaps in order)."""
-    earlier, later, steps = _pairs(series)
+    earlier, later, steps = neighbouring_rows(series)
     kind, a, b = np.unique(steps, return_inverse=True)[1], residuals[later], residuals[earlier]
     aa, ab, bb = (np.bincount(kind, product) for product in (a * a, a * b, b * b))
     squares = np.sum((r * r * (aa + bb) - 2 * r * ab) / (1 - r * r), axis=1)

@@ -45,12 +45,12 @@ class WhitenedRows(Varying):
     """The model's rows, with all its group terms integrated out. They must be of one factor."""
 
     callback = staticmethod(whitening.callback)
-    shears = True
 
     def __init__(self, model: Model, dense: bool) -> None:
         rows, self.groups, self.adds_rows = model.rows, model.groups, dense
         assert rows is not None
         self.count, self.terms = len(rows.size), len(rows.groups)
+        self.shears = not _is_tight(model.hyperparameters[0].prior, self.count)
         assert model.errors is not None
         self.errors, self.series = (errors := model.errors), series_of(rows)
         self.levels = len(model.groups[0].levels) if self.terms else 0
@@ -153,6 +153,14 @@ class WhitenedRows(Varying):
         starts += [memory.add(room) for room in (count, own.work, cells, cells, count + 1)]
         address = callback(own.function, SIGNATURE).address if count else 0
         return np.array([address, len(value), *starts])
+
+
+def _is_tight(prior: Spread | float, count: int) -> bool:
+    """Whether it says more of sigma than so many rows do. A shear would make it a curved ridge."""
+    if not (isinstance(prior, Spread) and prior.proper):
+        return False
+    below, top, above = prior.log_density(prior.mode("log") + np.array([-1, 0, 1]) / count**0.5)
+    return bool(2 * top - below - above > 2)
 
 
 def _effects_kernel(groups: Sequence[Group], levels: int) -> tuple[Kernel, Floats]:

@@ -8,7 +8,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from priorwise.data.design.series import SeriesTerm
+from priorwise.families.scale_regression import ScaleRegression
 from priorwise.inference.clusters import FEWEST_CLUSTERS
+from priorwise.inference.reductions.sigma_formula import unsuited_to_series
 from priorwise.model.keys import quote
 from priorwise.results.result import Result
 from priorwise.studies.checks.arrangement import Series, Variable
@@ -33,7 +35,7 @@ def for_series(result: Result, series: Series) -> tuple[str, str]:
     calls = slopes + clusters if result.model.groups else clusters + slopes
     if time and _takes_structure(result):
         own = [f"+ ar({place})"] * (not worded)
-        if units and time.levels <= _FEW_VISITS:
+        if units and time.levels <= _FEW_VISITS and result.model.single:
             rivals = _group_terms(result, {unit.name for unit in units})
             own += [_in_place(f"+ unstructured({place})", rivals)]
         counts = time.levels == len(series.order)  # it may only number the rows
@@ -71,17 +73,20 @@ def for_few_patients(result: Result, term: SeriesTerm) -> tuple[str, str]:
 
 
 def beside_a_structure(finding: Finding, result: Result, earlier: Finding | None) -> Finding:
-    """Errors that have a structure must stay Gaussian, with no formula for sigma.
+    """Errors that have a structure must stay Gaussian, and only ar() takes a formula for sigma.
 
     That holds too for a structure that is only the remedy of the `earlier` check of dependence.
     """
     unequal = finding.remedy.startswith(";")
     if not (unequal or finding.remedy.startswith("family=")):
         return finding
+    term = result.design.series
+    if unequal and (not term.visits if term else earlier and earlier.remedy.startswith("+ ar(")):
+        return finding
     response = result.design.recipe.formula.response
     logarithm = f"; or model log({response.label})" * (response.operation == "column")
     weights = f"give var_weights=, a column of 1/variance{logarithm}."
-    if (term := result.design.series) is None:
+    if term is None:
         if earlier is None or not earlier.remedy.startswith(_STRUCTURES):
             return finding
         advice = f"{finding.advice} That cannot stand beside {earlier.remedy[2:]}"
@@ -124,8 +129,10 @@ def _takes_structure(result: Result) -> bool:
     model, design = result.model, result.design
     if model.rows is not None and model.rows.censored:
         return False
-    barred = design.further or design.recipe.weights.freq_weights or model.history
-    return model.family.gaussian and not (barred or model.approximation)
+    barred = design.recipe.weights.freq_weights or model.history or model.approximation
+    if isinstance(family := model.family, ScaleRegression) and not unsuited_to_series(model):
+        family = family.base
+    return family.gaussian and not barred
 
 
 def _takes_clusters(result: Result) -> bool:

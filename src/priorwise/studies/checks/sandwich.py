@@ -88,6 +88,9 @@ class Sandwich:
             gradient = family.evaluate(*given)[1][0]
         if rows.further:
             solved = np.linalg.solve(self._roots.T, gradient.T[..., None])[..., 0].T
+            if self._result.model.errors:  # the scores of the innovations' mean and log sd
+                white = self._innovations(solved.ravel())[: self.count]
+                return np.array([white, (white**2 - 1) / np.sqrt(2)])
             return np.sqrt(rows.frequency) * solved
         return self._innovations((np.sqrt(rows.frequency) * gradient / self._roots[0]).T).T
 

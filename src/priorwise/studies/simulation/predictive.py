@@ -84,8 +84,8 @@ class Predictive:
         found = new_responses(model, model.rows, eta, values, generator)
         if model.errors is None:
             return np.where(np.isnan(self.observed), found, self.observed)
-        pairs = zip(values, found[:, None], strict=True)
-        return np.concatenate([given_observed(model, *pair, self.observed) for pair in pairs])
+        each = zip(values, eta[:, None], found[:, None], strict=True)
+        return np.concatenate([given_observed(model, *own, self.observed) for own in each])
 
     def _times(
         self, model: Model, eta: Floats, scale: Floats, generator: np.random.Generator

@@ -108,9 +108,9 @@ class Scenario:
         true = replace(model, family=self.family(model))
         with np.errstate(over="ignore"):
             drawn = new_responses(true, model.rows, eta, values[None], generator)
-        return (
-            drawn if self.observed is None else given_observed(true, values, drawn, self.observed)
-        )
+        if self.observed is None:
+            return drawn
+        return given_observed(true, values, eta, drawn, self.observed)
 
 
 def true_values(scenario: Scenario, model: Model) -> dict[str, Floats]:
