@@ -7,6 +7,7 @@ from scipy import special, stats
 
 import priorwise as pw
 from priorwise import CTN, LPTN, Normal, Student
+from priorwise.inference.mcmc.dense.unimodal_chains import UnimodalChains
 from tests.oracles import LIMIT, assert_matches, misses, quadrature
 
 pytestmark = pytest.mark.filterwarnings("error::priorwise.PriorwiseWarning")
@@ -177,3 +178,16 @@ def test_the_oracle_reproduces_least_squares():
         assert oracle[name].below == pytest.approx(known, abs=1e-4)
     known = stats.chi2.sf(12 / oracle["sigma"].values ** 2, 10)
     assert oracle["sigma"].below == pytest.approx(known, abs=1e-3)
+
+
+def test_tied_rows_on_the_kink_of_laplace_errors_need_few_steps(monkeypatch):
+    """Their sds are a fiftieth of those that the expansion gives."""
+    steps, adapt = [], UnimodalChains.adapt
+    monkeypatch.setattr(UnimodalChains, "adapt", lambda a, b: steps.append(a.steps) or adapt(a, b))
+    x, noise = np.random.default_rng(0).normal(size=(2, 3000))
+    y = np.round(0.6 * noise)
+    draws = pw.fit("y ~ 0 + x", {"x": x, "y": y}, family="laplace", sigma=0.4, seed=1).draws["x"]
+    grid = np.linspace(-0.004, 0.004, 801)
+    weights = special.softmax(-np.abs(y - grid[:, None] * x).sum(axis=1) / 0.4)
+    assert np.abs(draws).mean() == pytest.approx(weights @ np.abs(grid), rel=LIMIT / 1000**0.5)
+    assert 0 < max(steps) < 12

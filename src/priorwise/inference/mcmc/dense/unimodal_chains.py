@@ -18,6 +18,8 @@ from priorwise.numerics.compiler import kernel
 from priorwise.numerics.streams import Stream, acceptance, uniform
 
 _DOUBT = 10.0  # the draws that the present mass matrix is worth
+_STEEP = 2.0  # nats of fall on both sides within one sd, where a normal law has a half
+_MOST_HALVINGS = 20
 
 
 @kernel
@@ -78,6 +80,8 @@ class UnimodalChains(TargetChains):
     def adapt(self, history: list[Floats]) -> bool:
         """Settled once twice running neither the mass matrix nor the steps have much to gain."""
         first, steps, moving = len(history) == 1, self.steps, self.accepted > 0.3
+        if not moving and self._narrow_basis():
+            return False
         thetas = np.vstack(list(history[-1][:, first * history[-1].shape[1] // 4 :]))
         change = self._fit_basis(thetas) if moving else 1.0
         if not (first and moving):  # one long step cannot leave a heavy tail
@@ -98,6 +102,25 @@ class UnimodalChains(TargetChains):
 
     def gradients(self, thetas: Floats) -> Floats:
         return evaluate(self.problem.target, thetas)[1]
+
+    def _narrow_basis(self) -> bool:
+        """Halve each direction along which the density is far steeper. True if any is.
+
+        Tied rows on the kink of Laplace errors make an sd of order 1/n, where others give 1/√n.
+        """
+        theta, target = self.states[0, 0, THETA].copy(), self.problem.target
+        steps = np.zeros((len(self.basis), len(theta)))
+        steps[:, self.moving], top = self.basis.T, evaluate(target, theta[None])[0]
+        shares, steep = np.ones(len(steps)), np.arange(len(steps))
+        for _ in range(_MOST_HALVINGS):
+            own = shares[steep, None] * steps[steep]
+            sides = evaluate(target, theta + np.vstack([own, -own]))[0].reshape(2, -1)
+            if not len(steep := steep[top - sides.max(axis=0) > _STEEP]):
+                break
+            shares[steep] /= 2
+        self.basis = self.basis * shares
+        self.states[:, 0, POSITION, self.moving] /= shares
+        return bool(shares.min() < 1)
 
     def _fit_basis(self, thetas: Floats) -> float:
         """Returns the change, as a mean log stretch."""
