@@ -14,6 +14,7 @@ from priorwise.data.design.groups import correlated_sets
 from priorwise.data.prepare import Prepared
 from priorwise.errors import PriorwiseError
 from priorwise.model.averages import curved_key, has_calls, read_key
+from priorwise.model.carried import check_carried
 from priorwise.model.defaults.covariances import correlation_names
 from priorwise.model.keys import CONSTANT, Names, Weights, read_combination
 from priorwise.model.layout import Layout, qualified
@@ -213,6 +214,7 @@ def assign(keys: Keys, priors: Any) -> Assignment:
     """Sort out what `fit` was given as `priors`."""
     if not isinstance(priors, Mapping):
         priors = {} if priors is None else {"*": priors}
+    check_carried(priors, keys.design)
     sorter = _Sorter(keys)
     rest = [key for key in priors if isinstance(key, str) and key.strip() == "*"]
     for key, value in priors.items():

@@ -20,6 +20,7 @@ from priorwise.errors import PriorwiseError, warn
 from priorwise.families.hazards import LearnedBaseline
 from priorwise.model.assign import Keys
 from priorwise.model.averages import calls_in, curved_places
+from priorwise.model.carried import carried, codings_of
 from priorwise.model.effects import effect_roots
 from priorwise.model.keys import CONSTANT, combination, dense, match, quote
 from priorwise.model.predictors import predictor_of_terms
@@ -64,11 +65,14 @@ def as_prior(
     steps = linalg.solve_triangular(root / np.diag(root), np.eye(len(sd)), lower=True)
     exact = result.posterior.exact is not None and template.shape.normal
     rounding = _EXACT_ROUNDING if exact else _ROUNDING
-    beliefs = {}
+    beliefs, names, codings = {}, result.model.names, codings_of(result.design)
+    plain = np.isin(np.arange(len(steps)), [*calls], invert=True)  # an at(...) names its levels
     for at, step in enumerate(steps):
         places = -np.floor(np.log10(rounding * sd[at] / spread[:at]))
         step[:at] = [round(x, int(n)) for x, n in zip(step[:at].tolist(), places, strict=True)]
-        key = _key(result.model.names, step[: at + 1], weights, calls)
+        written = (names[c] for c in np.flatnonzero((step * plain) @ weights))
+        key = _key(names, step[: at + 1], weights, calls)
+        key = carried(key, {name: codings.get(name, {}) for name in written})
         belief = template.replace(loc=step @ mean, scale=sd[at], label=label)
         own = step @ weights, values @ step
         beliefs[key] = _in_its_shape(result, *own, roots, belief) if shaped else belief
