@@ -10,7 +10,14 @@ from typing import Any
 
 from llvmlite import binding
 from numba import types
-from numba.core import codegen, compiler, compiler_machinery, typed_passes, untyped_passes
+from numba.core import (
+    codegen,
+    compiler,
+    compiler_machinery,
+    pythonapi,
+    typed_passes,
+    untyped_passes,
+)
 
 from priorwise.numerics import assistant
 from priorwise.numerics.cache import SharedRoutine, digest
@@ -85,6 +92,19 @@ class _LoweringPass(typed_passes.NativeLowering):
     lowering_class = Lowering
 
 
+class _Raising(pythonapi.PythonAPI):
+    """Numba would only print what a callback raises, since its C signature cannot return that."""
+
+    def err_write_unraisable(self, _: Any) -> None:
+        """The exception stays set in the thread."""
+
+    def restore_thread(self, state: Any) -> None:
+        """And is raised when the kernel that made the call returns to Python."""
+        super().restore_thread(state)
+        with self.if_object_ok(self.err_occurred()):
+            self.builder.ret(self.get_null_object())
+
+
 class RoutineCompiler(compiler.Compiler):
     library: type[_Library] = _RoutineLibrary
 
@@ -119,6 +139,11 @@ class RoutineCompiler(compiler.Compiler):
 
 class KernelCompiler(RoutineCompiler):
     library = _KernelLibrary
+
+    def define_pipelines(self) -> Any:
+        context = self.state.targetctx
+        context.get_python_api = lambda builder: _Raising(context, builder)
+        return super().define_pipelines()
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         with assistant.assisted():
