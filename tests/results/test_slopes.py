@@ -200,6 +200,7 @@ def test_many_rows_are_sampled_only_as_far_as_the_answer_allows(monkeypatch):
 
     found = answers()
     monkeypatch.setattr(sampled_rows, "FIRST_SAMPLE", 5)  # which is too few, and has to grow
+    monkeypatch.setattr(sampled_rows, "_MOST_REGRESSORS", 0)  # with which even five rows would do
     grown = answers()
     monkeypatch.setattr(sampled_rows, "TOLERANCE", np.inf)
     unchecked = answers()
