@@ -50,6 +50,9 @@ TREES = pd.DataFrame({"seed": SALES.store, "age": (5 * SALES.week).clip(3), "y":
 LEVELS = SALES.assign(y=np.random.default_rng(5).normal(size=750) + 0.8 * np.sin(SALES.store))
 ARMS = growth().query("week < 3").assign(arm=lambda d: 1 * (d.id < 10))
 ARMS["y"] = np.random.default_rng(0).normal(0, 1 + 3 * ARMS.arm)
+AGE, YEAR = np.divmod(np.arange(64), 8)
+DEATHS = np.random.default_rng(0).poisson(300 * np.exp(0.03 * (AGE - 3.5) * (YEAR - 3.5)))
+COHORTS = pd.DataFrame({"age": 50 + 5 * AGE, "year": 1950 + YEAR, "y": DEATHS})
 CLUSTER = 'cluster="store"'
 CASES = {
     "a formula for sigma": ("y ~ x; sigma ~ x", SALES, {}, "+ ar(week | store)"),
@@ -76,6 +79,7 @@ CASES = {
         "y ~ arm + unstructured(week | id)", ARMS, {},
         'cluster="id" in place of unstructured(week | id)',
     ),
+    "a few age groups": ("y ~ C(age)", COHORTS, {"family": "poisson"}, "+ C(age):year"),
     "the wrong clusters": ("y ~ x", SALES, {"cluster": "week"}, CLUSTER),
     "too fine": ("y ~ x", visits(0, 1), {"cluster": "patient"}, 'cluster="site"'),
 }  # fmt: skip

@@ -22,7 +22,7 @@ from priorwise.inference.clusters import FEWEST_CLUSTERS
 from priorwise.numerics.arrays import Booleans, Floats, Integers
 from priorwise.studies.checks.finding import FEWEST_ROWS
 
-_MANY_LEVELS = 10  # a column with fewer is no cluster, unless its name says so
+MANY_LEVELS = 10  # a column with fewer is no cluster, unless its name says so
 _MOST_TRIED = 3  # panels, and columns of clusters
 _MOST_KEYS = 8  # columns that are tried in pairs, as in store and brand
 _DIP = 2.0  # in the root of a count of rows, whose sd is 1/2: more between two peaks is no chance
@@ -86,6 +86,11 @@ class Variable:
     @property
     def levels(self) -> int:
         return len(self._distinct[0])
+
+    @property
+    def is_covariate(self) -> bool:
+        """A predictor with few levels, such as an age group. Its effects are what is estimated."""
+        return self.predictor and not self.is_unit and self.levels < MANY_LEVELS
 
     @cached_property
     def regular(self) -> bool:
@@ -164,7 +169,7 @@ def arrangements(design: Design, rows: Rows, table: Table) -> Arrangements:
     by_response = _is_sorted_by_response(rows, variables, inside)
     if not (by_response or any(each.as_given for each in series)):
         series += _as_given(variables, runs, inside)
-    blocks = (key for key in keys if key.levels >= _MANY_LEVELS and not key.predictor)
+    blocks = (key for key in keys if key.levels >= MANY_LEVELS and not key.predictor)
     units = [key for key in keys if key.is_unit]
     units += [key for key in blocks if key.in_runs and not key.is_unit]
     periods = (time for time in times if not time.predictor and 2 * time.levels <= count)

@@ -13,7 +13,7 @@ from priorwise.inference.clusters import FEWEST_CLUSTERS
 from priorwise.inference.reductions.sigma_formula import unsuited_to_series
 from priorwise.model.keys import quote
 from priorwise.results.result import Result
-from priorwise.studies.checks.arrangement import Series, Variable
+from priorwise.studies.checks.arrangement import MANY_LEVELS, Series, Variable
 from priorwise.studies.checks.finding import Finding
 
 _FEW_VISITS = 6  # with more, a covariance for each pair of times has too many parameters
@@ -47,9 +47,20 @@ def for_series(result: Result, series: Series) -> tuple[str, str]:
         if time is not None:
             return remedy, f"Make {time.name} a column of dates or numbers, and add {remedy}."
         return remedy, f"Refit with {remedy}, where the column time counts the periods."
+    if time and units and time.levels < MANY_LEVELS and all(unit.is_covariate for unit in units):
+        return _trends(result, time, units)
     blocks = f"ten or more stretches of {time.name if time and time.is_time else 'the rows'}"
     remedy = _cluster(result, "block") if _takes_clusters(result) else "+ (1 | block)"
     return remedy, f"Refit with {remedy}, where the column block numbers {blocks}."
+
+
+def _trends(result: Result, time: Variable, units: list[Variable]) -> tuple[str, str]:
+    """A slope for each level, where the levels and the times are both too few to be clusters."""
+    factors = (quote(unit.name) if unit.text else f"C({quote(unit.name)})" for unit in units)
+    remedy = f"+ {':'.join(factors)}:{quote(time.name)}"
+    if time.text:
+        return remedy, f"Make {time.name} a column of numbers, and add {remedy}."
+    return _refit(result, [remedy])
 
 
 def for_clusters(result: Result, unit: Variable, widest: bool) -> tuple[str, str]:
@@ -152,9 +163,9 @@ def _effects(result: Result, units: list[Variable], slope: str = "") -> list[str
 
 
 def _clusters(result: Result, *units: Variable) -> list[str]:
-    """By the first of these that has enough levels."""
-    enough = [unit for unit in units if unit.levels >= FEWEST_CLUSTERS and _takes_clusters(result)]
-    return [_cluster(result, unit.name) for unit in enough[:1]]
+    """By the first of these that has enough levels, and is no covariate."""
+    enough = [unit for unit in units if unit.levels >= FEWEST_CLUSTERS and not unit.is_covariate]
+    return [_cluster(result, unit.name) for unit in enough[:1] if _takes_clusters(result)]
 
 
 def _clusters_in_its_place(result: Result, term: SeriesTerm) -> list[str]:
