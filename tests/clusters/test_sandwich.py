@@ -350,3 +350,14 @@ def test_extra_zeros_that_may_be_absent_keep_their_long_tail(share, one_sided):
     found, known = (each.summary().loc[["x", "zero~Intercept"]] for each in (robust, plain))
     np.testing.assert_allclose(found["sd"], known["sd"], rtol=0.3)
     np.testing.assert_allclose((found["median"] - known["median"]) / known["sd"], 0, atol=0.35)
+
+
+def test_levels_of_few_rows_cost_the_slopes_no_draws_and_no_width():
+    data = panel(15, 10)
+    fitted = fit("level ~ x + t", data.assign(level=np.round(4 * data.y)), family="ordinal")
+    cuts = np.stack([fitted.draws[name] for name in fitted.draws if name.startswith("cut[")])
+    assert len(cuts) > 20
+    assert (np.diff(cuts, axis=0) > 0).all()
+    assert len(np.unique(fitted.draws["x"])) == fitted.draws["x"].size
+    sds = np.sqrt(np.diag(law_of(fitted)[1])[:2] * 14 / 12)
+    np.testing.assert_allclose(fitted.summary()["sd"][["x", "t"]], sds, rtol=0.08)

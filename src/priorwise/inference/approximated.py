@@ -13,6 +13,7 @@ from scipy import special
 
 from priorwise.data.triangle import Triangle
 from priorwise.errors import NoPosteriorError
+from priorwise.families.levels import Ordered
 from priorwise.families.location import Gaussian
 from priorwise.inference.exact import Conjugate, closed_form
 from priorwise.inference.exact.marginals import ScaleMarginal
@@ -77,7 +78,7 @@ def _tempered(model: Model, law: Approximation) -> Model:
 def restore(model: Model, plain: Posterior, seed: np.random.SeedSequence) -> Posterior:
     """The model's posterior, from that of `as_plain`."""
     generator = np.random.default_rng([*seed.generate_state(2), 1])
-    plain = _possible(model, plain, generator) if model.ancillary else plain
+    plain = _possible(model, _rearranged(model, plain), generator) if model.ancillary else plain
     law, own, scales = model.approximation, model.hyperparameters[0], plain.hyperparameters.copy()
     assert law is not None
     if law.scale is not None:
@@ -94,10 +95,26 @@ def restore(model: Model, plain: Posterior, seed: np.random.SeedSequence) -> Pos
     return replace(plain, hyperparameters=scales, exact=exact)
 
 
+def _rearranged(model: Model, plain: Posterior) -> Posterior:
+    """With each draw's cutpoints sorted (Chernozhukov, Fernández-Val and Galichon 2009).
+
+    Around a level of few rows a normal law crosses them often, and with many such levels always.
+    Those that priors cross on average, or that have bounds, are left for `_possible`.
+    """
+    own, drawn = list(model.ancillary), plain.coefficients.copy()
+    if not isinstance(model.family, Ordered) or any(b.column in own for b in model.bounds):
+        return plain
+    gaps = np.diff(drawn[..., own])
+    if (gaps.mean(axis=(0, 1)) < -gaps.std(axis=(0, 1))).any():
+        return plain
+    drawn[..., own] = np.sort(drawn[..., own])
+    return replace(plain, coefficients=drawn)
+
+
 def _possible(model: Model, plain: Posterior, generator: np.random.Generator) -> Posterior:
     """With other draws in place of those that have no likelihood.
 
-    A normal law has no limits, so now and then it crosses cutpoints, or gives a negative shape.
+    A normal law has no limits, so now and then it gives a negative shape, for one.
     """
     assert model.rows is not None
     rows = model.rows.take(np.linspace(0, len(model.rows.size) - 1, _TRIED).astype(np.int64))
