@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from priorwise.families.hazards import LearnedBaseline
 from priorwise.inference.mcmc.dense.conditional_chains import CoreChains
 from priorwise.inference.mcmc.dense.multimodal_chains import (
     acceptance_rates,
@@ -15,6 +16,7 @@ from priorwise.inference.mcmc.dense.multimodal_chains import (
     well_fitted,
 )
 from priorwise.inference.mcmc.groups.effect_priors import LEFT, effect_priors
+from priorwise.inference.mcmc.groups.frailty import GUMBEL_SD, with_baseline
 from priorwise.inference.mcmc.groups.level_moves import move_levels
 from priorwise.inference.mcmc.groups.nested_cholesky import (
     Terms,
@@ -54,6 +56,7 @@ _CORRELATED = 0.3  # with a spread, for the coefficients to follow it
 # Past so many rows a second try of a spread costs as much as it gains, if the spreads' draws are
 # no more correlated than this.
 _DEAR_ROWS, _MIXING = 5000, 0.35
+_MORE_TRIES = 2  # times as many, for a slow frailty: together they cost less than the levels' moves
 
 
 @kernel
@@ -145,11 +148,12 @@ class GroupChains(Conditional):
         if following:
             moved = core.problem.to_model(thetas).coefficients
             state.coefficients[:, core.inner] = moved[:, : len(core.inner)]
+            if len(places := self.followers.ancillary):
+                state.eta[:, -len(places) :] = thetas[:, places, None]
 
     def adapt(self, history: list[Floats]) -> bool:
         """Fit the spreads' proposals, the expansion and the followers to the draws."""
-        coefficients, log_scales, _ = self.state.parameters(later_half(history))
-        log_spreads, problem = log_scales[:, self.scales], self.core.problem
+        log_spreads = self.state.parameters(later_half(history)).log_scales[:, self.scales]
         along = fit_axes(self.target.proposals, self.target.axes, log_spreads)
         accepted = acceptance_rates([self.target.tally])
         adapt_proposals(self.target.proposals, along, accepted)
@@ -157,25 +161,39 @@ class GroupChains(Conditional):
         if not self.target.exact:
             draws = a_few(history[-1], len(self.target.centre))
             self._expand_over(draws if settled else draws[::4])  # the next window renews it
-            slopes, inner = np.zeros((len(self.scales), problem.width)), self.core.inner
-            sds = np.isin(self.scales, [group.scale for group in self.groups])
-            slopes[sds, : len(inner)] = _regress(
-                coefficients[:, inner], np.exp(log_spreads[:, sds])
-            )
-            main = (problem.model.predictor_of == 0) & (self.target.predictor == 0)
-            main &= not problem.curved  # whose columns differ from chain to chain
-            self.followers = make_followers(problem, slopes * main)
-            if len(self.target.centre) > _DEAR_ROWS and len(history) > 1:
+            self._fit_followers(history)
+            if len(history) > 1:
                 self._choose_tries(self.state.parameters(history[-1]).log_scales[..., self.scales])
         return settled
 
+    def _fit_followers(self, history: list[Floats]) -> None:
+        """A baseline hazard follows only a lone term."""
+        model, problem, draws = self.state.model, self.core.problem, later_half(history)
+        coefficients, log_scales, _ = self.state.parameters(draws)
+        free = self.target.predictor == 0 and not problem.curved  # curves differ between chains
+        follows, noise = (problem.model.predictor_of == 0) & free, 0.0
+        if free and isinstance(model.family, LearnedBaseline) and len(model.groups) == 1:
+            follows[list(problem.model.ancillary)], noise = True, GUMBEL_SD
+        slopes, inner = np.zeros((len(self.scales), problem.width)), self.core.inner
+        sds = np.isin(self.scales, [group.scale for group in self.groups])
+        totals = np.hypot(np.exp(log_scales[:, self.scales][:, sds]), noise)
+        slopes[sds, : len(inner)] = _regress(coefficients[:, inner], totals)
+        self.followers = make_followers(problem, slopes * follows)
+        if noise and slopes.any():
+            middle = draws.mean(axis=0)
+            middle[self.state.span(0)] = 0
+            given = model, self.state.predictors(middle), self.target.centre, totals
+            self.followers = with_baseline(self.followers, problem, *given)
+
     def _choose_tries(self, log_spreads: Floats) -> None:
-        """Try once those that mixed well in this window (chains, draws, spreads)."""
+        """Fewer for those that mixed well in this window (chains, draws, spreads), or else more."""
         jumps = np.square(np.diff(log_spreads, axis=1)).mean(axis=(0, 1))
         slow = jumps < 2 * (1 - _MIXING) * log_spreads.var(axis=(0, 1))
         for at, (target, moved) in enumerate(zip(self.targets, self.tries, strict=True)):
             kept = slow[moved] | (np.arange(len(moved)) < len(np.unique(moved)))
-            self.targets[at] = target._replace(moved=moved[kept])
+            kept |= len(target.centre) <= _DEAR_ROWS
+            more = np.tile(moved[slow[moved]], _MORE_TRIES * bool(self.followers.noise))
+            self.targets[at] = target._replace(moved=np.append(moved[kept], more))
 
     def _expand_over(self, draws: Floats) -> None:
         """Take each row's average gradient and curvature."""

@@ -7,6 +7,7 @@ e = x_h - (its regression on the earlier ones), and the later ones follow to kee
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +16,7 @@ from priorwise.inference.mcmc.dense.collapsed_moves import PROPOSAL, propose_sca
 from priorwise.inference.target.density import Records
 from priorwise.numerics.arrays import Floats
 from priorwise.numerics.compiler import routine
-from priorwise.numerics.streams import Stream
+from priorwise.numerics.streams import Stream, normal_pair
 
 _EXPLAINED = 0.6  # the share of a variance that a regression must explain, to be more than noise
 
@@ -81,3 +82,15 @@ def propose_along(
     state[0, column] = proposals[h]["before"]
     shift(proposals, axes, h, change, state)
     return log_ratio
+
+
+@routine
+def walk_on_spread(
+    proposals: Records, axes: Floats, h: int, stream: Stream, state: Floats
+) -> float:
+    """The same by a random walk on a spread itself, which is reflected at zero."""
+    remember(proposals, h, state, False)
+    step = proposals[h]["step"] * math.exp(proposals[h]["centre"] - proposals[h]["before"])
+    change = math.log(abs(1 + step * normal_pair(stream)[0]))
+    shift(proposals, axes, h, change, state)
+    return -change

@@ -3,7 +3,8 @@
 The effects keep their position ξ = L'(u - mean) under their conditional normal law. As far as that
 is right they are integrated out, so neither a tiny spread nor a huge one makes a funnel. Under a
 link the coefficients depend on a spread too, as when a wider one needs a lower intercept to give
-the same rate, and they follow it along a line that warm-up finds.
+the same rate, and they follow it along a line that warm-up finds. So does a baseline hazard, which
+is steeper beside a wider frailty; the effects' law then allows for that.
 """
 
 from __future__ import annotations
@@ -23,7 +24,12 @@ from priorwise.inference.mcmc.groups.effect_priors import (
     half_squares,
 )
 from priorwise.inference.mcmc.groups.nested_cholesky import convert, factorise, scatter
-from priorwise.inference.mcmc.groups.set_proposals import propose_along, remember, shift
+from priorwise.inference.mcmc.groups.set_proposals import (
+    propose_along,
+    remember,
+    shift,
+    walk_on_spread,
+)
 from priorwise.inference.mcmc.groups.target import (
     DIRECTION,
     ETA,
@@ -40,7 +46,8 @@ from priorwise.inference.mcmc.groups.target import (
 from priorwise.inference.target.density import Target, log_density
 from priorwise.inference.target.problem import Problem
 from priorwise.numerics.arrays import Floats, Integers
-from priorwise.numerics.compiler import routine
+from priorwise.numerics.compiler import inlined, routine
+from priorwise.numerics.rows import plain
 from priorwise.numerics.streams import acceptance, normal_pair, uniform
 from priorwise.numerics.tables import look_up
 from priorwise.numerics.vectors import copy
@@ -54,8 +61,12 @@ class Followers(NamedTuple):
     prior: Target  # the core's, with no rows
     component: Integers
     shares: Floats  # of each hyperparameter's moves in which it does
-    slopes: Floats  # (hyperparameters, len(θ)), for a unit of the spread itself
+    noise: float  # θ is linear in the total sd of this and a spread
+    slopes: Floats  # (hyperparameters, len(θ)), for a unit of that
     drifts: Floats  # (hyperparameters, rows): the same in eta
+    ancillary: Integers  # where in θ the family's own coefficients are, if they follow
+    knots: Floats  # and then some evenly spaced total sds of the one term
+    expansions: Floats  # (knots, 2, rows): the rows' gradient and curvature at each
     work: Floats  # (2, len(θ))
 
 
@@ -63,9 +74,16 @@ def make_followers(core: Problem, slopes: Floats) -> Followers:
     """From slopes (hyperparameters, coefficients) of the coefficients as they are reported."""
     target, moves = core.target, core.from_model(slopes, np.zeros((len(slopes), len(core.place))))
     prior = target.priors_alone()._replace(scales=target.scales[:0])
-    component, drifts = np.zeros(len(target.sites), np.int64), core.contributions(moves).sum(axis=1)
+    component, drifts = (
+        np.zeros(len(target.sites), np.int64),
+        plain(core.contributions(moves)[:, 0]),
+    )
     shares = np.where(slopes.any(axis=1), _FOLLOWED, 0.0)
-    return Followers(prior, component, shares, moves, drifts, np.zeros((2, moves.shape[1])))
+    none, work = (
+        (target.ancillary[:0], shares[:0], np.zeros((0, 2, 0))),
+        np.zeros((2, moves.shape[1])),
+    )
+    return Followers(prior, component, shares, 0.0, moves, drifts, *none, work)
 
 
 @routine
@@ -77,6 +95,29 @@ def _log_prior(target: GroupTarget, h: int, log_scales: Floats) -> float:
             value = log_scales[target.proposals[k]["column"]]
             total += look_up(target.tables[k], 0, value - target.origins[k])[0]
     return total
+
+
+@inlined
+def _total(followers: Followers, log_spread: float) -> float:
+    return math.hypot(math.exp(log_spread), followers.noise)
+
+
+@routine
+def _expand_at(target: GroupTarget, followers: Followers, log_scales: Floats) -> None:
+    """Interpolate the expansion between the knots, if there are any."""
+    knots, nest, weight = followers.knots, target.nest, target.points[1, SPARE]
+    if not len(knots):
+        return
+    total = _total(followers, log_scales[target.proposals[0]["column"]])
+    place = min(max((total - knots[0]) / (knots[1] - knots[0]), 0.0), len(knots) - 1.0)
+    k = min(int(place), len(knots) - 2)
+    below, above, share = followers.expansions[k], followers.expansions[k + 1], place - k
+    for i in range(len(weight)):
+        target.gradient[i] = below[0, i] + share * (above[0, i] - below[0, i])
+        target.curvature[i] = below[1, i] + share * (above[1, i] - below[1, i])
+        weight[i] = target.curvature[i] * nest.value[0, i]
+    clear(nest.information[0])
+    gather(nest.level[0], nest.value[0], weight, nest.information[0])
 
 
 @routine
@@ -124,16 +165,26 @@ def _try_spread(target: GroupTarget, rest: Floats, log_scales: Floats) -> float:
 
 
 @routine
+def _set_ancillary(target: GroupTarget, followers: Followers, theta: Floats) -> None:
+    count = len(followers.ancillary)
+    for a in range(count):
+        target.others[0, target.others.shape[1] - count + a] = theta[followers.ancillary[a]]
+
+
+@routine
 def _follow(
     target: GroupTarget, followers: Followers, chain: GroupChain, h: int, old: float, new: float
 ) -> float:
     """Propose θ, in the work's first row, and the rest of eta. Returns the log prior's gain."""
     moved, gradient, rest = followers.work[0], followers.work[1], target.points[1, DIRECTION]
-    change = math.exp(new) - math.exp(old) if uniform(chain.stream) < followers.shares[h] else 0.0
+    change = _total(followers, new) - _total(followers, old)
+    change = change if uniform(chain.stream) < followers.shares[h] else 0.0
     for i in range(len(moved)):
         moved[i] = chain.theta[i] + change * followers.slopes[h, i]
     for i in range(len(rest)):
         rest[i] = chain.eta[i] + change * followers.drifts[h, i]
+    _set_ancillary(target, followers, moved)
+    _expand_at(target, followers, chain.scales[0])
     _gradients(target, rest)
     if change == 0:
         return 0.0
@@ -149,6 +200,7 @@ def move_non_centred(target: GroupTarget, followers: Followers, chain: GroupChai
     for share in followers.shares:
         following |= share > 0
     rest = target.points[1, DIRECTION] if following else chain.eta
+    _expand_at(target, followers, log_scales)
     if len(chain.eta):
         _gradients(target, chain.eta)
     value, fit = _factorise(target, log_scales)
@@ -161,7 +213,10 @@ def move_non_centred(target: GroupTarget, followers: Followers, chain: GroupChai
         index = target.proposals[h]["column"]
         walk = uniform(stream) < target.proposals[h]["walk_rate"]
         old, log_ratio = log_scales[index], -_log_prior(target, h, log_scales)
-        log_ratio += propose_along(target.proposals, target.axes, h, walk, stream, chain.scales)
+        if walk and followers.noise and followers.shares[h]:  # it is then as well known at any size
+            log_ratio += walk_on_spread(target.proposals, target.axes, h, stream, chain.scales)
+        else:
+            log_ratio += propose_along(target.proposals, target.axes, h, walk, stream, chain.scales)
         log_ratio += _log_prior(target, h, log_scales)
         if following:
             log_ratio += _follow(target, followers, chain, h, old, log_scales[index])
@@ -169,6 +224,7 @@ def move_non_centred(target: GroupTarget, followers: Followers, chain: GroupChai
         factored = decide(target.tally, SCALES + 2 * h + walk, proposed - value + log_ratio, stream)
         if not factored:
             remember(target.proposals, h, chain.scales, True)
+            _set_ancillary(target, followers, chain.theta)
             continue
         value = proposed
         if following:
@@ -179,6 +235,7 @@ def move_non_centred(target: GroupTarget, followers: Followers, chain: GroupChai
             for kept in range(SPARE):
                 copy(target.points[1, kept], point[kept])
     if not factored:
+        _expand_at(target, followers, log_scales)
         _factorise(target, log_scales)
 
 
