@@ -7,6 +7,7 @@ from scipy import special, stats
 import priorwise as pw
 from priorwise.model.factors import factors_of
 from priorwise.model.predictors import linear_predictors
+from priorwise.studies.without import model_without
 from tests.errors.oracle import worst_error
 
 
@@ -35,3 +36,13 @@ def test_the_posterior_is_that_with_the_frailties_integrated_out_by_quadrature()
     values = dict(zip([*model.names, "sd(id)"], points.T, strict=True))
     assert worst_error(fit, mass - np.log(sd), values) < 4
     assert worst_error(fit, mass, values) > 4  # without the Jacobian of the walk on the spread
+
+
+def test_a_belief_is_judged_with_the_baseline_still_smoothed():
+    data, formula = pw.example("lung_cancer"), "Surv(days, died) ~ karnofsky + strata(cell_type)"
+    fit = pw.fit(formula, data, family="cox", priors={"karnofsky": pw.LPTN(0, 1)}, draws=100)
+    model = fit.result.model
+    bare = model_without(model, [0])
+    weights = np.array([site.weights for site in bare.sites])
+    assert not weights[:, :2].any()
+    assert np.linalg.matrix_rank(weights) >= len(model.ancillary) - 3  # but for the strata's levels

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import special
 
+from priorwise.families.hazards import LearnedBaseline
 from priorwise.inference.approximated import as_plain, in_own_units
 from priorwise.inference.importance.tails import FEWEST_BEYOND, p_value_of_draws, two_sided
 from priorwise.inference.plan import is_dense, is_wide
@@ -144,12 +145,18 @@ def _without(model: Model, numbers: list[int], limited: bool) -> Model | None:
 def without_sites(model: Model, numbers: Sequence[int]) -> Model:
     """`drop_sites`, but a predictor whose likelihood levels off keeps a default, like a spread.
 
-    So on the chance of an extra zero, the default takes a belief's place.
+    So on the chance of an extra zero, the default takes a belief's place. A baseline hazard keeps
+    the prior that smooths it.
     """
     plateaus = [n for n in range(1, len(model.predictors)) if model.family.role(n).plateau]
     columns = np.isin(model.predictor_of, plateaus)
     needy = [bool(site.weights[columns].any()) for site in model.sites]
-    dropped = [n for n in numbers if not (needy[n] and model.sites[n].default)]
+    smoothing = [
+        isinstance(model.family, LearnedBaseline)
+        and not np.delete(s.weights, model.ancillary).any()
+        for s in model.sites
+    ]
+    dropped = [n for n in numbers if not ((needy[n] or smoothing[n]) and model.sites[n].default)]
     held = {model.sites[n].key for n in set(range(len(needy))).difference(dropped)}
     bared = {model.sites[n].key: model.sites[n] for n in dropped if needy[n]}
     added = filter(
