@@ -14,7 +14,7 @@ from scipy.linalg import cython_blas
 
 from priorwise import PriorwiseError
 from priorwise.numerics import assistant
-from priorwise.numerics.compiler import kernel, shared
+from priorwise.numerics.compiler import callback, kernel, shared
 from priorwise.numerics.foreign import blas_address
 from priorwise.numerics.threads import limited
 
@@ -184,3 +184,17 @@ def test_a_blas_with_wide_integers_is_refused(monkeypatch):
     monkeypatch.setitem(cython_blas.__pyx_capi__, "dgemv", "void (char *, int64_t *, double *)")
     with pytest.raises(PriorwiseError, match="64-bit integers"):
         blas_address("dgemv")
+
+
+def test_a_callback_may_be_the_first_to_need_a_shared_routine(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+    @shared
+    def twice(x):
+        return 2 * x
+
+    def function(x):
+        return twice(x) + 1
+
+    assert callback(function, numba.float64(numba.float64)).ctypes(3.0) == 7
+    assert not assistant._postponed

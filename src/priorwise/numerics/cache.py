@@ -61,6 +61,7 @@ class KernelCache(caching.FunctionCache):
         return None
 
     def _save_overload(self, signature: Any, compiled: Any) -> None:
+        compiled.library._ensure_finalized()  # or a callback would catch up within `_write`
         assistant.afterwards(lambda: self._write(signature, compiled))
 
     def _write(self, signature: Any, compiled: Any) -> None:
