@@ -242,13 +242,15 @@ def test_specialised_kernels_always_get_the_same_types(family, monkeypatch):
     assert [len(kinds) for kinds in made] == [1, 1, 1]
 
 
-def test_only_spreads_that_mix_well_are_tried_once():
+@pytest.mark.parametrize(("dear_rows", "tries"), [(0, [1, 2]), (5000, [2, 2])])
+def test_only_spreads_that_mix_well_in_many_rows_are_tried_once(dear_rows, tries, monkeypatch):
+    monkeypatch.setattr("priorwise.inference.mcmc.groups.chains._DEAR_ROWS", dear_rows)
     groups = sampler(
         model_of("y ~ (1 | g) + (1 | k)", crossed("poisson"), family="poisson")
     ).updates[1]
     noise = np.random.default_rng(0).normal(size=(2, 2, 100))
     groups._choose_tries(np.stack([noise[0], noise[1].cumsum(axis=1)], axis=-1))
-    assert np.bincount(np.concatenate([t.moved for t in groups.targets])).tolist() == [1, 2]
+    assert np.bincount(np.concatenate([t.moved for t in groups.targets])).tolist() == tries
 
 
 def test_cross_products_take_more_columns_than_rows():
