@@ -21,7 +21,7 @@ _CHUNK = 2_000_000  # numbers at a time
 _FEWEST = 8  # draws in a chain, below which nothing can be said
 
 
-def rough_quantiles(draws: Floats, levels: list[float]) -> Floats:
+def thinned_quantiles(draws: Floats, levels: list[float]) -> Floats:
     """From about 50 draws of each chain."""
     sample = np.sort(np.vstack(list(draws[:, :: max(1, draws.shape[1] // 50)])), axis=0)
     return sample[(len(sample) * np.array(levels)).astype(int)]
@@ -37,7 +37,7 @@ def quick_check(draws: Floats) -> tuple[Floats, Floats]:
         return np.full(count, np.inf), np.ones(count)
     size = int(np.sqrt(length))
     batches = length // (2 * size)  # in each half of a chain
-    low, middle, high = rough_quantiles(draws, [0.16, 0.5, 0.84])
+    low, middle, high = thinned_quantiles(draws, [0.16, 0.5, 0.84])
     r_hat, effective = np.ones(count), np.full(count, np.inf)
     with np.errstate(all="ignore"):
         z = np.empty((chains, 2 * batches * size, count), np.float32)

@@ -44,9 +44,8 @@ def limits(result: Result, rows: Rows, eta: Floats, values: Floats) -> Limits:
     """
     family, scale = result.model.family, values[..., :1]
     if result.model.errors:
-        errors = np.atleast_2d(
-            scores := family.normal_scores(rows.response, eta, rows.size, scale)[0]
-        )
+        scores = family.normal_scores(rows.response, eta, rows.size, scale)[0]
+        errors = np.atleast_2d(scores)
         white = innovations(result.model, rows, values).whiten(errors.T).T.reshape(scores.shape)
         return white, white
     try:

@@ -38,20 +38,10 @@ def _kernel(
     """The values are the autoregression's one, then each kind's log sd."""
     kinds, rows, count = layout[_KINDS], ahead(layout, _HEAD), layout[_ROOTS]
     ends = ahead(rows, kinds)
-    pairs, own_squares, per_sd = (
-        ahead(ends, layout[_ENDS]),
-        ahead(work, count),
-        ahead(work, 2 * count),
-    )
-    own = (
-        job,
-        ahead(pairs, 3 * layout[_PAIRS]),
-        values,
-        ahead(per_sd, kinds),
-        work,
-        own_squares,
-        out,
-    )
+    pairs = ahead(ends, layout[_ENDS])
+    own_squares, per_sd = ahead(work, count), ahead(work, 2 * count)
+    own_layout, own_work = ahead(pairs, 3 * layout[_PAIRS]), ahead(per_sd, kinds)
+    own = job, own_layout, values, own_work, work, own_squares, out
     if job == WHITEN:
         call(layout[_ADDRESS], own)
     for at in range(count):

@@ -89,18 +89,13 @@ class Recipe:
 
     def _unexposed(self, table: Table, response: bool) -> Booleans:
         """Where an offset is log(0), so that the response can only be zero, and tells nothing."""
-        evaluator, left, found = (
-            Evaluator(table, {}),
-            self.formula.response,
-            np.zeros(len(table), bool),
-        )
+        evaluator, left = Evaluator(table, {}), self.formula.response
+        found = np.zeros(len(table), bool)
         if response and not (left.is_arithmetic and self.numeric.issuperset(left.variables())):
             return found
-        for node in map(self.formula.factors.__getitem__, self.formula.offsets):
-            if (
-                node.is_arithmetic
-                and (none := np.isneginf(offset := evaluator.numbers(node))).any()
-            ):
+        offsets = (self.formula.factors[label] for label in self.formula.offsets)
+        for node in (node for node in offsets if node.is_arithmetic):
+            if (none := np.isneginf(offset := evaluator.numbers(node))).any():
                 wrong = none & (response and evaluator.numbers(left) != 0)
                 why = f"which means no exposure, yet `{left.label}` is not zero there."
                 table.refuse(node.label, offset, wrong, f"{why} Correct or remove the row.")

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from priorwise.inference import thresholds
-from priorwise.inference.diagnostics import rough_quantiles
+from priorwise.inference.diagnostics import thinned_quantiles
 from priorwise.inference.driver import Update, converge, warm_up
 from priorwise.inference.posterior import Convergence
 from priorwise.inference.subsets import moves
@@ -188,7 +188,7 @@ class ModelChains(Update):
         size = np.bitwise_count(words.astype(np.uint32)).sum(axis=2)
         traces = np.dstack([size, values[..., moves.DENSITY], believed])
         labels = ["the model's size", "its probability", *self.traced]
-        varied = np.flatnonzero(np.ptp(rough_quantiles(traces, [0.2, 0.8]), axis=0) > 1e-9)
+        varied = np.flatnonzero(np.ptp(thinned_quantiles(traces, [0.2, 0.8]), axis=0) > 1e-9)
         return [labels[trace] for trace in varied], traces[..., varied]
 
     def inclusion(self) -> tuple[Floats, Floats]:

@@ -96,10 +96,8 @@ class NonCentred(Varying):
         """Its first θ has γ at the products' origin, and B at the identity."""
         self.log_sigma = log_scales[0]
         problem = pose(rest, (), log_scales, [self])
-        problem.guess[: problem.width], problem.guess[problem.target.joint] = (
-            self.products.origin,
-            0,
-        )
+        problem.guess[: problem.width] = self.products.origin
+        problem.guess[problem.target.joint] = 0
         return problem
 
     def set_triangle(self, problem: Problem, table: Floats) -> None:

@@ -69,12 +69,8 @@ def _fill_root(d: Directory, memory: Floats, theta: Floats, root: Floats) -> Non
 @routine
 def _derive(d: Directory, memory: Floats, theta: Floats, squares: Floats) -> float:
     """Write the hyperparameters. Returns the log Jacobian."""
-    root, bartlett, lower, left = (
-        squares[_ROOT],
-        squares[_BARTLETT],
-        squares[_LOWER],
-        squares[_LEFT],
-    )
+    root, bartlett = squares[_ROOT], squares[_BARTLETT]
+    lower, left = squares[_LOWER], squares[_LEFT]
     out, total = ahead(theta, d.derived), 0.0
     _fill_root(d, memory, theta, root)
     for c in range(d.visits):

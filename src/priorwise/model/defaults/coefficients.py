@@ -155,9 +155,8 @@ def prior_factor(
     factor, constant = _weighted_factor(rows, share, columns)
     rare = width * rare_contrasts(rows, share, columns, factor)
     if len(limits := np.vstack([rare, contrasts[:, columns]])):
-        factor = np.asarray(
-            np.linalg.qr(np.vstack([factor, np.pad(limits, [(0, 0), (1, 0)])]), "r")
-        )
+        stacked = np.vstack([factor, np.pad(limits, [(0, 0), (1, 0)])])
+        factor = np.asarray(np.linalg.qr(stacked, "r"))
     return factor, constant
 
 

@@ -74,16 +74,12 @@ def make_followers(core: Problem, slopes: Floats) -> Followers:
     """From slopes (hyperparameters, coefficients) of the coefficients as they are reported."""
     target, moves = core.target, core.from_model(slopes, np.zeros((len(slopes), len(core.place))))
     prior = target.priors_alone()._replace(scales=target.scales[:0])
-    component, drifts = (
-        np.zeros(len(target.sites), np.int64),
-        plain(core.contributions(moves)[:, 0]),
-    )
+    component = np.zeros(len(target.sites), np.int64)
+    drifts = plain(core.contributions(moves)[:, 0])
     shares = np.where(slopes.any(axis=1), _FOLLOWED, 0.0)
-    none, work = (
-        (target.ancillary[:0], shares[:0], np.zeros((0, 2, 0))),
-        np.zeros((2, moves.shape[1])),
-    )
-    return Followers(prior, component, shares, 0.0, moves, drifts, *none, work)
+    no_baseline = target.ancillary[:0], shares[:0], np.zeros((0, 2, 0))
+    work = np.zeros((2, moves.shape[1]))
+    return Followers(prior, component, shares, 0.0, moves, drifts, *no_baseline, work)
 
 
 @routine
