@@ -14,7 +14,7 @@ from scipy import special
 import priorwise as pw
 from benchmarks import two_arms
 from priorwise.data.prepare import prepare
-from priorwise.families import resolve
+from priorwise.families import Categorical, resolve
 from priorwise.model.build import build_model
 from priorwise.model.defaults import NARROWED
 from priorwise.model.defaults.coefficients import LEVEL, WIDTH
@@ -300,6 +300,54 @@ def test_an_arm_with_no_event_is_no_sure_effect_beside_any_other(controls):
     for family, formula in (("binomial", "I(y > 0) ~ t"), ("ordinal", "y ~ t")):
         fit = pw.fit(formula, table, family=family, freq_weights="n", seed=1)
         assert 0.85 < fit.probability("t < 0") < 0.96  # the mid-p value is 0.8^8 / 2 = 0.08
+
+
+def test_one_site_among_forty_with_no_event_is_no_sure_effect():
+    sites = {"site": [f"s{k:02}" for k in range(40)], "n": [20] * 39 + [8], "y": [2] * 39 + [0]}
+    fit = pw.fit("y ~ site", sites, family="binomial", trials="n", seed=1)
+    *others, last = (fit.draws[f"site[T.{site}]"] for site in sites["site"][1:])
+    assert 0.6 < np.mean(last < sum(others) / 39) < 0.9  # the mid-p value is 0.9^8 / 2 = 0.22
+
+
+# Arm `active` lacks only the category `rash`.
+CATEGORIES = SPARSE.assign(kind=np.where(SPARSE.y, "rash", np.resize(["cough", "none"], 80)))
+
+
+def of_categories(formula, data=CATEGORIES, levels=(), **options):
+    family = Categorical(levels=levels)
+    return pw.fit(formula, data, family=family, seed=1, **options).result.model
+
+
+def prior_sd(model, weights):
+    own = np.array([weights.get(name, 0) for name in model.names])
+    return np.linalg.norm(own @ np.linalg.pinv(default_root(model)[0]))
+
+
+@pytest.mark.parametrize("priors", [None, {"x": pw.Normal(0, 1)}, {"rash~x": pw.Flat()}])
+def test_a_category_that_an_arm_lacks_is_limited_and_the_others_are_not(priors):
+    model = of_categories("kind ~ t + x", CATEGORIES.assign(n=2), priors=priors, freq_weights="n")
+    assert prior_sd(model, {"rash~t": 1, "none~t": -0.5}) == pytest.approx(NARROWEST, rel=0.01)
+    assert prior_sd(model, {"none~t": 1}) == pytest.approx(WIDTH / SPARSE.t.std(ddof=0))
+
+
+def test_the_limit_on_a_category_has_no_first_level():
+    one, other = (
+        of_categories("kind ~ arm + x", levels=levels)
+        for levels in (["cough", "none", "rash"], ["rash", "cough", "none"])
+    )
+    assert one.sites[-1].key.endswith(NARROWED)
+    for column in ("arm[T.low]", "arm[T.placebo]"):
+        expected = prior_sd(other, {f"cough~{column}": 1})
+        assert prior_sd(one, {f"rash~{column}": 1}) == pytest.approx(expected)
+
+
+def test_two_categories_and_a_hurdle_get_the_limit_of_yes_and_no():
+    two, yes_or_no = of_categories("y ~ t + x"), build("y ~ t + x", None, SPARSE, "binomial")
+    assert_allclose(covariance(two)[1:, 1:], covariance(yes_or_no)[1:, 1:], atol=1e-9)
+    counts = SPARSE.assign(y=(1 - SPARSE.y) * np.resize([1, 2, 4], 80))
+    fit = pw.fit("y ~ 1; zero ~ t + x", counts, family="hurdle_poisson", seed=1)
+    assert 0.85 < np.mean(fit.draws["zero~t"] < 0) < 0.96  # the mid-p value is 0.09
+    assert any("few events" in each["prior"] for each in fit.to_dict()["priors"])
 
 
 def test_two_events_where_none_was_expected_show_their_large_effect():

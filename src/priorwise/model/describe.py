@@ -65,7 +65,8 @@ def _coefficient_priors(model: Model, design: Design) -> Iterator[tuple[str, str
     for number in range(len(model.predictors)):
         if columns := [at for at in joint if owner[at] == number]:
             deviation = model.family.role(number).deviation
-            text = _FURTHER_TEXT.format(deviation) if number else _joint_text(model, len(columns))
+            further = _FURTHER_TEXT.format(deviation) + _narrowed(model, columns)
+            text = further if number else _joint_text(model, columns)
             text += ", between any two levels" * bool(design.title)
             yield _some([model.names[at] for at in columns]), _marked(text, True)
     for block in model.blocks:
@@ -162,16 +163,21 @@ def baseline_levels(site: Site, design: Design) -> list[str]:
     return [f"{name} = {level}" for name, level in design.references.items() if name not in moved]
 
 
-def _joint_text(model: Model, columns: int) -> str:
+def _narrowed(model: Model, columns: list[int]) -> str:
+    found = any(s.key.endswith(NARROWED) and s.weights[columns].any() for s in model.sites)
+    return ", narrower for any arm with few events" * found
+
+
+def _joint_text(model: Model, columns: list[int]) -> str:
     levelled = isinstance(model.family, Levelled)
     main = (model.predictor_of == 0) | levelled
     sites = [site for site in model.sites if site.default and site.weights[main].any()]
     joint = list(filter(is_joint_default, sites))
     text = f"jointly {brief(joint[0].belief)} per sd of any combination of their columns"
-    text += ", narrower for any arm with few events" * joint[0].key.endswith(NARROWED)
+    text += _narrowed(model, columns)
     # Without an intercept, the default on the level is on these columns too.
     directions = len(joint) if model.intercept or (levelled and model.ancillary) else len(sites)
-    return text + ", but flat along each key" * (directions < columns)
+    return text + ", but flat along each key" * (directions < len(columns))
 
 
 def _joint_columns(model: Model) -> list[int]:

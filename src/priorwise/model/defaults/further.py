@@ -18,6 +18,7 @@ from priorwise.data.rows import Rows
 from priorwise.families.roles import Role
 from priorwise.model.assign import Assignment
 from priorwise.model.defaults.coefficients import open_columns, sites_on_columns
+from priorwise.model.defaults.few_events import marked, yes_or_no_contrasts
 from priorwise.model.model import Bound, Model, Predictor, Site
 from priorwise.model.streamed import on_sample
 from priorwise.numerics.arrays import Floats, Integers
@@ -48,9 +49,11 @@ def further_sites(
         lone &= _leverage(main.rows, np.arange(len(main.design.names))) > _WHOLE
     apart = (rows.matrix[lone] - own.column_mean) * per_sd / LONE_DEVIATION
     share = leverage / leverage.sum()
-    sites = sites_on_columns(
-        own, given, columns, named, share, level, per_sd, apart, level_sd=role.level_sd or 0
-    )
+    few = apart[:0]
+    if role.link == "logit" and not role.plateau and main.rows is not None:  # a hurdle's zeros
+        few = per_sd * yes_or_no_contrasts(own.design, rows, main.rows.response == 0, columns)
+    stated = own, given, columns, named, share, level, per_sd, np.vstack([apart, few])
+    sites = marked(sites_on_columns(*stated, level_sd=role.level_sd or 0), few)
     after = width - start - len(predictor.columns)
     return [replace(site, weights=np.pad(site.weights, (start, after))) for site in sites]
 

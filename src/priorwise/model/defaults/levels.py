@@ -1,7 +1,8 @@
 """The default on the coefficients of ordered and unordered categories.
 
 Categorical: the log odds of any level against any other get the prior of `coefficients`, so it does
-not matter which is first. Against that one, any two are correlated at 1/2.
+not matter which is first. Against that one, any two are correlated at 1/2. Where an arm has
+`few_events` of one level, the limit is on that level against the mean of the others.
 
 Ordinal: the slopes get that prior. The cutpoints' mean, less eta at the column means, is
 N(0, LEVEL²), and so is each gap between two of them, which their order makes half-normal.
@@ -9,7 +10,9 @@ N(0, LEVEL²), and so is each gap between two of them, which their order makes h
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import linalg
@@ -30,7 +33,7 @@ from priorwise.model.defaults.coefficients import (
     slope_sites,
     without_level,
 )
-from priorwise.model.defaults.few_events import arm_contrasts, marked
+from priorwise.model.defaults.few_events import arm_contrasts, marked, yes_or_no_contrasts
 from priorwise.model.keys import dense
 from priorwise.model.layout import Layout
 from priorwise.model.limits import MOST_COLUMNS, too_many_columns
@@ -58,9 +61,8 @@ def _categorical(
     count = len(prepared.design.levels) - 1
     places = np.array([predictor.columns for predictor in layout.predictors[:count]])
     among = linalg.cholesky(2 * (np.eye(count) - 1 / (count + 1)))
-    slopes, constant = _shared_prior(
-        prepared, given, bounds, places, np.zeros((0, places.shape[1]))
-    )
+    shared = partial(_shared_prior, prepared, given, bounds, places)
+    slopes, constant = shared(np.zeros((0, places.shape[1])))
     keys, sites = _keys(given, len(layout.names), places[:, _bearing(slopes, constant)]), []
     curved = [at for smooth in prepared.design.smooths for at in smooth.columns]
     if slopes.level is not None:
@@ -75,7 +77,29 @@ def _categorical(
         for own in places:
             level = dense(dict(zip(own, constant, strict=True)), keys.shape[1])
             keys = without_level(keys, level)[0]
-    return sites + _on_slopes(prepared, layout, slopes, among, places, keys)
+    limits = _few_of_a_level(prepared, slopes, lambda contrasts: shared(contrasts)[0].root)
+    root = np.vstack([np.kron(among, slopes.root), limits])
+    return sites + marked(_on_slopes(prepared, layout, slopes, root, places, keys), limits)
+
+
+def _few_of_a_level(
+    prepared: Prepared, slopes: Slopes, root_with: Callable[[Floats], Floats]
+) -> Floats:
+    """Further rows of the root: for each level, what its limits add to one formula's precision."""
+    design, rows, size = prepared.design, prepared.rows, len(prepared.design.levels)
+    assert rows is not None
+    found = [np.zeros((0, (size - 1) * len(slopes.columns)))]
+    for level in range(size == 2, size if len(slopes.columns) else 0):  # two have one contrast
+        own = yes_or_no_contrasts(
+            design, rows, rows.response == level, np.arange(len(design.names))
+        )
+        if len(own):
+            relative = linalg.solve_triangular(slopes.root, root_with(WIDTH * own).T, trans="T")
+            directions, sizes, _ = np.linalg.svd(relative, full_matrices=False)
+            added = (directions * np.sqrt(np.fmax(sizes**2 - 1, 0))).T[: len(own)] @ slopes.root
+            against_others = (size * (np.arange(1, size) == level) - 1) / (size - 1)
+            found.append(np.kron(against_others, added))
+    return np.vstack(found)
 
 
 def _ordinal(
@@ -101,7 +125,7 @@ def _ordinal(
         sites.append(Site(layout.names[cut] + AT_MEANS, weights, Normal(0, LEVEL), default=True))
     for cut in unit:
         keys = without_level(keys, cut)[0]
-    return sites + _on_slopes(wider, layout, slopes, np.eye(1), places, keys)
+    return sites + _on_slopes(wider, layout, slopes, slopes.root, places, keys)
 
 
 def with_intercept(prepared: Prepared) -> Prepared:
@@ -164,16 +188,16 @@ def _along(keys: Floats, directions: Floats) -> Floats:
 
 
 def _on_slopes(
-    prepared: Prepared, layout: Layout, slopes: Slopes, among: Floats, places: Integers,
+    prepared: Prepared, layout: Layout, slopes: Slopes, root: Floats, places: Integers,
     keys: Floats,
 ) -> list[Site]:  # fmt: skip
-    """The Kronecker product of `among` and one formula's prior, with the keys integrated out."""
+    """From a root for every copy of the slopes' columns, with the keys integrated out."""
     columns = places[:, slopes.columns].ravel()
     if not len(columns):
         return []
     unit = np.tile(column_units(prepared, slopes.columns), len(places))
     none = np.zeros(len(columns), bool)
-    root, kept = integrated(np.kron(among, slopes.root) / unit, none, keys[:, columns] / unit)
+    root, kept = integrated(root / unit, none, keys[:, columns] / unit)
     root, columns = root * unit[kept], columns[kept]
     if slopes.tie.any():  # a factor's columns are each taken against that of the level
         ties = np.kron(np.eye(len(places)), slopes.tie[:, None])[kept]
