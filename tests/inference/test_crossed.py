@@ -204,6 +204,35 @@ def test_repeated_rows_give_the_density_and_the_draws_of_all_columns(family, mon
         assert np.allclose(whole, short, atol=1e-6)
 
 
+@pytest.mark.parametrize("family", ["binomial", "negative_binomial"])
+@pytest.mark.parametrize("bounds", [None, {"x": (0, None)}])
+def test_two_factors_are_looked_up_with_the_density_of_all_columns(family, bounds, monkeypatch):
+    rng, kept = np.random.default_rng(0), []
+    data = pd.DataFrame({"x": rng.normal(size=3000), "s": rng.integers(2, size=3000)})
+    data = data.assign(a=rng.integers(50, size=3000), b=rng.integers(40, size=3000))
+    data["y"] = rng.logistic(data.x) > 0 if family == "binomial" else rng.geometric(0.3, 3000) - 1
+
+    def keep(problem):
+        kept.append(repeated_rows.repeated_rows(problem))
+        return kept[-1]
+
+    monkeypatch.setattr("priorwise.inference.mcmc.dense.choice.repeated_rows", keep)
+    options = {"family": family, "bounds": bounds, "seed": 1}
+    one, two = (pw.fit("y ~ s + C(a) + x + C(b)", data, jobs=jobs, **options) for jobs in (1, 2))
+    assert one.summary().equals(two.summary())
+    whole, short = kept[0].problem, kept[0].posed()
+    assert [len(columns) for _, columns in kept[0].parts] == [40, 49]  # the first has the intercept
+    thetas = whole.guess + 0.1 * np.abs(rng.normal(size=(3, len(whole.guess)))) * (
+        np.arange(len(whole.guess)) < whole.free
+    )
+    for each in zip(evaluate(whole.target, thetas), evaluate(short.target, thetas), strict=True):
+        assert np.allclose(*each)
+    monkeypatch.setattr(repeated_rows, "_LEAST_SAVING", np.inf)
+    plain, own = pw.fit("y ~ s + C(a) + x + C(b)", data, **options).summary(), one.summary()
+    error = plain["sd"] * np.sqrt(1 / plain["ess_bulk"] + 1 / own["ess_bulk"])
+    assert np.all(np.abs(own["mean"] - plain["mean"]) < LIMIT * error)
+
+
 @settings(derandomize=True, max_examples=5, deadline=None)
 @given(st.integers(0, 99))
 def test_merged_rows_have_the_same_likelihood(seed):

@@ -85,6 +85,7 @@ CUBIC_SHARE = 0.4  # a cubic takes columns²/2 passes; columns² may be this sha
 PROBE, MOST_ERROR = 3.0, 1.0  # at so many sds along any parameter, the polynomial's error in nats
 POLYNOMIAL_BIAS = 0.5  # Monte Carlo errors: the most that leaving out the second stage may cost
 TAIL_ERROR = 12.0  # the polynomial's error at the farthest draws, over the sd that is allowed
+LOOK_UP_COST = 0.2  # of a pass by columns. If look-ups cost less, several beat one second stage
 LEAST_ACCEPTED = 0.75  # below it, steps that were taken ahead are mostly wasted
 
 # The shrinkage sampler's moves of several columns.

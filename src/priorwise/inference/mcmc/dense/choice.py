@@ -11,6 +11,7 @@ from priorwise.inference import thresholds
 from priorwise.inference.driver import Update, warm_up
 from priorwise.inference.mcmc.dense.delayed_acceptance import delayed_acceptance
 from priorwise.inference.mcmc.dense.local_jumps import collapsed_chains
+from priorwise.inference.mcmc.dense.repeated_rows import repeated_rows
 from priorwise.inference.mcmc.dense.unimodal_chains import UnimodalChains
 from priorwise.inference.modes.ascent import climb_scales, normal_at
 from priorwise.inference.modes.search import Modes, scale_basis
@@ -31,20 +32,25 @@ def dense_chains(
     smooth = not (
         modes.barred.any() or problem.model.bounds or problem.curved or _has_funnel(modes)
     )
+    repeated = None if problem.model.triangle else repeated_rows(problem)
     if smooth and not (awkward.any() or modes.local or collapsed):
         target, component = with_precisions(modes, precision)
         basis = np.zeros((problem.free, problem.free))
         basis[problem.width :, problem.width :] = scale_basis(modes)
         basis[: problem.width, : problem.width] = normal_at(target, modes.law, theta, component)[0]
-        frame = theta, basis, generators
-        if delayed := delayed_acceptance(problem, *frame, draws):
+        frame, cheapest = (theta, basis, generators), repeated.posed() if repeated else problem
+        cheap = cheapest.cost < thresholds.LOOK_UP_COST * problem.cost
+        if not cheap and (delayed := delayed_acceptance(problem, *frame, draws)):
             return delayed
-        chains = warm_up(UnimodalChains(problem, *frame))
+        chains = warm_up(UnimodalChains(cheapest, *frame))
         if chains.steps <= thresholds.MOST_HMC_STEPS or not problem.model.family.location_scale:
             return chains
     sharp = np.where(problem.target.scales["joint"], thresholds.SHARP_JOINT, thresholds.SHARP)
     frozen = smooth and bool(np.all(curvature > sharp))
-    return warm_up(collapsed_chains(modes)(modes, starts, awkward, precision, generators, frozen))
+    moves = collapsed_chains(modes)(modes, starts, awkward, precision, generators, frozen)
+    if repeated and len(modes.law.points) == 1 and not modes.local:
+        moves.look_up_rows(repeated)
+    return warm_up(moves)
 
 
 def _has_funnel(modes: Modes) -> bool:

@@ -89,6 +89,7 @@ class CoreChains(Conditional):
         self.repeated = repeated_rows(problem, levels) if lone and not modes.local else None
         if self.repeated:
             self.chains.target = self.repeated.within(self.chains.target)
+            self.repeated.bind(self.chains.target)
         self.resume, self.advance_chain = specialised(_resume), specialised(advance)
         found = np.array([chain.states[0, THETA] for chain in self.chains.chains])
         self.move(before, np.where(apart[:, None], before, found))

@@ -20,6 +20,7 @@ from priorwise.inference.mcmc.dense.collapsed_moves import (
     DenseMoves,
     advance,
 )
+from priorwise.inference.mcmc.dense.repeated_rows import RepeatedRows
 from priorwise.inference.mcmc.dense.split_hmc import Integrator, adapt_steps
 from priorwise.inference.mcmc.updates import TargetChains, a_few, later_half
 from priorwise.inference.modes.ascent import root_at
@@ -74,6 +75,7 @@ class MultimodalChains(TargetChains):
         jumps = _jumps(modes, swept)
         self.moves = DenseMoves(1, max(len(sites), 1), rates, turn, sites, proposals, *jumps)
 
+        self.repeated: RepeatedRows | None = None
         self.chains = []
         for start, stream in zip(starts, self.streams, strict=True):
             states = np.zeros((2, STATE_ROWS, len(theta)))
@@ -93,13 +95,19 @@ class MultimodalChains(TargetChains):
         factor = 60 * width + 0.1 * (len(self.law.rows) - 1) * width**2
         gradients = count + moves.steps + joint * moves.joint.steps
         varying = (len(moves.proposals) + joint) * self.problem.factor_cost
-        return float((count + 1) * factor + gradients * self.problem.cost + varying)
+        each = self.problem.cost - (self.repeated.saving if self.repeated else 0)
+        return float((count + 1) * factor + gradients * each + varying)
+
+    def look_up_rows(self, repeated: RepeatedRows) -> None:
+        """Only with one expansion, as `log_share` weighs several by the target's own rows."""
+        self.repeated, self.target = repeated, repeated.within(self.target)
 
     def advance(self, out: Floats, thin: int) -> None:
         def run(batch: range, problem: Problem) -> None:
             target, law, moves = self.target, self.law, self.moves
             if len(batch) < len(self.chains):  # a sweep shuffles its sites in place
                 target = problem.augmented(self.swept)._replace(components=target.components)
+                target = self.repeated.within(target) if self.repeated else target
                 law, moves = law.private(), moves._replace(swept=moves.swept.copy())
             for number in batch:
                 advance(target, law, moves, self.chains[number], thin, out[number])

@@ -1,13 +1,16 @@
-"""The core's likelihood, where many of its columns are constant within groups of rows:
+"""A target's likelihood, where many of its columns are constant within groups of rows:
 
     eta = offset + X δ + Σ_partitions (T δ)[level],  δ = γ - origin.
 
 So are the indicators of a factor or of small group terms, group-level covariates, and the
-directions shared with the effects. A partition costs a row one look-up, whatever its columns.
+directions that a core shares with the effects.
+A partition costs a row one look-up, whatever its columns.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +28,7 @@ from priorwise.inference.target.varying import (
     Places,
     Varying,
 )
-from priorwise.numerics.arrays import Floats, Integers, distinct_rows
+from priorwise.numerics.arrays import Booleans, Floats, Integers, distinct_rows
 from priorwise.numerics.compiler import kernel, routine
 from priorwise.numerics.foreign import COMBINE, GEMV, PROJECT, call, multiply
 from priorwise.numerics.pointers import ahead, numbers_at
@@ -152,6 +155,7 @@ class RepeatedRows(Varying):
         self.problem, self.parts = problem, parts
         self.own = varying.memory_of([self], problem.places)
         self.saving = 0.25 * sum(_saving(*part) for part in parts)  # as in `Problem.cost`
+        self.density_cost = problem.target.row_cost - self.saving
 
     def memory(self, places: Places, start: int) -> Floats:
         target, arrays = self.problem.target, Memory(_END)
@@ -173,25 +177,33 @@ class RepeatedRows(Varying):
     def within(self, target: Target) -> Target:
         """That target with this part, first, in place of its rows."""
         memory = np.append(self.own, target.varying)
-        self.own = memory[: len(self.own)]
-        self.origin = memory[memory.view(np.int64)[_ORIGIN] :][: len(target.columns)]
         return target._replace(columns=np.zeros((len(target.columns), 0)), varying=memory)
+
+    def posed(self) -> Problem:
+        """The problem with such a target, for chains that ask only for its density."""
+        whole = self.problem
+        return replace(whole, target=self.within(whole.target), parts=(self, *whole.parts))
+
+    def bind(self, target: Target) -> None:
+        """To the copy in such a target, whose `origin` may then be written."""
+        self.own = target.varying[: len(self.own)]
+        self.origin = self.own[self.own.view(np.int64)[_ORIGIN] :][: len(target.columns)]
 
     def add(self, steps: Floats, eta: Floats) -> None:
         """Change eta (chains, 1, rows) by each chain's step of θ."""
         _add_steps(self.own, steps, eta)
 
 
-def repeated_rows(problem: Problem, levels: list[Integers]) -> RepeatedRows | None:
-    """If it saves enough. `levels` are the partitions to try, beside that by the indicators."""
+def repeated_rows(problem: Problem, levels: Sequence[Integers] = ()) -> RepeatedRows | None:
+    """If it saves enough. `levels` are the partitions to try, beside those by the indicators."""
     columns, model = problem.target.columns, problem.model
     if not model.single or model.curves or columns.size < _LEAST_SAVING:
         return None
-    left, parts = np.arange(len(columns)), []
-    for level in [*sorted(levels, key=np.max), None]:
+    left, parts, (high, binary) = np.arange(len(columns)), [], _indicators(columns)
+    for level in [*sorted([*levels, *_factors(high[binary])], key=np.max), None]:
         if len(own := columns[left]) <= _LOOK_UP:
             break
-        level = _dealt(_by_indicators(own) if level is None else level)
+        level = _dealt(_patterns(high[left[binary[left]]]) if level is None else level)
         constant = np.all(own == own[:, _representatives(level)[level]], axis=1)
         if _saving(level, left[constant]) > 0:
             parts.append((level, left[constant]))
@@ -212,11 +224,24 @@ def _representatives(level: Integers) -> Integers:
     return found
 
 
-def _by_indicators(columns: Floats) -> Integers:
-    """The distinct patterns of the columns that have two values."""
+def _indicators(columns: Floats) -> tuple[Booleans, Booleans]:
+    """Where each column is at its highest; and whether it has one other value at most."""
     high = columns == columns.max(axis=1, keepdims=True)
-    binary = np.all(high | (columns == columns.min(axis=1, keepdims=True)), axis=1)
-    return distinct_rows(np.packbits(high[binary], axis=0).T)[1] if binary.any() else 0 * high[0]
+    return high, np.all(high | (columns == columns.min(axis=1, keepdims=True)), axis=1)
+
+
+def _patterns(indicators: Booleans) -> Integers:
+    return distinct_rows(np.packbits(indicators, axis=0).T)[1]
+
+
+def _factors(indicators: Booleans) -> Iterator[Integers]:
+    """The levels of each long run of indicators that exclude one another."""
+    level, count = np.zeros(indicators.shape[1], np.int64), 0
+    for own in (*indicators, slice(None)):
+        if level[own].any():
+            yield from [level] * (count > _LOOK_UP)
+            level, count = 0 * level, 0
+        level[own] = count = count + 1
 
 
 def _dealt(level: Integers) -> Integers:
