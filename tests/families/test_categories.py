@@ -163,6 +163,8 @@ def test_a_categorical_posterior_matches_quadrature_under_the_default_prior():
         return -(one**2 - one * other + other**2) / (1.5 * sd**2)
 
     total = pair(b + mean * bx, c + mean * cx, 10) + pair(bx, cx, 5 / np.sqrt(mean - mean**2))
+    for least, against_others in ((2, -(bx + cx) / 2), (3, bx - cx / 2), (2, cx - bx / 2)):
+        total = total - (1 - least / 5) * (1.8**-2 - 10.0**-2) * against_others**2 / 2  # few events
     for x, own in data.groupby("x").w:
         eta, counts = (b + x * bx, c + x * cx), own.to_numpy()
         total = total + counts[1] * eta[0] + counts[2] * eta[1]

@@ -31,6 +31,7 @@ from priorwise.studies.checks.dependence import autocorrelation, clustering
 from priorwise.studies.checks.few_patients import few_patients
 from priorwise.studies.checks.finding import Finding
 from priorwise.studies.checks.hazards import baseline_hazard, proportional_hazards
+from priorwise.studies.checks.many_coefficients import many_coefficients
 from priorwise.studies.checks.outliers import GROSS, LEANS, outliers
 from priorwise.studies.checks.pooling import check_name, pooling
 from priorwise.studies.checks.remedies import beside_a_structure
@@ -42,6 +43,7 @@ CHECKS: dict[str, Callable[[Samples], Finding | None]] = {
     "autocorrelation": autocorrelation,
     "clustering": clustering,
     "few patients": few_patients,
+    "many coefficients": many_coefficients,
     "dispersion": dispersion,
     "zeros": zeros,
     "outliers": outliers,

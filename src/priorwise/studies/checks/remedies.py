@@ -1,4 +1,4 @@
-"""The calls that mend dependent rows, among those that this model can take and does not have.
+"""The calls that mend a misfit, among those that this model can take and does not have.
 
 A call that cannot stand beside a part of the model names that part, after "in place of".
 """
@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from priorwise.data.design.series import SeriesTerm
+from priorwise.data.formula.expressions import Node
 from priorwise.families.scale_regression import ScaleRegression
 from priorwise.inference.clusters import FEWEST_CLUSTERS
 from priorwise.inference.reductions.sigma_formula import unsuited_to_series
@@ -18,6 +19,10 @@ from priorwise.studies.checks.finding import Finding
 
 _FEW_VISITS = 6  # with more, a covariance for each pair of times has too many parameters
 _STRUCTURES = ("+ ar(", "+ unstructured(")
+FOR_MANY_SLOPES = (
+    "priors=Ridge()",
+    "Shrink the slopes that are only there to adjust, with Ridge() or Horseshoe(), or use fewer.",
+)
 
 
 def for_series(result: Result, series: Series) -> tuple[str, str]:
@@ -81,6 +86,22 @@ def for_few_patients(result: Result, term: SeriesTerm) -> tuple[str, str]:
     remedy, advice = _refit(result, _clusters_in_its_place(result, term) or ["fewer visits"])
     others = f"Or give each visit its own coefficients, by interactions with C({term.time.label})."
     return remedy, f"{advice} {others}"
+
+
+def for_many_levels(result: Result, term: str, factor: Node, matched: bool) -> tuple[str, str]:
+    """The same for a factor with few rows at each level. `matched` sets have one event each."""
+    name = quote(factor.variables()[0])
+    effects = _in_place(f"+ (1 | {name})", [term, *["cluster="] * bool(result.model.approximation)])
+    if matched:
+        response = result.design.recipe.formula.response.label
+        remedy = f'family="cox" and {_in_place(f"+ strata({name})", [term])}'
+        return remedy, (
+            "Each level has one event, as matched sets do, so fit the conditional logistic model. "
+            f"With a column of ones, put Surv(ones, {response}) on the left, and use {remedy}."
+        )
+    strata = [_in_place(f"+ strata({name})", [term])] * (result.model.family.name == "cox")
+    remedy, advice = _refit(result, [effects, *strata])
+    return remedy, f"{advice} If a predictor's mean differs by level, add that mean as a column."
 
 
 def beside_a_structure(finding: Finding, result: Result, earlier: Finding | None) -> Finding:
