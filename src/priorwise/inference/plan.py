@@ -198,9 +198,9 @@ def gibbs_samplers(model: Model, blocks: Sequence[Block], chains: int, draws: in
     """Among how many to share the chains. Each repeats the setting up, and Python's work."""
     assert model.rows is not None
     rows, columns = len(model.rows.size), sum(len(block.columns) for block in blocks)
-    by_term, by_column = (3, 0.3) if model.family.gaussian else (70, 5)
-    effects = sum(by_term * rows + 120 * len(group.levels) for group in model.groups)
-    work = effects + columns * (100 + by_column * rows)
+    normal = model.family.gaussian
+    work = sum(thresholds.effects_work(rows, len(each.levels), normal) for each in model.groups)
+    work += columns * thresholds.column_work(rows, normal)
     if work < thresholds.CALL_WORK or work * draws < thresholds.PARALLEL_WORK:
         return 1
     room = 1 + int(thresholds.MOST_COPIED_CELLS // (rows * max(len(model.names), 1)))

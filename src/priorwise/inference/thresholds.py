@@ -33,6 +33,17 @@ PARALLEL_WORK = 2e8  # of one chain's draws, which repays setting up a second Gi
 MOST_SAMPLERS = 4  # of those; each holds its own copy of the rows
 MOST_COPIED_CELLS = 3e7  # rows × columns, in all the further ones: about a gigabyte
 
+
+def effects_work(rows: int, levels: int, normal: bool) -> float:
+    """Of one update of a group term. Normal errors need no pass of the likelihood."""
+    return 4 * rows + 60 * levels if normal else 70 * rows + 120 * levels
+
+
+def column_work(rows: int, normal: bool) -> float:
+    """Of one visit to a shrunk column."""
+    return 100 + (0.3 if normal else 5) * rows
+
+
 # The dense sampler's moves: see `mcmc.dense.choice` and `modes.sites`.
 FEW_SITES = 16  # with no more beliefs, sweeping all of them costs no more than sweeping one
 UNEVEN = 3.0  # a site's variance over its components'; beyond it HMC needs many short steps

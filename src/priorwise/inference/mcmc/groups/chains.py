@@ -43,6 +43,7 @@ from priorwise.inference.mcmc.groups.target import (
 from priorwise.inference.mcmc.updates import Conditional, GibbsState, a_few, later_half
 from priorwise.inference.reductions.columns import add_columns
 from priorwise.inference.reductions.expansion import row_curvatures
+from priorwise.inference.thresholds import effects_work
 from priorwise.model.effects import effect_roots, term_sets
 from priorwise.model.model import Model
 from priorwise.model.predictors import predictor_of_terms
@@ -109,9 +110,8 @@ class GroupChains(Conditional):
 
     @property
     def cost(self) -> float:
-        by_row, by_level = (4, 60) if self.target.exact else (70, 120)
         rows = len(self.target.centre) * sum(len(nest.terms) for nest in self.nests)
-        load = by_row * rows + by_level * len(self.nests) * self.effects.shape[1]
+        load = effects_work(rows, len(self.nests) * self.effects.shape[1], self.target.exact)
         return float(load * len(self.scales) / len(self.own))
 
     def share(self, core: Model) -> tuple[Model, Floats]:

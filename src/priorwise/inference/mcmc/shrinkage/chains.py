@@ -139,7 +139,7 @@ class ShrinkageChains(TargetChains):
 
     def _sweep_cost(self) -> float:
         (width, length), moves = self.target.columns.shape, self.moves
-        visit = 100 + (0.3 if self.target.normal else 5) * length
+        visit = thresholds.column_work(length, self.target.normal)
         members = min(width, 20 + self.target.priors["presence"].sum())
         block = members * (300 + visit + 0.2 * members * (length + members))
         visits = 0.4 * moves.sweep_rate * (len(moves.order) + len(moves.swaps)) + 4 * len(
