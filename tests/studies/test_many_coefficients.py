@@ -45,6 +45,7 @@ def test_matched_sets_are_sent_to_the_conditional_likelihood():
     [
         ("y ~ x + C(g)", "binomial"),
         ("grade ~ x + C(g)", "ordinal"),
+        ("grade ~ x + C(g)", "categorical"),
         ("Surv(time, died) ~ x + C(g)", "weibull"),
         ("count ~ 1; zero ~ x + C(g)", "hurdle_poisson"),
     ],
@@ -62,6 +63,7 @@ def test_small_levels_fail_and_random_effects_pass(formula, family):
     [
         ("latent ~ x + C(g)", "gaussian", sites()),
         ("count ~ x + C(g)", "poisson", sites()),
+        ("Interval(latent, high) ~ x + C(g)", "gaussian", sites().eval("high = latent + 1")),
         ("y ~ x + C(g)", "binomial", sites(15, 30)),
         ("y ~ x + C(g)", "binomial", sites(50, 4).assign(g=np.fmin(np.arange(200), 25))),
     ],

@@ -121,7 +121,7 @@ def outcome_contrasts(
         return none
     # An arm's contrast with the rest is its effect / rest. It weighs as the rest does, so that two
     # arms, which have one contrast between them, count it once.
-    return arms.effects(rows.matrix, share)[short] * np.sqrt(precision / rest)[short, None]
+    return arms.effects(rows.matrix, share)[short] * np.sqrt((precision / rest)[short, None])
 
 
 def marked(sites: list[Site], contrasts: Floats) -> list[Site]:

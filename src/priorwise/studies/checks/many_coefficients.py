@@ -61,6 +61,8 @@ def _of_predictor(sample: Sample, predictor: Predictor, rows: Rows, unshrunk: Bo
     for columns in (*_long_terms(design).values(), *(own.columns for own in design.smooths)):
         slopes[list(columns)] = False
     shares = np.fmin(_others_leverage(rows.matrix, copies, unshrunk, slopes), _MOST_INFLATED)
+    if rows.censored and result.model.family.has_sigma:  # only the open ends bring a bias
+        shares *= np.isinf(rows.response[:, :2]).any(axis=1).mean()
     drawn = result.posterior.coefficients[..., predictor.columns[slopes]]
     bias = shares * drawn.mean(axis=(0, 1)) / drawn.std(axis=(0, 1))
     factor = np.where(shares >= _INFLATED, np.sqrt(1 / (1 - shares) + bias**2), 1)
@@ -105,7 +107,10 @@ def _others_leverage(
 
 
 def _long_terms(design: Design) -> dict[str, tuple[int, ...]]:
-    return {term: own for term, own in design.terms.items() if len(own) >= MANY_LEVELS - 1}
+    """But for smooths, whose linear parts count as slopes."""
+    smooths = {smooth.name for smooth in design.smooths}
+    terms = ((term, own) for term, own in design.terms.items() if term not in smooths)
+    return {term: own for term, own in terms if len(own) >= MANY_LEVELS - 1}
 
 
 def _remedy(sample: Sample, design: Design, rows: Rows, unshrunk: Booleans) -> tuple[str, str]:

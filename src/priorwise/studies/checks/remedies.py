@@ -91,7 +91,6 @@ def for_few_patients(result: Result, term: SeriesTerm) -> tuple[str, str]:
 def for_many_levels(result: Result, term: str, factor: Node, matched: bool) -> tuple[str, str]:
     """The same for a factor with few rows at each level. `matched` sets have one event each."""
     name = quote(factor.variables()[0])
-    effects = _in_place(f"+ (1 | {name})", [term, *["cluster="] * bool(result.model.approximation)])
     if matched:
         response = result.design.recipe.formula.response.label
         remedy = f'family="cox" and {_in_place(f"+ strata({name})", [term])}'
@@ -99,9 +98,11 @@ def for_many_levels(result: Result, term: str, factor: Node, matched: bool) -> t
             "Each level has one event, as matched sets do, so fit the conditional logistic model. "
             f"With a column of ones, put Surv(ones, {response}) on the left, and use {remedy}."
         )
-    strata = [_in_place(f"+ strata({name})", [term])] * (result.model.family.name == "cox")
-    remedy, advice = _refit(result, [effects, *strata])
-    return remedy, f"{advice} If a predictor's mean differs by level, add that mean as a column."
+    remedy = _in_place(f"+ (1 | {name})", [term])
+    remedy += " and cluster=" * (result.model.approximation is not None)
+    strata = f" Or use + strata({name})." * (result.model.family.name == "cox")
+    means = "and with each level's mean of any predictor whose means differ"
+    return remedy, f"Refit with {remedy}, {means}.{strata}"
 
 
 def beside_a_structure(finding: Finding, result: Result, earlier: Finding | None) -> Finding:
@@ -152,7 +153,7 @@ def _beyond_the_structure(
 
 def _refit(result: Result, calls: list[str]) -> tuple[str, str]:
     advice = f"Refit with {', or with '.join(calls)}."
-    if result.design.further and any(call.startswith("+") for call in calls):
+    if result.design.recipe.formula.further and any(call.startswith("+") for call in calls):
         advice += " A term goes before the formula's first semicolon."
     return calls[0], advice
 
