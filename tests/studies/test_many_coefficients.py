@@ -63,6 +63,7 @@ def test_small_levels_fail_and_random_effects_pass(formula, family):
     [
         ("latent ~ x + C(g)", "gaussian", sites()),
         ("count ~ x + C(g)", "poisson", sites()),
+        ("count ~ x + C(g)", "negative_binomial", sites().eval("count = 5 * count + 3")),
         ("Interval(latent, high) ~ x + C(g)", "gaussian", sites().eval("high = latent + 1")),
         ("y ~ x + C(g)", "binomial", sites(15, 30)),
         ("y ~ x + C(g)", "binomial", sites(50, 4).assign(g=np.fmin(np.arange(200), 25))),

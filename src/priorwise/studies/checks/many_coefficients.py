@@ -36,33 +36,41 @@ def many_coefficients(samples: Samples) -> Finding | None:
         for predictor, rows in zip(
             model.predictors, (sample.rows, *sample.rows.further), strict=True
         )
-        if _is_liable(model.family, predictor, rows)
     ]
     worst = max(found, key=lambda each: each.largest, default=Finding())
     return None if worst.passed else worst
 
 
-def _is_liable(family: Family, predictor: Predictor, rows: Rows) -> bool:
-    """A Poisson or an uncensored amount is not: to integrate out its levels leaves no bias."""
+def _liability(family: Family, predictor: Predictor, rows: Rows) -> float:
+    """From 0 to 1. To integrate out the levels of a Poisson count or an amount leaves no bias.
+
+    A censored amount has it through its open ends, and a dispersed count through its zeros.
+    """
     if isinstance(family, Levelled) or predictor.name == "zero":
-        return True
+        return 1.0
     family = family.base if isinstance(family, ExtraZeros) else family
-    dispersed = family.discrete and bool(family.scale_name or family.further)
-    return not predictor.name and (rows.censored or family.has_trials or dispersed)
+    if predictor.name:
+        return 0.0
+    if rows.censored and family.has_sigma:
+        return float(np.isinf(rows.response[:, :2]).any(axis=1).mean())
+    if rows.censored or family.has_trials:
+        return 1.0
+    dispersed = family.discrete and (family.scale_name or family.further)
+    return float(np.mean(rows.response == 0)) if dispersed else 0.0
 
 
 def _of_predictor(sample: Sample, predictor: Predictor, rows: Rows, unshrunk: Booleans) -> Finding:
     result, count = sample.result, int(unshrunk.sum())
     copies = rows.size * np.fmax(rows.frequency, 1) / sample.share
-    if count < MANY_LEVELS or count < _INFLATED * copies.sum():
+    liability = _liability(result.model.family, predictor, rows)
+    if count < MANY_LEVELS or liability * count < _INFLATED * copies.sum():
         return Finding()
     design = result.design.further.get(predictor.name, result.design)
     slopes = np.ptp(rows.matrix, axis=0) > 0
     for columns in (*_long_terms(design).values(), *(own.columns for own in design.smooths)):
         slopes[list(columns)] = False
-    shares = np.fmin(_others_leverage(rows.matrix, copies, unshrunk, slopes), _MOST_INFLATED)
-    if rows.censored and result.model.family.has_sigma:  # only the open ends bring a bias
-        shares *= np.isinf(rows.response[:, :2]).any(axis=1).mean()
+    leverage = _others_leverage(rows.matrix, copies, unshrunk, slopes)
+    shares = liability * np.fmin(leverage, _MOST_INFLATED)
     drawn = result.posterior.coefficients[..., predictor.columns[slopes]]
     bias = shares * drawn.mean(axis=(0, 1)) / drawn.std(axis=(0, 1))
     factor = np.where(shares >= _INFLATED, np.sqrt(1 / (1 - shares) + bias**2), 1)
