@@ -7,6 +7,7 @@ Our own tasks are cut alike on any number of cores, so the answers are the same 
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -84,10 +85,12 @@ def cores() -> int:
 
     if not jobs and (parent_process() or threading.current_thread() is not threading.main_thread()):
         return 1
+    asked = "" if jobs else os.environ.get("OMP_NUM_THREADS", "")
+    if (most := int(asked) if asked.isdecimal() else sys.maxsize) <= 1:
+        return 1  # without waiting for the import
     from joblib import cpu_count  # which knows of affinity, and of a container's quota
 
-    asked = "" if jobs else os.environ.get("OMP_NUM_THREADS", "")
-    return min(cpu_count(), max(int(asked), 1)) if asked.isdecimal() else int(cpu_count())
+    return min(int(cpu_count()), most)
 
 
 def on_cores(

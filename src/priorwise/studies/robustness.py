@@ -58,6 +58,8 @@ def effort_for(result: Result) -> Effort:
         reduced = model.triangle is not None and not (model.groups or model.errors)
         rows = columns if reduced else _rows_in(result)
         work = chains * draws * rows * (columns + 10 * len(model.groups))  # many passes for a term
+        if not model.family.gaussian:  # and each effect takes a Metropolis step of its own
+            work += chains * draws * 50 * sum(len(group.levels) for group in model.groups)
     return Effort(sum(work > limit for limit in (CHEAP, DEAR, VERY_DEAR)))
 
 
