@@ -203,6 +203,8 @@ def test_spss_and_stata_files_keep_labels_dates_and_missing_codes(tmp_path):
 @pytest.mark.parametrize(("ending", "writer"), [("xpt", "xport"), ("sas7bdat", "sas7bdat")])
 def test_sas_files(tmp_path, ending, writer):
     """The catalogue, from ReadStat's writer, has ARMF: 1 placebo, 2 drug, 9 other."""
+    if not hasattr(pyreadstat, f"write_{writer}"):
+        pytest.skip("this pyreadstat reads the format, but cannot write the test's file")
     catalogue = Path(__file__).with_name("formats.sas7bcat.gz").read_bytes()
     (tmp_path / "formats.sas7bcat").write_bytes(gzip.decompress(catalogue))
     path = tmp_path / f"trial.{ending}"

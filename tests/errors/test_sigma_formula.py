@@ -131,7 +131,7 @@ def test_log_likelihoods_and_residuals():
     matrix, errors = covariance(DATA, values), errors_of(values, DATA)
     precision = np.linalg.inv(matrix)
     sd = np.linalg.diagonal(precision) ** -0.5
-    expected = stats.norm.logpdf(np.matvec(precision, errors) * sd**2, 0, sd)
+    expected = stats.norm.logpdf((precision @ errors[..., None])[..., 0] * sd**2, 0, sd)
     np.testing.assert_allclose(fit.to_arviz().log_likelihood.y.values.reshape(sd.shape), expected)
     order = np.lexsort((DATA.week, DATA.store))
     lower = np.linalg.cholesky(matrix[:, order[:, None], order])

@@ -115,9 +115,8 @@ def _normalise(model: Model, level: Floats) -> tuple[Axes, float]:
     sd = np.linalg.norm(root, axis=1)
     low, high = np.transpose([(bound.low, bound.high) for bound in cut]) / sd
     correlation = root @ root.T / np.outer(sd, sd)
-    law = stats.multivariate_normal(
-        cov=correlation, allow_singular=True, seed=0, abseps=1e-12, maxpts=100_000
-    )
+    law = stats.multivariate_normal(cov=correlation, allow_singular=True, seed=0)
+    law.abseps, law.maxpts = 1e-12, 100_000  # SciPy 1.14 takes neither as an argument
     if not (mass := law.cdf(high, lower_limit=low)) > 0:
         raise overlap_refusal()
     return axes, log_mass + float(np.log(mass))
