@@ -77,7 +77,7 @@ def test_the_prior_and_the_evidence_follow_the_columns_sd():
     drawn = pw.prior_predictive("y ~ saturate(tv)", data, draws=2000, **options).parameters
     half = np.ravel(drawn["half(tv)"])[:, None]
     rise = np.ravel(drawn["saturate(tv)"]) * np.std(SPEND / (SPEND + half), axis=1)
-    assert stats.kstest(rise, "norm", (0, 10)).pvalue > 0.001
+    assert stats.kstest(rise, stats.norm(0, 10).cdf).pvalue > 0.001
 
     fit = pw.fit("y ~ saturate(tv)", data, **options)
     logs, rises, levels = np.linspace(0, 14, 43), np.linspace(-1, 4, 41), np.linspace(-4, 2, 41)

@@ -85,7 +85,7 @@ def in_steps(times: Any, clock: Clock) -> Floats:
     days = dates.astype("M8[D]")
     if unit == "month":
         months = days.astype("M8[M]")
-        length = (months + 1).astype("M8[D]") - months.astype("M8[D]")
+        length = (months + np.timedelta64(1, "M")).astype("M8[D]") - months.astype("M8[D]")
         measured = (months - np.datetime64(0, "M")) / np.timedelta64(1, "M") + (
             days - months
         ) / length
