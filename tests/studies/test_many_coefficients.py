@@ -26,9 +26,11 @@ def sites(levels=50, each=4, seed=0):
     )
 
 
+@pytest.mark.filterwarnings("ignore:Dropped 2 groups")
 def test_matched_sets_are_sent_to_the_conditional_likelihood():
     data = sites(60, 3)
     data["y"] = data.latent == data.groupby("g").latent.transform("max")
+    data = data.drop(data.index[data.y][:2])  # two sets lose their cases
     classical = ConditionalLogit(1 * data.y, data[["x"]], groups=data.g).fit(disp=False)
     mean, sd = classical.params["x"], classical.bse["x"]
     fit = pw.fit("y ~ x + C(g)", data, family="binomial", **QUICK)

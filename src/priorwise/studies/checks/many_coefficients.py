@@ -79,8 +79,8 @@ def _of_predictor(sample: Sample, predictor: Predictor, rows: Rows, unshrunk: Bo
     if not factor.max(initial=1) >= MATTERS:
         return Finding()
     misfit = (
-        f"{count:,} coefficients are learned from {statistic:.0f} "
-        f"{'trials' if rows.size.max() > 1 else 'rows'} each. That inflates the slopes, by roughly "
+        f"{count:,} coefficients are learned from {copies.sum():,.0f} "
+        f"{'trials' if rows.size.max() > 1 else 'rows'}. That inflates the slopes, by roughly "
         f"{1 / (1 - shares[factor.argmax()]) - 1:.0%}."
     )
     remedy, advice = _remedy(sample, design, rows, unshrunk)
@@ -129,6 +129,6 @@ def _remedy(sample: Sample, design: Design, rows: Rows, unshrunk: Booleans) -> t
         if plain and 2 * unshrunk[list(columns)].sum() > unshrunk.sum():
             level = np.unique(rows.matrix[:, columns], axis=0, return_inverse=True)[1].ravel()
             binary = sample.result.model.family.has_trials and (rows.size == 1).all()
-            matched = binary and (np.bincount(level, rows.values) == 1).all()
+            matched = binary and (np.bincount(level, rows.values) <= 1).all()  # one may be lost
             return remedies.for_many_levels(sample.result, term, factor.node, bool(matched))
     return remedies.FOR_MANY_SLOPES

@@ -95,7 +95,7 @@ def for_many_levels(result: Result, term: str, factor: Node, matched: bool) -> t
         response = result.design.recipe.formula.response.label
         remedy = f'family="cox" and {_in_place(f"+ strata({name})", [term])}'
         return remedy, (
-            "Each level has one event, as matched sets do, so fit the conditional logistic model. "
+            "No level has two events, as in matched sets, so fit the conditional logistic model. "
             f"With a column of ones, put Surv(ones, {response}) on the left, and use {remedy}."
         )
     remedy = _in_place(f"+ (1 | {name})", [term])
