@@ -15,7 +15,7 @@ from priorwise.families.base import Family
 from priorwise.families.levels import Levelled
 from priorwise.families.zeros import ExtraZeros
 from priorwise.model.model import Predictor
-from priorwise.numerics.arrays import Booleans, Floats
+from priorwise.numerics.arrays import Booleans, Floats, distinct_rows
 from priorwise.results.result import Result
 from priorwise.studies.checks import remedies
 from priorwise.studies.checks.arrangement import MANY_LEVELS
@@ -89,13 +89,13 @@ def _of_predictor(sample: Sample, predictor: Predictor, rows: Rows, unshrunk: Bo
 
 def _unshrunk(result: Result) -> Booleans:
     """The coefficients that have no more than a default or a vague belief."""
-    model, sds = result.model, result.posterior.coefficients.std(axis=(0, 1))
-    free = np.ones(len(sds), bool)
+    model, drawn = result.model, result.posterior.coefficients
+    free = np.ones(len(model.names), bool)
     for block in model.blocks:
         free[block.columns] &= block.default and block.scale is None
     for site in (site for site in model.sites if not site.default):
-        if np.count_nonzero(site.weights) == 1:
-            free &= site.belief.scale > _VAGUE * np.abs(site.weights) * sds
+        if len(at := np.flatnonzero(site.weights)) == 1:
+            free[at] &= site.belief.scale > _VAGUE * np.std(site.weights[at] * drawn[..., at])
     return free
 
 
@@ -127,7 +127,7 @@ def _remedy(sample: Sample, design: Design, rows: Rows, unshrunk: Booleans) -> t
         factor, *others = design.products[columns[0]]
         plain = not others and factor.node.operation in ("column", "C")
         if plain and 2 * unshrunk[list(columns)].sum() > unshrunk.sum():
-            level = np.unique(rows.matrix[:, columns], axis=0, return_inverse=True)[1].ravel()
+            level = distinct_rows(rows.matrix[:, columns])[1]
             binary = sample.result.model.family.has_trials and (rows.size == 1).all()
             matched = binary and (np.bincount(level, rows.values) <= 1).all()  # one may be lost
             return remedies.for_many_levels(sample.result, term, factor.node, bool(matched))

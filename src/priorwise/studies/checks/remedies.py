@@ -89,7 +89,7 @@ def for_few_patients(result: Result, term: SeriesTerm) -> tuple[str, str]:
 
 
 def for_many_levels(result: Result, term: str, factor: Node, matched: bool) -> tuple[str, str]:
-    """The same for a factor with few rows at each level. `matched` sets have one event each."""
+    """The same for a factor with few rows at each level. `matched` sets have one event at most."""
     name = quote(factor.variables()[0])
     if matched:
         response = result.design.recipe.formula.response.label
